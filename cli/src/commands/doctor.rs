@@ -1,0 +1,110 @@
+//! Says what this host supports, by trying it.
+
+use std::path::PathBuf;
+
+use droveway_proto::v1::Status;
+use droveway_sandbox::{Enforcement, Sandbox};
+use serde_json::json;
+
+use crate::args::Global;
+use crate::engine::home;
+use crate::output::{print, table};
+use crate::report::mark;
+use crate::{Error, Result, images};
+
+struct Finding {
+    subject: &'static str,
+    /// `Skipped` is for what only some commands need.
+    status: Status,
+    detail: String,
+}
+
+/// Debian puts servers in /usr/sbin, which is not on a user's PATH.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path)
+        .chain(["/usr/sbin".into()])
+        .map(|folder| folder.join(name))
+        .find(|program| program.is_file())
+}
+
+pub fn describe_limits(enforcement: Enforcement) -> &'static str {
+    match enforcement {
+        Enforcement::CgroupV2 => "cgroups v2",
+        Enforcement::CgroupV1 => "cgroups v1",
+        Enforcement::Rlimits => "rlimits",
+    }
+}
+
+pub async fn doctor(global: &Global) -> Result<()> {
+    let mut findings = Vec::new();
+    let mut note = |subject, status, detail: String| findings.push(Finding { subject, status, detail });
+    let system = rustix::system::uname();
+    note(
+        "host",
+        Status::Succeeded,
+        format!("Linux {} on {}", system.release().to_string_lossy(), system.machine().to_string_lossy()),
+    );
+    note("home", Status::Succeeded, home()?.display().to_string());
+    match try_sandbox().await {
+        Ok(enforcement) => {
+            note(
+                "containers",
+                Status::Succeeded,
+                "rootless, with their own namespaces, no capabilities and a seccomp filter".to_owned(),
+            );
+            let caveat = if enforcement == Enforcement::Rlimits {
+                ": no cgroup is delegated, so memory and CPU time are limited for each process, not for the task"
+            } else {
+                ": memory, processes and CPU are limited for each task"
+            };
+            note("limits", Status::Succeeded, format!("{}{caveat}", describe_limits(enforcement)));
+        }
+        Err(Error::Unavailable(cause) | Error::Input(cause)) => note("containers", Status::Failed, cause),
+        Err(error) => return Err(error),
+    }
+    for (program, purpose) in
+        [("mmdebstrap", "builds the built-in images"), ("nats-server", "`droveway dev` starts it")]
+    {
+        match find_program(program) {
+            Some(path) => note(program, Status::Succeeded, path.display().to_string()),
+            None => note(program, Status::Skipped, format!("not found ({purpose}): apt-get install {program}")),
+        }
+    }
+    if let Some(client) = global.remote()? {
+        match client.describe().await {
+            Ok(server) => note(
+                "server",
+                Status::Succeeded,
+                format!("version {}, workers connected: {}", server.version, server.workers),
+            ),
+            Err(error) => note("server", Status::Failed, error.to_string()),
+        }
+    }
+
+    print(if global.json {
+        let entry = |finding: &Finding| {
+            (finding.subject, json!({"ok": finding.status == Status::Succeeded, "detail": finding.detail}))
+        };
+        findings.iter().map(entry).collect::<serde_json::Value>().to_string()
+    } else {
+        table(
+            findings
+                .iter()
+                .map(|finding| vec![format!("{} {}", mark(finding.status), finding.subject), finding.detail.clone()]),
+        )
+    })?;
+    match findings.iter().find(|finding| finding.status == Status::Failed) {
+        Some(finding) => Err(Error::unavailable(format!("the check of `{}` failed", finding.subject))),
+        None => Ok(()),
+    }
+}
+
+async fn try_sandbox() -> Result<Enforcement> {
+    let images = images::store()?;
+    let scratch = tempfile::tempdir_in(home()?).map_err(Error::unavailable)?;
+    let sandbox = Sandbox::start(&scratch.path().join("sandbox"), &images, &[]).await?;
+    let enforcement = sandbox.enforcement();
+    sandbox.shut_down().await;
+    Ok(enforcement)
+}

@@ -1,0 +1,58 @@
+use std::path::Path;
+
+use bytesize::ByteSize;
+use droveway_sandbox::Image;
+use serde_json::json;
+
+use crate::args::{Global, ImageCommand};
+use crate::output::{print, table, tell};
+use crate::{Error, Result, images};
+
+pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
+    let store = images::store()?;
+    let shown = match command {
+        ImageCommand::Build { name } => vec![(images::build(&store, &name, true).await?, name)],
+        ImageCommand::Pull { reference, name, platform } => {
+            let name = name.unwrap_or_else(|| reference.clone());
+            vec![(images::pull(&store, &reference, &name, &platform).await?, name)]
+        }
+        ImageCommand::Import { source, name, platform } => {
+            let stem = || Some(Path::new(images::path_and_tag(&source).0).file_stem()?.to_string_lossy().into_owned());
+            let name = name.or_else(stem).ok_or_else(|| Error::input("give the image a name with --name"))?;
+            let image = images::import(&store, &source, Path::new(""), &platform).await?;
+            store.set_name(&name, &image)?;
+            vec![(image, name)]
+        }
+        ImageCommand::List => {
+            store.names()?.into_iter().map(|(name, digest)| Ok((store.image(&digest)?, name))).collect::<Result<_>>()?
+        }
+        ImageCommand::Prune { names, all } => {
+            let pruned = store.prune(&if all { store.names()?.into_keys().collect() } else { names })?;
+            return print(match global.json {
+                true => json!({"blobs": pruned.blobs, "bytes": pruned.bytes, "unpacked": pruned.unpacked}).to_string(),
+                false => format!(
+                    "removed {} blobs ({}) and {} unpacked images",
+                    pruned.blobs,
+                    ByteSize(pruned.bytes),
+                    pruned.unpacked
+                ),
+            });
+        }
+    };
+    if global.json {
+        let line = |(image, name): &(Image, String)| json!({"name": name, "digest": image.digest, "platform": image.platform.to_string(), "size": image.size()});
+        return shown.iter().try_for_each(|entry| print(line(entry)));
+    }
+    if shown.is_empty() {
+        return Ok(tell!(
+            "no images yet; a built-in one ({}) is built on first use",
+            images::built_in_names().join(", ")
+        ));
+    }
+    let row = |(image, name): (Image, String)| {
+        vec![name, image.digest.to_string(), image.platform.to_string(), ByteSize(image.size()).to_string()]
+    };
+    print(table(
+        [["NAME", "DIGEST", "PLATFORM", "SIZE"].map(String::from).into()].into_iter().chain(shown.into_iter().map(row)),
+    ))
+}

@@ -1,0 +1,232 @@
+//! Finds the coordinator that a command talks to: a server, or an embedded engine with a store in `DROVEWAY_HOME`.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use droveway_coordinator::{ADMIN_TOKEN_FILE, Coordinator, Listener, WORKER_TOKEN_FILE, new_store_tag, store_tag_of};
+use droveway_proto::Client;
+use droveway_proto::v1::Limits;
+use droveway_worker::Worker;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::args::Global;
+use crate::{Error, Result};
+
+/// Its containers end with its process, so a short lease would only kill the tasks of a laptop that sleeps.
+const EMBEDDED_LEASE: Duration = Duration::from_secs(86_400);
+const SOCKET: &str = "api.sock";
+
+pub fn home() -> Result<PathBuf> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let data = || set("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    set("DROVEWAY_HOME")
+        .or_else(|| Some(data()?.join("droveway")))
+        .ok_or_else(|| Error::input("this user has no home folder; set DROVEWAY_HOME"))
+}
+
+pub fn read_token(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file)
+        .map_err(|cause| Error::input(format!("cannot read the token in {}: {cause}", file.display())))
+}
+
+pub fn random_store_tag() -> String {
+    new_store_tag(&fastrand::u64(..).to_be_bytes())
+}
+
+impl Global {
+    /// `None` if no server is set.
+    pub fn remote(&self) -> Result<Option<Client>> {
+        let Some(server) = self.server.as_deref().filter(|server| !server.is_empty()) else { return Ok(None) };
+        let token = match &self.token_file {
+            Some(file) => read_token(file)?,
+            None => std::env::var("DROVEWAY_TOKEN").unwrap_or_default(),
+        };
+        Ok(Some(Client::new(server, &token)?))
+    }
+}
+
+/// A part that runs in this process until it is stopped.
+pub struct Part(CancellationToken, pub JoinHandle<Result<()>>);
+
+impl Part {
+    pub fn spawn<F, E>(run: impl FnOnce(tokio_util::sync::WaitForCancellationFutureOwned) -> F) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        Error: From<E>,
+    {
+        let stop = CancellationToken::new();
+        let running = run(stop.clone().cancelled_owned());
+        Self(stop, tokio::spawn(async { Ok(running.await?) }))
+    }
+
+    /// Stops each in turn, the last first.
+    pub async fn stop_all(parts: Vec<Self>) -> Result<()> {
+        let mut stopped = Ok(());
+        for Self(stop, task) in parts.into_iter().rev() {
+            stop.cancel();
+            stopped = stopped.and(task.await?);
+        }
+        stopped
+    }
+}
+
+pub struct Engine {
+    pub client: Client,
+    parts: Vec<Part>,
+    /// The store of an embedded engine, and the open folder through which its socket is named.
+    local: Option<(PathBuf, File)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Embedded {
+    pub limits: Limits,
+    /// `None` to look at runs without working on them.
+    pub slots: Option<u32>,
+}
+
+impl Embedded {
+    pub const LOOK: Self = Self { limits: Limits::USUAL, slots: None };
+}
+
+impl Engine {
+    pub fn remote(client: Client) -> Self {
+        Self { client, parts: Vec::new(), local: None }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.local.is_none()
+    }
+
+    /// Whether runs stop making progress when this process ends.
+    pub fn is_in_this_process(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    /// The server, or else the local store that holds the run.
+    pub async fn holding(global: &Global, id: &str, embedded: Embedded) -> Result<Self> {
+        if let Some(client) = global.remote()? {
+            return Ok(Self::remote(client));
+        }
+        let runs = home()?.join("runs");
+        match store_tag_of(id).filter(|tag| runs.join(tag).is_dir()) {
+            Some(tag) => Self::local(tag, embedded).await,
+            None => Err(Error::input(format!(
+                "there is no run {id:?} in {}; for a run on a server, set --server or DROVEWAY_SERVER",
+                runs.display()
+            ))),
+        }
+    }
+
+    /// Starts an engine on a local store, or joins the process that has one running there.
+    pub async fn local(tag: &str, embedded: Embedded) -> Result<Self> {
+        let data = home()?.join("runs").join(tag);
+        let began = Instant::now();
+        loop {
+            let (tickets, worker_tickets) = mpsc::unbounded_channel();
+            let settings = droveway_coordinator::Settings {
+                data: data.clone(),
+                lease: EMBEDDED_LEASE,
+                limits: embedded.limits,
+                store_tag: tag.to_owned(),
+            };
+            match Coordinator::start(settings, droveway_coordinator::Transport::InProcess(tickets)).await {
+                Err(droveway_coordinator::Error::InUse(_)) => {}
+                coordinator => {
+                    return Self::embed(data, coordinator?, embedded.slots.map(|slots| (slots, worker_tickets))).await;
+                }
+            }
+            // The other process may be just starting, just ending, or only looking.
+            let joined = async {
+                let (socket, folder) = socket_in(&data)?;
+                let client = Client::new(&format!("unix:{socket}"), &read_token(&data.join(ADMIN_TOKEN_FILE))?)?;
+                if client.describe().await?.workers == 0 {
+                    return Err(Error::unavailable(format!("another process is using {}", data.display())));
+                }
+                Ok(Self {
+                    client: client.with_patience(Duration::ZERO),
+                    parts: Vec::new(),
+                    local: Some((data.clone(), folder)),
+                })
+            };
+            match joined.await {
+                Err(_) if began.elapsed() < Duration::from_secs(15) => {
+                    tokio::time::sleep(Duration::from_millis(25)).await
+                }
+                joined => return joined,
+            }
+        }
+    }
+
+    async fn embed(
+        data: PathBuf,
+        coordinator: Coordinator,
+        worker: Option<(u32, mpsc::UnboundedReceiver<(String, droveway_proto::v1::Ticket)>)>,
+    ) -> Result<Self> {
+        let (socket, folder) = socket_in(&data)?;
+        // Left by an engine that was killed; the store's lock shows that none runs now.
+        let _ = std::fs::remove_file(&socket);
+        let listener = tokio::net::UnixListener::bind(&socket)
+            .map_err(|cause| Error::unavailable(format!("cannot listen in {}: {cause}", data.display())))?;
+        let connect = |file| {
+            Ok::<_, Error>(
+                Client::new(&format!("unix:{socket}"), &read_token(&data.join(file))?)?.with_patience(Duration::ZERO),
+            )
+        };
+        let mut parts = vec![Part::spawn(|stop| coordinator.serve(Listener::Unix(listener), None, stop))];
+        if let Some((slots, tickets)) = worker {
+            let settings = droveway_worker::Settings {
+                data: data.join("worker"),
+                images: home()?.join("images"),
+                name: None,
+                slots,
+                queues: Vec::new(),
+            };
+            let worker =
+                Worker::start(settings, connect(WORKER_TOKEN_FILE)?, droveway_worker::Transport::InProcess(tickets))
+                    .await?;
+            parts.push(Part::spawn(|stop| worker.run(stop)));
+        }
+        Ok(Self { client: connect(ADMIN_TOKEN_FILE)?, parts, local: Some((data, folder)) })
+    }
+
+    /// Stops what was started in this process, and passes on how the command went.
+    pub async fn close<T>(self, done: Result<T>) -> Result<T> {
+        let owned = self.local.as_ref().filter(|_| self.is_in_this_process()).map(|(data, _)| data);
+        // A submission that was refused leaves no store behind.
+        let is_empty = owned.is_some()
+            && done.is_err()
+            && self.client.list(Default::default()).await.is_ok_and(|list| list.runs.is_empty());
+        let stopped = Part::stop_all(self.parts).await;
+        if let Some(data) = owned {
+            let _ = droveway_sandbox::files::remove_tree(&if is_empty { data.clone() } else { data.join(SOCKET) });
+        }
+        // If the engine itself failed, that is the cause of whatever else went wrong.
+        stopped.and(done)
+    }
+}
+
+/// A socket's path may have 107 bytes, so it is named through a descriptor of its folder.
+fn socket_in(data: &Path) -> Result<(String, File)> {
+    let folder =
+        File::open(data).map_err(|cause| Error::unavailable(format!("cannot open {}: {cause}", data.display())))?;
+    Ok((format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()), folder))
+}
+
+/// The tags of the local stores, newest first.
+pub fn local_stores() -> Result<Vec<String>> {
+    let entries = std::fs::read_dir(home()?.join("runs")).into_iter().flatten().flatten();
+    let mut stores: Vec<_> = entries
+        .filter_map(|entry| {
+            Some((
+                entry.path().join(ADMIN_TOKEN_FILE).metadata().ok()?.modified().ok()?,
+                entry.file_name().into_string().ok()?,
+            ))
+        })
+        .collect();
+    stores.sort();
+    Ok(stores.into_iter().rev().map(|(_, tag)| tag).collect())
+}

@@ -1,0 +1,107 @@
+//! From what a workflow calls an image to an image in the local store.
+
+use std::path::Path;
+
+use droveway_sandbox::{Image, ImageStore, Platform, Recipe};
+
+use crate::engine::home;
+use crate::output::spinner;
+use crate::{Error, Result};
+
+const BASE_SETUP: &str = include_str!("../../deploy/images/base.sh");
+
+/// Each setup script runs after [`BASE_SETUP`].
+const BUILT_IN: [(&str, Recipe); 2] = [
+    ("base", Recipe { packages: &[], setup: "", env: &["LANG=C.UTF-8"] }),
+    (
+        "python",
+        Recipe {
+            packages: &["python3", "libc-bin", "ca-certificates"],
+            setup: include_str!("../../deploy/images/python.sh"),
+            // Unbuffered, so that what a task prints reaches its live log.
+            env: &["LANG=C.UTF-8", "PYTHONUNBUFFERED=1", "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"],
+        },
+    ),
+];
+
+pub fn built_in_names() -> [&'static str; BUILT_IN.len()] {
+    BUILT_IN.map(|(name, _)| name)
+}
+
+pub fn store() -> Result<ImageStore> {
+    Ok(ImageStore::open(&home()?.join("images"))?)
+}
+
+/// Paths are relative to `folder`. A built-in image is built, and a registry's is pulled, unless the store has it.
+pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &Platform) -> Result<Image> {
+    if name.starts_with("oci:") || name.starts_with("oci-archive:") {
+        return import(store, name, folder, platform).await;
+    }
+    let is_reference = name.contains(['/', ':', '@']);
+    let image = match store
+        .named(name)?
+        .filter(|image| store.missing(&image.digest).is_ok_and(|missing| missing.is_empty()))
+    {
+        Some(image) if image.platform == *platform || !is_reference => image,
+        _ if is_reference => pull(store, name, name, platform).await?,
+        _ if built_in_names().contains(&name) => build(store, name, false).await?,
+        // Taking any word for a name on Docker Hub would run a stranger's image after a slip of the finger.
+        _ => {
+            let mut known: Vec<String> = store.names()?.into_keys().chain(built_in_names().map(String::from)).collect();
+            known.sort();
+            known.dedup();
+            return Err(Error::input(format!(
+                "it is not in the image store, which offers: {}. Add it with `droveway image import` or `droveway image pull`, \
+                 or write a registry reference with a tag, such as `{name}:latest`",
+                known.join(", ")
+            )));
+        }
+    };
+    if image.platform != *platform {
+        return Err(Error::input(format!(
+            "it is built for {}, not {platform}; --platform says what the workers run",
+            image.platform
+        )));
+    }
+    Ok(image)
+}
+
+/// Unless `anew`, an image that another process built in the meantime is good enough.
+pub async fn build(store: &ImageStore, name: &str, anew: bool) -> Result<Image> {
+    let (_, recipe) = BUILT_IN
+        .into_iter()
+        .find(|(known, _)| *known == name)
+        .ok_or_else(|| Error::input(format!("there is no recipe for {name}")))?;
+    let progress = spinner(format!("building the image {name} from Debian's packages"));
+    let (before, locking, purpose) = (store.names()?.remove(name), store.clone(), format!("build-{name}"));
+    let _alone = tokio::task::spawn_blocking(move || locking.lock(&purpose)).await??;
+    if let Some(image) = store.named(name)?.filter(|image| !anew && Some(&image.digest) != before.as_ref()) {
+        return Ok(image);
+    }
+    let setup = format!("{BASE_SETUP}\n{}", recipe.setup);
+    let image = store.build(&Recipe { setup: &setup, ..recipe }, |step| progress.set_message(step.to_owned())).await?;
+    store.set_name(name, &image)?;
+    Ok(image)
+}
+
+pub async fn pull(store: &ImageStore, reference: &str, name: &str, platform: &Platform) -> Result<Image> {
+    let _progress = spinner(format!("pulling {reference}"));
+    let image = store.pull(reference, platform).await?;
+    store.set_name(name, &image)?;
+    Ok(image)
+}
+
+/// Splits `oci:PATH[:TAG]`, `oci-archive:PATH[:TAG]` or a plain path. As in skopeo, the path ends at the first colon.
+pub fn path_and_tag(source: &str) -> (&str, Option<&str>) {
+    match source.strip_prefix("oci:").or_else(|| source.strip_prefix("oci-archive:")) {
+        Some(rest) => rest.split_once(':').map_or((rest, None), |(path, tag)| (path, Some(tag))),
+        None => (source, None),
+    }
+}
+
+pub async fn import(store: &ImageStore, source: &str, folder: &Path, platform: &Platform) -> Result<Image> {
+    let (path, tag) = path_and_tag(source);
+    let (store, path, tag, platform) = (store.clone(), folder.join(path), tag.map(str::to_owned), platform.clone());
+    let import = if path.is_dir() { ImageStore::import_layout } else { ImageStore::import_archive };
+    Ok(tokio::task::spawn_blocking(move || import(&store, &path, tag.as_deref(), &platform)).await??)
+}

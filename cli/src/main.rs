@@ -1,0 +1,60 @@
+//! The one binary: arguments, wiring and terminal output.
+
+mod args;
+mod commands;
+mod engine;
+mod error;
+mod images;
+mod limits;
+mod output;
+mod progress;
+mod report;
+mod source;
+mod submission;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::args::{Args, Command};
+use crate::error::{Error, Result};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    droveway_sandbox::serve_if_launcher();
+    let args = Args::parse();
+    let serves = matches!(args.command, Command::Coordinator(_) | Command::Worker(_) | Command::Dev(_));
+    output::start_logging(serves);
+    let done = tokio::runtime::Runtime::new().map_err(Error::unavailable).and_then(|runtime| {
+        let done = runtime.block_on(commands::dispatch(args));
+        // An unpacking that was interrupted need not be waited for.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        done
+    });
+    done.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+}
+
+/// Completes at the next SIGINT or SIGTERM after this call.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let listen = |kind| signal(kind).map_err(Error::unavailable);
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Drops `work`, which cleans up after itself, if the user interrupts it.
+async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let interrupted = interruption()?;
+    tokio::select! {
+        biased;
+        () = interrupted => Err(Error::Interrupted),
+        done = work => done,
+    }
+}

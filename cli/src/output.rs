@@ -1,0 +1,94 @@
+//! Results go to stdout; progress and messages go to stderr.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::{Error, Result};
+
+/// Like `eprintln!`, but a closed stderr is no reason to panic.
+macro_rules! tell {
+    ($($words:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($words)*);
+    }};
+}
+pub(crate) use tell;
+
+pub fn print(line: impl Display) -> Result<()> {
+    written(writeln!(io::stdout().lock(), "{line}"))
+}
+
+pub fn written(result: io::Result<()>) -> Result<()> {
+    result.map_err(|cause| match cause.kind() {
+        io::ErrorKind::BrokenPipe => Error::OutputClosed,
+        _ => Error::unavailable(format!("cannot write the output: {cause}")),
+    })
+}
+
+/// Users' text, without what a terminal would obey.
+pub fn plain(text: &str) -> String {
+    console::strip_ansi_codes(text).replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+}
+
+/// Columns as wide as their widest cell.
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> = rows.into_iter().collect();
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| console::measure_text_width(cell)).max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().zip(&widths).map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn duration(millis: u64) -> String {
+    match millis {
+        ..1000 => format!("{millis}ms"),
+        1000..60_000 => format!("{:.1}s", millis as f64 / 1000.0),
+        _ => humantime::format_duration(Duration::from_secs(millis / 1000)).to_string(),
+    }
+}
+
+pub fn local_time(millis: u64) -> String {
+    let at = jiff::Timestamp::from_millisecond(millis as i64).unwrap_or_default();
+    at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+pub fn now_ms() -> u64 {
+    jiff::Timestamp::now().as_millisecond() as u64
+}
+
+/// Shows a step that takes a while, until it is dropped. Without a terminal it is one line.
+pub fn spinner(what: String) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+    if spinner.is_hidden() {
+        tell!("{what}");
+    }
+    spinner.set_style(
+        ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg:.dim}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner()),
+    );
+    spinner.set_prefix(what);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
+}
+
+/// `DROVEWAY_LOG` sets the level of Droveway's own messages.
+pub fn start_logging(serves: bool) {
+    let usual = if serves { LevelFilter::INFO } else { LevelFilter::WARN };
+    let level = std::env::var("DROVEWAY_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(usual);
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false);
+    tracing_subscriber::registry().with(format).with(Targets::new().with_target("droveway", level)).init();
+}

@@ -1,0 +1,199 @@
+//! A run, for people and as JSON.
+
+use std::collections::VecDeque;
+
+use console::{StyledObject, style};
+use droveway_proto::Client;
+use droveway_proto::v1::{Failure, LogsRequest, Node, Run, RunSummary, Status};
+use futures_util::TryStreamExt;
+use serde_json::{Map, Value, json};
+
+use crate::output::{duration, local_time, now_ms, plain, print, table, tell};
+use crate::{Error, Result};
+
+const TAIL_LINES: usize = 15;
+const TAIL_BYTES: usize = 8 << 10;
+const NODES_EXPLAINED_MAX: usize = 3;
+
+pub fn mark(status: Status) -> StyledObject<&'static str> {
+    match status {
+        Status::Succeeded => style("✓").green(),
+        Status::Failed => style("✗").red(),
+        Status::Running => style("●").cyan(),
+        Status::Skipped | Status::Cancelled => style("–").dim(),
+        _ => style("○").dim(),
+    }
+}
+
+pub fn elapsed(from_ms: u64, to_ms: u64) -> String {
+    if from_ms == 0 {
+        String::new()
+    } else {
+        duration(if to_ms == 0 { now_ms() } else { to_ms }.saturating_sub(from_ms))
+    }
+}
+
+pub fn verdict(status: Status) -> Result<()> {
+    if status == Status::Succeeded { Ok(()) } else { Err(Error::Failed) }
+}
+
+fn error_json(error: Option<&Failure>) -> Value {
+    let Some(Failure { code, message, exit_code }) = error else { return Value::Null };
+    let mut error = json!({"code": code, "message": message});
+    exit_code.inspect(|exit_code| error["exit_code"] = json!(exit_code));
+    error
+}
+
+pub fn summary_json(summary: &RunSummary) -> Value {
+    let time = |millis: u64| {
+        jiff::Timestamp::from_millisecond(millis as i64).ok().filter(|_| millis > 0).map(|at| at.to_string())
+    };
+    json!({
+        "id": summary.id,
+        "name": summary.name,
+        "status": summary.status().name(),
+        "created_at": time(summary.created_at_ms),
+        "ended_at": time(summary.ended_at_ms),
+    })
+}
+
+async fn nodes_json(client: &Client, nodes: &[Node]) -> Result<Value> {
+    let mut all = Map::new();
+    for node in nodes {
+        let mut one = json!({"status": node.status().name(), "attempts": node.attempts, "output": null, "error": error_json(node.error.as_ref())});
+        one["output"] = client.json(node.output.as_ref()).await?;
+        for (key, text) in
+            [("reason", &node.reason), ("worker", &node.worker)].into_iter().filter(|(_, text)| !text.is_empty())
+        {
+            one[key] = json!(text);
+        }
+        if let Some(total) = node.items {
+            one["items"] = json!({"total": total, "succeeded": node.items_succeeded, "failed": node.items_failed});
+        }
+        all.insert(node.path.clone(), one);
+    }
+    Ok(all.into())
+}
+
+async fn outputs(client: &Client, run: &Run) -> Result<Value> {
+    Ok(if run.outputs.is_some() { client.json(run.outputs.as_ref()).await? } else { json!({}) })
+}
+
+pub async fn print_json(client: &Client, run: &Run) -> Result<()> {
+    let mut line = summary_json(&run.summary.clone().unwrap_or_default());
+    line["outputs"] = outputs(client, run).await?;
+    line["error"] = error_json(run.error.as_ref());
+    line["nodes"] = nodes_json(client, &run.nodes).await?;
+    if !run.nested.is_empty() {
+        line["nested"] = nodes_json(client, &run.nested).await?;
+    }
+    print(line)
+}
+
+/// What `get` shows.
+pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
+    let summary = run.summary.clone().unwrap_or_default();
+    let (time, created) = (elapsed(summary.created_at_ms, summary.ended_at_ms), local_time(summary.created_at_ms));
+    print(format!(
+        "{} {}  {}  {}  {time}, from {created}\n",
+        mark(run.status()),
+        plain(&summary.name),
+        summary.id,
+        run.status().name()
+    ))?;
+    let row = |node: &Node| {
+        let items = node.items.map(|items| format!("{}/{items} items", node.items_succeeded));
+        let error =
+            node.error.as_ref().filter(|_| node.status() != Status::Cancelled).map(|error| error.message.clone());
+        let notes: Vec<String> = items
+            .into_iter()
+            .chain(Some(node.reason.clone()).filter(|reason| !reason.is_empty()))
+            .chain(error)
+            .collect();
+        let (name, time) =
+            (format!("{} {}", mark(node.status()), node.path), elapsed(node.started_at_ms, node.ended_at_ms));
+        vec![name, node.status().name(), node.attempts.to_string(), time, plain(&node.worker), plain(&notes.join("; "))]
+    };
+    let heading = ["  NODE", "STATUS", "ATTEMPTS", "TIME", "WORKER"].map(String::from).into();
+    print(table([heading].into_iter().chain(run.nodes.iter().chain(run.nested.iter().take(20)).map(row))))?;
+    let outputs = outputs(client, run).await?;
+    if outputs != json!({}) {
+        print(format!("\noutputs: {outputs:#}"))?;
+    }
+    explain_failure(client, run).await
+}
+
+/// What `run` and `wait` show at the end: the outputs on stdout, and the rest on stderr.
+pub async fn print_ending(client: &Client, run: &Run, as_json: bool) -> Result<()> {
+    let summary = run.summary.clone().unwrap_or_default();
+    explain_failure(client, run).await?;
+    let time = elapsed(summary.created_at_ms, summary.ended_at_ms);
+    let closing = || {
+        tell!(
+            "{} {} {} in {time} (run {})",
+            mark(run.status()).for_stderr(),
+            plain(&summary.name),
+            run.status().name(),
+            summary.id
+        )
+    };
+    if as_json {
+        closing();
+        return print_json(client, run).await;
+    }
+    let outputs = outputs(client, run).await?;
+    // With no outputs, what the tasks printed is what the user came for.
+    if outputs == json!({}) && run.status() == Status::Succeeded {
+        let tasks: Vec<_> = run.nodes.iter().filter(|node| !node.worker.is_empty()).collect();
+        for node in &tasks[tasks.len().saturating_sub(NODES_EXPLAINED_MAX)..] {
+            let tail = log_tail(client, run, node).await?;
+            if !tail.is_empty() {
+                tell!("{} printed:\n{tail}", node.path);
+            }
+        }
+    }
+    closing();
+    if outputs == json!({}) { Ok(()) } else { print(format!("{outputs:#}")) }
+}
+
+async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
+    let all = || run.nodes.iter().chain(&run.nested).filter(|node| node.status() == Status::Failed);
+    let holds_another = |node: &Node| {
+        all().any(|other| other.path.strip_prefix(&node.path).is_some_and(|rest| rest.starts_with(['[', '.'])))
+    };
+    let innermost: Vec<&Node> = all().filter(|node| !holds_another(node)).take(NODES_EXPLAINED_MAX).collect();
+    let label = style("error:").for_stderr().red().bold();
+    if run.status() != Status::Failed {
+        return Ok(());
+    }
+    if innermost.is_empty() {
+        run.error.iter().for_each(|error| tell!("\n{label} {}", plain(&error.message)));
+    }
+    for node in innermost {
+        let tries = if node.attempts > 1 { format!(" (attempt {})", node.attempts) } else { String::new() };
+        tell!(
+            "\n{label} {}{tries}: {}",
+            node.path,
+            plain(node.error.as_ref().map_or("failed", |error| &error.message))
+        );
+        let tail = if node.worker.is_empty() { String::new() } else { log_tail(client, run, node).await? };
+        if !tail.is_empty() {
+            tell!("{tail}\n  the whole log: droveway logs {} '{}'", run.id(), node.path);
+        }
+    }
+    tell!();
+    Ok(())
+}
+
+async fn log_tail(client: &Client, run: &Run, node: &Node) -> Result<String> {
+    let mut chunks =
+        client.logs(LogsRequest { id: run.id().to_owned(), path: node.path.clone(), ..LogsRequest::default() }).await?;
+    let mut tail = VecDeque::new();
+    while let Some(chunk) = chunks.try_next().await? {
+        tail.extend(&chunk.data[chunk.data.len().saturating_sub(TAIL_BYTES)..]);
+        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+    }
+    let text = plain(&String::from_utf8_lossy(tail.make_contiguous()));
+    let lines: Vec<_> = text.lines().map(|line| format!("  │ {line}")).collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+}

@@ -1,0 +1,99 @@
+//! From a file and a command line to what the coordinator needs for a run.
+
+use std::path::{Path, PathBuf};
+
+use droveway_coordinator::workflow_limits;
+use droveway_proto::v1::{self, Limits};
+use droveway_sandbox::{ImageStore, Platform};
+use droveway_workflow::Workflow;
+use serde_json::{Map, Value};
+
+use crate::args::RunArgs;
+use crate::engine::{Engine, home};
+use crate::output::spinner;
+use crate::{Error, Result, images, source};
+
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let unreadable = |cause| Error::input(format!("cannot read {}: {cause}", path.display()));
+    let size = std::fs::metadata(path).map_err(unreadable)?.len();
+    if size > limit {
+        return Err(Error::input(droveway_workflow::Failure::too_large(&path.display().to_string(), size, limit)));
+    }
+    let text = std::fs::read_to_string(path).map_err(unreadable)?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+pub struct WorkflowFile {
+    pub workflow: Workflow,
+    text: String,
+    name: String,
+    folder: PathBuf,
+}
+
+impl WorkflowFile {
+    pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
+        let (text, name) = (read_text(path, limits.workflow_bytes)?, path.display().to_string());
+        let workflow = Workflow::parse(&text, &name, &workflow_limits(limits))?;
+        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
+        Ok(Self { workflow, text, name, folder })
+    }
+
+    /// The inputs on the command line, checked.
+    pub fn inputs(&self, args: &RunArgs, limits: &Limits) -> Result<Value> {
+        let mut given = Map::new();
+        if let Some(path) = &args.inputs {
+            // Indentation can take several times the room of the value itself.
+            let text = read_text(path, limits.value_bytes.saturating_mul(4))?;
+            given = serde_json::from_str(&text)
+                .map_err(|cause| Error::input(format!("{} is not a JSON object: {cause}", path.display())))?;
+        }
+        for (name, text) in &args.input {
+            given.insert(name.clone(), self.workflow.input_from_text(name, text).map_err(Error::input)?);
+        }
+        self.workflow.bind_inputs(given.clone()).map_err(|error| match &error {
+            droveway_workflow::InputError::Missing { name } => {
+                Error::input(format!("{error}; give it with -i {name}=VALUE"))
+            }
+            _ => Error::input(error),
+        })?;
+        Ok(given.into())
+    }
+
+    /// Pins the images, and uploads what the coordinator lacks.
+    pub async fn upload(&self, engine: &Engine, limits: &Limits, platform: &Platform) -> Result<v1::Workflow> {
+        let mut submitted =
+            v1::Workflow { text: self.text.clone(), file_name: self.name.clone(), ..v1::Workflow::default() };
+        if self.workflow.images().is_empty() {
+            return Ok(submitted);
+        }
+        let store = images::store()?;
+        let (folder, home, limit) = (self.folder.clone(), home()?, limits.source_bytes);
+        let archive = tokio::task::spawn_blocking(move || source::pack(&folder, home, limit)).await??;
+        for name in self.workflow.images() {
+            let image = images::resolve(&store, name, &self.folder, platform)
+                .await
+                .map_err(|error| error.within(&format!("the image `{name}`")))?;
+            if engine.is_remote() {
+                upload_image(engine, &store, name, &image).await?;
+            }
+            submitted.images.insert(name.to_owned(), image.digest.to_string());
+        }
+        submitted.source = engine.client.upload_file(archive.path()).await?.digest;
+        Ok(submitted)
+    }
+}
+
+async fn upload_image(engine: &Engine, store: &ImageStore, name: &str, image: &droveway_sandbox::Image) -> Result<()> {
+    let missing = engine.client.missing(image.blobs().map(ToString::to_string).collect()).await?;
+    let _progress = (!missing.is_empty()).then(|| spinner(format!("uploading the image {name}")));
+    for digest in missing {
+        let path = store.blob_path(&digest.parse()?);
+        if engine.client.upload_file(&path).await?.digest != digest {
+            std::fs::remove_file(&path).map_err(Error::unavailable)?;
+            return Err(Error::input(format!(
+                "the stored blob {digest} of the image `{name}` was corrupt and has been removed; try again"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Between the state machine's types and the messages that are stored and sent.
+
+use std::sync::Arc;
+
+use droveway_proto::v1::{self, value};
+use droveway_workflow::machine::{Record, Status};
+use droveway_workflow::{Data, Failure, Form};
+
+use crate::store::Change;
+
+const STATUSES: [(Status, v1::Status); 8] = [
+    (Status::Pending, v1::Status::Pending),
+    (Status::Queued, v1::Status::Queued),
+    (Status::Running, v1::Status::Running),
+    (Status::Waiting, v1::Status::Waiting),
+    (Status::Succeeded, v1::Status::Succeeded),
+    (Status::Failed, v1::Status::Failed),
+    (Status::Skipped, v1::Status::Skipped),
+    (Status::Cancelled, v1::Status::Cancelled),
+];
+
+/// The limits that bear on reading and running one workflow.
+pub fn workflow_limits(limits: &v1::Limits) -> droveway_workflow::Limits {
+    droveway_workflow::Limits {
+        file_bytes: limits.workflow_bytes,
+        nodes: limits.nodes,
+        map_items: limits.map_items,
+        value_bytes: limits.value_bytes,
+    }
+}
+
+pub fn to_value(data: &Data) -> v1::Value {
+    match data.form() {
+        Form::Inline(json) => v1::Value::json(&**json),
+        Form::Stored { digest, size } => v1::Blob { digest: digest.to_string(), size: *size }.into(),
+    }
+}
+
+pub fn to_data(value: Option<v1::Value>) -> Data {
+    match value.and_then(|value| value.form) {
+        None => Data::null(),
+        Some(value::Form::Json(json)) => Data::inline(json),
+        Some(value::Form::Blob(blob)) => Data::stored(blob.digest, blob.size),
+    }
+}
+
+pub fn to_failure(failure: v1::Failure) -> Failure {
+    Failure { exit_code: failure.exit_code, ..Failure::new(&failure.code, failure.message) }
+}
+
+pub fn to_change(record: &Record, at_ms: u64) -> Change {
+    Change {
+        at_ms,
+        path: record.path.to_string(),
+        status: STATUSES.iter().find(|pair| pair.0 == record.status).map_or(0, |pair| pair.1.into()),
+        attempts: record.attempts,
+        losses: record.losses,
+        output: record.output.as_ref().map(to_value),
+        error: record.error.clone().map(|Failure { code, message, exit_code }| v1::Failure {
+            code,
+            message,
+            exit_code,
+        }),
+        artifacts: record.artifacts.as_deref().cloned().unwrap_or_default(),
+        wake_at_ms: record.wake_at,
+        items: record.items,
+        after_failure: record.after_failure,
+        stopping: record.stopping,
+        worker: String::new(),
+        lease: None,
+    }
+}
+
+pub fn to_record(change: Change) -> Record {
+    Record {
+        status: STATUSES.iter().find(|pair| pair.1 == change.status()).map(|pair| pair.0).unwrap_or_default(),
+        path: change.path.into(),
+        attempts: change.attempts,
+        losses: change.losses,
+        output: change.output.map(|output| to_data(Some(output))),
+        error: change.error.map(to_failure),
+        artifacts: (!change.artifacts.is_empty()).then(|| Arc::new(change.artifacts)),
+        wake_at: change.wake_at_ms,
+        items: change.items,
+        after_failure: change.after_failure,
+        stopping: change.stopping,
+    }
+}

@@ -1,0 +1,86 @@
+//! Carries tickets to workers. The transport may lose, repeat or reorder them: the board publishes again what is lost.
+
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::pull;
+use async_nats::jetstream::{self, stream};
+use droveway_proto::subjects;
+use droveway_proto::v1::Ticket;
+use prost::Message;
+use tokio::sync::mpsc;
+
+use crate::{Error, Result};
+
+pub enum Outgoing {
+    Declare(String),
+    Ticket(String, Ticket),
+}
+
+pub type Outbox = mpsc::UnboundedReceiver<Outgoing>;
+
+pub async fn carry_in_process(mut outbox: Outbox, worker: mpsc::UnboundedSender<(String, Ticket)>) {
+    while let Some(outgoing) = outbox.recv().await {
+        if let Outgoing::Ticket(queue, ticket) = outgoing {
+            // With no worker the tasks stay queued.
+            let _ = worker.send((queue, ticket));
+        }
+    }
+}
+
+pub struct TaskStream(async_nats::Client);
+
+impl TaskStream {
+    pub async fn open(client: async_nats::Client) -> Result<Self> {
+        let tasks = Self(client);
+        tasks.declare_stream().await?;
+        Ok(tasks)
+    }
+
+    pub async fn carry(self, mut outbox: Outbox) {
+        while let Some(outgoing) = outbox.recv().await {
+            // Nothing is saved up for a server that is away: it would only arrive beside its own repetition.
+            if self.0.connection_state() != async_nats::connection::State::Connected {
+                continue;
+            }
+            let sent = match outgoing {
+                Outgoing::Declare(queue) => self.declare_queue(&queue).await,
+                // No acknowledgement is asked for, as the board goes by claims alone.
+                Outgoing::Ticket(queue, ticket) => {
+                    self.0.publish(subjects::tasks(&queue), ticket.encode_to_vec().into()).await.map_err(nats)
+                }
+            };
+            if let Err(error) = sent {
+                tracing::warn!(%error, "cannot publish tasks; they will be published again");
+            }
+        }
+    }
+
+    async fn declare_stream(&self) -> Result<stream::Stream> {
+        let config = stream::Config {
+            name: subjects::TASK_STREAM.to_owned(),
+            subjects: vec![subjects::tasks("*")],
+            retention: stream::RetentionPolicy::WorkQueue,
+            storage: stream::StorageType::Memory,
+            max_messages: 1_000_000,
+            ..stream::Config::default()
+        };
+        jetstream::new(self.0.clone()).get_or_create_stream(config).await.map_err(nats)
+    }
+
+    async fn declare_queue(&self, queue: &str) -> Result<()> {
+        let config = pull::Config {
+            durable_name: Some(queue.to_owned()),
+            filter_subject: subjects::tasks(queue),
+            // A worker acknowledges as soon as it has claimed, not when the task ends.
+            ack_wait: Duration::from_secs(10),
+            max_ack_pending: -1,
+            max_waiting: 1 << 16,
+            ..pull::Config::default()
+        };
+        self.declare_stream().await?.get_or_create_consumer(queue, config).await.map(drop).map_err(nats)
+    }
+}
+
+fn nats(error: impl std::fmt::Display) -> Error {
+    Error::Nats(error.to_string())
+}

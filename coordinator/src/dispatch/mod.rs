@@ -1,0 +1,93 @@
+//! Gives the [`Board`] its clock, and performs its actions.
+
+mod board;
+mod jetstream;
+mod queue;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use droveway_proto::v1::{CoordinatorMessage, Hello};
+use tokio::sync::mpsc;
+
+pub use board::{Board, Job, Now, Origin, WorkerId};
+pub use jetstream::{TaskStream, carry_in_process};
+
+use self::board::Action;
+use self::jetstream::{Outbox, Outgoing};
+use crate::lock;
+use crate::runs::Registry;
+
+const TICK: Duration = Duration::from_millis(200);
+
+/// A worker's stream.
+pub type Line = mpsc::UnboundedSender<CoordinatorMessage>;
+
+pub struct Dispatcher {
+    state: Mutex<(Board, HashMap<WorkerId, Line>)>,
+    tickets: mpsc::UnboundedSender<Outgoing>,
+    runs: Arc<Registry>,
+    began: Instant,
+}
+
+impl Dispatcher {
+    pub fn new(board: Board, runs: Arc<Registry>) -> (Self, Outbox) {
+        let (tickets, outbox) = mpsc::unbounded_channel();
+        let state = Mutex::new((board, HashMap::new()));
+        (Self { state, tickets, runs, began: Instant::now() }, outbox)
+    }
+
+    pub fn with<T>(&self, change: impl FnOnce(&mut Board, Now) -> T) -> T {
+        self.with_lines(|board, _, now| change(board, now))
+    }
+
+    /// A newer stream of the same worker replaces the older.
+    pub fn connect(&self, id: &WorkerId, hello: Hello, line: Line) {
+        self.with_lines(|board, lines, now| {
+            lines.insert(id.clone(), line);
+            board.connect(id, hello, now);
+        });
+    }
+
+    /// Applies what came on a worker's stream. Returns false, and does nothing, if that stream has been replaced.
+    pub fn hear(&self, id: &WorkerId, line: &Line, change: impl FnOnce(&mut Board, Now)) -> bool {
+        self.with_lines(|board, lines, now| {
+            lines.get(id).filter(|current| current.same_channel(line)).map(|_| change(board, now)).is_some()
+        })
+    }
+
+    pub fn disconnect(&self, id: &WorkerId, line: &Line) {
+        self.with_lines(|board, lines, now| {
+            if lines.get(id).is_some_and(|current| current.same_channel(line)) {
+                lines.remove(id);
+                board.disconnect(id, now);
+            }
+        });
+    }
+
+    pub async fn keep_time(&self) {
+        loop {
+            tokio::time::sleep(TICK).await;
+            self.with(Board::tick);
+        }
+    }
+
+    /// Actions are performed under the lock, which keeps their order; none of them blocks.
+    fn with_lines<T>(&self, change: impl FnOnce(&mut Board, &mut HashMap<WorkerId, Line>, Now) -> T) -> T {
+        let (board, lines) = &mut *lock(&self.state);
+        let result = change(board, lines, self.began.elapsed().as_millis() as u64);
+        // A receiver that is gone belongs to a worker that will reconnect, or to a coordinator that is stopping.
+        for action in board.actions.drain(..) {
+            match action {
+                Action::Declare(queue) => drop(self.tickets.send(Outgoing::Declare(queue))),
+                Action::Publish(queue, ticket) => drop(self.tickets.send(Outgoing::Ticket(queue, ticket))),
+                Action::Worker(id, kind) => {
+                    drop(lines.get(&id).map(|line| line.send(CoordinatorMessage { kind: Some(kind) })))
+                }
+                Action::Run(run, message) => drop(self.runs.send(&run, message)),
+            }
+        }
+        result
+    }
+}

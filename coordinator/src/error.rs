@@ -1,0 +1,75 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tonic::Status;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: io::Error },
+    #[error("another coordinator is using {0}")]
+    InUse(PathBuf),
+    #[error("the store in {path} has format {found}, and this version reads up to {known}; upgrade Droveway")]
+    NewerStore { path: PathBuf, found: u64, known: u64 },
+    #[error("the store failed: {0}")]
+    Store(String),
+    #[error("the blob store failed: {0}")]
+    Blobs(#[from] object_store::Error),
+    #[error("cannot create a stream on NATS: {0}. nats-server must run with JetStream (--jetstream)")]
+    Nats(String),
+    #[error("cannot serve gRPC: {0}")]
+    Serve(#[from] tonic::transport::Error),
+    /// A request that is refused for what it holds.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("the coordinator is stopping")]
+    Stopping,
+}
+
+impl Error {
+    pub(crate) fn at(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action: format!("{verb} {}", path.display()), cause }
+    }
+
+    pub(crate) fn too_large(what: &str, size: u64, limit: u64) -> Self {
+        Self::Invalid(droveway_workflow::Failure::too_large(what, size, limit).message)
+    }
+}
+
+impl From<sled::Error> for Error {
+    fn from(cause: sled::Error) -> Self {
+        Self::Store(cause.to_string())
+    }
+}
+
+impl From<prost::DecodeError> for Error {
+    fn from(cause: prost::DecodeError) -> Self {
+        Self::Store(format!("a record is damaged: {cause}"))
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(cause: tokio::task::JoinError) -> Self {
+        if cause.is_cancelled() {
+            Self::Stopping
+        } else {
+            Self::Io { action: "finish a job".to_owned(), cause: cause.into() }
+        }
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid(message) => Self::invalid_argument(message),
+            Error::NotFound(message) => Self::not_found(message),
+            Error::Stopping => Self::unavailable(error.to_string()),
+            _ => {
+                tracing::error!(%error, "a call failed");
+                Self::internal(error.to_string())
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Publishes the journal on NATS as CloudEvents. An entry leaves the journal when JetStream has acknowledged its events,
+//! so events survive a crash, and no step waits for them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_nats::jetstream::{self, stream};
+use droveway_proto::subjects;
+use droveway_proto::v1::{Event, Status};
+use serde_json::json;
+
+use crate::run_id::RunId;
+use crate::runs::view;
+use crate::store::{Change, Span, Store};
+use crate::{Error, Result};
+
+const NAMESPACE: &str = "default";
+/// Waiting this long puts most events of a short run in one message.
+const GATHERING: Duration = Duration::from_millis(50);
+const ROUND_CHANGES: u64 = 20_000;
+/// Well below the 1 MiB that a NATS server takes by default.
+const MESSAGE_BYTES: usize = 256 << 10;
+
+pub fn event(run: &RunId, sequence: u64, change: &Change) -> Event {
+    let happening = match change.status() {
+        Status::Running if change.stopping => "stopping".to_owned(),
+        Status::Running => "started".to_owned(),
+        status => status.name(),
+    };
+    let r#type = format!("droveway.{}.{happening}", if change.path.is_empty() { "run" } else { "node" });
+    Event { run: run.to_string(), sequence, at_ms: change.at_ms, r#type, node: Some(view::node(change)) }
+}
+
+pub async fn publish(store: Store, client: async_nats::Client) {
+    let (jetstream, mut durable) = (jetstream::new(client), store.durable());
+    let mut is_declared = false;
+    loop {
+        durable.mark_unchanged();
+        match publish_round(&store, &jetstream, std::mem::replace(&mut is_declared, true)).await {
+            Ok(0) => drop(durable.changed().await),
+            Ok(ROUND_CHANGES..) => continue,
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!(%error, "cannot publish events; they wait in the store");
+                is_declared = false;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+        tokio::time::sleep(GATHERING).await;
+    }
+}
+
+/// Returns how many changes it published.
+async fn publish_round(store: &Store, jetstream: &jetstream::Context, is_declared: bool) -> Result<u64> {
+    let nats = |error: &dyn std::fmt::Display| Error::Nats(error.to_string());
+    if !is_declared {
+        let config = stream::Config {
+            name: subjects::EVENT_STREAM.to_owned(),
+            subjects: vec![subjects::events("*", "*")],
+            // nats-server indexes each subject in memory, and each run has its own.
+            max_age: Duration::from_secs(24 * 3600),
+            max_bytes: 256 << 20,
+            ..stream::Config::default()
+        };
+        jetstream.get_or_create_stream(config).await.map_err(|error| nats(&error))?;
+    }
+    let read = store.read(|store| {
+        let (spans, removal) = store.journal(ROUND_CHANGES)?;
+        Ok((spans.iter().map(|span| span.last - span.after).sum(), messages(store, spans)?, removal))
+    });
+    let (count, messages, removal) = read.await?;
+    if count > 0 {
+        // Messages leave in order; only their acknowledgements are awaited together.
+        let mut messages = messages.into_iter().peekable();
+        while messages.peek().is_some() {
+            let mut acknowledgements = Vec::new();
+            for (subject, body) in messages.by_ref().take(256) {
+                acknowledgements
+                    .push(jetstream.publish(subject, body.into()).await.map_err(|error| nats(&error))?.into_future());
+            }
+            futures_util::future::try_join_all(acknowledgements).await.map_err(|error| nats(&error))?;
+        }
+        store.commit_at_leisure_and_wait(removal).await?;
+    }
+    Ok(count)
+}
+
+/// Subjects and bodies.
+fn messages(store: &Store, spans: Vec<Span>) -> Result<Vec<(String, String)>> {
+    let mut runs: BTreeMap<String, (u64, u64)> = BTreeMap::new();
+    for span in spans {
+        runs.entry(span.run).or_insert((span.after, span.last)).1 = span.last;
+    }
+    let mut messages = Vec::new();
+    for (run, (after, last)) in runs {
+        let (subject, run, mut body) = (subjects::events(NAMESPACE, &run), run.parse()?, String::new());
+        for change in store.changes(&run, after).take((last - after) as usize) {
+            let (sequence, change) = change?;
+            body.push(if body.is_empty() { '[' } else { ',' });
+            body += &cloud_event(&event(&run, sequence, &change)).to_string();
+            if body.len() >= MESSAGE_BYTES || sequence == last {
+                messages.push((subject.clone(), std::mem::take(&mut body) + "]"));
+            }
+        }
+    }
+    Ok(messages)
+}
+
+/// An event in the JSON format of CloudEvents 1.0.
+pub fn cloud_event(event: &Event) -> serde_json::Value {
+    let Event { run, sequence, .. } = event;
+    let node = event.node.clone().unwrap_or_default();
+    let mut data = json!({"run": run, "sequence": sequence, "status": node.status().name()});
+    let mut envelope = json!({
+        "specversion": "1.0",
+        "id": format!("{run}-{sequence}"),
+        "source": format!("/droveway/{NAMESPACE}/{run}"),
+        "type": event.r#type,
+        "time": jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default().to_string(),
+        // The sequence extension is a string that sorts.
+        "sequence": format!("{sequence:010}"),
+    });
+    if !node.path.is_empty() {
+        (data["node"], data["attempts"]) = (node.path.as_str().into(), node.attempts.into());
+        envelope["subject"] = node.path.into();
+    }
+    if let Some(error) = node.error {
+        data["error"] = json!({"code": error.code, "message": error.message});
+    }
+    envelope["data"] = data;
+    envelope
+}

@@ -1,0 +1,184 @@
+//! Logs of tasks. A worker appends to a live log while the task runs, and sends the whole log with the result. The live
+//! log is always the beginning of the whole one, so a reader changes from one to the other at the same offset.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use droveway_proto::v1::{LogChunk, LogsRequest, Status, log};
+use droveway_workflow::machine::Attempt;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use prost::Message;
+use tokio::sync::mpsc;
+
+use crate::blobs::file_from;
+use crate::run_id::RunId;
+use crate::store::{Change, log_name};
+use crate::{Core, Error, Result};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct LiveLogs(PathBuf);
+
+impl LiveLogs {
+    pub fn new(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    fn path(&self, run: &RunId, attempt: &Attempt) -> PathBuf {
+        self.0.join(format!("{run}-{}", log_name(&attempt.path, attempt.number)))
+    }
+
+    /// Appends if the log is `offset` bytes long, and returns its length. It blocks.
+    pub fn append(&self, run: &RunId, attempt: &Attempt, offset: u64, data: &[u8]) -> Result<u64> {
+        let path = self.path(run, attempt);
+        let append = || {
+            std::fs::create_dir_all(&self.0)?;
+            let mut file = File::options().create(true).append(true).open(&path)?;
+            file.lock()?;
+            if file.metadata()?.len() == offset {
+                file.write_all(data)?;
+            }
+            Ok(file.metadata()?.len())
+        };
+        append().map_err(Error::at("write", &path))
+    }
+
+    pub fn discard(&self, run: &RunId, attempt: &Attempt) {
+        // A short task never had one.
+        let _ = std::fs::remove_file(self.path(run, attempt));
+    }
+}
+
+pub struct Reader {
+    core: Arc<Core>,
+    run: RunId,
+    attempt: Attempt,
+    follow: bool,
+    /// The path's latest change, as of this sequence number of the run.
+    latest: Option<Change>,
+    sequence: u64,
+    run_has_ended: bool,
+    offset: u64,
+    /// The start of a chunk whose end has not been read.
+    partial: BytesMut,
+}
+
+impl Reader {
+    pub async fn open(core: Arc<Core>, request: LogsRequest) -> Result<Self> {
+        let (run, path): (RunId, _) = (request.id.parse()?, request.path);
+        let id = run.clone();
+        let workflow = core.workflows.load(&core.store.read(move |store| store.header(&id)).await?.workflow).await?;
+        let attempt = Attempt { path: path.as_str().into(), number: request.attempt };
+        let mut reader = Self {
+            core,
+            run,
+            attempt,
+            follow: request.follow,
+            latest: None,
+            sequence: 0,
+            run_has_ended: false,
+            offset: 0,
+            partial: BytesMut::new(),
+        };
+        reader.catch_up().await?;
+
+        let top = path.split(['[', '.']).next().unwrap_or_default();
+        let may_come = !reader.run_has_ended && workflow.workflow.nodes().any(|node| node.id() == top);
+        let attempts = match &reader.latest {
+            Some(change) if !path.is_empty() && change.items.is_some() => {
+                return Err(Error::Invalid(format!(
+                    "`{path}` is a map, and each item has its own log: name one, such as '{path}[0]'"
+                )));
+            }
+            Some(change) if !path.is_empty() => change.attempts,
+            None if may_come => 0,
+            _ => {
+                let known: Vec<_> = workflow.workflow.nodes().map(|node| node.id()).take(20).collect();
+                return Err(Error::NotFound(format!("the run has no node `{path}`; it has {}", known.join(", "))));
+            }
+        };
+        if request.attempt > attempts && !request.follow {
+            return Err(Error::NotFound(format!("`{path}` has no attempt {}; it has had {attempts}", request.attempt)));
+        }
+        if request.attempt == 0 {
+            reader.attempt.number = attempts.max(1);
+        }
+        Ok(reader)
+    }
+
+    /// The channel is small, so a follower that does not read holds back only its own reader.
+    pub async fn send(mut self, chunks: &mpsc::Sender<Result<LogChunk>>) -> Result<()> {
+        while !chunks.is_closed() {
+            let mut bytes = self.unread().await?;
+            while let Some(more) = bytes.try_next().await? {
+                self.offset += more.len() as u64;
+                self.partial.extend_from_slice(&more);
+                while let Some(chunk) = take_chunk(&mut self.partial)? {
+                    if chunks.send(Ok(chunk)).await.is_err() {
+                        return Ok(());
+                    }
+                }
+            }
+            let (attempts, status) =
+                self.latest.as_ref().map_or((0, Status::Pending), |change| (change.attempts, change.status()));
+            if self.follow && attempts > self.attempt.number {
+                (self.attempt.number, self.offset, self.partial) = (self.attempt.number + 1, 0, BytesMut::new());
+            } else if !self.follow || status.has_ended() || self.run_has_ended {
+                break;
+            } else {
+                tokio::time::sleep(FOLLOW_INTERVAL).await;
+                self.catch_up().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        let (run, path) = (self.run.clone(), self.attempt.path.clone());
+        let mut state = (self.latest.take(), self.sequence, self.run_has_ended);
+        let read = self.core.store.read(move |store| {
+            for change in store.changes(&run, state.1) {
+                let (sequence, change) = change?;
+                (state.1, state.2) = (sequence, change.path.is_empty() && change.status().has_ended());
+                if *change.path == *path {
+                    state.0 = Some(change);
+                }
+            }
+            Ok(state)
+        });
+        (self.latest, self.sequence, self.run_has_ended) = read.await?;
+        Ok(())
+    }
+
+    async fn unread(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
+        // Opened first: the live log is removed only after the whole one is stored.
+        let path = self.core.live_logs.path(&self.run, &self.attempt);
+        let live = File::open(&path).ok();
+        let (run, attempt) = (self.run.clone(), self.attempt.clone());
+        let whole = self.core.store.read(move |store| store.log(&run, &attempt.path, attempt.number)).await?;
+        match (whole.and_then(|whole| whole.form), live) {
+            (Some(log::Form::Inline(bytes)), _) => {
+                Ok(stream::iter([Ok(bytes.slice((self.offset as usize).min(bytes.len())..))]).boxed())
+            }
+            (Some(log::Form::Blob(blob)), _) if blob.size > self.offset => {
+                self.core.blobs.stream(&blob.digest, self.offset).await
+            }
+            (None, Some(file)) => file_from(file, path, self.offset).await,
+            _ => Ok(stream::empty().boxed()),
+        }
+    }
+}
+
+fn take_chunk(bytes: &mut BytesMut) -> Result<Option<LogChunk>> {
+    let mut rest = &bytes[..];
+    let Some(length) = prost::decode_length_delimiter(&mut rest).ok().filter(|length| *length <= rest.len()) else {
+        return Ok(None);
+    };
+    bytes.advance(bytes.len() - rest.len());
+    Ok(Some(LogChunk::decode(bytes.split_to(length).freeze())?))
+}

@@ -1,0 +1,45 @@
+//! Runs the machine's evaluations: small ones in place, and those over stored values on threads of their own.
+
+use droveway_workflow::machine::{Evaluated, Evaluation};
+use droveway_workflow::{Data, Failure, Form, code};
+use tokio::sync::Semaphore;
+
+use crate::blobs::Blobs;
+use crate::{Error, Result};
+
+/// Bounds the memory that large values take while they are parsed and written.
+static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(4);
+/// Inline values add up too, as when a large map is collected.
+const IN_PLACE_BYTES_MAX: u64 = 256 << 10;
+
+pub async fn evaluate(blobs: &Blobs, evaluation: Evaluation) -> Result<Evaluated> {
+    let reads = evaluation.reads();
+    let is_small = reads.iter().all(|data| matches!(data.form(), Form::Inline(_)))
+        && reads.iter().map(|data| data.size()).sum::<u64>() <= IN_PLACE_BYTES_MAX;
+    let mut evaluated = if is_small {
+        evaluation.run()
+    } else {
+        let _turn = LARGE_AT_ONCE.acquire().await;
+        let unloaded: Vec<Data> = reads.into_iter().filter(|data| data.unloaded().is_some()).cloned().collect();
+        for data in unloaded {
+            if let Err(failure) = load(blobs, data).await? {
+                return Ok(evaluation.fail(failure));
+            }
+        }
+        tokio::task::spawn_blocking(move || evaluation.run()).await?
+    };
+    for data in evaluated.values_mut() {
+        blobs.spill(data).await?;
+    }
+    Ok(evaluated)
+}
+
+/// The inner error is the node's, and the outer one may pass.
+async fn load(blobs: &Blobs, data: Data) -> Result<Result<(), Failure>> {
+    let Some(digest) = data.unloaded() else { return Ok(Ok(())) };
+    match blobs.read(digest, "a stored value", data.size()).await {
+        Ok(json) => Ok(tokio::task::spawn_blocking(move || data.load(&json)).await?),
+        Err(Error::NotFound(message) | Error::Invalid(message)) => Ok(Err(Failure::new(code::INTERNAL, message))),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,57 @@
+//! One sled tree holds everything, so that one batch is atomic. A key's first byte says what it is.
+
+use droveway_proto::digest_of;
+
+use crate::run_id::RunId;
+
+pub const FORMAT: &[u8] = b"!format";
+pub const EPOCH: &[u8] = b"!epoch";
+pub const TAG: &[u8] = b"!tag";
+
+/// Run → nothing, while it has not ended.
+pub const ACTIVE: u8 = b'a';
+/// Run, last sequence number → `Changes`, in parts.
+pub const CHANGES: u8 = b'c';
+/// Run → `Header`, in parts.
+pub const HEADER: u8 = b'h';
+/// Epoch, commit number → `JournalEntry`, in parts.
+pub const JOURNAL: u8 = b'j';
+/// Run, digest of the path, attempt → `droveway.v1.Log`, in parts.
+pub const LOG: u8 = b'l';
+/// Run → `droveway.v1.RunSummary`, in parts.
+pub const SUMMARY: u8 = b's';
+
+/// sled never syncs a page above about 128 KiB, and a page holds 16 or 17 values. So values are cut into parts of this
+/// size, each under the key and its number.
+pub const PART_BYTES: usize = 3 << 10;
+pub const PART_NUMBER_BYTES: usize = size_of::<u32>();
+
+pub fn of_run(kind: u8, run: &RunId) -> Vec<u8> {
+    [&[kind], run.as_str().as_bytes()].concat()
+}
+
+pub fn run_in(key: &[u8]) -> Option<RunId> {
+    std::str::from_utf8(key.get(1..=RunId::BYTES)?).ok()?.parse().ok()
+}
+
+pub fn changes(run: &RunId, last: u64) -> Vec<u8> {
+    [&of_run(CHANGES, run)[..], &last.to_be_bytes()].concat()
+}
+
+/// The number that ends a key.
+pub fn number_in(key: &[u8]) -> u64 {
+    key.last_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
+pub fn journal(epoch: u64, commit: u64) -> Vec<u8> {
+    [&[JOURNAL][..], &epoch.to_be_bytes(), &commit.to_be_bytes()].concat()
+}
+
+pub fn log(run: &RunId, path: &str, attempt: u32) -> Vec<u8> {
+    [&of_run(LOG, run)[..], log_name(path, attempt).as_bytes()].concat()
+}
+
+/// Short and of one length, whatever the path.
+pub fn log_name(path: &str, attempt: u32) -> String {
+    format!("{}-{attempt:08x}", &digest_of(path.as_bytes()).digest["sha256:".len()..][..24])
+}

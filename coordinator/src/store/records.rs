@@ -1,0 +1,75 @@
+//! What is stored, as protobuf. A tag is never given another meaning; a change that an older release would misread
+//! raises [`super::FORMAT`].
+
+use std::collections::BTreeMap;
+
+use droveway_proto::v1::{Failure, Lease, Status, Value};
+use prost::Message;
+
+/// What a run was submitted with.
+#[derive(Clone, Message)]
+pub struct Header {
+    /// The digest of a `droveway.v1.Workflow` in the blob store.
+    #[prost(string, tag = 1)]
+    pub workflow: String,
+    #[prost(message, tag = 2)]
+    pub inputs: Option<Value>,
+}
+
+/// A new state of one path of a run. Each is one event.
+#[derive(Clone, Message)]
+pub struct Change {
+    #[prost(uint64, tag = 1)]
+    pub at_ms: u64,
+    #[prost(string, tag = 2)]
+    pub path: String,
+    #[prost(enumeration = "Status", tag = 3)]
+    pub status: i32,
+    #[prost(uint32, tag = 4)]
+    pub attempts: u32,
+    #[prost(uint32, tag = 5)]
+    pub losses: u32,
+    #[prost(message, tag = 6)]
+    pub output: Option<Value>,
+    #[prost(message, tag = 7)]
+    pub error: Option<Failure>,
+    #[prost(btree_map = "string, string", tag = 8)]
+    pub artifacts: BTreeMap<String, String>,
+    #[prost(uint64, optional, tag = 9)]
+    pub wake_at_ms: Option<u64>,
+    #[prost(uint64, optional, tag = 10)]
+    pub items: Option<u64>,
+    #[prost(bool, tag = 11)]
+    pub after_failure: bool,
+    #[prost(bool, tag = 12)]
+    pub stopping: bool,
+    /// These two are set when a task starts.
+    #[prost(string, tag = 13)]
+    pub worker: String,
+    #[prost(message, tag = 14)]
+    pub lease: Option<Lease>,
+}
+
+#[derive(Clone, Message)]
+pub struct Changes {
+    #[prost(message, repeated, tag = 1)]
+    pub changes: Vec<Change>,
+}
+
+/// The changes of one commit, in the journal until their events are published.
+#[derive(Clone, Message)]
+pub struct JournalEntry {
+    #[prost(message, repeated, tag = 1)]
+    pub spans: Vec<Span>,
+}
+
+#[derive(Clone, Message)]
+pub struct Span {
+    #[prost(string, tag = 1)]
+    pub run: String,
+    /// The sequence numbers are `after + 1` to `last`.
+    #[prost(uint64, tag = 2)]
+    pub after: u64,
+    #[prost(uint64, tag = 3)]
+    pub last: u64,
+}

@@ -1,0 +1,72 @@
+//! The one thread that writes. All commits that are waiting become one sled batch and one fsync.
+
+use std::fs::File;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use super::records::JournalEntry;
+use super::{Commit, Shared, keys};
+use crate::{Error, Result};
+
+/// How long a commit that nobody waits for may wait for one that somebody does.
+const LEISURE: Duration = Duration::from_millis(25);
+const GROUP_WRITES_MAX: usize = 8192;
+
+/// `None` asks the writer to stop.
+pub type Inbox = Receiver<Option<Commit>>;
+
+pub fn run(shared: &Shared, inbox: &Inbox, file: &File) -> Result<()> {
+    while let Ok(Some(mut group)) = inbox.recv() {
+        let mut open = true;
+        let leisure_ends = Instant::now() + LEISURE;
+        while open && group.writes.len() < GROUP_WRITES_MAX {
+            let wait =
+                if group.is_awaited { Duration::ZERO } else { leisure_ends.saturating_duration_since(Instant::now()) };
+            match inbox.recv_timeout(wait) {
+                Ok(Some(next)) => {
+                    group.writes.extend(next.writes);
+                    group.spans.extend(next.spans);
+                    group.then.extend(next.then);
+                    group.is_awaited |= next.is_awaited;
+                }
+                Ok(None) => open = false,
+                Err(_) => break,
+            }
+        }
+        write(shared, &mut group, file)?;
+        group.then.into_iter().for_each(|action| action());
+        if !open {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn write(shared: &Shared, group: &mut Commit, file: &File) -> Result<()> {
+    if group.writes.is_empty() {
+        return Ok(());
+    }
+    let number = shared.begun.fetch_add(1, Ordering::SeqCst) + 1;
+    if shared.keeps_journal && !group.spans.is_empty() {
+        let entry = JournalEntry { spans: std::mem::take(&mut group.spans) };
+        group.put(keys::journal(shared.epoch, number), &entry);
+    }
+    let mut batch = sled::Batch::default();
+    for (key, value) in group.writes.drain(..) {
+        match value {
+            Some(value) => batch.insert(key, value),
+            None => batch.remove(key),
+        }
+    }
+    shared.db.apply_batch(batch)?;
+    sync(&shared.db, file)?;
+    shared.durable.send_replace(number);
+    Ok(())
+}
+
+/// sled's `flush` only starts the write-back, which does not survive a power cut; the fsync of its file does.
+pub fn sync(db: &sled::Db, file: &File) -> Result<()> {
+    db.flush()?;
+    file.sync_data().map_err(|cause| Error::Store(format!("fsync failed: {cause}")))
+}

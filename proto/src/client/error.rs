@@ -1,0 +1,42 @@
+use tonic::{Code, Status};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The coordinator did not answer, or the connection broke. Trying again may help.
+    #[error("cannot reach the coordinator at {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+    /// The token is missing, wrong, or not for this call.
+    #[error("{0}")]
+    Denied(String),
+    /// The request was refused for what it holds.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("the coordinator failed: {0}")]
+    Server(String),
+    /// A local file could not be read or written.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+impl Error {
+    pub(super) fn from_status(server: &str, status: &Status) -> Self {
+        let message = status.message().to_owned();
+        // Only a status made on this side, from a transport error, has a source.
+        let root = std::iter::successors(std::error::Error::source(status), |cause| cause.source()).last();
+        match (status.code(), root) {
+            (_, Some(cause)) => Self::Unreachable { server: server.to_owned(), cause: cause.to_string() },
+            (Code::Unavailable | Code::Cancelled | Code::Unknown, _) => {
+                Self::Unreachable { server: server.to_owned(), cause: message }
+            }
+            (Code::Unauthenticated | Code::PermissionDenied, _) => Self::Denied(message),
+            (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange | Code::AlreadyExists, _) => {
+                Self::Invalid(message)
+            }
+            (Code::NotFound, _) => Self::NotFound(message),
+            _ => Self::Server(message),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use tonic::Streaming;
+
+use super::{Client, Connection, Result};
+use crate::v1::runs_client::RunsClient;
+use crate::v1::*;
+
+/// Larger inputs go ahead as a blob, well below any cap on a message.
+const INPUT_BYTES_INLINE_MAX: usize = 1 << 20;
+
+impl Client {
+    fn runs(&self) -> RunsClient<Connection> {
+        RunsClient::new(self.connection.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    fn items<T: Send + 'static>(&self, stream: Streaming<T>) -> BoxStream<'static, Result<T>> {
+        let client = self.clone();
+        stream.map_err(move |status| client.error(status)).boxed()
+    }
+
+    /// The coordinator's version and limits.
+    pub async fn describe(&self) -> Result<DescribeResponse> {
+        self.answer(self.runs().describe(DescribeRequest {}).await)
+    }
+
+    /// Starts a run, and returns its id once it is on disk.
+    pub async fn submit(&self, workflow: &Workflow, inputs: &serde_json::Value) -> Result<String> {
+        let inputs = match inputs.to_string() {
+            json if json.len() > INPUT_BYTES_INLINE_MAX => self.upload_bytes(json.into()).await?.into(),
+            json => Value::json(json),
+        };
+        let request = SubmitRequest { workflow: Some(workflow.clone()), inputs: Some(inputs) };
+        Ok(self.answer(self.runs().submit(request).await)?.id)
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Run> {
+        self.answer(self.runs().get(GetRequest { id: id.to_owned() }).await)
+    }
+
+    /// Waits for a run to end, through restarts of the coordinator.
+    pub async fn wait(&self, id: &str) -> Result<Run> {
+        self.persist(|| async { self.answer(self.runs().wait(GetRequest { id: id.to_owned() }).await) }).await
+    }
+
+    /// Each event of a run after the sequence number `after`, once and in order, until the run has ended.
+    pub fn watch(&self, id: &str, after: u64) -> BoxStream<'static, Result<Event>> {
+        let start = (self.clone(), WatchRequest { id: id.to_owned(), after }, None::<Streaming<Event>>);
+        stream::try_unfold(start, |(client, mut request, mut open)| async move {
+            loop {
+                let mut events = match open.take() {
+                    Some(events) => events,
+                    None => {
+                        client.persist(|| async { client.answer(client.runs().watch(request.clone()).await) }).await?
+                    }
+                };
+                match events.message().await {
+                    Ok(None) => return Ok(None),
+                    Ok(Some(event)) => {
+                        request.after = event.sequence;
+                        return Ok(Some((event, (client, request, Some(events)))));
+                    }
+                    Err(status) => client.outlast(client.error(status)).await?,
+                }
+            }
+        })
+        .boxed()
+    }
+
+    pub async fn list(&self, request: ListRequest) -> Result<ListResponse> {
+        self.answer(self.runs().list(request).await)
+    }
+
+    /// Asks a run to stop. [`Client::wait`] tells when it has.
+    pub async fn cancel(&self, id: &str) -> Result<()> {
+        self.answer(self.runs().cancel(CancelRequest { id: id.to_owned() }).await).map(drop)
+    }
+
+    pub async fn logs(&self, request: LogsRequest) -> Result<BoxStream<'static, Result<LogChunk>>> {
+        Ok(self.items(self.answer(self.runs().logs(request).await)?))
+    }
+
+    pub async fn artifacts(&self, id: &str) -> Result<Vec<Artifact>> {
+        self.items(self.answer(self.runs().list_artifacts(ListArtifactsRequest { id: id.to_owned() }).await)?)
+            .try_collect()
+            .await
+    }
+}

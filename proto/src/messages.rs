@@ -1,0 +1,60 @@
+//! Conveniences on the generated messages.
+
+use crate::v1::{Blob, Limits, Run, Status, Value, Workflow, value};
+
+impl Value {
+    pub fn json(json: impl Into<String>) -> Self {
+        Self { form: Some(value::Form::Json(json.into())) }
+    }
+}
+
+impl From<Blob> for Value {
+    fn from(blob: Blob) -> Self {
+        Self { form: Some(value::Form::Blob(blob)) }
+    }
+}
+
+impl Workflow {
+    /// A workflow that needs no source folder.
+    pub fn from_text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), file_name: "workflow".to_owned(), ..Self::default() }
+    }
+}
+
+impl Run {
+    pub fn status(&self) -> Status {
+        self.summary.as_ref().map_or(Status::Unspecified, |summary| summary.status())
+    }
+
+    pub fn id(&self) -> &str {
+        self.summary.as_ref().map_or("", |summary| &summary.id)
+    }
+}
+
+impl Status {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Skipped | Self::Cancelled)
+    }
+
+    /// In lower case, such as `succeeded`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("STATUS_").to_lowercase()
+    }
+}
+
+impl Limits {
+    /// What a coordinator has unless its operator says otherwise.
+    pub const USUAL: Self = Self {
+        workflow_bytes: 8 << 20,
+        nodes: 20_000,
+        map_items: 1_000_000,
+        value_bytes: 64 << 20,
+        source_bytes: 1 << 30,
+        artifact_bytes: 20 << 30,
+        image_bytes: 50 << 30,
+        log_bytes: 64 << 20,
+        task_memory_bytes: 1 << 30,
+        task_pids: 512,
+        task_time_ms: 3_600_000,
+    };
+}

@@ -1,0 +1,23 @@
+//! The names that the coordinator and workers share on NATS.
+
+pub const TASK_STREAM: &str = "DROVEWAY_TASKS";
+pub const EVENT_STREAM: &str = "DROVEWAY_EVENTS";
+
+/// Each queue has a subject, and a durable consumer of the queue's name.
+pub fn tasks(queue: &str) -> String {
+    format!("droveway.tasks.{queue}")
+}
+
+pub fn pull(queue: &str) -> String {
+    format!("$JS.API.CONSUMER.MSG.NEXT.{TASK_STREAM}.{queue}")
+}
+
+pub fn events(namespace: &str, run: &str) -> String {
+    format!("droveway.events.{namespace}.{run}")
+}
+
+/// Whether `name` is safe as one token of a subject.
+pub fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
+}

@@ -1,0 +1,221 @@
+//! The caller's side of one container.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::pipe::PipeFlags;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines};
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::OwnedRwLockReadGuard;
+
+use super::cgroup::Cgroup;
+use super::wire::{self, Order, Report, Rlimits, Start};
+use super::{DEFAULT_PATH, Exit, Limits, Process, Sandbox, task_owner};
+use crate::error::Context;
+use crate::files::remove_tree;
+use crate::{Error, Result};
+
+pub(super) fn give_to_tasks(path: &Path) -> io::Result<()> {
+    let Some((user, group)) = task_owner() else { return Ok(()) };
+    std::os::unix::fs::lchown(path, Some(user.as_raw()), Some(group.as_raw()))
+}
+
+/// The writable layer of a container, removed in the background when dropped.
+pub(super) struct Scratch {
+    pub path: PathBuf,
+    alive: Option<OwnedRwLockReadGuard<()>>,
+}
+
+impl Scratch {
+    pub fn create(path: PathBuf, alive: OwnedRwLockReadGuard<()>) -> Result<Self> {
+        let scratch = Self { path, alive: Some(alive) };
+        for folder in [scratch.path.clone(), scratch.path.join("upper"), scratch.path.join("work")] {
+            fs::create_dir(&folder).and_then(|()| give_to_tasks(&folder)).at("create", &folder)?;
+        }
+        Ok(scratch)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let (path, alive) = (std::mem::take(&mut self.path), self.alive.take());
+        // Without a runtime, the next start of the sandbox removes it.
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        runtime.spawn_blocking(move || {
+            // A task that was dropped while it ran may write for a moment more.
+            let removed = remove_tree(&path).or_else(|_| {
+                std::thread::sleep(Duration::from_millis(500));
+                remove_tree(&path)
+            });
+            if let Err(cause) = removed {
+                tracing::warn!(%cause, "cannot remove {}", path.display());
+            }
+            drop(alive);
+        });
+    }
+}
+
+/// A container for one process. Dropping it removes its files.
+pub struct Container {
+    control: std::sync::Mutex<Option<Controls>>,
+    image_env: Vec<(String, String)>,
+    scratch: Scratch,
+}
+
+/// A started process. Its pipes must be read, or it will block.
+pub struct Running {
+    pub stdout: Receiver,
+    pub stderr: Receiver,
+    pub controls: Controls,
+}
+
+/// The line to a container's init. Dropping it kills the task.
+pub struct Controls {
+    socket: Lines<BufReader<UnixStream>>,
+    cgroup: Option<Cgroup>,
+    sandbox: Sandbox,
+}
+
+impl Container {
+    pub(super) async fn once_ready(
+        sandbox: Sandbox,
+        scratch: Scratch,
+        socket: std::os::unix::net::UnixStream,
+        image_env: Vec<(String, String)>,
+    ) -> Result<Self> {
+        let socket =
+            socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket)).doing("watch a socket")?;
+        let mut controls = Controls { socket: BufReader::new(socket).lines(), cgroup: None, sandbox };
+        controls.next_report().await?;
+        Ok(Self { control: Some(controls).into(), image_env, scratch })
+    }
+
+    fn upper(&self, path: &str) -> PathBuf {
+        self.scratch.path.join("upper").join(path.trim_start_matches('/'))
+    }
+
+    /// Before the start: makes a folder in the container.
+    pub fn add_folder(&self, path: &str) -> Result<()> {
+        let path = self.upper(path);
+        fs::create_dir(&path).and_then(|()| give_to_tasks(&path)).at("create", &path)
+    }
+
+    /// Before the start: makes a file in a folder from [`Container::add_folder`].
+    pub fn add_file(&self, path: &str) -> Result<File> {
+        let path = self.upper(path);
+        File::create_new(&path).and_then(|file| give_to_tasks(&path).map(|()| file)).at("create", &path)
+    }
+
+    /// After the end: what the task wrote in a folder. `None` if that is no folder, or lies behind a link.
+    pub fn open_folder(&self, path: &str) -> Result<Option<OwnedFd>> {
+        self.open(path, FileType::Directory)
+    }
+
+    /// After the end: a file that the task wrote. `None` if that is no regular file, or lies behind a link.
+    pub fn open_file(&self, path: &str) -> Result<Option<File>> {
+        Ok(self.open(path, FileType::RegularFile)?.map(File::from))
+    }
+
+    fn open(&self, path: &str, kind: FileType) -> Result<Option<OwnedFd>> {
+        let scratch = File::open(&self.scratch.path).at("open", &self.scratch.path)?;
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        match rustix::fs::openat2(scratch, format!("upper/{path}"), flags, Mode::empty(), resolve) {
+            // NXIO and NODEV are sockets, and the overlay's marks for removed files.
+            Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::NXIO | Errno::NODEV) => Ok(None),
+            Err(Errno::ACCESS) => Err(Error::Invalid(format!("the task left {path} unreadable"))),
+            opened => {
+                let opened = opened.at("open", Path::new(path))?;
+                let found = FileType::from_raw_mode(rustix::fs::fstat(&opened).at("open", Path::new(path))?.st_mode);
+                Ok((found == kind).then_some(opened))
+            }
+        }
+    }
+
+    pub async fn start(&self, process: &Process) -> Result<Running> {
+        let controls = self.control.lock().ok().and_then(|mut control| control.take());
+        let mut controls = controls.ok_or_else(|| Error::Isolation("a container runs one process".to_owned()))?;
+        let cgroups = controls.sandbox.0.cgroups.as_ref();
+        controls.cgroup =
+            cgroups.map(|cgroups| cgroups.take(&process.limits)).transpose().doing("set the task's limits")?;
+
+        let (stdout, stdout_inside) = pipe().doing("make a pipe")?;
+        let (stderr, stderr_inside) = pipe().doing("make a pipe")?;
+        let mut descriptors = vec![stdout_inside.as_fd(), stderr_inside.as_fd()];
+        descriptors.extend(controls.cgroup.iter().flat_map(Cgroup::doors));
+        let socket = controls.socket.get_ref().get_ref();
+        socket
+            .async_io(Interest::WRITABLE, || wire::send(socket, &[0], &descriptors))
+            .await
+            .doing("reach the container")?;
+
+        let defaults =
+            [("PATH", DEFAULT_PATH), ("HOME", "/tmp")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let start = Start {
+            argv: process.argv.clone(),
+            env: [&defaults[..], &self.image_env, &process.env].concat(),
+            cwd: process.cwd.clone(),
+            rlimits: controls.cgroup.is_none().then(|| rlimits(&process.limits)),
+            deadline: process.deadline.map(wire::monotonic),
+        };
+        controls.send(&Order::Start(start)).await.doing("reach the container")?;
+        Ok(Running { stdout, stderr, controls })
+    }
+}
+
+fn rlimits(limits: &Limits) -> Rlimits {
+    let cpu_seconds =
+        limits.cpu_millis.map(|millis| (limits.time.as_secs_f64() * millis as f64 / 1000.0).ceil() as u64);
+    Rlimits { data_bytes: limits.memory_bytes, processes: limits.pids, cpu_seconds }
+}
+
+fn pipe() -> io::Result<(Receiver, OwnedFd)> {
+    let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    if let Some((user, group)) = task_owner() {
+        // Opening /dev/stdout opens the pipe anew, which only its owner may.
+        rustix::fs::fchown(&writer, Some(user), Some(group))?;
+    }
+    Ok((Receiver::from_owned_fd(reader)?, writer))
+}
+
+impl Controls {
+    /// Waits until the task has ended and none of its processes is left. It is safe to cancel.
+    pub async fn wait(&mut self) -> Result<Exit> {
+        let Report::Ended(exit) = self.next_report().await? else {
+            return Err(Error::Isolation("the container's init answered out of turn".to_owned()));
+        };
+        let (Some(cgroup), Some(cgroups)) = (self.cgroup.take(), &self.sandbox.0.cgroups) else { return Ok(exit) };
+        let killed_for_memory = matches!(exit, Exit::Code(1..) | Exit::Signal(_)) && cgroup.ran_out_of_memory();
+        cgroups.give_back(cgroup);
+        Ok(if killed_for_memory { Exit::OutOfMemory } else { exit })
+    }
+
+    pub async fn extend(&mut self, deadline: Instant) {
+        // An init that no longer listens has ended, as `wait` will tell.
+        let _ = self.send(&Order::Extend { deadline: wire::monotonic(deadline) }).await;
+    }
+
+    /// Sends SIGTERM to every process of the task, and SIGKILL after `grace`.
+    pub async fn stop(&mut self, grace: Duration) {
+        let _ = self.send(&Order::Stop { grace }).await;
+    }
+
+    async fn send(&mut self, order: &Order) -> io::Result<()> {
+        self.socket.get_mut().write_all(&wire::line(order)?).await
+    }
+
+    async fn next_report(&mut self) -> Result<Report> {
+        let line = self.socket.next_line().await.ok().flatten().unwrap_or_default();
+        match serde_json::from_str(&line) {
+            Ok(Report::Failed(cause)) => Err(Error::Isolation(format!("cannot create a container: {cause}"))),
+            Ok(report) => Ok(report),
+            Err(_) => Err(Error::Isolation("the container's init was killed".to_owned())),
+        }
+    }
+}

@@ -1,0 +1,211 @@
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
+use tokio::io::Interest;
+use tokio::net::UnixDatagram;
+use tokio::process::{Child, Command};
+use tokio::sync::{Mutex, RwLock};
+
+use super::cgroup::Cgroups;
+use super::handle::{Container, Scratch};
+use super::wire::{self, Create, PACKET_BYTES_MAX, Report, Setup};
+use super::{Bind, Enforcement, Exit, Limits, Process, launcher, staging, task_owner};
+use crate::error::Context;
+use crate::files::remove_tree;
+use crate::{Error, ImageStore, Result, Rootfs};
+
+/// Starting a container is mostly kernel work under shared locks, which more launchers than this do not speed up.
+const LAUNCHERS_MAX: usize = 8;
+
+/// Creates containers. Clones share one launcher.
+#[derive(Clone)]
+pub struct Sandbox(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    dir: PathBuf,
+    folders: Vec<PathBuf>,
+    launcher: Mutex<Option<Launcher>>,
+    pub cgroups: Option<Cgroups>,
+    created: AtomicU64,
+    /// Read-held by each container until its files are gone.
+    containers: Arc<RwLock<()>>,
+}
+
+impl Sandbox {
+    /// Proves that this host can isolate a process, or says what it lacks.
+    ///
+    /// `dir` becomes the sandbox's alone, and is emptied. Containers can be given binds from `shared` folders only.
+    pub async fn start(dir: &Path, images: &ImageStore, shared: &[PathBuf]) -> Result<Self> {
+        remove_tree(dir).at("empty", dir)?;
+        lay_out(dir).at("create", dir)?;
+        let dir = dir.canonicalize().at("open", dir)?;
+        let mut folders = vec![dir.clone(), images.unpacked_dir()];
+        fs::set_permissions(&folders[1], Permissions::from_mode(0o755)).at("open up", &folders[1])?;
+        folders.extend_from_slice(shared);
+        let cgroups = Cgroups::delegated().inspect_err(|cause| tracing::debug!(%cause, "no cgroup is delegated")).ok();
+        let launcher = Mutex::new(Some(Launcher::start(&folders).await?));
+        let nothing = Rootfs { path: dir.join("empty"), env: Vec::new() };
+        let mut sandbox = Self(Arc::new(Shared {
+            dir,
+            folders,
+            launcher,
+            cgroups,
+            created: AtomicU64::new(0),
+            containers: Arc::default(),
+        }));
+        let container = sandbox.create(&nothing, &[]).await.map_err(|error| {
+            Error::Isolation(format!(
+                "{error}. Containers need Linux 5.14 or later, and {} on a file system that overlayfs can write to, such as ext4 or XFS. \
+                 In Docker, make it a volume and pass `--security-opt systempaths=unconfined`",
+                sandbox.0.dir.display()
+            ))
+        })?;
+        // Looking for the program is the last step of a start, after the cgroups are joined.
+        let trial = async {
+            container.start(&Process::new(vec!["/none".to_owned()], Limits::default())).await?.controls.wait().await
+        };
+        let trial = trial.await;
+        if let (false, Some(shared)) =
+            (matches!(trial, Ok(Exit::NotStarted(libc::ENOENT))), Arc::get_mut(&mut sandbox.0))
+        {
+            tracing::warn!(?trial, "a task cannot join its cgroup; using rlimits");
+            shared.cgroups = None;
+        }
+        Ok(sandbox)
+    }
+
+    pub fn enforcement(&self) -> Enforcement {
+        self.0.cgroups.as_ref().map_or(Enforcement::Rlimits, |cgroups| cgroups.version)
+    }
+
+    /// Makes a container that waits for its one process.
+    pub async fn create(&self, rootfs: &Rootfs, binds: &[Bind]) -> Result<Container> {
+        let path = self.0.dir.join("containers").join(self.0.created.fetch_add(1, Ordering::Relaxed).to_string());
+        let scratch = Scratch::create(path, Arc::clone(&self.0.containers).read_owned().await)?;
+        let staged_bind = |bind: &Bind| Ok(Bind { source: self.staged(&bind.source)?, target: bind.target.clone() });
+        let create = Create {
+            lower: vec![self.staged(&self.0.dir.join("skeleton"))?, self.staged(&rootfs.path)?],
+            scratch: self.staged(&scratch.path)?,
+            binds: binds.iter().map(staged_bind).collect::<Result<_>>()?,
+        };
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair().doing("make a socket")?;
+        self.request(&wire::line(&create).doing("write a request")?, theirs.into()).await?;
+        Container::once_ready(self.clone(), scratch, ours, rootfs.env.clone()).await
+    }
+
+    /// Waits until every container is dropped and its files are gone, then ends the launcher.
+    pub async fn shut_down(self) {
+        let _none_left = self.0.containers.write().await;
+        if let Some(Launcher { socket, mut process }) = self.0.launcher.lock().await.take() {
+            drop(socket);
+            let _ = process.wait().await;
+        }
+        if let Err(cause) = remove_tree(&self.0.dir) {
+            tracing::warn!(%cause, "cannot remove {}", self.0.dir.display());
+        }
+    }
+
+    async fn request(&self, packet: &[u8], control: OwnedFd) -> Result<()> {
+        let mut launcher = self.0.launcher.lock().await;
+        let launcher = launcher.as_mut().ok_or_else(|| Error::Isolation("the sandbox has shut down".to_owned()))?;
+        if let Err(cause) = launcher.send(packet, Some(&control)).await {
+            tracing::warn!(%cause, "the launcher has gone; starting another");
+            *launcher = Launcher::start(&self.0.folders).await?;
+            launcher.send(packet, Some(&control)).await.doing("reach the launcher")?;
+        }
+        Ok(())
+    }
+
+    fn staged(&self, path: &Path) -> Result<PathBuf> {
+        let within = |(index, folder)| Some(staging::host_folder(index).join(path.strip_prefix(folder).ok()?));
+        let staged = self.0.folders.iter().enumerate().find_map(within);
+        staged.ok_or_else(|| Error::Isolation(format!("{} is not shared with containers", path.display())))
+    }
+}
+
+/// The skeleton lies over every image, so that no container has to create its own mount points.
+fn lay_out(dir: &Path) -> io::Result<()> {
+    let folders =
+        ["", "containers", "empty", "skeleton", "skeleton/proc", "skeleton/dev", "skeleton/etc", "skeleton/tmp"];
+    fs::create_dir_all(dir.join("skeleton/etc"))?;
+    fs::write(dir.join("skeleton/etc/hosts"), "127.0.0.1 localhost droveway\n::1 localhost\n")?;
+    super::handle::give_to_tasks(&dir.join("skeleton/etc/hosts"))?;
+    for name in folders {
+        let path = dir.join(name);
+        fs::create_dir_all(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(if name == "skeleton/tmp" { 0o1777 } else { 0o755 }))?;
+        super::handle::give_to_tasks(&path)?;
+    }
+    Ok(())
+}
+
+struct Launcher {
+    /// Of type SEQPACKET, which keeps messages apart as datagrams do, and also tells when the peer has gone.
+    socket: UnixDatagram,
+    process: Child,
+}
+
+impl Launcher {
+    async fn start(folders: &[PathBuf]) -> Result<Self> {
+        let (ours, theirs) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .doing("make a socket")?;
+        rustix::io::ioctl_fionbio(&ours, true).doing("make a socket")?;
+        let process = Command::new("/proc/self/exe")
+            .arg0(launcher::NAME)
+            .env_clear()
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .doing("start the launcher")?;
+        let launcher = Self { socket: UnixDatagram::from_std(ours.into()).doing("watch a socket")?, process };
+        let launchers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(LAUNCHERS_MAX));
+        let set_up = async {
+            launcher.ready().await?;
+            map_users(launcher.process.id().unwrap_or_default()).doing("map the user namespace")?;
+            let setup = wire::line(&Setup { folders: folders.to_vec(), launchers }).doing("write the setup")?;
+            launcher.send(&setup, None).await.doing("reach the launcher")?;
+            launcher.ready().await
+        };
+        set_up.await.map_err(|error| {
+            Error::Isolation(format!(
+                "{error}. Containers need unprivileged user namespaces: check the sysctls user.max_user_namespaces (above 0) and \
+                 kernel.apparmor_restrict_unprivileged_userns (0). In Docker, pass `--security-opt seccomp=unconfined`"
+            ))
+        })?;
+        Ok(launcher)
+    }
+
+    async fn send(&self, packet: &[u8], descriptor: Option<&OwnedFd>) -> io::Result<()> {
+        self.socket
+            .async_io(Interest::WRITABLE, || wire::send(&self.socket, packet, descriptor.map(AsFd::as_fd).as_slice()))
+            .await
+    }
+
+    async fn ready(&self) -> Result<()> {
+        let mut packet = vec![0; PACKET_BYTES_MAX];
+        let received =
+            self.socket.async_io(Interest::READABLE, || wire::receive(&self.socket, &mut packet, RecvFlags::empty()));
+        let (length, _) = received.await.doing("hear from the launcher")?;
+        match serde_json::from_slice(&packet[..length]) {
+            Ok(Report::Ready) => Ok(()),
+            Ok(Report::Failed(cause)) => Err(Error::Isolation(cause)),
+            _ => Err(Error::Isolation("the launcher ended without a word".to_owned())),
+        }
+    }
+}
+
+fn map_users(pid: u32) -> io::Result<()> {
+    let (user, group) = task_owner().unwrap_or((rustix::process::geteuid(), rustix::process::getegid()));
+    fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
+    fs::write(format!("/proc/{pid}/uid_map"), format!("0 {} 1", user.as_raw()))?;
+    fs::write(format!("/proc/{pid}/gid_map"), format!("0 {} 1", group.as_raw()))
+}

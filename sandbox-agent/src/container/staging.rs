@@ -1,0 +1,67 @@
+//! The launcher's own root file system.
+//!
+//! libcontainer cannot be told to leave cgroups alone, and fails without the right to make them. It does tolerate a
+//! read-only cgroup2 mount, so the launcher lives in a small root that has one. That root also keeps the rest of the
+//! host, tokens and stores included, out of reach of every container while it is being built.
+
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Gid, Mode, OFlags, Uid};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::thread::UnshareFlags;
+
+use crate::Result;
+use crate::error::Context;
+
+pub const STATE: &str = "/state";
+pub const ROOTFS: &str = "/rootfs";
+/// Covered only in the launcher's mount namespace, after the folders that it needs were opened.
+const MOUNT_POINT: &str = "/sys";
+
+pub fn host_folder(index: usize) -> PathBuf {
+    PathBuf::from(format!("/host/{index}"))
+}
+
+#[allow(unsafe_code)]
+pub fn unshare() -> Result<()> {
+    // SAFETY: the descriptor table is not unshared, and the process has one thread.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWCGROUP) }
+        .doing("create a user namespace")
+}
+
+/// Call once the user namespace is mapped.
+pub fn enter(folders: &[PathBuf]) -> Result<()> {
+    // Opened while the process still has its first user, who may be the only one allowed along the path.
+    let open =
+        |folder: &PathBuf| rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()).at("open", folder);
+    let folders = folders.iter().map(open).collect::<Result<Vec<OwnedFd>>>()?;
+    rustix::thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT).doing("take the tasks' group")?;
+    rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).doing("take the tasks' user")?;
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .doing("make mounts private")?;
+    rustix::mount::mount("staging", MOUNT_POINT, "tmpfs", MountFlags::NOSUID, c"mode=755").doing("mount a tmpfs")?;
+    let make = |path: &Path| {
+        let staged = Path::new(MOUNT_POINT).join(path.strip_prefix("/").unwrap_or(path));
+        fs::create_dir_all(&staged).at("create", &staged).map(|()| staged)
+    };
+    let bind =
+        |source: &str, target: &Path| rustix::mount::mount_bind_recursive(source, make(target)?).at("mount", target);
+    bind("/proc", Path::new("/proc"))?;
+    bind("/dev", Path::new("/dev"))?;
+    for (index, folder) in folders.iter().enumerate() {
+        bind(&format!("/proc/self/fd/{}", folder.as_raw_fd()), &host_folder(index))?;
+    }
+    make(Path::new(STATE))?;
+    make(Path::new(ROOTFS))?;
+    rustix::mount::mount("cgroup2", make(Path::new("/sys/fs/cgroup"))?, "cgroup2", MountFlags::RDONLY, None)
+        .doing("mount cgroup2")?;
+
+    rustix::process::chdir(MOUNT_POINT).doing("enter the staging root")?;
+    rustix::process::pivot_root(".", ".").doing("pivot into the staging root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).doing("detach the host's root")?;
+    rustix::process::chdir("/").doing("enter the staging root")
+}

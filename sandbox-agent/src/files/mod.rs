@@ -1,0 +1,50 @@
+//! File trees that may be hostile. Nothing here follows a link out of the folder it was given.
+
+mod pack;
+mod remove;
+mod unpack;
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+
+pub use pack::{Links, Packer, link_stays_inside};
+pub use remove::remove_tree;
+pub(crate) use unpack::Unpacker;
+pub use unpack::unpack_bundle;
+
+/// Packing recurses and holds a descriptor for each level.
+const DEPTH_MAX: usize = 128;
+
+fn kind_of(parent: impl AsFd, name: &OsStr) -> rustix::io::Result<FileType> {
+    Ok(FileType::from_raw_mode(rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode))
+}
+
+/// Opens an entry that is known to be no link, first restoring its owner's rights if a task took them away.
+fn open_entry(parent: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let needed = if flags.contains(OFlags::DIRECTORY) { Mode::RWXU } else { Mode::RUSR };
+    let mode = Mode::from_raw_mode(rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
+    if !mode.contains(needed) {
+        rustix::fs::chmodat(&parent, name, mode | needed, AtFlags::empty())?;
+    }
+    Ok(rustix::fs::openat(parent, name, flags, Mode::empty())?)
+}
+
+fn names_in(folder: impl AsFd) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in Dir::read_from(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_bytes();
+        if name != b"." && name != b".." {
+            names.push(OsStr::from_bytes(name).to_owned());
+        }
+    }
+    Ok(names)
+}
+
+#[cfg(test)]
+mod tests;

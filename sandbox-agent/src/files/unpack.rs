@@ -1,0 +1,244 @@
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
+use rustix::io::Errno;
+use tar::{Archive, Entry, EntryType};
+
+use super::pack::{ENTRY_BYTES, link_stays_inside};
+use super::remove::remove_entry;
+use super::{DEPTH_MAX, kind_of, names_in};
+use crate::error::Context;
+use crate::{Error, Result};
+
+const WHITEOUT: &[u8] = b".wh.";
+const OPAQUE: &[u8] = b".wh..wh..opq";
+/// The tar reader holds long names and PAX records in memory, so what lies between two contents is bounded.
+const HEADERS_BYTES_MAX: u64 = 1 << 20;
+
+/// Unpacks a plain archive of at most `limit` bytes into the existing folder `root`. No link may lead out of it.
+pub fn unpack_bundle(archive: impl Read, root: &Path, what: &str, limit: u64) -> Result<()> {
+    Unpacker::new(root, what, limit, None)?.unpack(archive, Format::Bundle)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    /// An OCI layer: whiteouts apply, and links resolve as they will inside the container.
+    Layer,
+    Bundle,
+}
+
+/// Unpacks archives into one folder, which nothing in them can leave.
+pub(crate) struct Unpacker {
+    root: OwnedFd,
+    what: String,
+    size: u64,
+    limit: u64,
+    owner: Option<(Uid, Gid)>,
+}
+
+impl Unpacker {
+    pub(crate) fn new(root: &Path, what: &str, limit: u64, owner: Option<(Uid, Gid)>) -> Result<Self> {
+        let root = File::open(root).at("open", root)?.into();
+        Ok(Self { root, what: what.to_owned(), size: 0, limit, owner })
+    }
+
+    pub(crate) fn apply_layer(&mut self, layer: impl Read) -> Result<()> {
+        self.unpack(layer, Format::Layer)
+    }
+
+    fn unpack(&mut self, input: impl Read, format: Format) -> Result<()> {
+        let allowance = Cell::new(HEADERS_BYTES_MAX);
+        let mut archive =
+            Archive::new(Rationed { input: BufReader::with_capacity(1 << 16, input), allowance: &allowance });
+        let what = self.what.clone();
+        let damaged = |cause| Error::Invalid(format!("{what} is not a sound tar archive: {cause}"));
+        // Whiteouts hide only what lower layers left, wherever they stand in the archive.
+        let mut written = HashSet::new();
+        for entry in archive.entries().map_err(damaged)? {
+            let mut entry = entry.map_err(damaged)?;
+            self.size = self.size.saturating_add(entry.size()).saturating_add(ENTRY_BYTES);
+            if self.size > self.limit {
+                return Err(Error::TooLarge { what: format!("{what}, unpacked,"), size: self.size, limit: self.limit });
+            }
+            allowance.set(entry.size().saturating_add(HEADERS_BYTES_MAX));
+            let path = self.confine(&entry.path().map_err(damaged)?, format)?;
+            self.place(&mut entry, &path, format, &mut written).map_err(|cause| match cause.raw_os_error() {
+                Some(libc::ENOSPC | libc::EDQUOT | libc::EIO) => Error::Io { action: format!("unpack {what}"), cause },
+                _ => Error::Invalid(format!("{what}: cannot unpack {path:?}: {cause}")),
+            })?;
+            io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
+            allowance.set(HEADERS_BYTES_MAX);
+        }
+        Ok(())
+    }
+
+    fn confine(&self, path: &Path, format: Format) -> Result<PathBuf> {
+        let refuse = |why| Err(Error::Invalid(format!("{} holds {path:?}, {why}", self.what)));
+        let mut confined = PathBuf::new();
+        for (depth, step) in path.components().enumerate() {
+            match step {
+                Component::Normal(_) if depth > DEPTH_MAX + 1 => return refuse("which lies too deep"),
+                Component::Normal(name) => confined.push(name),
+                Component::CurDir => {}
+                // Some image builders (ko, Nix, Bazel) write absolute names, and mean the image's root.
+                Component::RootDir if format == Format::Layer => {}
+                _ => return refuse("which leads out of its folder"),
+            }
+        }
+        Ok(confined)
+    }
+
+    fn place<R: Read>(
+        &self,
+        entry: &mut Entry<R>,
+        path: &Path,
+        format: Format,
+        written: &mut HashSet<PathBuf>,
+    ) -> io::Result<()> {
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+        let kind = entry.header().entry_type();
+        if kind == EntryType::XGlobalHeader {
+            return Ok(());
+        }
+        let folder = self.make_folders(parent, format)?;
+        if format == Format::Layer {
+            for ancestor in path.ancestors() {
+                if !written.insert(ancestor.to_owned()) {
+                    break;
+                }
+            }
+            if name.as_bytes() == OPAQUE {
+                return self.hide_children(parent, written);
+            }
+            if let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT) {
+                return match hidden {
+                    b"" | b"." | b".." => Err(io::Error::other("the whiteout names no file")),
+                    hidden => self.hide(&folder, &parent.join(OsStr::from_bytes(hidden)), written),
+                };
+            }
+        }
+
+        // Tasks have no capability to pass by modes, so the owner keeps the rights that root would have.
+        let mode = Mode::from_raw_mode(entry.header().mode()? & 0o1777) | Mode::RUSR | Mode::WUSR;
+        if kind.is_dir() && kind_of(&folder, name) == Ok(FileType::Directory) {
+            return Ok(rustix::fs::chmodat(&folder, name, mode | Mode::XUSR, AtFlags::empty())?);
+        }
+        remove_entry(folder.as_fd(), name)?;
+        match kind {
+            EntryType::Directory => return self.make_folder(&folder, name, mode | Mode::XUSR),
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                write_file(&folder, name, mode, entry)?
+            }
+            EntryType::Symlink => {
+                let target = link_target(entry)?;
+                if format == Format::Bundle && !link_stays_inside(path, &target) {
+                    return Err(io::Error::other("the link leads out of its folder"));
+                }
+                rustix::fs::symlinkat(target, &folder, name)?;
+            }
+            EntryType::Link => {
+                let target = self.confine(&link_target(entry)?, format).map_err(io::Error::other)?;
+                let source = self.open_folder(target.parent().unwrap_or(Path::new("")), format)?;
+                let source_name = target.file_name().unwrap_or_default();
+                // A symbolic link that was checked at one depth could lead outside from another.
+                if format == Format::Bundle && kind_of(&source, source_name)? != FileType::RegularFile {
+                    return Err(io::Error::other("the hard link names no regular file"));
+                }
+                rustix::fs::linkat(&source, source_name, &folder, name, AtFlags::empty())?;
+            }
+            _ => return Ok(()),
+        }
+        self.give_away(&folder, name)
+    }
+
+    fn hide(&self, folder: &OwnedFd, path: &Path, written: &HashSet<PathBuf>) -> io::Result<()> {
+        let name = path.file_name().unwrap_or_default();
+        if !written.contains(path) {
+            remove_entry(folder.as_fd(), name)
+        } else if kind_of(folder, name) == Ok(FileType::Directory) {
+            self.hide_children(path, written)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn hide_children(&self, path: &Path, written: &HashSet<PathBuf>) -> io::Result<()> {
+        let folder = self.open_folder(path, Format::Layer)?;
+        names_in(&folder)?.iter().try_for_each(|name| self.hide(&folder, &path.join(name), written))
+    }
+
+    fn open_folder(&self, path: &Path, format: Format) -> rustix::io::Result<OwnedFd> {
+        let resolve = match format {
+            Format::Layer => ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+            Format::Bundle => ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
+        };
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        loop {
+            match rustix::fs::openat2(&self.root, Path::new(".").join(path), flags, Mode::empty(), resolve) {
+                // A rename or mount anywhere on the host makes the kernel doubt a `..` in a link.
+                Err(Errno::AGAIN) => {}
+                opened => return opened,
+            }
+        }
+    }
+
+    fn make_folders(&self, path: &Path, format: Format) -> io::Result<OwnedFd> {
+        match (self.open_folder(path, format), path.parent(), path.file_name()) {
+            (Err(Errno::NOENT), Some(parent), Some(name)) => {
+                self.make_folder(&self.make_folders(parent, format)?, name, Mode::from_raw_mode(0o755))?;
+                Ok(self.open_folder(path, format)?)
+            }
+            (opened, ..) => Ok(opened?),
+        }
+    }
+
+    fn make_folder(&self, parent: &OwnedFd, name: &OsStr, mode: Mode) -> io::Result<()> {
+        rustix::fs::mkdirat(parent, name, mode)?;
+        rustix::fs::chmodat(parent, name, mode, AtFlags::empty())?;
+        self.give_away(parent, name)
+    }
+
+    fn give_away(&self, parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
+        let Some((user, group)) = self.owner else { return Ok(()) };
+        Ok(rustix::fs::chownat(parent, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+}
+
+fn link_target<R: Read>(entry: &Entry<R>) -> io::Result<PathBuf> {
+    Ok(entry.link_name()?.ok_or_else(|| io::Error::other("the link has no target"))?.into_owned())
+}
+
+fn write_file<R: Read>(folder: &OwnedFd, name: &OsStr, mode: Mode, entry: &mut Entry<R>) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(folder, name, flags, mode)?);
+    if io::copy(entry, &mut file)? != entry.size() {
+        return Err(io::Error::other("the archive ends in the middle of it"));
+    }
+    rustix::fs::fchmod(&file, mode)?;
+    // Python trusts a compiled module only while its source keeps its time.
+    let modified =
+        entry.header().mtime().ok().and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(at)));
+    modified.map_or(Ok(()), |modified| file.set_modified(modified))
+}
+
+struct Rationed<'a, R> {
+    input: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        let left = self.allowance.get().checked_sub(count as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's headers are larger than 1 MiB"))?);
+        Ok(count)
+    }
+}

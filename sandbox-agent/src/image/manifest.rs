@@ -1,0 +1,123 @@
+//! The parts of the OCI image format (and Docker's schema 2) that running an image needs.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Error, Result};
+
+/// Registries are asked to accept manifests up to this size, and configurations are smaller.
+pub const DOCUMENT_BYTES_MAX: u64 = 4 << 20;
+pub const INDEX_DEPTH_MAX: usize = 4;
+
+pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const MANIFEST_TYPES: [&str; 4] = [
+    OCI_MANIFEST,
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+];
+
+/// An operating system and processor in OCI's words, such as `linux/arm64`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Platform {
+    os: String,
+    architecture: String,
+}
+
+impl Platform {
+    pub fn host() -> Self {
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        Self { os: "linux".to_owned(), architecture: architecture.to_owned() }
+    }
+}
+
+impl FromStr for Platform {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split('/').collect::<Vec<_>>()[..] {
+            [os, architecture] => Ok(Self { os: os.to_owned(), architecture: architecture.to_owned() }),
+            _ => Err(Error::Invalid(format!("{text:?} is not a platform such as linux/amd64"))),
+        }
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.os, self.architecture)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Descriptor {
+    #[serde(default)]
+    pub media_type: String,
+    pub digest: Digest,
+    pub size: u64,
+    #[serde(skip_serializing)]
+    pub platform: Option<Platform>,
+    #[serde(skip_serializing)]
+    pub annotations: Option<HashMap<String, String>>,
+}
+
+impl Descriptor {
+    pub fn new(media_type: &str, digest: Digest, size: u64) -> Self {
+        Self { media_type: media_type.to_owned(), digest, size, platform: None, annotations: None }
+    }
+
+    pub fn tag(&self) -> Option<&str> {
+        self.annotations.as_ref()?.get("org.opencontainers.image.ref.name").map(String::as_str)
+    }
+}
+
+/// A manifest or an index.
+#[derive(Deserialize)]
+pub struct Document {
+    pub manifests: Option<Vec<Descriptor>>,
+    pub config: Option<Descriptor>,
+    pub layers: Option<Vec<Descriptor>>,
+}
+
+impl Document {
+    pub fn parse(bytes: &[u8], what: impl fmt::Display) -> Result<Self> {
+        serde_json::from_slice(bytes)
+            .map_err(|cause| Error::Invalid(format!("{what} is not an OCI manifest or index: {cause}")))
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = &Descriptor> {
+        self.config.iter().chain(self.layers.iter().flatten())
+    }
+}
+
+pub fn choose(entries: &[Descriptor], platform: &Platform) -> Result<Descriptor> {
+    let exact = entries.iter().find(|entry| entry.platform.as_ref() == Some(platform));
+    exact.or_else(|| entries.iter().find(|entry| entry.platform.is_none())).cloned().ok_or_else(|| {
+        let offered: Vec<_> = entries.iter().filter_map(|entry| Some(entry.platform.as_ref()?.to_string())).collect();
+        Error::NotFound(format!("the image has no build for {platform}; it has [{}]", offered.join(", ")))
+    })
+}
+
+pub fn nested_too_deep() -> Error {
+    Error::Invalid(format!("the image nests indexes more than {INDEX_DEPTH_MAX} deep"))
+}
+
+#[derive(Deserialize)]
+pub struct Configuration {
+    #[serde(flatten)]
+    pub platform: Platform,
+    pub config: Option<ProcessDefaults>,
+}
+
+#[derive(Deserialize)]
+pub struct ProcessDefaults {
+    #[serde(rename = "Env")]
+    pub env: Option<Vec<String>>,
+}

@@ -1,0 +1,13 @@
+//! The image store, and the ways into it: layouts, archives, registries and Debian's packages.
+
+mod debian;
+mod layout;
+mod manifest;
+mod registry;
+mod rootfs;
+mod store;
+
+pub use debian::Recipe;
+pub use manifest::Platform;
+pub use rootfs::Rootfs;
+pub use store::{Image, ImageStore, Pruned};

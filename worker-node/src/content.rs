@@ -1,0 +1,180 @@
+//! Images, sources and artifacts, fetched from the coordinator by digest and kept unpacked.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use droveway_proto::Client;
+use droveway_proto::v1::Limits;
+use droveway_sandbox::files::{remove_tree, unpack_bundle};
+use droveway_sandbox::{Digest, ImageStore, Rootfs};
+use droveway_workflow::task::InputFiles;
+use droveway_workflow::{Failure, code};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use tempfile::NamedTempFile;
+
+use crate::failures::{of_disk, of_sandbox, of_transfer, off_runtime};
+
+const CACHE_BYTES: u64 = 10 << 30;
+/// What the smallest archive is taken to cost, which also bounds their number.
+const ENTRY_BYTES_MIN: u64 = 256 << 10;
+const FETCHES_AT_ONCE: usize = 8;
+
+/// A folder that is removed when the cache and the last task have let go of it.
+pub struct Folder {
+    pub path: PathBuf,
+    bytes: u64,
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let path = std::mem::take(&mut self.path);
+        // What is left now goes when the worker stops or starts.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn_blocking(move || remove_tree(&path));
+        }
+    }
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<String, Arc<Folder>> for BySize {
+    fn weight(&self, _: &String, folder: &Arc<Folder>) -> u64 {
+        folder.bytes.max(ENTRY_BYTES_MIN)
+    }
+}
+
+pub struct Content {
+    folder: PathBuf,
+    client: Client,
+    images: ImageStore,
+    unpacked_images: Cache<String, Rootfs>,
+    archives: Cache<String, Arc<Folder>, BySize>,
+}
+
+impl Content {
+    pub fn open(folder: &Path, images: ImageStore, client: Client) -> io::Result<Self> {
+        remove_tree(folder)?;
+        make_readable_folder(folder)?;
+        // So few expected items make one shard, which then has the whole capacity.
+        let archives = Cache::with_weighter(32, CACHE_BYTES, BySize);
+        Ok(Self { folder: folder.canonicalize()?, client, images, unpacked_images: Cache::new(256), archives })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn clear(&self) {
+        if let Err(cause) = remove_tree(&self.folder) {
+            tracing::warn!(%cause, "cannot remove {}", self.folder.display());
+        }
+    }
+
+    pub fn scratch_file(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(&self.folder)
+    }
+
+    pub async fn image(&self, manifest: &str, limits: &Limits) -> Result<Rootfs, Failure> {
+        let fetch = async {
+            let (unsound, limit) = (of_sandbox(code::IMAGE), limits.image_bytes);
+            let manifest: Digest = manifest.parse().map_err(&unsound)?;
+            while let Some(digest) = self.images.missing(&manifest).map_err(&unsound)?.pop() {
+                let (file, images) = (self.images.scratch_file().map_err(&unsound)?, self.images.clone());
+                self.download(&digest.to_string(), file.as_file()).await?;
+                off_runtime(move || images.add_file(file, Some(&digest)).map_err(of_sandbox(code::IMAGE))).await?;
+            }
+            let images = self.images.clone();
+            off_runtime(move || images.image(&manifest).and_then(|image| images.unpack(&image, limit)).map_err(unsound))
+                .await
+        };
+        self.unpacked_images.get_or_insert_async(manifest, fetch).await
+    }
+
+    /// `what` names the archive if it is unsound or unpacks to more than `limit` bytes.
+    pub async fn archive(&self, digest: &str, what: &'static str, limit: u64) -> Result<Arc<Folder>, Failure> {
+        let fetch = async {
+            let mut file = tempfile::tempfile_in(&self.folder).map_err(of_disk)?;
+            self.download(digest, &file).await?;
+            let folder = self.new_folder(file.metadata().map_err(of_disk)?.len())?;
+            off_runtime(move || {
+                file.rewind().map_err(of_disk)?;
+                unpack_bundle(file, &folder.path, what, limit).map_err(of_sandbox(code::START))?;
+                Ok(Arc::new(folder))
+            })
+            .await
+        };
+        self.archives.get_or_insert_async(digest, fetch).await
+    }
+
+    /// Lays out a task's `/in` as hard links to the cached archives. Tasks get it read-only.
+    pub async fn input_files(&self, files: Vec<InputFiles>, limits: &Limits) -> Result<Folder, Failure> {
+        let fetch = |InputFiles { path, archive }| async move {
+            match archive {
+                Some(digest) => Ok::<_, Failure>((
+                    path,
+                    Some(self.archive(&digest, "an archive of artifacts", limits.artifact_bytes).await?),
+                )),
+                None => Ok((path, None)),
+            }
+        };
+        let fetched: Vec<_> = stream::iter(files).map(fetch).buffered(FETCHES_AT_ONCE).try_collect().await?;
+        let staged = self.new_folder(0)?;
+        off_runtime(move || {
+            for (path, archive) in fetched {
+                let mut target = staged.path.clone();
+                for name in path.split('/').filter(|name| !matches!(*name, "" | "." | "..")) {
+                    target.push(name);
+                    make_readable_folder(&target).map_err(of_disk)?;
+                }
+                archive.map(|archive| link_children(&archive.path, &target)).transpose().map_err(of_disk)?;
+            }
+            Ok(staged)
+        })
+        .await
+    }
+
+    async fn download(&self, digest: &str, file: &File) -> Result<(), Failure> {
+        self.client
+            .download(digest, &mut tokio::fs::File::from_std(file.try_clone().map_err(of_disk)?))
+            .await
+            .map_err(of_transfer)
+    }
+
+    fn new_folder(&self, bytes: u64) -> Result<Folder, Failure> {
+        let folder = Folder { path: self.folder.join(format!("{:016x}", fastrand::u64(..))), bytes };
+        make_readable_folder(&folder.path).map(|()| folder).map_err(of_disk)
+    }
+}
+
+/// Whatever the umask: root's tasks run as another user.
+fn make_readable_folder(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.symlink_metadata()?.is_dir() => Ok(()),
+        made => made.and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o755))),
+    }
+}
+
+fn link_children(source: &Path, target: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(source)? {
+        let entry = entry?;
+        let (source, target) = (entry.path(), target.join(entry.file_name()));
+        if entry.file_type()?.is_dir() {
+            make_readable_folder(&target).and_then(|()| link_children(&source, &target))?;
+        } else {
+            match fs::hard_link(&source, &target) {
+                // ext4 allows 65,000 links, and that many items of a map may have made the same file.
+                Err(error) if error.kind() == io::ErrorKind::TooManyLinks && entry.file_type()?.is_file() => {
+                    fs::copy(source, target).map(drop)?
+                }
+                linked => linked?,
+            }
+        }
+    }
+    Ok(())
+}

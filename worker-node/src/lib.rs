@@ -1,0 +1,104 @@
+//! Pulls tasks, holds their leases, runs them in containers and reports. It shares no folder with the coordinator.
+
+mod attempt;
+mod content;
+mod failures;
+mod log;
+mod program;
+mod pump;
+mod session;
+mod tickets;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use droveway_proto::Client;
+use droveway_proto::v1::Hello;
+use droveway_sandbox::{Enforcement, ImageStore, Sandbox};
+
+pub use tickets::Transport;
+
+use crate::content::Content;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {path}: {cause}")]
+    Data { path: PathBuf, cause: io::Error },
+    #[error("another worker is using {0}; give each worker its own data folder")]
+    InUse(PathBuf),
+    #[error(transparent)]
+    Sandbox(#[from] droveway_sandbox::Error),
+    #[error(transparent)]
+    Coordinator(#[from] droveway_proto::Error),
+}
+
+pub struct Settings {
+    pub data: PathBuf,
+    /// The image store, which other processes may use too.
+    pub images: PathBuf,
+    /// For people; the host's name if not given.
+    pub name: Option<String>,
+    pub slots: u32,
+    /// None means all, which only [`Transport::InProcess`] can serve.
+    pub queues: Vec<String>,
+}
+
+/// What every task uses.
+struct Shared {
+    client: Client,
+    sandbox: Sandbox,
+    content: Content,
+}
+
+pub struct Worker {
+    shared: Arc<Shared>,
+    hello: Hello,
+    transport: Transport,
+    _lock: File,
+}
+
+impl Worker {
+    /// Clears what an earlier worker left in the data folder, and proves that this host can isolate a task.
+    pub async fn start(settings: Settings, client: Client, transport: Transport) -> Result<Self, Error> {
+        let Settings { data, images, name, slots, queues } = settings;
+        let unusable = |cause| Error::Data { path: data.clone(), cause };
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&data).map_err(unusable)?;
+        let lock = File::open(&data).map_err(unusable)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse(data.clone()),
+            TryLockError::Error(cause) => unusable(cause),
+        })?;
+        let id = identity(&data).map_err(unusable)?;
+        let images = ImageStore::open(&images)?;
+        let content = Content::open(&data.join("content"), images.clone(), client.clone()).map_err(unusable)?;
+        let sandbox = Sandbox::start(&data.join("sandbox"), &images, &[content.folder().to_owned()]).await?;
+        let name = name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+        let hello = Hello { id, name, slots, queues, held: Vec::new() };
+        Ok(Self { shared: Arc::new(Shared { client, sandbox, content }), hello, transport, _lock: lock })
+    }
+
+    pub fn enforcement(&self) -> Enforcement {
+        self.shared.sandbox.enforcement()
+    }
+
+    /// Works until `shutdown` completes, then stops its tasks, hands them back and removes their files.
+    ///
+    /// It reconnects for as long as it takes, and fails only if the coordinator refuses it.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let served = session::serve(&self.shared, self.hello, self.transport, shutdown).await;
+        self.shared.sandbox.clone().shut_down().await;
+        self.shared.content.clear();
+        Ok(served?)
+    }
+}
+
+/// One id for a data folder on one boot of a host, so that a copied folder makes no twin.
+fn identity(data: &Path) -> io::Result<String> {
+    use std::os::unix::fs::MetadataExt;
+    let (boot, folder) = (fs::read_to_string("/proc/sys/kernel/random/boot_id")?, fs::metadata(data)?);
+    let digest = droveway_proto::digest_of(format!("{boot} {} {}", folder.dev(), folder.ino()).as_bytes()).digest;
+    Ok(digest[digest.len() - 16..].to_owned())
+}

@@ -1,0 +1,238 @@
+//! The worker's stream to the coordinator: claims, heartbeats and results. Attempts outlive a broken stream.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_nats::Subject;
+use droveway_proto::Error;
+use droveway_proto::v1::coordinator_message::Kind as Heard;
+use droveway_proto::v1::task_result::{Abandoned, Outcome};
+use droveway_proto::v1::worker_message::Kind as Said;
+use droveway_proto::v1::*;
+use futures_util::StreamExt;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Streaming;
+
+use crate::Shared;
+use crate::attempt::{Attempt, Stop, Terms};
+use crate::tickets::{Tickets, Transport};
+
+const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(5);
+const RECONNECT_PAUSE_MAX: Duration = Duration::from_secs(2);
+/// For tasks to stop and for their results to be confirmed.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+
+pub async fn serve(
+    shared: &Arc<Shared>,
+    hello: Hello,
+    mut transport: Transport,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let (stop, stopping) = watch::channel(false);
+    let mut worker = Leases { shared, hello, held: HashMap::new(), running: JoinSet::new(), stopping };
+    let served = tokio::select! {
+        served = worker.keep_connected(&mut transport) => served,
+        () = async {
+            shutdown.await;
+            stop.send_replace(true);
+            tokio::time::sleep(SHUTDOWN_PATIENCE).await;
+        } => Ok(()),
+    };
+    worker.running.shutdown().await;
+    served
+}
+
+struct Leases<'a> {
+    shared: &'a Arc<Shared>,
+    hello: Hello,
+    held: HashMap<Lease, Holding>,
+    running: JoinSet<TaskResult>,
+    stopping: watch::Receiver<bool>,
+}
+
+/// Kept until the coordinator releases the lease.
+struct Holding {
+    held: Held,
+    terms: watch::Sender<Terms>,
+    task: AbortHandle,
+    result: Option<TaskResult>,
+}
+
+struct Session {
+    line: mpsc::UnboundedSender<WorkerMessage>,
+    lease: Duration,
+    limits: Limits,
+    /// Those that are not answered yet, and when each was sent: a lease is counted from then.
+    claims: VecDeque<(Instant, Option<Subject>)>,
+    heartbeats: VecDeque<(Instant, Heartbeat)>,
+}
+
+impl Session {
+    fn say(&self, kind: Said) {
+        // If the stream has broken, reading from it will tell.
+        let _ = self.line.send(WorkerMessage { kind: Some(kind) });
+    }
+}
+
+impl Leases<'_> {
+    async fn keep_connected(&mut self, transport: &mut Transport) -> Result<(), Error> {
+        let mut pause = Duration::ZERO;
+        loop {
+            let mut stopping = self.stopping.clone();
+            let connected = tokio::select! {
+                connected = async {
+                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                    self.connect().await
+                } => connected,
+                // With no coordinator to tell, there is nothing to wait for.
+                _ = stopping.wait_for(|stopping| *stopping) => return Ok(()),
+            };
+            let error = match connected {
+                Ok((session, incoming)) => {
+                    tracing::info!("connected to the coordinator");
+                    pause = Duration::ZERO;
+                    let Err(error) = self.work(session, incoming, Tickets::open(transport, &self.hello.queues)).await
+                    else {
+                        return Ok(());
+                    };
+                    error
+                }
+                Err(refusal @ (Error::Denied(_) | Error::Invalid(_))) => return Err(refusal),
+                Err(error) => error,
+            };
+            if pause.is_zero() {
+                tracing::warn!("{error}; trying again until it answers");
+            }
+            pause = (pause * 2).clamp(Duration::from_millis(100), RECONNECT_PAUSE_MAX);
+        }
+    }
+
+    async fn connect(&self) -> Result<(Session, Streaming<CoordinatorMessage>), Error> {
+        let client = &self.shared.client;
+        let (line, outgoing) = mpsc::unbounded_channel();
+        let hello =
+            Hello { held: self.held.values().map(|holding| holding.held.clone()).collect(), ..self.hello.clone() };
+        let _ = line.send(WorkerMessage { kind: Some(Said::Hello(hello)) });
+        let mut incoming = client
+            .workers()
+            .session(UnboundedReceiverStream::new(outgoing))
+            .await
+            .map_err(|status| client.error(status))?
+            .into_inner();
+        let Some(CoordinatorMessage { kind: Some(Heard::Welcome(welcome)) }) =
+            incoming.message().await.map_err(|status| client.error(status))?
+        else {
+            return Err(Error::Server("it did not welcome this worker".to_owned()));
+        };
+        let (lease, limits) = (Duration::from_millis(welcome.lease_ms), welcome.limits.unwrap_or(Limits::USUAL));
+        Ok((Session { line, lease, limits, claims: VecDeque::new(), heartbeats: VecDeque::new() }, incoming))
+    }
+
+    /// Returns `Ok` once the worker has shut down.
+    async fn work(
+        &mut self,
+        mut session: Session,
+        incoming: Streaming<CoordinatorMessage>,
+        mut tickets: Tickets<'_>,
+    ) -> Result<(), Error> {
+        self.held
+            .values()
+            .filter_map(|holding| holding.result.clone())
+            .for_each(|result| session.say(Said::Result(result)));
+        let mut incoming = incoming.ready_chunks(256);
+        let mut heartbeat =
+            tokio::time::interval((session.lease / 4).clamp(Duration::from_millis(10), HEARTBEAT_INTERVAL_MAX));
+        heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let is_stopping = *self.stopping.borrow_and_update();
+            if is_stopping {
+                self.held.values().for_each(|holding| stop(holding, Stop::Shutdown));
+                if self.held.is_empty() && session.claims.is_empty() {
+                    return Ok(());
+                }
+            }
+            let room = if is_stopping {
+                0
+            } else {
+                (self.hello.slots as usize).saturating_sub(self.running.len() + session.claims.len())
+            };
+            tokio::select! {
+                biased;
+                _ = heartbeat.tick() => self.send_heartbeat(&mut session)?,
+                Some(ended) = self.running.join_next() => self.report(&session, ended),
+                batch = incoming.next() => {
+                    for message in batch.ok_or_else(|| Error::Server("it closed the stream".to_owned()))? {
+                        let heard = message.map_err(|status| self.shared.client.error(status))?.kind;
+                        heard.into_iter().for_each(|heard| self.hear(&mut session, &tickets, heard));
+                    }
+                }
+                taken = tickets.take(room) => {
+                    for (ticket, reply) in taken {
+                        session.claims.push_back((Instant::now(), reply));
+                        session.say(Said::Claim(ticket));
+                    }
+                }
+                Ok(()) = self.stopping.changed() => {}
+            }
+        }
+    }
+
+    fn send_heartbeat(&self, session: &mut Session) -> Result<(), Error> {
+        if session.heartbeats.front().is_some_and(|(sent_at, _)| sent_at.elapsed() > session.lease) {
+            return Err(Error::Server("it has not answered a heartbeat for a whole lease".to_owned()));
+        }
+        let number = session.heartbeats.back().map_or(0, |(_, last)| last.number + 1);
+        let heartbeat = Heartbeat { number, leases: self.held.keys().copied().collect() };
+        session.heartbeats.push_back((Instant::now(), heartbeat.clone()));
+        session.say(Said::Heartbeat(heartbeat));
+        Ok(())
+    }
+
+    fn hear(&mut self, session: &mut Session, tickets: &Tickets, heard: Heard) {
+        match heard {
+            Heard::Grant(grant) => {
+                let Some((claimed_at, reply)) = session.claims.pop_front() else { return };
+                tickets.acknowledge(reply);
+                grant.task.into_iter().for_each(|task| self.begin(task, session.limits, claimed_at + session.lease));
+            }
+            Heard::Renewed(number) => {
+                let Some((sent_at, heartbeat)) =
+                    session.heartbeats.pop_front().filter(|(_, sent)| sent.number == number)
+                else {
+                    return;
+                };
+                for holding in heartbeat.leases.iter().filter_map(|lease| self.held.get(lease)) {
+                    holding.terms.send_modify(|terms| terms.deadline = sent_at + session.lease);
+                }
+            }
+            Heard::Stop(lease) => self.held.get(&lease).into_iter().for_each(|holding| stop(holding, Stop::Cancelled)),
+            Heard::Release(lease) => self.held.remove(&lease).into_iter().for_each(|holding| holding.task.abort()),
+            Heard::Welcome(_) => {}
+        }
+    }
+
+    fn begin(&mut self, task: Task, limits: Limits, deadline: Instant) {
+        let held = task.held.clone().unwrap_or_default();
+        let (terms, told) = watch::channel(Terms { deadline, stop: None });
+        let task = self.running.spawn(Attempt::new(Arc::clone(self.shared), limits, task, told).run());
+        self.held.insert(held.lease.unwrap_or_default(), Holding { held, terms, task, result: None });
+    }
+
+    fn report(&mut self, session: &Session, ended: Result<TaskResult, JoinError>) {
+        // One that was aborted is held no more. One that panicked must not be renewed for ever.
+        let result = ended.unwrap_or_else(|error| {
+            let lease = self.held.iter().find(|(_, holding)| holding.task.id() == error.id()).map(|(lease, _)| *lease);
+            TaskResult { lease, outcome: Some(Outcome::Abandoned(Abandoned {})), log: None }
+        });
+        if let Some(holding) = result.lease.and_then(|lease| self.held.get_mut(&lease)) {
+            session.say(Said::Result(holding.result.insert(result).clone()));
+        }
+    }
+}
+
+fn stop(holding: &Holding, why: Stop) {
+    holding.terms.send_if_modified(|terms| terms.stop.is_none() && terms.stop.replace(why).is_none());
+}

@@ -1,0 +1,71 @@
+//! The names in an expression, so that a wrong one is refused before anything runs.
+
+use minijinja::machinery::ast::{CallArg, Expr};
+
+#[derive(Debug, PartialEq)]
+pub enum Mention {
+    /// A variable and the constant keys that follow it, such as `nodes["a"].output`.
+    Path(Vec<String>),
+    Filter(String),
+    Test(String),
+}
+
+/// The source must compile.
+pub fn mentions(source: &str) -> Vec<Mention> {
+    let mut found = Vec::new();
+    let Ok(root) = minijinja::machinery::parse_expr(source) else { return found };
+    let mut unseen = vec![&root];
+    while let Some(expr) = unseen.pop() {
+        if let Some(path) = path_of(expr) {
+            found.push(Mention::Path(path));
+            continue;
+        }
+        match expr {
+            Expr::Var(_) | Expr::Const(_) => {}
+            Expr::Slice(e) => unseen.extend([&e.expr].into_iter().chain(&e.start).chain(&e.stop).chain(&e.step)),
+            Expr::UnaryOp(e) => unseen.push(&e.expr),
+            Expr::BinOp(e) => unseen.extend([&e.left, &e.right]),
+            Expr::Compare(e) => unseen.extend(e.ops.iter().map(|op| &op.expr).chain([&e.expr])),
+            Expr::IfExpr(e) => unseen.extend([&e.test_expr, &e.true_expr].into_iter().chain(&e.false_expr)),
+            Expr::Filter(e) => {
+                found.push(Mention::Filter(e.name.to_owned()));
+                unseen.extend(e.args.iter().map(argument).chain(&e.expr));
+            }
+            Expr::Test(e) => {
+                found.push(Mention::Test(e.name.to_owned()));
+                unseen.extend(e.args.iter().map(argument).chain([&e.expr]));
+            }
+            Expr::GetAttr(e) => unseen.push(&e.expr),
+            Expr::GetItem(e) => unseen.extend([&e.expr, &e.subscript_expr]),
+            Expr::Call(e) => unseen.extend(e.args.iter().map(argument).chain([&e.expr])),
+            Expr::List(e) => unseen.extend(&e.items),
+            Expr::Tuple(e) => unseen.extend(&e.items),
+            Expr::Map(e) => unseen.extend(e.keys.iter().chain(&e.values)),
+        }
+    }
+    found
+}
+
+fn argument<'a, 'source>(argument: &'a CallArg<'source>) -> &'a Expr<'source> {
+    let (CallArg::Pos(expr) | CallArg::Kwarg(_, expr) | CallArg::PosSplat(expr) | CallArg::KwargSplat(expr)) = argument;
+    expr
+}
+
+fn path_of(mut expr: &Expr) -> Option<Vec<String>> {
+    let mut path = Vec::new();
+    loop {
+        let (key, inner) = match expr {
+            Expr::Var(variable) => {
+                return Some([variable.id].into_iter().chain(path.into_iter().rev()).map(str::to_owned).collect());
+            }
+            Expr::GetAttr(e) => (e.name, &e.expr),
+            Expr::GetItem(e) => match &e.subscript_expr {
+                Expr::Const(key) => (key.value.as_str()?, &e.expr),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        path.push(key);
+        expr = inner;
+    }
+}

@@ -1,0 +1,46 @@
+/// The values of [`Failure::code`].
+pub mod code {
+    pub const CANCELLED: &str = "cancelled";
+    pub const EXIT: &str = "exit";
+    pub const EXPRESSION: &str = "expression";
+    pub const IMAGE: &str = "image";
+    pub const INTERNAL: &str = "internal";
+    pub const OUTPUT: &str = "output";
+    pub const OUT_OF_MEMORY: &str = "out_of_memory";
+    pub const START: &str = "start";
+    pub const TIMEOUT: &str = "timeout";
+    pub const TOO_LARGE: &str = "too_large";
+    pub const WORKER_LOST: &str = "worker_lost";
+}
+
+/// Why a node or a run did not succeed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub code: String,
+    pub message: String,
+    pub exit_code: Option<i32>,
+}
+
+/// Messages may quote users' data, and travel in events.
+const MESSAGE_BYTES_MAX: usize = 2000;
+
+impl Failure {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        if message.len() > MESSAGE_BYTES_MAX {
+            message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
+            message.push('…');
+        }
+        Self { code: code.to_owned(), message, exit_code: None }
+    }
+
+    pub fn too_large(what: &str, size: u64, limit: u64) -> Self {
+        Self::new(code::TOO_LARGE, format!("{what} is {size} bytes; the limit is {limit} bytes"))
+    }
+
+    /// The same failure, told by what contains `place`.
+    pub(crate) fn within(&self, place: &str) -> Self {
+        Self { exit_code: self.exit_code, ..Self::new(&self.code, format!("{place}: {}", self.message)) }
+    }
+}

@@ -1,0 +1,20 @@
+//! Workflow definitions, their validation and expressions, and the state machine of a run.
+//!
+//! Nothing here performs I/O, reads a clock or is asynchronous.
+
+mod data;
+mod definition;
+mod expression;
+mod failure;
+mod inputs;
+mod limits;
+pub mod machine;
+mod parse;
+pub mod task;
+
+pub use data::{Data, Form};
+pub use definition::{Node, Workflow};
+pub use failure::{Failure, code};
+pub use inputs::InputError;
+pub use limits::Limits;
+pub use parse::{Invalid, Problem};

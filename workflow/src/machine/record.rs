@@ -1,0 +1,65 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Data, Failure};
+
+/// Milliseconds since 1970.
+pub type Millis = u64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Status {
+    #[default]
+    Pending,
+    Queued,
+    Running,
+    Waiting,
+    Succeeded,
+    Failed,
+    Skipped,
+    Cancelled,
+}
+
+impl Status {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Skipped | Self::Cancelled)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// The digests of a node's archives, by folder: the empty one for a task, and `17` for an item of a map.
+pub type Artifacts = BTreeMap<String, String>;
+
+/// The whole state of one piece of work. The latest record of each path is all that restores a run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    /// Such as `count[17]`. The run itself has the empty path.
+    pub path: Arc<str>,
+    pub status: Status,
+    /// Tries that were started.
+    pub attempts: u32,
+    /// Those of them that ended with the loss of their worker.
+    pub losses: u32,
+    pub output: Option<Data>,
+    /// While waiting or queued, why the last try failed.
+    pub error: Option<Failure>,
+    pub artifacts: Option<Arc<Artifacts>>,
+    pub wake_at: Option<Millis>,
+    /// The size of a map.
+    pub items: Option<u64>,
+    /// Skipped because of a failure, not because of a condition.
+    pub after_failure: bool,
+    /// Told to stop, and waiting for that.
+    pub stopping: bool,
+}

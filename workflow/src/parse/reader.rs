@@ -1,0 +1,156 @@
+//! Reads plain values out of the tree, refusing those of the wrong shape.
+
+use std::time::Duration;
+
+use super::document::{Entry, Item, Tree};
+use super::{Problem, suggest};
+use crate::expression::OPEN;
+
+pub type Read<T> = Result<T, Problem>;
+
+const NAME_BYTES_MAX: usize = 64;
+/// A hundred years: times plus durations stay far from overflow.
+const DURATION_MAX: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub source: &'a str,
+}
+
+pub fn expected(item: &Item, what: &str) -> Problem {
+    Problem::new(&item.span, format!("expected {what}, found {}", item.type_name()))
+}
+
+pub fn entries(item: &Item) -> Read<&[Entry]> {
+    match &item.tree {
+        Tree::Map(entries) => Ok(entries),
+        _ => Err(expected(item, "a map")),
+    }
+}
+
+/// Checks that `item` is a map with no key but those `known`.
+pub fn only_keys<'a>(item: &'a Item, known: &[&str]) -> Read<&'a Item> {
+    match entries(item)?.iter().find(|entry| !known.contains(&entry.key.as_str())) {
+        Some(entry) => Err(Problem::new(&entry.key_span, format!("unknown key `{}`", entry.key))
+            .help(suggest(&entry.key, known.iter().copied()))),
+        None => Ok(item),
+    }
+}
+
+pub fn required<'a>(item: &'a Item, key: &str) -> Read<&'a Item> {
+    item.get(key).ok_or_else(|| Problem::new(&item.span, format!("the key `{key}` is missing")))
+}
+
+/// A list, or one value that stands for a list of itself.
+pub fn one_or_many(item: &Item) -> &[Item] {
+    match &item.tree {
+        Tree::List(items) => items,
+        _ => std::slice::from_ref(item),
+    }
+}
+
+/// Names become parts of paths and of NATS subjects.
+pub fn check_name(name: &str, span: &std::ops::Range<usize>) -> Read<()> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+    if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.bytes().all(allowed) && !name.starts_with('-') {
+        return Ok(());
+    }
+    Err(Problem::new(span, format!("{name:?} cannot be a name"))
+        .help(format!("use 1 to {NAME_BYTES_MAX} ASCII letters, digits, `_` and `-`")))
+}
+
+pub fn count(item: &Item) -> Read<u64> {
+    let number = if let Tree::Number(Some(number)) = &item.tree {
+        number.as_u64()
+    } else {
+        return Err(expected(item, "a whole number"));
+    };
+    number.filter(|number| *number > 0).ok_or_else(|| Problem::new(&item.span, "expected a whole number of 1 or more"))
+}
+
+impl<'a> Reader<'a> {
+    /// A scalar as it was written, so that `1.10` and `NO` stay what they are.
+    pub fn written(self, item: &'a Item) -> Read<&'a str> {
+        match (&item.tree, self.source.get(item.span.clone())) {
+            (Tree::Text(text), _) => Ok(text),
+            (Tree::Bool(_) | Tree::Number(_), Some(text)) => Ok(text),
+            (Tree::Null, Some(text @ ("~" | "null" | "Null" | "NULL"))) => Ok(text),
+            _ => Err(expected(item, "text")),
+        }
+    }
+
+    /// Text in a place that is settled before the run starts.
+    pub fn fixed(self, item: &'a Item) -> Read<&'a str> {
+        match self.written(item)? {
+            text if text.contains(OPEN) => Err(Problem::new(&item.span, "this value cannot hold an expression")),
+            text => Ok(text),
+        }
+    }
+
+    pub fn name(self, item: &'a Item) -> Read<&'a str> {
+        let name = self.fixed(item)?;
+        check_name(name, &item.span).map(|()| name)
+    }
+
+    pub fn choice<T: Copy>(self, item: &'a Item, choices: &[(&str, T)]) -> Read<T> {
+        let word = self.fixed(item)?;
+        let unknown = || {
+            Problem::new(&item.span, format!("unknown value `{word}`"))
+                .help(suggest(word, choices.iter().map(|choice| choice.0)))
+        };
+        choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(unknown)
+    }
+
+    pub fn duration(self, item: &'a Item) -> Read<Duration> {
+        let text = self.fixed(item)?;
+        let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= DURATION_MAX);
+        duration.ok_or_else(|| {
+            Problem::new(&item.span, format!("`{text}` is not a duration"))
+                .help("write it with a unit: 500ms, 30s, 10m, 1h30m, 7d")
+        })
+    }
+
+    pub fn bytes(self, item: &'a Item) -> Read<u64> {
+        let text = self.fixed(item)?;
+        let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()).filter(|bytes| *bytes >= 1 << 20);
+        size.ok_or_else(|| {
+            Problem::new(&item.span, format!("`{text}` is not a size of 1MiB or more"))
+                .help("write it with a unit: 64MiB, 2GiB")
+        })
+    }
+
+    /// Cores, as `0.5` or `500m`, in thousandths.
+    pub fn cpu_millis(self, item: &'a Item) -> Read<u64> {
+        let text = self.fixed(item)?;
+        let millis = text.strip_suffix('m').map_or_else(|| text.parse().map(|cores: f64| cores * 1000.0), str::parse);
+        let millis = millis.ok().filter(|millis| (10.0..=4_096_000.0).contains(millis));
+        millis
+            .map(|millis| millis.round() as u64)
+            .ok_or_else(|| Problem::new(&item.span, format!("`{text}` is not a number of cores from 0.01 to 4096")))
+    }
+
+    pub fn number(self, item: &'a Item, number: &Option<serde_json::Number>) -> Read<serde_json::Number> {
+        let written = self.written(item)?;
+        let lost_digits = |number: &serde_json::Number| {
+            number.is_f64() && written.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
+        };
+        let kept = number.clone().filter(|number| !lost_digits(number));
+        kept.ok_or_else(|| {
+            Problem::new(&item.span, format!("the number {written} does not fit in 64 bits"))
+                .help("quote it to keep it as text")
+        })
+    }
+
+    pub fn json(self, item: &'a Item) -> Read<serde_json::Value> {
+        Ok(match &item.tree {
+            Tree::Null => ().into(),
+            Tree::Bool(value) => (*value).into(),
+            Tree::Number(number) => self.number(item, number)?.into(),
+            Tree::Text(text) => text.as_str().into(),
+            Tree::List(items) => items.iter().map(|item| self.json(item)).collect::<Read<_>>()?,
+            Tree::Map(entries) => {
+                entries.iter().map(|entry| Ok((entry.key.clone(), self.json(&entry.value)?))).collect::<Read<_>>()?
+            }
+        })
+    }
+}
