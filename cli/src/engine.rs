@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::Global;
+use crate::args::{Global, usual_slots};
 use crate::{Error, Result};
 
 /// Its containers end with its process, so a short lease would only kill the tasks of a laptop that sleeps.
@@ -90,6 +90,10 @@ pub struct Embedded {
 
 impl Embedded {
     pub const LOOK: Self = Self { limits: Limits::USUAL, slots: None };
+
+    pub fn working() -> Self {
+        Self { slots: Some(usual_slots()), ..Self::LOOK }
+    }
 }
 
 impl Engine {
@@ -106,8 +110,28 @@ impl Engine {
         !self.parts.is_empty()
     }
 
-    /// The server, or else the local store that holds the run.
-    pub async fn holding(global: &Global, id: &str, embedded: Embedded) -> Result<Self> {
+    /// Acts on the server, or else on the local store that holds the run. If the process that had that store open
+    /// ends in the meantime, the store is opened here and the action begins again.
+    pub async fn with_run<T>(
+        global: &Global,
+        id: &str,
+        embedded: Embedded,
+        mut act: impl AsyncFnMut(&Self) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let engine = Self::holding(global, id, embedded).await?;
+            let done = act(&engine).await;
+            let has_joined = !engine.is_remote() && !engine.is_in_this_process();
+            if !(has_joined
+                && matches!(done, Err(Error::Unavailable(_)))
+                && engine.client.list(Default::default()).await.is_err())
+            {
+                return engine.close(done).await;
+            }
+        }
+    }
+
+    async fn holding(global: &Global, id: &str, embedded: Embedded) -> Result<Self> {
         if let Some(client) = global.remote()? {
             return Ok(Self::remote(client));
         }

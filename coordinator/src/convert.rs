@@ -54,6 +54,7 @@ pub fn to_change(record: &Record, at_ms: u64) -> Change {
         path: record.path.to_string(),
         status: STATUSES.iter().find(|pair| pair.0 == record.status).map_or(0, |pair| pair.1.into()),
         attempts: record.attempts,
+        failures: record.failures,
         losses: record.losses,
         output: record.output.as_ref().map(to_value),
         error: record.error.clone().map(|Failure { code, message, exit_code }| v1::Failure {
@@ -76,6 +77,7 @@ pub fn to_record(change: Change) -> Record {
         status: STATUSES.iter().find(|pair| pair.1 == change.status()).map(|pair| pair.0).unwrap_or_default(),
         path: change.path.into(),
         attempts: change.attempts,
+        failures: change.failures,
         losses: change.losses,
         output: change.output.map(|output| to_data(Some(output))),
         error: change.error.map(to_failure),

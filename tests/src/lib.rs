@@ -1,1 +1,29 @@
+//! Starts the real binary, nats-server and containers for the end-to-end tests and the benchmarks.
+//!
+//! It needs root, to make namespaces and cgroups and to start every part as an unprivileged user.
 
+mod cluster;
+mod daemon;
+mod place;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use daemon::{Daemon, free_port, process_ids_with, processes_with};
+pub use place::{Place, Ran, USER, as_user, binary, shared_folder, tool};
+
+/// Generous, as a loaded machine is slow; a test that passes never waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(ToString::to_string).collect()
+}

@@ -76,7 +76,9 @@ impl Attempt {
         };
         let outcome = match output {
             Ok(output) => Outcome::Success(Success { output: Some(output), archive: self.archive }),
-            Err(failure) if failure.code == code::WORKER_LOST => Outcome::Abandoned(Abandoned {}),
+            Err(failure) if failure.code == code::WORKER_LOST => {
+                Outcome::Abandoned(Abandoned { orderly: matches!(self.terms.borrow().stop, Some(Stop::Shutdown)) })
+            }
             Err(Failure { code, message, exit_code }) => Outcome::Failure(v1::Failure { code, message, exit_code }),
         };
         TaskResult { lease: self.held.lease, outcome: Some(outcome), log }

@@ -21,12 +21,12 @@ pub fn of_sandbox(code: &'static str) -> impl Fn(droveway_sandbox::Error) -> Fai
         droveway_sandbox::Error::Invalid(message) | droveway_sandbox::Error::NotFound(message) => {
             Failure::new(code, message)
         }
-        _ => Failure::new(code::INTERNAL, error.to_string()),
+        _ => abandoned(error),
     }
 }
 
 pub fn of_disk(cause: std::io::Error) -> Failure {
-    Failure::new(code::INTERNAL, format!("the worker cannot use its data folder: {cause}"))
+    abandoned(format!("the worker cannot use its data folder: {cause}"))
 }
 
 pub async fn off_runtime<T: Send + 'static>(

@@ -3,7 +3,9 @@
 use droveway_runtime_api::{Command, Host};
 use droveway_workflow::task::{Capture, Program};
 use droveway_workflow::{Failure, code};
-use serde_json::Value;
+use serde::{Serialize, Serializer};
+
+use crate::failures::off_runtime;
 
 /// Returns the output as JSON.
 pub async fn run(program: Program, host: &mut impl Host) -> Result<String, Failure> {
@@ -12,18 +14,40 @@ pub async fn run(program: Program, host: &mut impl Host) -> Result<String, Failu
     if capture.is_some() && completed.output_file.is_some() {
         host.note("$DROVEWAY_OUTPUT is ignored, because `capture` makes stdout the output");
     }
-    let output = match (capture, completed.output_file) {
-        (Some(Capture::Json), _) => json(&completed.stdout, "stdout")?,
-        (Some(Capture::Text), _) => text(&completed.stdout).map(|text| text.strip_suffix('\n').unwrap_or(text))?.into(),
-        (Some(Capture::Lines), _) => text(&completed.stdout)?.lines().collect(),
-        (None, Some(written)) => json(&written, "the file $DROVEWAY_OUTPUT")?,
-        (None, None) => Value::Null,
-    };
-    Ok(output.to_string())
+    if capture.is_none() && completed.output_file.is_none() {
+        return Ok("null".to_owned());
+    }
+    // No tree of values is built: one can take a hundred times the room of its text.
+    off_runtime(move || match (capture, completed.output_file) {
+        (Some(Capture::Json), _) => compact(&completed.stdout, "stdout"),
+        (Some(Capture::Text), _) => {
+            let text = text(&completed.stdout)?;
+            written(|output| text.strip_suffix('\n').unwrap_or(text).serialize(output)).map_err(not_json("stdout"))
+        }
+        (Some(Capture::Lines), _) => {
+            let lines = text(&completed.stdout)?.lines();
+            written(|output| output.collect_seq(lines)).map_err(not_json("stdout"))
+        }
+        (None, file) => compact(&file.unwrap_or_default(), "the file $DROVEWAY_OUTPUT"),
+    })
+    .await
 }
 
-fn json(bytes: &[u8], what: &str) -> Result<Value, Failure> {
-    serde_json::from_slice(bytes).map_err(|cause| Failure::new(code::OUTPUT, format!("{what} is not JSON: {cause}")))
+fn written(
+    write: impl FnOnce(&mut serde_json::Serializer<Vec<u8>>) -> serde_json::Result<()>,
+) -> serde_json::Result<String> {
+    let mut output = serde_json::Serializer::new(Vec::new());
+    write(&mut output)?;
+    String::from_utf8(output.into_inner()).map_err(serde::ser::Error::custom)
+}
+
+fn compact(json: &[u8], what: &str) -> Result<String, Failure> {
+    let mut input = serde_json::Deserializer::from_slice(json);
+    written(|output| serde_transcode::transcode(&mut input, output).and_then(|()| input.end())).map_err(not_json(what))
+}
+
+fn not_json(what: &str) -> impl FnOnce(serde_json::Error) -> Failure {
+    move |cause| Failure::new(code::OUTPUT, format!("{what} is not JSON: {cause}"))
 }
 
 fn text(stdout: &[u8]) -> Result<&str, Failure> {

@@ -22,6 +22,8 @@ use crate::tickets::{Tickets, Transport};
 
 const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE_MAX: Duration = Duration::from_secs(2);
+const REST_MIN: Duration = Duration::from_secs(1);
+const REST_MAX: Duration = Duration::from_secs(15);
 /// For tasks to stop and for their results to be confirmed.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -32,7 +34,14 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let (stop, stopping) = watch::channel(false);
-    let mut worker = Leases { shared, hello, held: HashMap::new(), running: JoinSet::new(), stopping };
+    let mut worker = Leases {
+        shared,
+        hello,
+        held: HashMap::new(),
+        running: JoinSet::new(),
+        rest: (Duration::ZERO, Instant::now()),
+        stopping,
+    };
     let served = tokio::select! {
         served = worker.keep_connected(&mut transport) => served,
         () = async {
@@ -50,6 +59,9 @@ struct Leases<'a> {
     hello: Hello,
     held: HashMap<Lease, Holding>,
     running: JoinSet<TaskResult>,
+    /// How long the worker rests after giving up a task, and until when. One that cannot work would otherwise fail
+    /// tasks faster than sound workers can finish them.
+    rest: (Duration, Instant),
     stopping: watch::Receiver<bool>,
 }
 
@@ -154,7 +166,8 @@ impl Leases<'_> {
                     return Ok(());
                 }
             }
-            let room = if is_stopping {
+            let is_resting = self.rest.1 > Instant::now();
+            let room = if is_stopping || is_resting {
                 0
             } else {
                 (self.hello.slots as usize).saturating_sub(self.running.len() + session.claims.len())
@@ -175,6 +188,7 @@ impl Leases<'_> {
                         session.say(Said::Claim(ticket));
                     }
                 }
+                () = tokio::time::sleep_until(self.rest.1.into()), if is_resting => {}
                 Ok(()) = self.stopping.changed() => {}
             }
         }
@@ -225,9 +239,12 @@ impl Leases<'_> {
         // One that was aborted is held no more. One that panicked must not be renewed for ever.
         let result = ended.unwrap_or_else(|error| {
             let lease = self.held.iter().find(|(_, holding)| holding.task.id() == error.id()).map(|(lease, _)| *lease);
-            TaskResult { lease, outcome: Some(Outcome::Abandoned(Abandoned {})), log: None }
+            TaskResult { lease, outcome: Some(Outcome::Abandoned(Abandoned::default())), log: None }
         });
         if let Some(holding) = result.lease.and_then(|lease| self.held.get_mut(&lease)) {
+            let is_abandoned = matches!(result.outcome, Some(Outcome::Abandoned(_)));
+            self.rest.0 = if is_abandoned { (self.rest.0 * 2).clamp(REST_MIN, REST_MAX) } else { Duration::ZERO };
+            self.rest.1 = self.rest.1.max(Instant::now() + self.rest.0);
             session.say(Said::Result(holding.result.insert(result).clone()));
         }
     }

@@ -44,10 +44,8 @@ pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
         return shown.iter().try_for_each(|entry| print(line(entry)));
     }
     if shown.is_empty() {
-        return Ok(tell!(
-            "no images yet; a built-in one ({}) is built on first use",
-            images::built_in_names().join(", ")
-        ));
+        tell!("no images yet; a built-in one ({}) is built on first use", images::built_in_names().join(", "));
+        return Ok(());
     }
     let row = |(image, name): (Image, String)| {
         vec![name, image.digest.to_string(), image.platform.to_string(), ByteSize(image.size()).to_string()]

@@ -3,7 +3,6 @@
 use std::io::{self, Seek, Write};
 use std::path::{Component, Path};
 
-use droveway_proto::Client;
 use droveway_proto::v1::log_chunk::Stream;
 use droveway_proto::v1::{Artifact, ListRequest, LogsRequest, RunSummary};
 use droveway_sandbox::files::unpack_bundle;
@@ -15,14 +14,8 @@ use crate::output::{local_time, plain, print, table, tell, written};
 use crate::report::{elapsed, print_details, print_json, summary_json};
 use crate::{Error, Result};
 
-async fn with_run<T>(global: &Global, id: &str, look: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
-    let engine = Engine::holding(global, id, Embedded::LOOK).await?;
-    let done = look(&engine.client).await;
-    engine.close(done).await
-}
-
 pub async fn get(global: &Global, id: &str) -> Result<()> {
-    with_run(global, id, async |client| {
+    Engine::with_run(global, id, Embedded::LOOK, async |Engine { client, .. }| {
         let run = client.get(id).await?;
         if global.json { print_json(client, &run).await } else { print_details(client, &run).await }
     })
@@ -39,7 +32,8 @@ pub async fn list(global: &Global, limit: u32) -> Result<()> {
         return runs.iter().try_for_each(|run| print(summary_json(run)));
     }
     if runs.is_empty() {
-        return Ok(tell!("no runs"));
+        tell!("no runs");
+        return Ok(());
     }
     let row = |run: &RunSummary| {
         vec![
@@ -71,13 +65,31 @@ async fn local_runs(request: ListRequest) -> Result<Vec<RunSummary>> {
 }
 
 pub async fn logs(global: &Global, id: String, path: String, follow: bool, attempt: Option<u32>) -> Result<()> {
-    let request = LogsRequest { id: id.clone(), path, attempt: attempt.unwrap_or(0), follow };
-    with_run(global, &id, async |client| {
-        let mut chunks = client.logs(request).await?;
+    let mut request = LogsRequest { id: id.clone(), path, attempt: attempt.unwrap_or(0), follow };
+    let mut printed = 0;
+    Engine::with_run(global, &id, Embedded::LOOK, async |engine| {
+        if follow && request.attempt == 0 {
+            // Settled now, so that the same bytes come first if the log has to be opened again.
+            let run = engine.client.get(&id).await?;
+            request.attempt = run
+                .nodes
+                .iter()
+                .chain(&run.nested)
+                .find(|node| node.path == request.path)
+                .map_or(0, |node| node.attempts.max(1));
+        }
+        // A local store that no other process is working on does not change.
+        let mut chunks = engine
+            .client
+            .logs(LogsRequest { follow: follow && !engine.is_in_this_process(), ..request.clone() })
+            .await?;
+        let mut seen = 0;
         while let Some(chunk) = chunks.try_next().await? {
+            let new = &chunk.data[usize::saturating_sub(printed, seen).min(chunk.data.len())..];
+            (seen, printed) = (seen + chunk.data.len(), printed + new.len());
             written(match chunk.stream() {
-                Stream::Stderr => io::stderr().write_all(&chunk.data),
-                _ => io::stdout().write_all(&chunk.data).and_then(|()| io::stdout().flush()),
+                Stream::Stderr => io::stderr().write_all(new),
+                _ => io::stdout().write_all(new).and_then(|()| io::stdout().flush()),
             })?;
         }
         Ok(())
@@ -86,7 +98,7 @@ pub async fn logs(global: &Global, id: String, path: String, follow: bool, attem
 }
 
 pub async fn artifacts(global: &Global, id: &str, to: &Path) -> Result<()> {
-    with_run(global, id, async |client| {
+    Engine::with_run(global, id, Embedded::LOOK, async |Engine { client, .. }| {
         let artifacts = client.artifacts(id).await?;
         if artifacts.is_empty() {
             tell!("the run has no artifacts: no task that succeeded left a file in /out");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use droveway_proto::v1::{Limits, Status};
 
-use crate::args::{Global, RunArgs, usual_slots};
+use crate::args::{Global, RunArgs};
 use crate::engine::{Embedded, Engine, random_store_tag};
 use crate::output::{plain, print, tell};
 use crate::progress::Progress;
@@ -127,50 +127,34 @@ pub async fn submit(global: &Global, args: &RunArgs, wait: bool) -> Result<()> {
     engine.close(done).await
 }
 
-/// A local run whose process was killed goes on in this one.
-async fn working_engine(global: &Global, id: &str) -> Result<Engine> {
-    Engine::holding(global, id, Embedded { slots: Some(usual_slots()), ..Embedded::LOOK }).await
-}
-
 pub async fn wait(global: &Global, ids: &[String]) -> Result<()> {
     let mut all = Ok(());
     for id in ids {
-        let status = loop {
-            let engine = working_engine(global, id).await?;
-            let done = interruptible(async {
-                // Asked first, so that a server that is not there is reported at once and not waited for.
-                engine.client.describe().await?;
-                let run = engine.client.wait(id).await?;
-                print_ending(&engine.client, &run, global.json).await.map(|()| run.status())
-            });
-            match (done.await, engine.is_remote() || engine.is_in_this_process()) {
-                // The process that ran it has ended, and left its store to be opened.
-                (Err(Error::Unavailable(_)), false) => {}
-                (done, _) => break engine.close(done).await?,
-            }
-        };
-        all = all.and(verdict(status));
+        // A local run whose process was killed goes on in this one.
+        let status = Engine::with_run(global, id, Embedded::working(), async |Engine { client, .. }| {
+            // Asked first, so that a server that is not there is reported at once and not waited for.
+            client.describe().await?;
+            let run = interruptible(async { Ok(client.wait(id).await?) }).await?;
+            print_ending(client, &run, global.json).await.map(|()| run.status())
+        });
+        all = all.and(verdict(status.await?));
     }
     all
 }
 
 pub async fn cancel(global: &Global, id: &str) -> Result<()> {
-    let engine = Engine::holding(global, id, Embedded::LOOK).await?;
-    let done = async {
+    Engine::with_run(global, id, Embedded::LOOK, async |engine| {
         match engine.client.get(id).await?.status() {
-            Status::Running => engine.client.cancel(id).await?,
-            status => {
-                return Ok(tell!(
-                    "{id} has already ended: it {}",
-                    if status == Status::Cancelled { "was cancelled".to_owned() } else { status.name() }
-                ));
+            Status::Running => {
+                engine.client.cancel(id).await?;
+                tell!("cancelling {id}");
+                if engine.is_in_this_process() {
+                    engine.client.wait(id).await?;
+                }
             }
+            status => tell!("{id} has already ended ({})", status.name()),
         }
-        if engine.is_in_this_process() {
-            engine.client.wait(id).await?;
-        }
-        Ok(tell!("cancelling {id}"))
-    };
-    let done = done.await;
-    engine.close(done).await
+        Ok(())
+    })
+    .await
 }

@@ -43,7 +43,7 @@ impl Runs for Api {
 
     async fn wait(&self, request: Request<GetRequest>) -> Reply<Run> {
         let id = request.get_ref().id.parse()?;
-        ended(&self.0, &id).await;
+        ended(&self.0, &id).await?;
         Ok(Response::new(view::run(&self.0, &id).await?))
     }
 
@@ -72,6 +72,7 @@ impl Runs for Api {
         loop {
             let (answer, stored) = oneshot::channel();
             if !self.0.runs.send(&id, Message::Cancel(answer)) || stored.await.is_ok() {
+                self.0.runs.check_running()?;
                 return Ok(Response::new(CancelResponse {}));
             }
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
@@ -100,10 +101,11 @@ async fn known(core: &Core, id: &str) -> Result<RunId> {
     core.store.read(move |store| store.summary(&id).map(|_| id)).await
 }
 
-async fn ended(core: &Core, id: &RunId) {
+async fn ended(core: &Core, id: &RunId) -> Result<()> {
     if let Some(mut commits) = core.runs.follow(id) {
         while commits.changed().await.is_ok() {}
     }
+    core.runs.check_running()
 }
 
 async fn bind_inputs(core: &Core, workflow: &Arc<Compiled>, inputs: Option<Value>) -> Result<Data> {
@@ -141,7 +143,7 @@ async fn watch(core: Arc<Core>, id: RunId, mut after: u64, events: mpsc::Sender<
             events.send(Ok(event)).await.map_err(|_| Error::Stopping)?;
         }
         if page.len() < WATCH_PAGE {
-            let Some(active) = &mut commits else { return Ok(()) };
+            let Some(active) = &mut commits else { return core.runs.check_running() };
             if active.changed().await.is_err() {
                 commits = None;
             }

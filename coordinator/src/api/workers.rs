@@ -87,6 +87,7 @@ fn to_outcome(outcome: Option<v1::task_result::Outcome>) -> Outcome {
             Outcome::Succeeded { output: to_data(output), archive: Some(archive).filter(|digest| !digest.is_empty()) }
         }
         Some(task_result::Outcome::Failure(failure)) => Outcome::Failed(to_failure(failure)),
+        Some(task_result::Outcome::Abandoned(task_result::Abandoned { orderly: true })) => Outcome::HandedBack,
         Some(task_result::Outcome::Abandoned(_)) | None => Outcome::Lost,
     }
 }

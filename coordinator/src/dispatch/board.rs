@@ -147,6 +147,12 @@ impl Board {
         }
     }
 
+    pub fn drop_run(&mut self, run: &RunId, now: Now) {
+        let numbers: Vec<Number> =
+            self.entries.iter().filter(|(_, entry)| entry.job.run == *run).map(|(number, _)| *number).collect();
+        numbers.into_iter().for_each(|number| drop(self.remove(number, now)));
+    }
+
     /// Whatever was leased to this worker and is not among what it holds is lost.
     pub fn connect(&mut self, id: &WorkerId, hello: Hello, now: Now) {
         let held: HashSet<Lease> = hello.held.iter().filter_map(|held| held.lease).collect();
@@ -266,6 +272,13 @@ impl Board {
         let entry = self.by_lease.get(&lease).and_then(|number| self.entries.get(number));
         if !entry.is_some_and(|entry| matches!(&entry.state, State::Reported { worker, .. } if worker == id)) {
             self.actions.push(Action::Worker(id.clone(), ToWorker::Release(lease)));
+        }
+    }
+
+    /// Workers can connect from now on, so the wait for those that held tasks before the restart begins.
+    pub fn open(&mut self, now: Now) {
+        for number in &self.awaited {
+            self.entries.entry(*number).and_modify(|entry| entry.state = State::Awaited { until: now + self.await_ms });
         }
     }
 

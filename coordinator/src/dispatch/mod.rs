@@ -67,6 +67,7 @@ impl Dispatcher {
     }
 
     pub async fn keep_time(&self) {
+        self.with(Board::open);
         loop {
             tokio::time::sleep(TICK).await;
             self.with(Board::tick);
@@ -83,7 +84,7 @@ impl Dispatcher {
                 Action::Declare(queue) => drop(self.tickets.send(Outgoing::Declare(queue))),
                 Action::Publish(queue, ticket) => drop(self.tickets.send(Outgoing::Ticket(queue, ticket))),
                 Action::Worker(id, kind) => {
-                    drop(lines.get(&id).map(|line| line.send(CoordinatorMessage { kind: Some(kind) })))
+                    drop(lines.get(&id).and_then(|line| line.send(CoordinatorMessage { kind: Some(kind) }).ok()))
                 }
                 Action::Run(run, message) => drop(self.runs.send(&run, message)),
             }

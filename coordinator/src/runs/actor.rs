@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1::{Lease, RunSummary, Status};
-use droveway_workflow::Data;
 use droveway_workflow::machine::{Attempt, Effect, Evaluation, Event, Millis, Run};
+use droveway_workflow::{Data, Limits};
 use ractor::{Actor, ActorProcessingErr, ActorRef, MessagingErr};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,7 +18,7 @@ use crate::dispatch::{Job, Origin};
 use crate::run_id::RunId;
 use crate::store::{Change, Commit, Header};
 use crate::workflows::Compiled;
-use crate::{Core, Result, now_ms};
+use crate::{Core, Result, now_ms, workflow_limits};
 
 /// After this many evaluations the actor commits, and lets other messages in.
 const EVALUATIONS_A_TURN: usize = 512;
@@ -76,6 +76,8 @@ impl Actor for RunActor {
     }
 }
 
+type Timer = AbortOnDropHandle<Result<(), MessagingErr<Message>>>;
+
 pub struct Driver {
     core: Arc<Core>,
     id: RunId,
@@ -85,7 +87,7 @@ pub struct Driver {
     sequence: u64,
     evaluations: VecDeque<Evaluation>,
     is_continuing: bool,
-    timer: Option<(Millis, AbortOnDropHandle<Result<(), MessagingErr<Message>>>)>,
+    timer: Option<(Millis, Timer)>,
     /// While the run is being restored: the leases that were recorded, by path.
     restoring: Option<HashMap<String, Lease>>,
 
@@ -124,7 +126,13 @@ impl Driver {
 
     fn begin(actor: &RunActor, workflow: Arc<Compiled>, inputs: Data) -> Self {
         let now = now_ms();
-        let header = Header { workflow: workflow.digest.clone(), inputs: Some(to_value(&inputs)) };
+        let limits = workflow_limits(&actor.core.limits);
+        let header = Header {
+            workflow: workflow.digest.clone(),
+            inputs: Some(to_value(&inputs)),
+            map_items: limits.map_items,
+            value_bytes: limits.value_bytes,
+        };
         let summary = RunSummary {
             id: actor.id.to_string(),
             name: workflow.workflow.name().to_owned(),
@@ -132,7 +140,7 @@ impl Driver {
             created_at_ms: now,
             ..RunSummary::default()
         };
-        let (machine, effects) = Run::start(&workflow.workflow, actor.id.as_str(), inputs, Vec::new(), now);
+        let (machine, effects) = Run::start(&workflow.workflow, actor.id.as_str(), inputs, limits, Vec::new(), now);
         let mut driver = Self::new(actor, workflow, summary, machine);
         driver.commit.begin_run(&driver.id, &header, &driver.summary);
         driver.gather(effects, now);
@@ -153,9 +161,10 @@ impl Driver {
         let (header, summary, latest, sequence) = read.await?;
         let workflow = actor.core.workflows.load(&header.workflow).await?;
         let leases = latest.iter().filter_map(|(path, change)| Some((path.clone(), change.lease?))).collect();
+        let limits = Limits { map_items: header.map_items, value_bytes: header.value_bytes, ..Limits::default() };
         let (now, records) = (now_ms(), latest.into_values().map(to_record).collect());
         let (machine, effects) =
-            Run::start(&workflow.workflow, actor.id.as_str(), to_data(header.inputs), records, now);
+            Run::start(&workflow.workflow, actor.id.as_str(), to_data(header.inputs), limits, records, now);
         let mut driver = Self { sequence, restoring: Some(leases), ..Self::new(actor, workflow, summary, machine) };
         driver.gather(effects, now);
         Ok(driver)
@@ -219,11 +228,10 @@ impl Driver {
 
     /// Evaluates what the turn has made ready, so that a result and the next step's dispatch share one commit.
     async fn finish_turn(&mut self, myself: &ActorRef<Message>) -> Result<()> {
+        self.evaluate_some().await?;
         // A restored run must know all its tasks before it hears of any.
-        for _ in 0..if self.restoring.is_some() { usize::MAX } else { EVALUATIONS_A_TURN } {
-            let Some(evaluation) = self.evaluations.pop_front() else { break };
-            let evaluated = evaluate(&self.core.blobs, evaluation).await?;
-            self.apply(Event::Evaluated(evaluated));
+        while self.restoring.is_some() && !self.evaluations.is_empty() && self.machine.is_restoring() {
+            self.evaluate_some().await?;
         }
         self.restoring = None;
         self.commit_turn();
@@ -240,6 +248,15 @@ impl Driver {
             let timer =
                 |at: Millis| myself.send_after(Duration::from_millis(at.saturating_sub(now_ms())), || Message::Wake);
             self.timer = wake.map(|at| (at, AbortOnDropHandle::new(timer(at))));
+        }
+        Ok(())
+    }
+
+    async fn evaluate_some(&mut self) -> Result<()> {
+        for _ in 0..EVALUATIONS_A_TURN {
+            let Some(evaluation) = self.evaluations.pop_front() else { break };
+            let evaluated = evaluate(&self.core.blobs, evaluation).await?;
+            self.apply(Event::Evaluated(evaluated));
         }
         Ok(())
     }

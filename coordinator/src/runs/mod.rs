@@ -6,6 +6,7 @@ mod supervisor;
 pub mod view;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use droveway_proto::v1::{Lease, Log};
@@ -53,6 +54,7 @@ struct Active {
 pub struct Registry {
     active: Mutex<HashMap<RunId, Active>>,
     supervisor: OnceLock<ActorCell>,
+    is_stopped: AtomicBool,
 }
 
 impl Registry {
@@ -69,6 +71,13 @@ impl Registry {
 
     pub fn stop_all(&self) {
         self.supervisor.get().inspect(|supervisor| supervisor.kill());
+        self.is_stopped.store(true, Ordering::SeqCst);
+        lock(&self.active).clear();
+    }
+
+    /// Once this fails, a run that is not listed may still be active in the store.
+    pub fn check_running(&self) -> Result<()> {
+        if self.is_stopped.load(Ordering::SeqCst) { Err(Error::Stopping) } else { Ok(()) }
     }
 
     fn mark_committed(&self, run: &RunId) {

@@ -1,15 +1,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use droveway_proto::v1::{Failure, RunSummary, Status};
+use droveway_workflow::code;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::sync::oneshot;
 
 use super::actor::Start;
-use crate::store::Commit;
-use crate::{Core, Error};
+use crate::run_id::RunId;
+use crate::store::{Change, Commit};
+use crate::{Core, Error, now_ms};
 
-/// Restarts a run's actor from the store when it fails. It never gives up, since the cause is usually the blob store
-/// or the disk, and no accepted run may be lost; the pauses grow so that a lasting fault costs little.
+const RESTARTS_MAX: u32 = 4;
+
+/// Restarts a run's actor from the store when it fails, after a growing pause. An outage of the blob store or the disk
+/// is waited out. Any other fault that keeps coming back fails the run.
 pub struct Supervisor(pub Arc<Core>);
 
 impl Actor for Supervisor {
@@ -32,6 +37,9 @@ impl Actor for Supervisor {
         let Some((run, restarts)) = self.0.runs.note_failure(actor.get_id()) else { return Ok(()) };
         let pause = Duration::from_millis(50 << restarts.min(10));
         tracing::error!(%run, %error, ?pause, "a run's actor failed, and will be restarted from the store");
+        let is_lasting =
+            restarts >= RESTARTS_MAX && !matches!(error.downcast_ref(), Some(Error::Blobs(_) | Error::Io { .. }));
+        let cause = error.to_string();
         let core = Arc::clone(&self.0);
         tokio::spawn(async move {
             tokio::time::sleep(pause).await;
@@ -41,10 +49,25 @@ impl Actor for Supervisor {
             match core.store.read(move |store| store.summary(&id)).await {
                 Err(Error::NotFound(_)) => core.runs.forget(&run),
                 Ok(summary) if summary.status().has_ended() => core.runs.forget(&run),
+                Ok(summary) if is_lasting => give_up(&core, run, summary, cause).await?,
                 _ => super::spawn(&core, run, Start::FromStore, oneshot::channel().0)?,
             }
             Ok::<_, Error>(())
         });
         Ok(())
     }
+}
+
+async fn give_up(core: &Core, run: RunId, summary: RunSummary, cause: String) -> Result<(), Error> {
+    let (id, at_ms, status) = (run.clone(), now_ms(), Status::Failed.into());
+    let last = core.store.read(move |store| store.last_sequence(&id)).await?;
+    let error =
+        Failure { code: code::INTERNAL.to_owned(), message: format!("the run cannot go on: {cause}"), exit_code: None };
+    let mut commit = Commit::default();
+    commit.add_changes(&run, last, vec![Change { at_ms, status, error: Some(error), ..Change::default() }]);
+    commit.end_run(&run, &RunSummary { status, ended_at_ms: at_ms, ..summary });
+    core.store.commit_and_wait(commit).await?;
+    core.dispatcher.with(|board, now| board.drop_run(&run, now));
+    core.runs.forget(&run);
+    Ok(())
 }

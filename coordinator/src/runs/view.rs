@@ -8,7 +8,7 @@ use droveway_workflow::machine::Attempt;
 
 use crate::run_id::RunId;
 use crate::store::{Change, Store};
-use crate::{Core, Result, now_ms};
+use crate::{Core, Error, Result, now_ms};
 
 const NESTED_MAX: usize = 100;
 
@@ -24,7 +24,11 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
     if was_active {
         core.store.settle().await?;
     }
-    let workflow = core.workflows.load(&header.workflow).await?;
+    // A run whose workflow has been lost can still say so.
+    let workflow = match core.workflows.load(&header.workflow).await {
+        Err(Error::NotFound(_) | Error::Invalid(_)) => None,
+        loaded => Some(loaded?),
+    };
     let mut explained = |(mut node, wake_at): (Node, Option<u64>)| {
         node.reason = reason(core, id, &node, wake_at);
         node
@@ -33,8 +37,8 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
     (summary.status, summary.ended_at_ms) = (root.status, root.ended_at_ms);
     let pending = |id: &str| (Node { path: id.to_owned(), status: Status::Pending.into(), ..Node::default() }, None);
     let nodes = workflow
-        .workflow
-        .nodes()
+        .iter()
+        .flat_map(|compiled| compiled.workflow.nodes())
         .map(|node| explained(fold.top.remove(node.id()).unwrap_or_else(|| pending(node.id()))))
         .collect();
     let mut open: Vec<_> = fold.open.into_values().collect();

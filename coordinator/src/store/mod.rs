@@ -189,6 +189,11 @@ impl Store {
         self.get(keys::log(run, path, attempt))
     }
 
+    pub fn last_sequence(&self, run: &RunId) -> Result<u64> {
+        let last = self.shared.db.scan_prefix(keys::of_run(keys::CHANGES, run)).keys().next_back().transpose()?;
+        Ok(last.map_or(0, |key| keys::number_in(&key[..key.len() - keys::PART_NUMBER_BYTES])))
+    }
+
     /// A run's changes with their sequence numbers, from `after + 1` on.
     pub fn changes(&self, run: &RunId, after: u64) -> impl Iterator<Item = Result<(u64, Change)>> + use<> {
         let stored = self.shared.db.range(keys::changes(run, after.saturating_add(1))..keys::changes(run, u64::MAX));

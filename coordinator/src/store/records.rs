@@ -14,6 +14,11 @@ pub struct Header {
     pub workflow: String,
     #[prost(message, tag = 2)]
     pub inputs: Option<Value>,
+    /// A run keeps the limits that it was accepted under.
+    #[prost(uint64, tag = 3)]
+    pub map_items: u64,
+    #[prost(uint64, tag = 4)]
+    pub value_bytes: u64,
 }
 
 /// A new state of one path of a run. Each is one event.
@@ -48,6 +53,8 @@ pub struct Change {
     pub worker: String,
     #[prost(message, tag = 14)]
     pub lease: Option<Lease>,
+    #[prost(uint32, tag = 15)]
+    pub failures: u32,
 }
 
 #[derive(Clone, Message)]

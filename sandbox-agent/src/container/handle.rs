@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
@@ -48,12 +49,7 @@ impl Drop for Scratch {
         // Without a runtime, the next start of the sandbox removes it.
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         runtime.spawn_blocking(move || {
-            // A task that was dropped while it ran may write for a moment more.
-            let removed = remove_tree(&path).or_else(|_| {
-                std::thread::sleep(Duration::from_millis(500));
-                remove_tree(&path)
-            });
-            if let Err(cause) = removed {
+            if let Err(cause) = remove_tree(&path) {
                 tracing::warn!(%cause, "cannot remove {}", path.display());
             }
             drop(alive);
@@ -63,9 +59,9 @@ impl Drop for Scratch {
 
 /// A container for one process. Dropping it removes its files.
 pub struct Container {
-    control: std::sync::Mutex<Option<Controls>>,
+    line: std::sync::Mutex<Option<Line>>,
     image_env: Vec<(String, String)>,
-    scratch: Scratch,
+    scratch: Arc<Scratch>,
 }
 
 /// A started process. Its pipes must be read, or it will block.
@@ -76,10 +72,14 @@ pub struct Running {
 }
 
 /// The line to a container's init. Dropping it kills the task.
-pub struct Controls {
+pub struct Controls(Option<Line>);
+
+struct Line {
     socket: Lines<BufReader<UnixStream>>,
     cgroup: Option<Cgroup>,
     sandbox: Sandbox,
+    /// The files stay for as long as a process may use them.
+    _scratch: Arc<Scratch>,
 }
 
 impl Container {
@@ -91,9 +91,11 @@ impl Container {
     ) -> Result<Self> {
         let socket =
             socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket)).doing("watch a socket")?;
-        let mut controls = Controls { socket: BufReader::new(socket).lines(), cgroup: None, sandbox };
-        controls.next_report().await?;
-        Ok(Self { control: Some(controls).into(), image_env, scratch })
+        let scratch = Arc::new(scratch);
+        let mut line =
+            Line { socket: BufReader::new(socket).lines(), cgroup: None, sandbox, _scratch: Arc::clone(&scratch) };
+        line.next_report().await?;
+        Ok(Self { line: Some(line).into(), image_env, scratch })
     }
 
     fn upper(&self, path: &str) -> PathBuf {
@@ -139,17 +141,17 @@ impl Container {
     }
 
     pub async fn start(&self, process: &Process) -> Result<Running> {
-        let controls = self.control.lock().ok().and_then(|mut control| control.take());
-        let mut controls = controls.ok_or_else(|| Error::Isolation("a container runs one process".to_owned()))?;
-        let cgroups = controls.sandbox.0.cgroups.as_ref();
-        controls.cgroup =
+        let mut controls = Controls(self.line.lock().ok().and_then(|mut line| line.take()));
+        let line = controls.0.as_mut().ok_or_else(|| Error::Isolation("a container runs one process".to_owned()))?;
+        let cgroups = line.sandbox.0.cgroups.as_ref();
+        line.cgroup =
             cgroups.map(|cgroups| cgroups.take(&process.limits)).transpose().doing("set the task's limits")?;
 
         let (stdout, stdout_inside) = pipe().doing("make a pipe")?;
         let (stderr, stderr_inside) = pipe().doing("make a pipe")?;
         let mut descriptors = vec![stdout_inside.as_fd(), stderr_inside.as_fd()];
-        descriptors.extend(controls.cgroup.iter().flat_map(Cgroup::doors));
-        let socket = controls.socket.get_ref().get_ref();
+        descriptors.extend(line.cgroup.iter().flat_map(Cgroup::doors));
+        let socket = line.socket.get_ref().get_ref();
         socket
             .async_io(Interest::WRITABLE, || wire::send(socket, &[0], &descriptors))
             .await
@@ -161,10 +163,10 @@ impl Container {
             argv: process.argv.clone(),
             env: [&defaults[..], &self.image_env, &process.env].concat(),
             cwd: process.cwd.clone(),
-            rlimits: controls.cgroup.is_none().then(|| rlimits(&process.limits)),
+            rlimits: line.cgroup.is_none().then(|| rlimits(&process.limits)),
             deadline: process.deadline.map(wire::monotonic),
         };
-        controls.send(&Order::Start(start)).await.doing("reach the container")?;
+        line.send(&Order::Start(start)).await.doing("reach the container")?;
         Ok(Running { stdout, stderr, controls })
     }
 }
@@ -187,6 +189,40 @@ fn pipe() -> io::Result<(Receiver, OwnedFd)> {
 impl Controls {
     /// Waits until the task has ended and none of its processes is left. It is safe to cancel.
     pub async fn wait(&mut self) -> Result<Exit> {
+        let exit =
+            self.0.as_mut().ok_or_else(|| Error::Isolation("the task has already ended".to_owned()))?.ended().await;
+        self.0 = None;
+        exit
+    }
+
+    pub async fn extend(&mut self, deadline: Instant) {
+        self.order(&Order::Extend { deadline: wire::monotonic(deadline) }).await;
+    }
+
+    /// Sends SIGTERM to every process of the task, and SIGKILL after `grace`.
+    pub async fn stop(&mut self, grace: Duration) {
+        self.order(&Order::Stop { grace }).await;
+    }
+
+    async fn order(&mut self, order: &Order) {
+        if let Some(line) = &mut self.0 {
+            // An init that no longer listens has ended, as `wait` will tell.
+            let _ = line.send(order).await;
+        }
+    }
+}
+
+impl Drop for Controls {
+    fn drop(&mut self) {
+        let (Some(mut line), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) else { return };
+        // The init takes the end of its orders as the word to kill, and still reports when that is done.
+        let _ = rustix::net::shutdown(line.socket.get_ref().get_ref(), rustix::net::Shutdown::Write);
+        runtime.spawn(async move { line.ended().await });
+    }
+}
+
+impl Line {
+    async fn ended(&mut self) -> Result<Exit> {
         let Report::Ended(exit) = self.next_report().await? else {
             return Err(Error::Isolation("the container's init answered out of turn".to_owned()));
         };
@@ -194,16 +230,6 @@ impl Controls {
         let killed_for_memory = matches!(exit, Exit::Code(1..) | Exit::Signal(_)) && cgroup.ran_out_of_memory();
         cgroups.give_back(cgroup);
         Ok(if killed_for_memory { Exit::OutOfMemory } else { exit })
-    }
-
-    pub async fn extend(&mut self, deadline: Instant) {
-        // An init that no longer listens has ended, as `wait` will tell.
-        let _ = self.send(&Order::Extend { deadline: wire::monotonic(deadline) }).await;
-    }
-
-    /// Sends SIGTERM to every process of the task, and SIGKILL after `grace`.
-    pub async fn stop(&mut self, grace: Duration) {
-        let _ = self.send(&Order::Stop { grace }).await;
     }
 
     async fn send(&mut self, order: &Order) -> io::Result<()> {

@@ -109,7 +109,7 @@ fn serve(mut control: &UnixStream) -> io::Result<()> {
         Exit::DeadlinePassed
     } else {
         match spawn(&start, descriptors) {
-            Ok(task) => supervise(task, start.deadline, &mut orders, &children)?,
+            Ok(task) => supervise(task, start.deadline, &mut orders, &children).unwrap_or(Exit::Signal(libc::SIGKILL)),
             Err(error) => Exit::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL)),
         }
     };

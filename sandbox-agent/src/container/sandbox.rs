@@ -1,12 +1,13 @@
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use tokio::io::Interest;
 use tokio::net::UnixDatagram;
@@ -100,9 +101,14 @@ impl Sandbox {
         Container::once_ready(self.clone(), scratch, ours, rootfs.env.clone()).await
     }
 
-    /// Waits until every container is dropped and its files are gone, then ends the launcher.
+    /// Waits until every container is dropped and its files are gone.
+    pub async fn idle(&self) {
+        drop(self.0.containers.write().await);
+    }
+
+    /// Ends the launcher, once the sandbox is idle.
     pub async fn shut_down(self) {
-        let _none_left = self.0.containers.write().await;
+        self.idle().await;
         if let Some(Launcher { socket, mut process }) = self.0.launcher.lock().await.take() {
             drop(socket);
             let _ = process.wait().await;
@@ -158,7 +164,8 @@ impl Launcher {
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
                 .doing("make a socket")?;
         rustix::io::ioctl_fionbio(&ours, true).doing("make a socket")?;
-        let process = Command::new("/proc/self/exe")
+        let program = sealed_copy_of_self().doing("copy this program into memory")?;
+        let process = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
             .arg0(launcher::NAME)
             .env_clear()
             .stdin(theirs)
@@ -201,6 +208,15 @@ impl Launcher {
             _ => Err(Error::Isolation("the launcher ended without a word".to_owned())),
         }
     }
+}
+
+/// A task can start its init's program as /proc/self/exe, and so get hold of that file. It must not be the host's.
+fn sealed_copy_of_self() -> io::Result<fs::File> {
+    let mut copy =
+        fs::File::from(rustix::fs::memfd_create(launcher::NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    io::copy(&mut fs::File::open("/proc/self/exe")?, &mut copy)?;
+    rustix::fs::fcntl_add_seals(&copy, SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
+    Ok(copy)
 }
 
 fn map_users(pid: u32) -> io::Result<()> {

@@ -6,7 +6,7 @@ mod unpack;
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
@@ -23,15 +23,17 @@ fn kind_of(parent: impl AsFd, name: &OsStr) -> rustix::io::Result<FileType> {
     Ok(FileType::from_raw_mode(rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode))
 }
 
-/// Opens an entry that is known to be no link, first restoring its owner's rights if a task took them away.
+/// Opens a file or folder that is no link, restoring its owner's rights if a task took them away.
 fn open_entry(parent: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
-    let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let needed = if flags.contains(OFlags::DIRECTORY) { Mode::RWXU } else { Mode::RUSR };
-    let mode = Mode::from_raw_mode(rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
+    let entry = rustix::fs::openat(&parent, name, flags | OFlags::PATH, Mode::empty())?;
+    let mode = Mode::from_raw_mode(rustix::fs::fstat(&entry)?.st_mode);
     if !mode.contains(needed) {
-        rustix::fs::chmodat(&parent, name, mode | needed, AtFlags::empty())?;
+        // Through the descriptor: by now the name could be a link, which chmod would follow.
+        rustix::fs::chmod(format!("/proc/self/fd/{}", entry.as_raw_fd()), mode | needed)?;
     }
-    Ok(rustix::fs::openat(parent, name, flags, Mode::empty())?)
+    Ok(rustix::fs::openat(parent, name, flags | OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?)
 }
 
 fn names_in(folder: impl AsFd) -> io::Result<Vec<OsString>> {

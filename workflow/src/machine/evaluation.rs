@@ -11,13 +11,16 @@ use crate::expression::{Template, Uses, to_json, to_text, type_name};
 use crate::task::{self, InputFiles, Task};
 use crate::{Data, Failure, Form, Limits, code};
 
+/// A node that has ended: its index in its graph, its id and its record.
+pub(super) type Seen = (usize, Arc<str>, Arc<Record>);
+
 /// What expressions can see.
 #[derive(Clone)]
 pub(super) struct Scope {
     pub run: Value,
     pub inputs: Data,
-    /// The nodes that are needed, by index in their graph.
-    pub nodes: Arc<[(usize, Arc<str>, Arc<Record>)]>,
+    /// In the order of their indices.
+    pub nodes: Arc<[Seen]>,
     pub item: Option<(Value, usize)>,
 }
 
@@ -27,7 +30,7 @@ impl Scope {
         uses.inputs.then_some(&self.inputs).into_iter().chain(outputs)
     }
 
-    fn node(&self, index: usize) -> Option<&(usize, Arc<str>, Arc<Record>)> {
+    fn node(&self, index: usize) -> Option<&Seen> {
         self.nodes.binary_search_by_key(&index, |node| node.0).ok().map(|at| &self.nodes[at])
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::evaluation::{Job, Scope};
+use super::evaluation::{Job, Scope, Seen};
 use super::{Child, Record, Run, Stage, Status, WorkId, blame, cancellation};
 use crate::Failure;
 use crate::definition::{Graph, Join};
@@ -18,7 +18,7 @@ pub(super) struct GraphStage {
 }
 
 impl GraphStage {
-    fn seen(&self, indices: impl Iterator<Item = usize>) -> Arc<[(usize, Arc<str>, Arc<Record>)]> {
+    fn seen(&self, indices: impl Iterator<Item = usize>) -> Arc<[Seen]> {
         let mut seen: Vec<_> = indices
             .filter_map(|index| Some((index, self.graph.nodes[index].id.clone(), self.ended[index].clone()?)))
             .collect();

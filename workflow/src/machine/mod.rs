@@ -95,11 +95,12 @@ impl Run {
         workflow: &Workflow,
         id: &str,
         inputs: Data,
+        limits: Limits,
         records: Vec<Record>,
         now: Millis,
     ) -> (Self, Vec<Effect>) {
         let mut run = Self {
-            limits: workflow.limits,
+            limits,
             works: HashMap::new(),
             next_id: ROOT + 1,
             agenda: VecDeque::new(),
@@ -142,6 +143,13 @@ impl Run {
 
     pub fn next_wake(&self) -> Option<Millis> {
         self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Whether work from before a restart has yet to be taken up again.
+    pub fn is_restoring(&self) -> bool {
+        let is_being_taken_up =
+            |work: &Work| matches!(work.stage, Stage::Evaluating) && work.record.status != Status::Pending;
+        !self.recorded.is_empty() || self.works.values().any(is_being_taken_up)
     }
 
     pub fn has_ended(&self) -> bool {

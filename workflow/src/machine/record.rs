@@ -49,7 +49,8 @@ pub struct Record {
     pub status: Status,
     /// Tries that were started.
     pub attempts: u32,
-    /// Those of them that ended with the loss of their worker.
+    /// Those of them that failed, and those that lost their worker.
+    pub failures: u32,
     pub losses: u32,
     pub output: Option<Data>,
     /// While waiting or queued, why the last try failed.

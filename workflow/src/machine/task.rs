@@ -34,6 +34,8 @@ pub enum Outcome {
     Failed(Failure),
     /// Its lease ended without a result.
     Lost,
+    /// Its worker stopped it in order to shut down.
+    HandedBack,
 }
 
 pub(super) struct TaskStage {
@@ -113,6 +115,7 @@ impl Run {
                 self.succeed(id, output);
             }
             _ if *cancelled => self.end(id, Status::Cancelled),
+            Outcome::HandedBack => self.queue_task(id),
             Outcome::Lost => {
                 record.losses += 1;
                 if record.losses >= LOSSES_MAX {
@@ -123,7 +126,8 @@ impl Run {
                 self.queue_task(id);
             }
             Outcome::Failed(failure) => {
-                let failures = record.attempts - record.losses;
+                record.failures += 1;
+                let failures = record.failures;
                 if failures >= node.retry.attempts || failure.code == code::TOO_LARGE {
                     return self.fail(id, failure);
                 }

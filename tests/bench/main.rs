@@ -1,0 +1,44 @@
+//! Prints the benchmarks of docs/performance.md. Arguments choose workloads by name; every result is checked.
+
+mod containers;
+mod engine;
+
+use std::time::Instant;
+
+use droveway_tests::Cluster;
+
+const ROUNDS: usize = 3;
+
+fn main() {
+    droveway_sandbox::serve_if_launcher();
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    println!("Medians of {ROUNDS} rounds on {} cores.", std::thread::available_parallelism().unwrap());
+    runtime.block_on(async {
+        engine::run(&wanted).await;
+        containers::run(&wanted).await;
+    });
+}
+
+/// As shipped: separate processes, default settings, fsync and events on.
+fn cluster() -> Cluster {
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.add_worker(&[]);
+    cluster
+}
+
+async fn seconds(work: impl Future<Output = ()>) -> f64 {
+    let began = Instant::now();
+    work.await;
+    began.elapsed().as_secs_f64()
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}

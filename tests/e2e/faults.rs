@@ -1,0 +1,300 @@
+use std::fs;
+
+use droveway_proto::v1::{LogsRequest, Ticket};
+use droveway_tests::{Cluster, Place, eventually, processes_with, tool};
+use futures_util::{StreamExt, TryStreamExt};
+use prost::Message;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::{block_on, sleeping, unique_seconds};
+
+const SQUARES: &str = r#"
+nodes:
+  square:
+    map: ${{ range(24) }}
+    env: {N: "${{ item }}"}
+    shell: echo up; sleep 0.5; echo $((N * N)) > /out/square
+  sum: {needs: square, shell: "cat /in/square/*/square | awk '{s += $1} END {print s}'", capture: json}
+outputs: {sum: "${{ nodes.sum.output }}"}
+"#;
+
+fn event_types(cluster: &Cluster, id: &str, path: &str) -> Vec<String> {
+    let events: Vec<_> = block_on(async { cluster.client().watch(id, 0).try_collect().await.unwrap() });
+    assert!(events.iter().map(|event| event.sequence).eq(1..=events.len() as u64));
+    events
+        .into_iter()
+        .filter(|event| event.node.as_ref().unwrap().path == path)
+        .map(|event| event.r#type.replace("droveway.", ""))
+        .collect()
+}
+
+#[test]
+fn a_run_outlives_a_killed_worker() {
+    let mut cluster = Cluster::start(2, &["--lease", "5s"]);
+    let id = cluster.submit(SQUARES);
+    eventually("the first worker has a task", || {
+        cluster.get(&id)["nested"]
+            .as_object()
+            .unwrap()
+            .values()
+            .any(|item| item["worker"] == "worker-0" && item["status"] == "running")
+    });
+    cluster.workers[0].kill();
+    let run = cluster.wait(&id);
+    assert_eq!((&run["outputs"]["sum"], &run["nodes"]["square"]["attempts"]), (&json!(4324), &json!(2)));
+}
+
+#[test]
+fn a_run_and_its_client_outlive_a_killed_coordinator() {
+    let mut cluster = Cluster::start(2, &[]);
+    cluster.write("w.yaml", SQUARES);
+    let mut client = cluster.place.start(&["run", "w.yaml"]);
+    client.until_it_says("(run ");
+    let id = cluster.cli(&["list", "--json"]).ok().json()["id"].as_str().unwrap().to_owned();
+    for item in ["square[0]", "square[10]"] {
+        cluster.until_logged(&id, item, "up");
+        cluster.restart_coordinator();
+    }
+    assert_eq!(client.exit_code(), Some(0));
+    assert!(client.output().contains("\"sum\": 4324"));
+    for item in 0..24 {
+        let ends =
+            event_types(&cluster, &id, &format!("square[{item}]")).into_iter().filter(|kind| kind == "node.succeeded");
+        assert_eq!(ends.count(), 1);
+    }
+}
+
+#[test]
+fn a_running_task_is_not_repeated_for_a_restart_of_the_coordinator() {
+    let mut cluster = Cluster::start(1, &[]);
+    let seconds = unique_seconds();
+    let id = cluster.submit(&format!("nodes: {{a: {{shell: 'echo up; sleep {seconds} || true'}}}}"));
+    cluster.until_logged(&id, "a", "up");
+    cluster.coordinator.kill();
+    // The task ends while there is no coordinator to tell.
+    rustix::process::kill_process(rustix::process::Pid::from_raw(sleeping(&seconds)).unwrap(), Signal::TERM).unwrap();
+    cluster.restart_coordinator();
+    assert_eq!(cluster.wait(&id)["status"], "succeeded");
+    assert_eq!(event_types(&cluster, &id, "a"), ["node.queued", "node.started", "node.succeeded"]);
+}
+
+#[test]
+fn a_frozen_workers_task_stops_before_it_is_given_away() {
+    let mut cluster = Cluster::start(2, &["--lease", "5s"]);
+    let seconds = unique_seconds();
+    let script = format!("echo try $DROVEWAY_ATTEMPT; test $DROVEWAY_ATTEMPT = 2 || exec sleep {seconds}");
+    let id = cluster.submit(&json!({"nodes": {"a": {"shell": script, "capture": "text"}}}).to_string());
+    cluster.until_logged(&id, "a", "try 1");
+    cluster.worker_of(&id, "a").signal(Signal::STOP);
+    let run = cluster.wait(&id);
+    assert_eq!((&run["nodes"]["a"]["output"], processes_with(&seconds)), (&json!("try 2"), 0));
+    cluster.workers.iter_mut().for_each(|worker| worker.signal(Signal::CONT));
+    cluster.worker_of(&id, "a").kill();
+    cluster.run("nodes: {a: {shell: 'true'}}", &[]).ok();
+    assert_eq!(cluster.get(&id), run);
+    assert_eq!(cluster.cli(&["logs", &id, "a", "--attempt", "1"]).ok().stdout, "try 1\n");
+}
+
+#[test]
+fn a_killed_worker_leaves_nothing_of_its_task() {
+    let mut cluster = Cluster::start(1, &[]);
+    let seconds = unique_seconds();
+    let id = cluster.submit(&format!(
+        "nodes: {{a: {{shell: 'test $DROVEWAY_ATTEMPT = 1 || exit 0; touch /out/trace; echo up; sleep {seconds}'}}}}"
+    ));
+    cluster.until_logged(&id, "a", "up");
+    let traces = |cluster: &Cluster| {
+        tool(&cluster.path("worker-0"), &["find", "-ignore_readdir_race", "-name", "trace"]).lines().count()
+    };
+    assert_eq!((processes_with(&seconds), traces(&cluster)), (1, 1));
+    cluster.workers[0].kill();
+    eventually("the task is gone", || processes_with(&seconds) == 0);
+    cluster.workers[0].restart();
+    assert_eq!(cluster.wait(&id)["nodes"]["a"]["attempts"], 2);
+    assert_eq!(traces(&cluster), 0);
+    assert!(!fs::read_to_string("/proc/self/mountinfo").unwrap().contains(cluster.path("").to_str().unwrap()));
+}
+
+#[test]
+fn a_task_that_keeps_losing_its_worker_fails() {
+    let mut cluster = Cluster::start(1, &[]);
+    let id = cluster.submit("nodes: {a: {shell: 'echo try $DROVEWAY_ATTEMPT; sleep 600'}}");
+    for attempt in 1..=3 {
+        cluster.until_logged(&id, "a", &format!("try {attempt}"));
+        cluster.workers[0].restart();
+    }
+    assert_eq!(cluster.wait(&id)["nodes"]["a"]["error"]["code"], "worker_lost");
+}
+
+#[test]
+fn thirty_two_containers_start_at_once_twenty_times_over() {
+    let mut cluster = Cluster::start(0, &["--lease", "5s"]);
+    cluster.add_worker(&["--slots", "32"]);
+    let wave = |wave: u32| {
+        (
+            format!("w{wave}"),
+            json!({"map": "${{ range(32) }}", "run": ["/bin/true"], "needs": wave.checked_sub(1).map(|last| format!("w{last}")).as_slice()}),
+        )
+    };
+    let run =
+        cluster.run(&json!({"nodes": (0..20).map(wave).collect::<serde_json::Value>()}).to_string(), &[]).ok().json();
+    // A heartbeat that stalled for a lease would show as a second attempt.
+    assert!(
+        run["nodes"]
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|wave| wave["items"]["succeeded"] == 32 && wave["attempts"] == 1),
+        "{run}"
+    );
+    eventually("their folders are gone", || {
+        fs::read_dir(cluster.path("worker-0/sandbox/containers")).unwrap().count() == 0
+    });
+}
+
+#[test]
+fn a_cancelled_task_that_exits_with_an_error_is_not_retried() {
+    let cluster = Cluster::start(1, &[]);
+    let id = cluster.submit(
+        r#"
+nodes:
+  traps: {shell: 'trap "echo bye; exit 1" TERM; echo up; sleep 600 & wait', retry: {attempts: 5, backoff: 0s}}
+  deaf: {shell: 'trap "" TERM; echo up; sleep 600'}
+  backing-off: {shell: exit 1, retry: {attempts: 2, backoff: 1h}}
+  unserved: {echo: 1, queue: nobody}
+  later: {needs: traps, join: always, echo: 1}
+"#,
+    );
+    ["traps", "deaf"].into_iter().for_each(|node| cluster.until_logged(&id, node, "up"));
+    eventually("one node backs off", || cluster.get(&id)["nodes"]["backing-off"]["status"] == "waiting");
+    cluster.cli(&["cancel", &id]).ok();
+    let run = cluster.cli(&["wait", &id, "--json"]).exits(1, &["cancelled"]).json();
+    assert!(run["nodes"].as_object().unwrap().values().all(|node| node["status"] == "cancelled"), "{run}");
+    assert_eq!(event_types(&cluster, &id, "traps"), ["node.queued", "node.started", "node.cancelled"]);
+    assert_eq!(event_types(&cluster, &id, ""), ["run.started", "run.stopping", "run.cancelled"]);
+    assert_eq!(cluster.cli(&["logs", &id, "traps"]).ok().stdout, "up\nbye\n");
+}
+
+#[test]
+fn a_ticket_that_comes_again_after_its_run_changes_nothing() {
+    let mut cluster = Cluster::start(1, &[]);
+    block_on(async {
+        let nats = async_nats::connect(&cluster.nats_url).await.unwrap();
+        let mut tickets = nats.subscribe("droveway.tasks.default").await.unwrap();
+        nats.flush().await.unwrap();
+        let run =
+            cluster.run("nodes: {a: {shell: 'cat /proc/sys/kernel/random/uuid', capture: text}}", &[]).ok().json();
+        let ticket = tickets.next().await.unwrap().payload;
+        assert_eq!(
+            Ticket::decode(&ticket[..]).unwrap().encode_to_vec(),
+            ticket,
+            "a task message is a ticket and no more"
+        );
+        let jetstream = async_nats::jetstream::new(nats);
+        for _ in 0..2 {
+            for payload in [ticket.clone(), "garbage".into()] {
+                jetstream.publish("droveway.tasks.default", payload).await.unwrap().await.unwrap();
+            }
+            while jetstream.get_stream("DROVEWAY_TASKS").await.unwrap().cached_info().state.messages > 0 {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+            assert_eq!(cluster.get(run["id"].as_str().unwrap()), run);
+            cluster.restart_coordinator();
+        }
+    });
+}
+
+#[test]
+fn tasks_outlive_nats_with_and_without_its_store() {
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.add_worker(&["--slots", "2"]);
+    let id = cluster.submit("nodes: {a: {map: '${{ range(20) }}', shell: 'echo up; sleep 0.3'}}");
+    cluster.until_logged(&id, "a[1]", "up");
+    cluster.nats.restart();
+    cluster.until_logged(&id, "a[8]", "up");
+    cluster.nats.kill();
+    fs::remove_dir_all(cluster.path("nats")).unwrap();
+    cluster.nats.restart();
+    let node = &cluster.wait(&id)["nodes"]["a"];
+    assert_eq!((&node["items"]["succeeded"], &node["attempts"]), (&json!(20), &json!(1)));
+}
+
+#[test]
+fn a_newer_nats_server_works_too() {
+    let place = Place::new();
+    tool(
+        &place.path(""),
+        &[
+            "sh",
+            "-ec",
+            "mmdebstrap --quiet --variant=extract --include=nats-server trixie - | tar -x ./usr/sbin/nats-server",
+        ],
+    );
+    let program = place.path("usr/sbin/nats-server").display().to_string();
+    let mut cluster = Cluster::at(place, "127.0.0.1", &program, &[]);
+    assert!(!cluster.nats.output().contains("Version:  2.9."));
+    cluster.add_worker(&[]);
+    assert_eq!(cluster.run(SQUARES, &[]).ok().json()["outputs"]["sum"], 4324);
+    assert!(!cluster.coordinator.output().contains("WARN"));
+}
+
+#[test]
+fn a_gigabyte_of_log_beside_a_follower_that_never_reads() {
+    let cluster = Cluster::start(1, &[]);
+    let id =
+        cluster.submit("nodes: {loud: {shell: 'echo first; dd if=/dev/zero bs=1M count=1024 2>/dev/null; sleep 600'}}");
+    block_on(async {
+        let request = LogsRequest { id: id.clone(), path: "loud".to_owned(), follow: true, ..LogsRequest::default() };
+        let _unread = cluster.client().logs(request).await.unwrap();
+        let bytes_read = |pid: u32| {
+            fs::read_to_string(format!("/proc/{pid}/io"))
+                .unwrap()
+                .lines()
+                .find_map(|line| line.strip_prefix("rchar: ")?.parse::<u64>().ok())
+        };
+        let before = cluster.coordinator.peak_memory_bytes();
+        let live = || {
+            fs::read_dir(cluster.path("coordinator/logs"))
+                .into_iter()
+                .flatten()
+                .map(|log| log.unwrap().metadata().unwrap().len())
+                .sum::<u64>()
+        };
+        eventually("the worker has read it all", || {
+            bytes_read(cluster.workers[0].pid()) > Some(1 << 30) && live() > 31 << 20
+        });
+        assert!(cluster.coordinator.peak_memory_bytes() < before + (48 << 20));
+        cluster.cli(&["cancel", &id]).ok();
+        assert_eq!(cluster.wait(&id)["status"], "cancelled");
+    });
+    let log = cluster.cli(&["logs", &id, "loud"]).exits(0, &["bytes are left out here"]).stdout;
+    assert!(log.starts_with("first\n") && (60 << 20..=64 << 20).contains(&log.len()));
+}
+
+#[test]
+fn orderly_restarts_of_a_worker_do_not_count_against_its_task() {
+    let mut cluster = Cluster::start(1, &[]);
+    let id =
+        cluster.submit("nodes: {a: {shell: 'echo try $DROVEWAY_ATTEMPT; test $DROVEWAY_ATTEMPT = 4 || sleep 600'}}");
+    for attempt in 1..=3 {
+        cluster.until_logged(&id, "a", &format!("try {attempt}"));
+        cluster.workers[0].signal(Signal::TERM);
+        assert_eq!(cluster.workers[0].exit_code(), Some(0));
+        cluster.workers[0].restart();
+    }
+    assert_eq!(cluster.wait(&id)["status"], "succeeded");
+}
+
+#[test]
+fn a_run_whose_actor_keeps_failing_fails_alone() {
+    let mut cluster = Cluster::start(0, &[]);
+    let damaged = cluster.submit("nodes: {a: {echo: damaged}}");
+    tool(&cluster.path("coordinator/blobs"), &["find", "-type", "f", "-delete"]);
+    let sound = cluster.submit("nodes: {a: {echo: sound}}");
+    cluster.restart_coordinator();
+    cluster.add_worker(&[]);
+    cluster.cli(&["wait", &damaged]).exits(1, &["the run cannot go on", "there is no blob"]);
+    assert!(cluster.coordinator.output().contains("will be restarted"));
+    assert_eq!(cluster.wait(&sound)["status"], "succeeded");
+}
