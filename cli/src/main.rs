@@ -19,9 +19,6 @@ use clap::Parser;
 use crate::args::{Args, Command};
 use crate::error::{Error, Result};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     droveway_sandbox::serve_if_launcher();
     let args = Args::parse();

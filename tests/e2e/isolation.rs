@@ -41,7 +41,7 @@ fn from_inside_a_task_has_no_privilege_no_network_and_no_host() {
         "init": {"mem": "EACCES", "environ": "EACCES", "exe": "EACCES", "fd/3": "EACCES"},
         // Without the filter each of these would succeed, or fail for its arguments.
         "calls": {
-            "unshare": "EPERM", "clone_new_user": "EPERM", "setns": "EPERM", "mount": "EPERM", "socket_vsock": "EPERM",
+            "unshare": "ENOSYS", "clone_new_user": "ENOSYS", "setns": "ENOSYS", "mount": "ENOSYS", "socket_vsock": "ENOSYS",
             "clone3": "ENOSYS", "ptrace": "ENOSYS", "keyctl": "ENOSYS", "bpf": "ENOSYS", "io_uring_setup": "ENOSYS",
             "perf_event_open": "ENOSYS", "userfaultfd": "ENOSYS", "process_vm_readv": "ENOSYS",
         },

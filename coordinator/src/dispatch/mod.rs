@@ -83,9 +83,10 @@ impl Dispatcher {
             match action {
                 Action::Declare(queue) => drop(self.tickets.send(Outgoing::Declare(queue))),
                 Action::Publish(queue, ticket) => drop(self.tickets.send(Outgoing::Ticket(queue, ticket))),
-                Action::Worker(id, kind) => {
-                    drop(lines.get(&id).and_then(|line| line.send(CoordinatorMessage { kind: Some(kind) }).ok()))
-                }
+                Action::Worker(id, kind) => lines
+                    .get(&id)
+                    .and_then(|line| line.send(CoordinatorMessage { kind: Some(kind) }).ok())
+                    .unwrap_or(()),
                 Action::Run(run, message) => drop(self.runs.send(&run, message)),
             }
         }

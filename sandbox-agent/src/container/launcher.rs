@@ -42,6 +42,7 @@ fn report(socket: impl std::os::fd::AsFd, report: &Report) -> Result<()> {
 }
 
 fn set_up(socket: BorrowedFd) -> Result<BpfProgram> {
+    rustix::thread::set_name(c"droveway-launch").doing("name the launcher")?;
     // Away from the terminal, Ctrl-C reaches only the process that knows how to clean up.
     rustix::process::setsid().doing("start a session")?;
     if rustix::process::geteuid().is_root() {

@@ -1,7 +1,7 @@
 //! The system call filter, in two layers that are compiled once.
 //!
 //! The launcher loads the allow-list, and containers inherit it at no cost. It leaves open the calls that build a
-//! container; each init closes those with a short second filter. Calls outside the list fail with ENOSYS, so that C
+//! container; each init closes those with a short second filter. A refused call fails with ENOSYS, so that C
 //! libraries fall back to older ones. That matters for `clone3`, whose flags a filter cannot read.
 
 use std::collections::BTreeMap;
@@ -72,6 +72,8 @@ const FOR_TASKS_ON_THIS_PROCESSOR: &[c_long] = &[38, 71, 84, 163, 164, 223];
 
 #[rustfmt::skip]
 const FOR_THE_LAUNCHER: &[c_long] = &[
+    // Without it libcontainer falls back to `clone`, and leaks a stack mapping for each container.
+    SYS_clone3,
     SYS_unshare, SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_sethostname, SYS_setdomainname,
     SYS_open_tree, SYS_move_mount, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_mount_setattr,
 ];
@@ -98,7 +100,7 @@ pub fn container_deny_list() -> seccompiler::Result<BpfProgram> {
     rules.insert(SYS_clone, NAMESPACE_FLAGS.into_iter().map(has_flag).collect::<Result<_, _>>()?);
     rules.insert(SYS_socket, vec![other_family.clone()]);
     rules.insert(SYS_socketpair, vec![other_family]);
-    compile(rules, SeccompAction::Allow, SeccompAction::Errno(EPERM as u32))
+    compile(rules, SeccompAction::Allow, SeccompAction::Errno(ENOSYS as u32))
 }
 
 fn always(calls: Vec<c_long>) -> Rules {
