@@ -13,6 +13,7 @@ use crate::{Error, Result};
 
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: usize = 8 << 10;
+const FAILURES_NAMED_MAX: usize = 10;
 const NODES_EXPLAINED_MAX: usize = 3;
 
 pub fn mark(status: Status) -> StyledObject<&'static str> {
@@ -161,7 +162,7 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
     let holds_another = |node: &Node| {
         all().any(|other| other.path.strip_prefix(&node.path).is_some_and(|rest| rest.starts_with(['[', '.'])))
     };
-    let innermost: Vec<&Node> = all().filter(|node| !holds_another(node)).take(NODES_EXPLAINED_MAX).collect();
+    let innermost: Vec<&Node> = all().filter(|node| !holds_another(node)).take(FAILURES_NAMED_MAX).collect();
     let label = style("error:").for_stderr().red().bold();
     if run.status() != Status::Failed {
         return Ok(());
@@ -169,14 +170,18 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
     if innermost.is_empty() {
         run.error.iter().for_each(|error| tell!("\n{label} {}", plain(&error.message)));
     }
-    for node in innermost {
+    for (rank, node) in innermost.into_iter().enumerate() {
         let tries = if node.attempts > 1 { format!(" (attempt {})", node.attempts) } else { String::new() };
         tell!(
             "\n{label} {}{tries}: {}",
             node.path,
             plain(node.error.as_ref().map_or("failed", |error| &error.message))
         );
-        let tail = if node.worker.is_empty() { String::new() } else { log_tail(client, run, node).await? };
+        let tail = if node.worker.is_empty() || rank >= NODES_EXPLAINED_MAX {
+            String::new()
+        } else {
+            log_tail(client, run, node).await?
+        };
         if !tail.is_empty() {
             tell!("{tail}\n  the whole log: droveway logs {} '{}'", run.id(), node.path);
         }
