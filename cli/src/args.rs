@@ -40,11 +40,17 @@ pub struct Global {
 pub enum Command {
     /// Run a workflow to its end, and print its outputs
     Run(RunArgs),
-    /// Start a run, and print its id
+    /// Start a run or a batch of runs, and print their ids
     Submit {
         #[command(flatten)]
         run: RunArgs,
-        /// Wait for the run to end
+        /// Sent again under the same key, it gives the same runs
+        #[arg(long, value_name = "K", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        key: Option<String>,
+        /// One run for each row of a JSON Lines or CSV file; - reads JSON Lines from stdin
+        #[arg(long, value_name = "FILE")]
+        batch: Option<PathBuf>,
+        /// Wait for the runs to end
         #[arg(long)]
         wait: bool,
     },
@@ -54,12 +60,20 @@ pub enum Command {
     Wait {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
+        #[command(flatten)]
+        engine: EngineArgs,
     },
     /// List runs, newest first
-    List {
-        /// The most to show
-        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
-        limit: u32,
+    List(ListArgs),
+    /// Print the events of a run, or of all runs
+    Events {
+        id: Option<String>,
+        /// Go on until the run has ended; with no run, print only new events, for ever
+        #[arg(short, long)]
+        follow: bool,
+        /// Where the events of all runs come from
+        #[arg(long, env = "DROVEWAY_NATS", hide_env_values = true, value_name = "URL")]
+        nats: Option<String>,
     },
     /// Print a task's stdout and stderr
     Logs {
@@ -81,17 +95,63 @@ pub enum Command {
         to: PathBuf,
     },
     /// Stop a run
-    Cancel { id: String },
+    Cancel {
+        id: String,
+        /// Stop the nodes of `finally` too
+        #[arg(long)]
+        force: bool,
+    },
+    /// Go on with a run that failed or was cancelled, from what did not succeed
+    Resume {
+        id: String,
+        /// A corrected workflow
+        #[arg(long, value_name = "FILE")]
+        with: Option<PathBuf>,
+        /// On a server: do not wait for its end
+        #[arg(long)]
+        detach: bool,
+        #[command(flatten)]
+        engine: EngineArgs,
+    },
+    /// Let a node that waits for approval succeed
+    Approve(DecisionArgs),
+    /// Let a node that waits for approval fail
+    Reject {
+        #[command(flatten)]
+        decision: DecisionArgs,
+        /// Goes into the node's error
+        #[arg(long, value_name = "TEXT")]
+        comment: Option<String>,
+    },
+    /// Remove runs that have ended, with their logs
+    Delete {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
     /// Validate a workflow file without running it
     Check {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
+    /// Draw a workflow
+    Graph {
+        file: PathBuf,
+        #[arg(long, value_enum, default_value = "text")]
+        format: GraphFormat,
+    },
+    /// Print the JSON Schema of workflow files, for editors
+    Schema,
     /// Say what this host supports
     Doctor,
     /// Build, import, pull, list and prune images
     #[command(subcommand)]
     Image(ImageCommand),
+    /// Run workflows at set times
+    #[command(subcommand)]
+    Schedule(ScheduleCommand),
+    /// List and drain a cluster's workers
+    #[command(subcommand)]
+    Workers(WorkersCommand),
     /// Start a local cluster: NATS, a coordinator and workers
     Dev(DevArgs),
     /// Hold runs and serve the API
@@ -111,14 +171,98 @@ pub struct RunArgs {
     /// A JSON object of inputs, which -i overrides
     #[arg(long, value_name = "FILE.json")]
     pub inputs: Option<PathBuf>,
+    /// A file or folder that tasks see as /in/NAME
+    #[arg(long = "file", value_name = "NAME=PATH", value_parser = pair)]
+    pub files: Vec<(String, String)>,
+    /// A label, by which `list` finds the run
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
+    pub labels: Vec<(String, String)>,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+}
+
+#[derive(clap::Args)]
+pub struct EngineArgs {
     /// Which build of a multi-platform image the workers need
     #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
     pub platform: Platform,
     /// With no server: tasks to run at a time
     #[arg(long, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
     pub slots: u32,
+    /// With no server: a folder that tasks may mount by name
+    #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
+    pub volumes: Vec<(String, PathBuf)>,
     #[command(flatten)]
     pub limits: LimitArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    #[arg(long, value_parser = ["running", "succeeded", "failed", "cancelled"])]
+    pub status: Option<String>,
+    /// Only runs with this label; give it once for each
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
+    pub labels: Vec<(String, String)>,
+    /// The most to show
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    pub limit: u32,
+    /// Only runs older than this one: the next page
+    #[arg(long, value_name = "ID")]
+    pub before: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct DecisionArgs {
+    pub id: String,
+    /// A node, or a path such as 'regions[2].gate'
+    pub node: String,
+    /// Refuse unless the waiting payload has this digest, as `get` shows it
+    #[arg(long, value_name = "D", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub digest: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum GraphFormat {
+    Text,
+    Mermaid,
+}
+
+#[derive(Subcommand)]
+pub enum ScheduleCommand {
+    /// Create or replace the schedule of a workflow that has the key `schedule`
+    Apply {
+        file: PathBuf,
+        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+        platform: Platform,
+    },
+    /// List the schedules and their next times
+    List,
+    /// Start no runs for a schedule
+    Pause {
+        name: String,
+        /// Start them again, from the next time on
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Remove a schedule
+    Rm { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum WorkersCommand {
+    /// List the connected workers
+    List,
+    /// Let a worker finish its tasks and take no new one
+    Drain {
+        /// Its name or id
+        worker: String,
+        /// Wait until it has no task left
+        #[arg(long)]
+        wait: bool,
+        /// Let it take tasks again
+        #[arg(long, conflicts_with = "wait")]
+        undo: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -147,6 +291,8 @@ pub enum ImageCommand {
         #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
         platform: Platform,
     },
+    /// Upload an image to the server and print its digest, for gRPC clients
+    Push { name: String },
     /// List the named images
     List,
     /// Remove all that no name leads to
@@ -171,6 +317,9 @@ pub struct ServeArgs {
     /// How long a worker may be silent before its tasks go to another
     #[arg(long, default_value = "30s", value_parser = lease, value_name = "TIME")]
     pub lease: Duration,
+    /// How long a run is kept after its end
+    #[arg(long, default_value = "30d", value_parser = humantime::parse_duration, value_name = "TIME")]
+    pub retain: Duration,
     #[command(flatten)]
     pub limits: LimitArgs,
 }
@@ -207,12 +356,8 @@ pub struct WorkerArgs {
     /// For images and the files of running tasks [default: DROVEWAY_HOME/worker]
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
-    /// Tasks to run at a time
-    #[arg(long, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
-    pub slots: u32,
-    /// A queue to serve; give it once for each
-    #[arg(long = "queue", default_value = "default", value_name = "Q")]
-    pub queues: Vec<String>,
+    #[command(flatten)]
+    pub offer: OfferArgs,
     /// What `get` calls this worker [default: the host's name]
     #[arg(long)]
     pub name: Option<String>,
@@ -228,16 +373,52 @@ pub struct DevArgs {
     /// How many workers to start
     #[arg(long, default_value_t = 2, value_name = "N")]
     pub workers: u8,
-    /// Tasks that each runs at a time
+    #[command(flatten)]
+    pub offer: OfferArgs,
+}
+
+/// What a worker offers.
+#[derive(clap::Args)]
+pub struct OfferArgs {
+    /// Tasks that a worker runs at a time
     #[arg(long, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
     pub slots: u32,
-    /// A queue for them to serve; give it once for each
+    /// A queue to serve; give it once for each
     #[arg(long = "queue", default_value = "default", value_name = "Q")]
     pub queues: Vec<String>,
+    /// A folder that tasks may mount by name, read-only
+    #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
+    pub volumes: Vec<(String, PathBuf)>,
+    /// Memory that its tasks may reserve in all [default: the host's]
+    #[arg(long, value_name = "SIZE", value_parser = crate::limits::bytes)]
+    pub memory: Option<u64>,
+    /// Cores that its tasks may reserve in all [default: the host's]
+    #[arg(long, value_name = "CORES")]
+    pub cpu: Option<f64>,
+}
+
+impl OfferArgs {
+    pub fn settings(&self, data: PathBuf, name: Option<String>) -> droveway_worker::Settings {
+        let (queues, volumes, cpu_millis) = (
+            self.queues.clone(),
+            self.volumes.iter().cloned().collect(),
+            self.cpu.map(|cores| (cores * 1000.0) as u64),
+        );
+        droveway_worker::Settings {
+            images: data.join("images"),
+            data,
+            name,
+            slots: self.slots,
+            queues,
+            volumes,
+            memory_bytes: self.memory,
+            cpu_millis,
+        }
+    }
 }
 
 /// Tasks wait for files and for each other's start, so a core keeps several busy.
-pub fn usual_slots() -> u32 {
+fn usual_slots() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32).saturating_mul(2).max(8)
 }
 
@@ -247,6 +428,12 @@ fn slots() -> clap::builder::RangedI64ValueParser<u32> {
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
+fn volume(text: &str) -> Result<(String, PathBuf), String> {
+    let (name, folder) = pair(text)?;
+    let path = std::fs::canonicalize(&folder).map_err(|cause| format!("cannot open {folder}: {cause}"))?;
+    if path.is_dir() { Ok((name, path)) } else { Err(format!("{folder} is not a folder")) }
 }
 
 fn lease(text: &str) -> Result<Duration, String> {

@@ -1,5 +1,6 @@
 //! Finds the coordinator that a command talks to: a server, or an embedded engine with a store in `DROVEWAY_HOME`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -7,17 +8,18 @@ use std::time::{Duration, Instant};
 
 use droveway_coordinator::{ADMIN_TOKEN_FILE, Coordinator, Listener, WORKER_TOKEN_FILE, new_store_tag, store_tag_of};
 use droveway_proto::Client;
-use droveway_proto::v1::Limits;
+use droveway_proto::v1::{Limits, Ticket};
 use droveway_worker::Worker;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{Global, usual_slots};
+use crate::args::{EngineArgs, Global};
 use crate::{Error, Result};
 
 /// Its containers end with its process, so a short lease would only kill the tasks of a laptop that sleeps.
 const EMBEDDED_LEASE: Duration = Duration::from_secs(86_400);
+const LOCAL_RETENTION: Duration = Duration::from_secs(30 * 86_400);
 const SOCKET: &str = "api.sock";
 
 pub fn home() -> Result<PathBuf> {
@@ -81,18 +83,18 @@ pub struct Engine {
     local: Option<(PathBuf, File)>,
 }
 
-#[derive(Clone, Copy)]
 pub struct Embedded {
-    pub limits: Limits,
+    limits: Limits,
     /// `None` to look at runs without working on them.
-    pub slots: Option<u32>,
+    slots: Option<u32>,
+    volumes: BTreeMap<String, PathBuf>,
 }
 
 impl Embedded {
-    pub const LOOK: Self = Self { limits: Limits::USUAL, slots: None };
+    pub const LOOK: Self = Self { limits: Limits::USUAL, slots: None, volumes: BTreeMap::new() };
 
-    pub fn working() -> Self {
-        Self { slots: Some(usual_slots()), ..Self::LOOK }
+    pub fn working(args: &EngineArgs) -> Self {
+        Self { limits: args.limits.limits(), slots: Some(args.slots), volumes: args.volumes.iter().cloned().collect() }
     }
 }
 
@@ -115,7 +117,7 @@ impl Engine {
     pub async fn with_run<T>(
         global: &Global,
         id: &str,
-        embedded: Embedded,
+        embedded: &Embedded,
         mut act: impl AsyncFnMut(&Self) -> Result<T>,
     ) -> Result<T> {
         loop {
@@ -131,7 +133,7 @@ impl Engine {
         }
     }
 
-    async fn holding(global: &Global, id: &str, embedded: Embedded) -> Result<Self> {
+    async fn holding(global: &Global, id: &str, embedded: &Embedded) -> Result<Self> {
         if let Some(client) = global.remote()? {
             return Ok(Self::remote(client));
         }
@@ -146,7 +148,7 @@ impl Engine {
     }
 
     /// Starts an engine on a local store, or joins the process that has one running there.
-    pub async fn local(tag: &str, embedded: Embedded) -> Result<Self> {
+    pub async fn local(tag: &str, embedded: &Embedded) -> Result<Self> {
         let data = home()?.join("runs").join(tag);
         let began = Instant::now();
         loop {
@@ -154,13 +156,14 @@ impl Engine {
             let settings = droveway_coordinator::Settings {
                 data: data.clone(),
                 lease: EMBEDDED_LEASE,
+                retain: None,
                 limits: embedded.limits,
                 store_tag: tag.to_owned(),
             };
             match Coordinator::start(settings, droveway_coordinator::Transport::InProcess(tickets)).await {
                 Err(droveway_coordinator::Error::InUse(_)) => {}
                 coordinator => {
-                    return Self::embed(data, coordinator?, embedded.slots.map(|slots| (slots, worker_tickets))).await;
+                    return Self::embed(data, coordinator?, embedded, worker_tickets).await;
                 }
             }
             // The other process may be just starting, just ending, or only looking.
@@ -188,7 +191,8 @@ impl Engine {
     async fn embed(
         data: PathBuf,
         coordinator: Coordinator,
-        worker: Option<(u32, mpsc::UnboundedReceiver<(String, droveway_proto::v1::Ticket)>)>,
+        embedded: &Embedded,
+        tickets: mpsc::UnboundedReceiver<(String, Ticket)>,
     ) -> Result<Self> {
         let (socket, folder) = socket_in(&data)?;
         // Left by an engine that was killed; the store's lock shows that none runs now.
@@ -201,13 +205,16 @@ impl Engine {
             )
         };
         let mut parts = vec![Part::spawn(|stop| coordinator.serve(Listener::Unix(listener), None, stop))];
-        if let Some((slots, tickets)) = worker {
+        if let Some(slots) = embedded.slots {
             let settings = droveway_worker::Settings {
                 data: data.join("worker"),
                 images: home()?.join("images"),
                 name: None,
                 slots,
                 queues: Vec::new(),
+                volumes: embedded.volumes.clone(),
+                memory_bytes: None,
+                cpu_millis: None,
             };
             let worker =
                 Worker::start(settings, connect(WORKER_TOKEN_FILE)?, droveway_worker::Transport::InProcess(tickets))
@@ -220,10 +227,9 @@ impl Engine {
     /// Stops what was started in this process, and passes on how the command went.
     pub async fn close<T>(self, done: Result<T>) -> Result<T> {
         let owned = self.local.as_ref().filter(|_| self.is_in_this_process()).map(|(data, _)| data);
-        // A submission that was refused leaves no store behind.
-        let is_empty = owned.is_some()
-            && done.is_err()
-            && self.client.list(Default::default()).await.is_ok_and(|list| list.runs.is_empty());
+        // A submission that was refused, or a run that was deleted, leaves no store behind.
+        let is_empty =
+            owned.is_some() && self.client.list(Default::default()).await.is_ok_and(|list| list.runs.is_empty());
         let stopped = Part::stop_all(self.parts).await;
         if let Some(data) = owned {
             let _ = droveway_sandbox::files::remove_tree(&if is_empty { data.clone() } else { data.join(SOCKET) });
@@ -253,4 +259,18 @@ pub fn local_stores() -> Result<Vec<String>> {
         .collect();
     stores.sort();
     Ok(stores.into_iter().rev().map(|(_, tag)| tag).collect())
+}
+
+/// Removes the local stores that no command has written to for a month. What cannot be removed is tried again next time.
+pub fn remove_old_stores() {
+    let stores = home().ok().and_then(|home| std::fs::read_dir(home.join("runs")).ok());
+    for store in stores.into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let written = store.join("store/db").metadata().and_then(|file| file.modified());
+        let is_old = written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > LOCAL_RETENTION));
+        if let Some(_unused) =
+            is_old.then(|| File::open(store.join("store")).ok()).flatten().filter(|folder| folder.try_lock().is_ok())
+        {
+            let _ = droveway_sandbox::files::remove_tree(&store);
+        }
+    }
 }

@@ -98,6 +98,16 @@ fn snippet(invalid: &Invalid, problem: &droveway_workflow::Problem) -> String {
     text.lines().filter(|line| !line.contains("╭─[")).skip(1).map(|line| format!("{line}\n")).collect()
 }
 
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Input(message) | Self::Unavailable(message) => f.write_str(message),
+            Self::Workflow(invalid) => invalid.fmt(f),
+            Self::Failed | Self::Interrupted | Self::OutputClosed => write!(f, "{self:?}"),
+        }
+    }
+}
+
 impl From<Invalid> for Error {
     fn from(invalid: Invalid) -> Self {
         Self::Workflow(invalid)

@@ -5,9 +5,10 @@ use droveway_proto::v1::Limits;
 type Field = fn(&mut Limits) -> &mut u64;
 type Unit = fn(&str) -> Result<u64, String>;
 
-const SETTINGS: [(&str, Field, Unit); 11] = [
+const SETTINGS: [(&str, Field, Unit); 12] = [
     ("workflow", |limits| &mut limits.workflow_bytes, bytes),
     ("nodes", |limits| &mut limits.nodes, count),
+    ("depth", |limits| &mut limits.depth, count),
     ("map-items", |limits| &mut limits.map_items, count),
     ("value", |limits| &mut limits.value_bytes, bytes),
     ("source", |limits| &mut limits.source_bytes, bytes),
@@ -21,7 +22,7 @@ const SETTINGS: [(&str, Field, Unit); 11] = [
 
 #[derive(clap::Args)]
 pub struct LimitArgs {
-    /// Change a limit of the coordinator that this starts, as in value=128MiB: workflow, nodes, map-items, value,
+    /// Change a limit of the coordinator that this starts, as in value=128MiB: workflow, nodes, depth, map-items, value,
     /// source, artifacts, image, log, task-memory, task-pids or task-time
     #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = setting)]
     changes: Vec<(Field, u64)>,
@@ -48,7 +49,7 @@ fn setting(text: &str) -> Result<(Field, u64), String> {
         .ok_or_else(|| "it is out of range".to_owned())
 }
 
-fn bytes(text: &str) -> Result<u64, String> {
+pub fn bytes(text: &str) -> Result<u64, String> {
     text.parse().map(|size: bytesize::ByteSize| size.as_u64())
 }
 

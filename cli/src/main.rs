@@ -1,6 +1,7 @@
 //! The one binary: arguments, wiring and terminal output.
 
 mod args;
+mod batch;
 mod commands;
 mod engine;
 mod error;

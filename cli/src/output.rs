@@ -50,6 +50,30 @@ pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// Prints one JSON line for each item, or a table under the words of `heading`.
+pub fn print_list<T>(
+    as_json: bool,
+    items: &[T],
+    json: impl Fn(&T) -> serde_json::Value,
+    heading: &str,
+    row: impl Fn(&T) -> Vec<String>,
+    if_none: &str,
+) -> Result<()> {
+    if as_json {
+        items.iter().try_for_each(|item| print(json(item)))
+    } else if items.is_empty() {
+        tell!("{if_none}");
+        Ok(())
+    } else {
+        print(table([heading.split(' ').map(String::from).collect()].into_iter().chain(items.iter().map(row))))
+    }
+}
+
+/// `None` for 0, which stands for no time.
+pub fn utc_time(millis: u64) -> Option<String> {
+    jiff::Timestamp::from_millisecond(millis as i64).ok().filter(|_| millis > 0).map(|at| at.to_string())
+}
+
 pub fn duration(millis: u64) -> String {
     match millis {
         ..1000 => format!("{millis}ms"),

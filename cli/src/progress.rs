@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use console::style;
 use droveway_proto::Client;
-use droveway_proto::v1::{Event, Node, Status};
+use droveway_proto::v1::{Event, Node, Run, Status};
 use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish};
 
 use crate::Result;
 use crate::output::{duration, now_ms, plain, tell};
-use crate::report::mark;
+use crate::report::{approval_hint, mark};
 
 const ROWS_MAX: usize = 12;
 const BAR_WIDTH: u64 = 20;
@@ -30,6 +30,7 @@ struct Row {
 }
 
 pub struct Progress {
+    id: String,
     title: String,
     rows: BTreeMap<String, Row>,
     name_width: usize,
@@ -37,14 +38,20 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new<'a>(title: String, nodes: impl Iterator<Item = &'a str>) -> Self {
+    pub fn new(run: &Run) -> Self {
+        let title = format!("{} (run {})", plain(run.summary.as_ref().map_or("", |summary| &summary.name)), run.id());
         let live = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        Self { title, rows: BTreeMap::new(), name_width: nodes.map(str::len).max().unwrap_or(0), live }
+        if live.is_hidden() {
+            tell!("{title}");
+        }
+        let name_width = run.nodes.iter().map(|node| node.path.len()).max().unwrap_or(0);
+        Self { id: run.id().to_owned(), title, rows: BTreeMap::new(), name_width, live }
     }
 
-    /// Returns when the run has ended.
-    pub async fn follow(&mut self, client: &Client, id: &str) -> Result<()> {
-        let (mut events, mut frames) = (client.watch(id, 0), tokio::time::interval(Duration::from_millis(100)));
+    /// Shows the events after this sequence number, and returns when the run has ended.
+    pub async fn follow(mut self, client: &Client, after: u64) -> Result<()> {
+        let (mut events, mut frames) =
+            (client.watch(&self.id, after), tokio::time::interval(Duration::from_millis(100)));
         loop {
             tokio::select! {
                 event = events.try_next() => match event? {
@@ -61,7 +68,21 @@ impl Progress {
     }
 
     fn take(&mut self, event: Event) {
-        let Some(node) = event.node.filter(|node| !node.path.is_empty()) else { return };
+        let Some(node) = event.node.filter(|node| node.status() != Status::Pending) else { return };
+        if node.path.is_empty() {
+            return Some(&node.reason)
+                .filter(|reason| reason.starts_with("waiting"))
+                .into_iter()
+                .for_each(|reason| self.say(&plain(reason)));
+        }
+        if let Some(approval) = node.approval.as_ref().filter(|_| node.status() == Status::Waiting) {
+            let (id, hint) = (&self.id, approval_hint(&self.id, &node.path, &approval.digest));
+            self.say(&format!(
+                "{} {} waits for approval; `droveway get {id}` shows of what\n{hint}",
+                mark(Status::Waiting).for_stderr(),
+                node.path
+            ));
+        }
         let (status, width) = (node.status(), self.name_width);
         if let (Status::Waiting | Status::Queued, Some(error)) = (status, &node.error)
             && (status == Status::Waiting || error.code == "worker_lost")
@@ -87,7 +108,7 @@ impl Progress {
             };
             return;
         }
-        if status == Status::Running {
+        if matches!(status, Status::Running | Status::Waiting) {
             row.started_ms.get_or_insert(event.at_ms);
         }
         if !status.has_ended() {
@@ -96,8 +117,13 @@ impl Progress {
         }
         let took = row.started_ms.map(|at| duration(event.at_ms.saturating_sub(at)));
         let items = node.items.map(|items| format!("{items} item{}", if items == 1 { "" } else { "s" }));
-        let words: Vec<String> =
-            (status != Status::Succeeded).then(|| status.name()).into_iter().chain(items).chain(took).collect();
+        let words: Vec<String> = (status != Status::Succeeded)
+            .then(|| status.name())
+            .into_iter()
+            .chain(items)
+            .chain(node.cached.then(|| "from the cache".to_owned()))
+            .chain(took)
+            .collect();
         self.rows.remove(top);
         self.say(
             format!("{} {top:width$}  {}", mark(status).for_stderr(), style(words.join(", ")).for_stderr().dim())
@@ -144,7 +170,9 @@ impl Row {
                 let (done, left) = (style(done).for_stderr().cyan(), style(left).for_stderr().dim());
                 format!("{done}{left} {}/{items}  {elapsed}  {reason}", self.items_ended)
             }
-            None if self.node.status() == Status::Running => elapsed,
+            None if self.node.status() == Status::Running => format!("{elapsed}  {reason}"),
+            // Its reason tells the time that was left when it began to wait.
+            None if self.node.status() == Status::Waiting => format!("waiting  {elapsed}"),
             None => format!("{}  {reason}", self.node.status().name()),
         }
     }

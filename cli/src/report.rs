@@ -8,7 +8,7 @@ use droveway_proto::v1::{Failure, LogsRequest, Node, Run, RunSummary, Status};
 use futures_util::TryStreamExt;
 use serde_json::{Map, Value, json};
 
-use crate::output::{duration, local_time, now_ms, plain, print, table, tell};
+use crate::output::{duration, local_time, now_ms, plain, print, table, tell, utc_time};
 use crate::{Error, Result};
 
 const TAIL_LINES: usize = 15;
@@ -34,6 +34,10 @@ pub fn elapsed(from_ms: u64, to_ms: u64) -> String {
     }
 }
 
+pub fn approval_hint(run: &str, path: &str, digest: &str) -> String {
+    format!("  droveway approve {run} '{path}' --digest {digest}")
+}
+
 pub fn verdict(status: Status) -> Result<()> {
     if status == Status::Succeeded { Ok(()) } else { Err(Error::Failed) }
 }
@@ -46,15 +50,13 @@ fn error_json(error: Option<&Failure>) -> Value {
 }
 
 pub fn summary_json(summary: &RunSummary) -> Value {
-    let time = |millis: u64| {
-        jiff::Timestamp::from_millisecond(millis as i64).ok().filter(|_| millis > 0).map(|at| at.to_string())
-    };
     json!({
         "id": summary.id,
         "name": summary.name,
         "status": summary.status().name(),
-        "created_at": time(summary.created_at_ms),
-        "ended_at": time(summary.ended_at_ms),
+        "created_at": utc_time(summary.created_at_ms),
+        "ended_at": utc_time(summary.ended_at_ms),
+        "labels": summary.labels,
     })
 }
 
@@ -67,6 +69,16 @@ async fn nodes_json(client: &Client, nodes: &[Node]) -> Result<Value> {
             [("reason", &node.reason), ("worker", &node.worker)].into_iter().filter(|(_, text)| !text.is_empty())
         {
             one[key] = json!(text);
+        }
+        if node.cached {
+            one["cached"] = json!(true);
+        }
+        if let Some(approval) = &node.approval {
+            let (payload, actor) = (
+                client.json(approval.payload.as_ref()).await?,
+                Some(&approval.actor).filter(|actor| !actor.is_empty()),
+            );
+            one["approval"] = json!({"payload": payload, "digest": approval.digest, "actor": actor});
         }
         if let Some(total) = node.items {
             one["items"] = json!({"total": total, "succeeded": node.items_succeeded, "failed": node.items_failed});
@@ -85,6 +97,9 @@ pub async fn print_json(client: &Client, run: &Run) -> Result<()> {
     line["outputs"] = outputs(client, run).await?;
     line["error"] = error_json(run.error.as_ref());
     line["nodes"] = nodes_json(client, &run.nodes).await?;
+    if !run.reason.is_empty() {
+        line["reason"] = json!(run.reason);
+    }
     if !run.nested.is_empty() {
         line["nested"] = nodes_json(client, &run.nested).await?;
     }
@@ -102,8 +117,15 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
         summary.id,
         run.status().name()
     ))?;
+    if !run.reason.is_empty() {
+        print(format!("{}\n", plain(&run.reason)))?;
+    }
     let row = |node: &Node| {
-        let items = node.items.map(|items| format!("{}/{items} items", node.items_succeeded));
+        let failed = if node.items_failed > 0 { format!(", {} failed", node.items_failed) } else { String::new() };
+        let items = node
+            .items
+            .map(|items| format!("{}/{items} items{failed}", node.items_succeeded))
+            .or(node.cached.then(|| "from the cache".to_owned()));
         let error =
             node.error.as_ref().filter(|_| node.status() != Status::Cancelled).map(|error| error.message.clone());
         let notes: Vec<String> = items
@@ -117,6 +139,16 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
     };
     let heading = ["  NODE", "STATUS", "ATTEMPTS", "TIME", "WORKER"].map(String::from).into();
     print(table([heading].into_iter().chain(run.nodes.iter().chain(run.nested.iter().take(20)).map(row))))?;
+    for node in run.nodes.iter().chain(run.nested.iter().take(20)).filter(|node| node.status() == Status::Waiting) {
+        if let Some(approval) = &node.approval {
+            let payload = client.json(approval.payload.as_ref()).await?;
+            print(format!(
+                "\n{} asks for approval of {payload:#}\n{}",
+                node.path,
+                approval_hint(run.id(), &node.path, &approval.digest)
+            ))?;
+        }
+    }
     let outputs = outputs(client, run).await?;
     if outputs != json!({}) {
         print(format!("\noutputs: {outputs:#}"))?;
@@ -167,7 +199,7 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
     if run.status() != Status::Failed {
         return Ok(());
     }
-    if innermost.is_empty() {
+    if innermost.is_empty() || run.error.as_ref().is_some_and(|error| error.message.starts_with("ran past")) {
         run.error.iter().for_each(|error| tell!("\n{label} {}", plain(&error.message)));
     }
     for (rank, node) in innermost.into_iter().enumerate() {

@@ -1,5 +1,6 @@
 //! From a file and a command line to what the coordinator needs for a run.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use droveway_coordinator::workflow_limits;
@@ -8,7 +9,7 @@ use droveway_sandbox::{ImageStore, Platform};
 use droveway_workflow::Workflow;
 use serde_json::{Map, Value};
 
-use crate::args::RunArgs;
+use crate::args::{EngineArgs, RunArgs};
 use crate::engine::{Engine, home};
 use crate::output::spinner;
 use crate::{Error, Result, images, source};
@@ -25,21 +26,26 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 
 pub struct WorkflowFile {
     pub workflow: Workflow,
-    text: String,
-    name: String,
+    /// Without its source and images.
+    texts: v1::Workflow,
     folder: PathBuf,
 }
 
 impl WorkflowFile {
     pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
-        let (text, name) = (read_text(path, limits.workflow_bytes)?, path.display().to_string());
-        let workflow = Workflow::parse(&text, &name, &workflow_limits(limits))?;
+        let (text, file_name) = (read_text(path, limits.workflow_bytes)?, path.display().to_string());
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
-        Ok(Self { workflow, text, name, folder })
+        let mut graphs = BTreeMap::new();
+        let mut read = |name: &str| match read_text(&folder.join(name), limits.workflow_bytes) {
+            Ok(text) => Ok(graphs.entry(name.to_owned()).or_insert(text).clone()),
+            Err(error) => Err(error.to_string().rsplit(": ").next().unwrap_or_default().to_owned()),
+        };
+        let workflow = Workflow::parse(&text, &file_name, &workflow_limits(limits), &mut read)?;
+        Ok(Self { workflow, texts: v1::Workflow { text, file_name, graphs, ..v1::Workflow::default() }, folder })
     }
 
-    /// The inputs on the command line, checked.
-    pub fn inputs(&self, args: &RunArgs, limits: &Limits) -> Result<Value> {
+    /// The inputs on the command line.
+    pub fn given_inputs(&self, args: &RunArgs, limits: &Limits) -> Result<Map<String, Value>> {
         let mut given = Map::new();
         if let Some(path) = &args.inputs {
             // Indentation can take several times the room of the value itself.
@@ -50,6 +56,12 @@ impl WorkflowFile {
         for (name, text) in &args.input {
             given.insert(name.clone(), self.workflow.input_from_text(name, text).map_err(Error::input)?);
         }
+        Ok(given)
+    }
+
+    /// The same, when they must be all that the workflow needs.
+    pub fn checked_inputs(&self, args: &RunArgs, limits: &Limits) -> Result<Value> {
+        let given = self.given_inputs(args, limits)?;
         self.workflow.bind_inputs(given.clone()).map_err(|error| match &error {
             droveway_workflow::InputError::Missing { name } => {
                 Error::input(format!("{error}; give it with -i {name}=VALUE"))
@@ -59,10 +71,19 @@ impl WorkflowFile {
         Ok(given.into())
     }
 
+    /// No other worker will come to the embedded engine, so a task without its volume would wait for ever.
+    pub fn check_volumes(&self, args: &EngineArgs) -> Result<()> {
+        match self.workflow.volumes().into_iter().find(|wanted| !args.volumes.iter().any(|(name, _)| name == wanted)) {
+            Some(name) => {
+                Err(Error::input(format!("the workflow needs the volume `{name}`; offer it with --volume {name}=DIR")))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Pins the images, and uploads what the coordinator lacks.
     pub async fn upload(&self, engine: &Engine, limits: &Limits, platform: &Platform) -> Result<v1::Workflow> {
-        let mut submitted =
-            v1::Workflow { text: self.text.clone(), file_name: self.name.clone(), ..v1::Workflow::default() };
+        let mut submitted = self.texts.clone();
         if self.workflow.images().is_empty() {
             return Ok(submitted);
         }
@@ -83,7 +104,30 @@ impl WorkflowFile {
     }
 }
 
-async fn upload_image(engine: &Engine, store: &ImageStore, name: &str, image: &droveway_sandbox::Image) -> Result<()> {
+/// Uploads what `--file` names, and returns the digest of each name's archive.
+pub async fn upload_files(
+    engine: &Engine,
+    files: &[(String, String)],
+    limits: &Limits,
+) -> Result<BTreeMap<String, String>> {
+    let mut digests = BTreeMap::new();
+    for (name, path) in files {
+        let (own_name, own_path, home, limit) = (name.clone(), PathBuf::from(path), home()?, limits.artifact_bytes);
+        let archive = tokio::task::spawn_blocking(move || source::pack_as(&own_name, &own_path, &home, limit)).await?;
+        let archive = archive.map_err(|error| error.within(&format!("--file {name}={path}")))?;
+        if digests.insert(name.clone(), engine.client.upload_file(archive.path()).await?.digest).is_some() {
+            return Err(Error::input(format!("--file {name} is given twice")));
+        }
+    }
+    Ok(digests)
+}
+
+pub async fn upload_image(
+    engine: &Engine,
+    store: &ImageStore,
+    name: &str,
+    image: &droveway_sandbox::Image,
+) -> Result<()> {
     let missing = engine.client.missing(image.blobs().map(ToString::to_string).collect()).await?;
     let _progress = (!missing.is_empty()).then(|| spinner(format!("uploading the image {name}")));
     for digest in missing {

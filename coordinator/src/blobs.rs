@@ -1,7 +1,8 @@
 //! Content by digest. A blob is on disk before any call that adds it returns.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use droveway_proto::v1::Blob;
@@ -14,13 +15,20 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetRange, GetResult, ObjectStore, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::RwLock;
 
-use crate::{Error, Result};
+use crate::{Error, Result, lock, now_ms};
 
 const PART_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
-pub struct Blobs(Arc<dyn ObjectStore>);
+pub struct Blobs {
+    objects: Arc<dyn ObjectStore>,
+    /// When each blob was last added or asked for, since someone may be about to name it.
+    wanted_at: Arc<Mutex<HashMap<String, u64>>>,
+    /// Write-held from the last look at `wanted_at` to the removal of a blob.
+    sweeping: Arc<RwLock<()>>,
+}
 
 fn key(digest: &str) -> Result<Key> {
     match digest.split_once(':') {
@@ -32,12 +40,47 @@ fn key(digest: &str) -> Result<Key> {
 impl Blobs {
     pub fn open(folder: &Path) -> Result<Self> {
         std::fs::create_dir_all(folder).map_err(Error::at("create", folder))?;
-        Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))))
+        let objects = Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true));
+        Ok(Self { objects, wanted_at: Arc::default(), sweeping: Arc::default() })
+    }
+
+    /// Keeps the blobs that `find` names from the next sweep. No blob is removed while it runs.
+    pub async fn want<T>(&self, find: impl FnOnce(&mut dyn FnMut(&str)) -> T) -> T {
+        let (_no_sweep, now) = (self.sweeping.read().await, now_ms());
+        let mut wanted_at = lock(&self.wanted_at);
+        find(&mut |digest| wanted_at.extend([(digest.to_owned(), now)]))
+    }
+
+    async fn wanted_key(&self, digest: &str) -> Result<Key> {
+        let key = key(digest)?;
+        self.want(|want| want(digest)).await;
+        Ok(key)
+    }
+
+    /// Removes the blobs that are not `named` and that nobody has wanted since then, calling `forget` with each.
+    pub async fn sweep(&self, named: &HashSet<String>, unwanted_since_ms: u64, forget: impl Fn()) -> Result<usize> {
+        lock(&self.wanted_at).retain(|_, at| *at >= unwanted_since_ms);
+        let (mut objects, mut removed) = (self.objects.list(None), 0);
+        while let Some(object) = objects.try_next().await? {
+            let digest = format!("sha256:{}", object.location.filename().unwrap_or_default());
+            if is_digest(&digest)
+                && !named.contains(&digest)
+                && object.last_modified.timestamp_millis() < unwanted_since_ms as i64
+            {
+                let _alone = self.sweeping.write().await;
+                if !lock(&self.wanted_at).contains_key(&digest) {
+                    forget();
+                    self.objects.delete(&object.location).await?;
+                    removed += 1;
+                }
+            }
+        }
+        Ok(removed)
     }
 
     /// `None` if the blob is not here.
     pub async fn size(&self, digest: &str) -> Result<Option<u64>> {
-        match self.0.head(&key(digest)?).await {
+        match self.objects.head(&self.wanted_key(digest).await?).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?.size)),
         }
@@ -50,7 +93,7 @@ impl Blobs {
         } else {
             digest_of(&bytes)
         };
-        self.0.put(&key(&blob.digest)?, bytes.into()).await?;
+        self.objects.put(&self.wanted_key(&blob.digest).await?, bytes.into()).await?;
         Ok(blob)
     }
 
@@ -68,7 +111,8 @@ impl Blobs {
     /// Keeps the content only if it is what `expected` says.
     pub async fn receive(&self, expected: &Blob, content: impl Stream<Item = Result<Bytes>>) -> Result<()> {
         let mut writer =
-            BufWriter::with_capacity(Arc::clone(&self.0), key(&expected.digest)?, PART_BYTES).with_max_concurrency(2);
+            BufWriter::with_capacity(Arc::clone(&self.objects), self.wanted_key(&expected.digest).await?, PART_BYTES)
+                .with_max_concurrency(2);
         let copy = async {
             let (mut hasher, mut size, mut content) = (Hasher::default(), 0, std::pin::pin!(content));
             while let Some(chunk) = content.try_next().await? {
@@ -99,7 +143,7 @@ impl Blobs {
 
     async fn get(&self, digest: &str, from: u64) -> Result<GetResult> {
         let options = GetOptions { range: (from > 0).then_some(GetRange::Offset(from)), ..GetOptions::default() };
-        match self.0.get_opts(&key(digest)?, options).await {
+        match self.objects.get_opts(&key(digest)?, options).await {
             Err(object_store::Error::NotFound { .. }) => Err(Error::NotFound(format!("there is no blob {digest}"))),
             found => Ok(found?),
         }

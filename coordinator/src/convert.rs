@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{self, value};
-use droveway_workflow::machine::{Record, Status};
+use droveway_workflow::machine::{Approval, Record, Start, Status, Stopping};
 use droveway_workflow::{Data, Failure, Form};
 
-use crate::store::Change;
+use crate::run_id::RunId;
+use crate::store::{Change, Header};
+
+/// Stored as the index, so only the end may grow.
+const STOPPINGS: [Stopping; 4] = [Stopping::No, Stopping::TimedOut, Stopping::Cancelled, Stopping::Forced];
 
 const STATUSES: [(Status, v1::Status); 8] = [
     (Status::Pending, v1::Status::Pending),
@@ -24,6 +28,7 @@ pub fn workflow_limits(limits: &v1::Limits) -> droveway_workflow::Limits {
     droveway_workflow::Limits {
         file_bytes: limits.workflow_bytes,
         nodes: limits.nodes,
+        depth: limits.depth,
         map_items: limits.map_items,
         value_bytes: limits.value_bytes,
     }
@@ -66,7 +71,14 @@ pub fn to_change(record: &Record, at_ms: u64) -> Change {
         wake_at_ms: record.wake_at,
         items: record.items,
         after_failure: record.after_failure,
-        stopping: record.stopping,
+        stopping: STOPPINGS.iter().position(|stopping| *stopping == record.stopping).unwrap_or(0) as u32,
+        lineage: record.lineage,
+        cached: record.cached,
+        approval: record.approval.clone().map(|Approval { payload, digest, actor }| v1::Approval {
+            payload: Some(to_value(&payload)),
+            digest,
+            actor: actor.unwrap_or_default(),
+        }),
         worker: String::new(),
         lease: None,
     }
@@ -85,6 +97,28 @@ pub fn to_record(change: Change) -> Record {
         wake_at: change.wake_at_ms,
         items: change.items,
         after_failure: change.after_failure,
-        stopping: change.stopping,
+        stopping: STOPPINGS.get(change.stopping as usize).copied().unwrap_or_default(),
+        lineage: change.lineage,
+        cached: change.cached,
+        approval: change.approval.map(|v1::Approval { payload, digest, actor }| Approval {
+            payload: to_data(payload),
+            digest,
+            actor: Some(actor).filter(|actor| !actor.is_empty()),
+        }),
+    }
+}
+
+pub fn to_start(id: &RunId, header: Header) -> Start {
+    let limits = droveway_workflow::Limits {
+        map_items: header.map_items,
+        value_bytes: header.value_bytes,
+        ..Default::default()
+    };
+    Start {
+        id: id.to_string(),
+        inputs: to_data(header.inputs),
+        files: header.files,
+        scheduled_at: header.scheduled_at_ms,
+        limits,
     }
 }

@@ -24,6 +24,9 @@ pub enum Error {
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
+    /// An idempotency key that stands for something else.
+    #[error("{0}")]
+    Conflict(String),
     #[error("the coordinator is stopping")]
     Stopping,
 }
@@ -65,6 +68,7 @@ impl From<Error> for Status {
         match error {
             Error::Invalid(message) => Self::invalid_argument(message),
             Error::NotFound(message) => Self::not_found(message),
+            Error::Conflict(message) => Self::already_exists(message),
             Error::Stopping => Self::unavailable(error.to_string()),
             _ => {
                 tracing::error!(%error, "a call failed");

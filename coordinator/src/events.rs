@@ -23,7 +23,9 @@ const MESSAGE_BYTES: usize = 256 << 10;
 
 pub fn event(run: &RunId, sequence: u64, change: &Change) -> Event {
     let happening = match change.status() {
-        Status::Running if change.stopping => "stopping".to_owned(),
+        Status::Running if change.stopping != 0 => "stopping".to_owned(),
+        Status::Running if change.approval.is_some() => "approved".to_owned(),
+        Status::Pending if change.path.is_empty() => "resumed".to_owned(),
         Status::Running => "started".to_owned(),
         status => status.name(),
     };
@@ -123,6 +125,10 @@ pub fn cloud_event(event: &Event) -> serde_json::Value {
     if !node.path.is_empty() {
         (data["node"], data["attempts"]) = (node.path.as_str().into(), node.attempts.into());
         envelope["subject"] = node.path.into();
+    }
+    if let Some(approval) = node.approval {
+        data["approval"] =
+            json!({"digest": approval.digest, "actor": Some(approval.actor).filter(|actor| !actor.is_empty())});
     }
     if let Some(error) = node.error {
         data["error"] = json!({"code": error.code, "message": error.message});

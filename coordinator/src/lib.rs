@@ -8,15 +8,17 @@ mod error;
 mod events;
 mod http;
 mod logs;
+mod retention;
 mod run_id;
 mod runs;
+mod schedules;
 mod store;
 mod tokens;
 mod workflows;
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use droveway_proto::v1::{Limits, Ticket};
@@ -40,6 +42,8 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Settings {
     pub data: PathBuf,
     pub lease: Duration,
+    /// How long a run is kept after its end. With `None`, nothing is ever removed by itself.
+    pub retain: Option<Duration>,
     pub limits: Limits,
     /// Ends the id of each run. It is read when the store is created.
     pub store_tag: String,
@@ -59,6 +63,11 @@ struct Core {
     blobs: Blobs,
     workflows: workflows::Workflows,
     runs: Arc<Registry>,
+    supervisor: OnceLock<ractor::ActorCell>,
+    schedules: schedules::Schedules,
+    key_locks: runs::submit::KeyLocks,
+    /// Held while a run that has ended is resumed or deleted.
+    rewriting: tokio::sync::Mutex<()>,
     dispatcher: Dispatcher,
     live_logs: logs::LiveLogs,
     ids: run_id::Generator,
@@ -87,9 +96,16 @@ impl Coordinator {
         let core = Arc::new(Core {
             workflows: workflows::Workflows::new(blobs.clone(), settings.limits, over_nats),
             live_logs: logs::LiveLogs::new(data.join("logs")),
-            ids: run_id::Generator::new(store.tag(), store.newest_run()?),
+            ids: run_id::Generator::new(
+                store.tag(),
+                store.newest_first(None).next().transpose()?.and_then(|run| run.id.parse().ok()),
+            ),
             limits: settings.limits,
             lease: settings.lease,
+            supervisor: OnceLock::new(),
+            schedules: Default::default(),
+            key_locks: Default::default(),
+            rewriting: Default::default(),
             store,
             blobs,
             runs,
@@ -104,7 +120,14 @@ impl Coordinator {
             }
             Transport::InProcess(worker) => drop(background.spawn(dispatch::carry_in_process(tickets, worker))),
         }
+        for start in core.store.read(|store| store.rate_starts()).await? {
+            core.dispatcher
+                .with(|board, now| board.note_start(start.key, now + start.until_ms.saturating_sub(now_ms())));
+        }
         runs::restore(&core).await?;
+        core.schedules.load(&core).await?;
+        background.spawn(schedules::keep(Arc::clone(&core)));
+        settings.retain.map(|retain| background.spawn(retention::keep(Arc::clone(&core), retain)));
         let ticking = Arc::clone(&core);
         background.spawn(async move { ticking.dispatcher.keep_time().await });
         Ok(Self { core, tokens, background })
@@ -124,7 +147,8 @@ impl Coordinator {
             () = shutdown => Ok(()),
         };
         self.background.shutdown().await;
-        self.core.runs.stop_all();
+        self.core.supervisor.get().inspect(|supervisor| supervisor.kill());
+        self.core.runs.stop();
         self.core.store.close().await;
         served
     }

@@ -48,6 +48,15 @@ impl LiveLogs {
         append().map_err(Error::at("write", &path))
     }
 
+    /// A live log outlasts its attempt only if the worker was lost.
+    pub fn discard_runs(&self, runs: &[RunId]) {
+        for log in std::fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            if runs.iter().any(|run| log.file_name().as_encoded_bytes().starts_with(run.as_str().as_bytes())) {
+                let _ = std::fs::remove_file(log.path());
+            }
+        }
+    }
+
     pub fn discard(&self, run: &RunId, attempt: &Attempt) {
         // A short task never had one.
         let _ = std::fs::remove_file(self.path(run, attempt));
@@ -63,6 +72,8 @@ pub struct Reader {
     latest: Option<Change>,
     sequence: u64,
     run_has_ended: bool,
+    /// The path of a task inside this one, if there is any.
+    inner_task: String,
     offset: u64,
     /// The start of a chunk whose end has not been read.
     partial: BytesMut,
@@ -82,6 +93,7 @@ impl Reader {
             latest: None,
             sequence: 0,
             run_has_ended: false,
+            inner_task: String::new(),
             offset: 0,
             partial: BytesMut::new(),
         };
@@ -90,6 +102,12 @@ impl Reader {
         let top = path.split(['[', '.']).next().unwrap_or_default();
         let may_come = !reader.run_has_ended && workflow.workflow.nodes().any(|node| node.id() == top);
         let attempts = match &reader.latest {
+            Some(Change { attempts: 0, items: None, .. }) if !reader.inner_task.is_empty() => {
+                return Err(Error::Invalid(format!(
+                    "`{path}` holds other work, each with its own log: name one, such as '{}'",
+                    reader.inner_task
+                )));
+            }
             Some(change) if !path.is_empty() && change.items.is_some() => {
                 return Err(Error::Invalid(format!(
                     "`{path}` is a map, and each item has its own log: name one, such as '{path}[0]'"
@@ -140,18 +158,23 @@ impl Reader {
 
     async fn catch_up(&mut self) -> Result<()> {
         let (run, path) = (self.run.clone(), self.attempt.path.clone());
-        let mut state = (self.latest.take(), self.sequence, self.run_has_ended);
+        let mut state = (self.latest.take(), self.sequence, self.run_has_ended, std::mem::take(&mut self.inner_task));
         let read = self.core.store.read(move |store| {
             for change in store.changes(&run, state.1) {
                 let (sequence, change) = change?;
                 (state.1, state.2) = (sequence, change.path.is_empty() && change.status().has_ended());
                 if *change.path == *path {
                     state.0 = Some(change);
+                } else if state.3.is_empty()
+                    && change.attempts > 0
+                    && change.path.strip_prefix(&*path).is_some_and(|rest| rest.starts_with(['[', '.']))
+                {
+                    state.3 = change.path;
                 }
             }
             Ok(state)
         });
-        (self.latest, self.sequence, self.run_has_ended) = read.await?;
+        (self.latest, self.sequence, self.run_has_ended, self.inner_task) = read.await?;
         Ok(())
     }
 

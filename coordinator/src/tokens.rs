@@ -18,6 +18,12 @@ pub enum Role {
     Worker,
 }
 
+/// Whose token a call came with.
+#[derive(Clone)]
+pub struct Caller {
+    pub name: &'static str,
+}
+
 #[derive(Clone)]
 pub struct Tokens([(Role, String); 2]);
 
@@ -30,13 +36,15 @@ impl Tokens {
         Ok(Self([(Role::Admin, token(ADMIN_TOKEN_FILE)?), (Role::Worker, token(WORKER_TOKEN_FILE)?)]))
     }
 
-    pub fn admit(&self, request: &Request<()>, allowed: &[Role]) -> Result<(), Status> {
+    pub fn admit(&self, request: &Request<()>, allowed: &[Role]) -> Result<Caller, Status> {
         let header = request.metadata().get("authorization").map(|value| value.as_bytes()).unwrap_or_default();
         let given =
             header.strip_prefix(b"Bearer ").ok_or_else(|| Status::unauthenticated("the call carries no token"))?;
         match self.0.iter().find(|(_, token)| token.as_bytes().ct_eq(given).into()) {
             None => Err(Status::unauthenticated("the coordinator does not know this token")),
-            Some((role, _)) if allowed.contains(role) => Ok(()),
+            Some((role, _)) if allowed.contains(role) => {
+                Ok(Caller { name: if *role == Role::Admin { "admin" } else { "worker" } })
+            }
             Some((Role::Admin, _)) => {
                 Err(Status::permission_denied("this call needs the worker token, not the admin token"))
             }

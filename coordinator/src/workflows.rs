@@ -1,7 +1,7 @@
 //! Submitted workflows: stored once by digest, and compiled once for all their runs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use droveway_proto::{digest_of, v1};
 use droveway_workflow::{Limits, Workflow};
@@ -21,7 +21,11 @@ pub struct Compiled {
     pub workflow: Workflow,
     pub source: String,
     pub images: BTreeMap<String, String>,
+    /// Of its text and the files that it includes.
+    pub text_digest: String,
     text_bytes: u64,
+    /// All that it needs in the blob store, once that has been checked.
+    blobs: OnceLock<Vec<String>>,
 }
 
 #[derive(Clone)]
@@ -50,21 +54,53 @@ impl Workflows {
     pub async fn register(&self, submitted: v1::Workflow) -> Result<Arc<Compiled>> {
         let encoded = submitted.encode_to_vec();
         let digest = digest_of(&encoded).digest;
-        let check_and_store = async {
-            let compiled = compile(digest.clone(), submitted, workflow_limits(&self.limits)).await?;
-            self.check_source(&compiled.source).await?;
-            for name in compiled.workflow.images() {
-                let manifest = compiled.images.get(name);
-                self.check_image(
-                    name,
-                    manifest.ok_or_else(|| Error::Invalid(format!("the image `{name}` is not pinned to a digest")))?,
-                )
-                .await?;
-            }
-            self.blobs.put(encoded.into()).await?;
-            Ok(compiled)
-        };
-        self.cache.get_or_insert_async(&digest, check_and_store).await
+        let known = self.blobs.want(|want| {
+            let compiled = self.cache.get(&digest)?;
+            compiled.blobs.get()?.iter().for_each(|blob| want(blob));
+            Some(compiled)
+        });
+        if let Some(compiled) = known.await {
+            return Ok(compiled);
+        }
+        let compiled = self
+            .cache
+            .get_or_insert_async(&digest, compile(digest.clone(), submitted, workflow_limits(&self.limits)))
+            .await?;
+        self.check_source(&compiled.source).await?;
+        for name in compiled.workflow.images() {
+            let manifest = compiled.images.get(name);
+            self.check_image(
+                name,
+                manifest.ok_or_else(|| Error::Invalid(format!("the image `{name}` is not pinned to a digest")))?,
+            )
+            .await?;
+        }
+        self.blobs.put(encoded.into()).await?;
+        let blobs = self.blobs_of(&digest).await?;
+        compiled.blobs.get_or_init(|| blobs);
+        Ok(compiled)
+    }
+
+    /// A stored workflow and all that it names, as far as they are here.
+    pub async fn blobs_of(&self, digest: &str) -> Result<Vec<String>> {
+        let or_nothing =
+            |read| if let Err(Error::NotFound(_) | Error::Invalid(_)) = read { Ok(bytes::Bytes::new()) } else { read };
+        let stored = v1::Workflow::decode(or_nothing(self.blobs.read(digest, "the workflow", u64::MAX).await)?)?;
+        let mut blobs = vec![digest.to_owned(), stored.source];
+        for manifest in stored.images.into_values() {
+            blobs.extend(
+                image_parts(&or_nothing(self.blobs.read(&manifest, "the manifest", MANIFEST_BYTES_MAX).await)?)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .chain([manifest]),
+            );
+        }
+        Ok(blobs)
+    }
+
+    /// After a blob is removed, every workflow has to be checked again before it is taken.
+    pub fn forget_all(&self) {
+        self.cache.clear();
     }
 
     /// The workflow of a stored run. What was accepted once is not refused under limits lowered since.
@@ -74,7 +110,7 @@ impl Workflows {
             compile(
                 digest.to_owned(),
                 stored,
-                Limits { file_bytes: u64::MAX, nodes: u64::MAX, ..workflow_limits(&self.limits) },
+                Limits { file_bytes: u64::MAX, nodes: u64::MAX, depth: u64::MAX, ..workflow_limits(&self.limits) },
             )
             .await
         };
@@ -118,10 +154,24 @@ fn image_parts(manifest: &[u8]) -> Result<Vec<String>> {
 
 async fn compile(digest: String, submitted: v1::Workflow, limits: Limits) -> Result<Arc<Compiled>> {
     tokio::task::spawn_blocking(move || {
-        let v1::Workflow { text, file_name, source, images } = submitted;
+        let v1::Workflow { text, file_name, source, mut images, graphs } = submitted;
+        let read = &mut |path: &str| {
+            graphs.get(path).cloned().ok_or_else(|| "it is not among the workflow's `graphs`".to_owned())
+        };
         let workflow =
-            Workflow::parse(&text, &file_name, &limits).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
-        Ok(Arc::new(Compiled { digest, workflow, source, images, text_bytes: text.len() as u64 }))
+            Workflow::parse(&text, &file_name, &limits, read).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
+        let used = workflow.images();
+        images.retain(|name, _| used.contains(name.as_str()));
+        let texts = digest_of(&v1::Workflow { text, graphs, ..v1::Workflow::default() }.encode_to_vec());
+        Ok(Arc::new(Compiled {
+            digest,
+            workflow,
+            source,
+            images,
+            text_digest: texts.digest,
+            text_bytes: texts.size,
+            blobs: OnceLock::new(),
+        }))
     })
     .await?
 }

@@ -1,4 +1,24 @@
 //! The Droveway gRPC API, `droveway.v1`, and its Rust client.
+//!
+//! ```no_run
+//! use droveway_proto::{Client, v1::Workflow};
+//! use futures_util::{TryStreamExt, stream};
+//! use serde_json::json;
+//!
+//! # async fn example(token: &str) -> Result<(), droveway_proto::Error> {
+//! let client = Client::new("http://127.0.0.1:7420", token)?;
+//! let workflow = Workflow::from_text(std::fs::read_to_string("double.yaml")?);
+//!
+//! let run = client.wait(&client.submit(&workflow, &json!({"n": 21})).await?).await?;
+//! println!("{}", client.json(run.outputs.as_ref()).await?);
+//!
+//! let mut answers = client.batch(&workflow, stream::iter((0..100_000).map(|n| json!({"n": n}))));
+//! while let Some(answer) = answers.try_next().await? {
+//!     println!("{} {}", answer.position, answer.id);
+//! }
+//! # Ok(())
+//! # }
+//! ```
 
 mod client;
 mod digest;
@@ -14,6 +34,10 @@ pub mod v1 {
 
 pub use client::{Client, Error};
 pub use digest::{Hasher, digest_of, is_digest};
+
+/// The encoded `FileDescriptorSet` of the API.
+#[doc(hidden)]
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// A value or a log above this size travels as a blob.
 pub const INLINE_BYTES_MAX: usize = 32 << 10;

@@ -1,6 +1,6 @@
 //! Conveniences on the generated messages.
 
-use crate::v1::{Blob, Limits, Run, Status, Value, Workflow, value};
+use crate::v1::{Blob, Limits, Room, Run, Status, Submission, Value, Workflow, value};
 
 impl Value {
     pub fn json(json: impl Into<String>) -> Self {
@@ -18,6 +18,18 @@ impl Workflow {
     /// A workflow that needs no source folder.
     pub fn from_text(text: impl Into<String>) -> Self {
         Self { text: text.into(), file_name: "workflow".to_owned(), ..Self::default() }
+    }
+}
+
+impl From<&Workflow> for Submission {
+    fn from(workflow: &Workflow) -> Self {
+        Self { workflow: Some(workflow.clone()), ..Self::default() }
+    }
+}
+
+impl From<&Submission> for Submission {
+    fn from(submission: &Submission) -> Self {
+        submission.clone()
     }
 }
 
@@ -47,6 +59,7 @@ impl Limits {
     pub const USUAL: Self = Self {
         workflow_bytes: 8 << 20,
         nodes: 20_000,
+        depth: 16,
         map_items: 1_000_000,
         value_bytes: 64 << 20,
         source_bytes: 1 << 30,
@@ -57,4 +70,32 @@ impl Limits {
         task_pids: 512,
         task_time_ms: 3_600_000,
     };
+}
+
+#[doc(hidden)]
+impl Room {
+    /// How many times `share` fits into this.
+    pub fn fits(self, share: Self) -> usize {
+        let times = |whole: u64, part| whole.checked_div(part).map_or(usize::MAX, |times| times as usize);
+        times(self.memory_bytes, share.memory_bytes).min(times(self.cpu_millis, share.cpu_millis))
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.with(other, u64::saturating_add)
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        self.with(other, u64::saturating_sub)
+    }
+
+    pub fn at_most(self, other: Self) -> Self {
+        self.with(other, u64::min)
+    }
+
+    fn with(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            memory_bytes: combine(self.memory_bytes, other.memory_bytes),
+            cpu_millis: combine(self.cpu_millis, other.cpu_millis),
+        }
+    }
 }

@@ -3,13 +3,13 @@
 pub const TASK_STREAM: &str = "DROVEWAY_TASKS";
 pub const EVENT_STREAM: &str = "DROVEWAY_EVENTS";
 
-/// Each queue has a subject, and a durable consumer of the queue's name.
-pub fn tasks(queue: &str) -> String {
-    format!("droveway.tasks.{queue}")
+/// Each lane has a subject, and a durable consumer of the lane's name.
+pub fn tasks(lane: &str) -> String {
+    format!("droveway.tasks.{lane}")
 }
 
-pub fn pull(queue: &str) -> String {
-    format!("$JS.API.CONSUMER.MSG.NEXT.{TASK_STREAM}.{queue}")
+pub fn pull(lane: &str) -> String {
+    format!("$JS.API.CONSUMER.MSG.NEXT.{TASK_STREAM}.{lane}")
 }
 
 pub fn events(namespace: &str, run: &str) -> String {

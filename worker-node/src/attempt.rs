@@ -10,12 +10,12 @@ use droveway_proto::v1::{self, Held, Limits, TaskResult, Value};
 use droveway_runtime_api::{Command, Completed, Host};
 use droveway_sandbox::files::{Links, Packer};
 use droveway_sandbox::{Bind, Container, Exit, Process};
-use droveway_workflow::task::{InputFiles, Task};
+use droveway_workflow::task::Task;
 use droveway_workflow::{Failure, code};
 use rustix::io::Errno;
 use tokio::sync::watch;
 
-use crate::content::Folder;
+use crate::content::{Folder, Inputs};
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
 use crate::log::Log;
 use crate::pump::Pump;
@@ -105,8 +105,8 @@ impl Attempt {
     }
 
     /// A container with all in place but its process, and the folders that are mounted in it.
-    async fn prepare(&self, files: Vec<InputFiles>) -> Result<(Container, Vec<Arc<Folder>>), Failure> {
-        let Shared { client, sandbox, content } = &*self.shared;
+    async fn prepare(&self, wanted_volumes: &[(String, String)]) -> Result<(Container, Vec<Arc<Folder>>), Failure> {
+        let Shared { client, sandbox, content, volumes } = &*self.shared;
         let rootfs = content.image(&self.task.image, &self.limits).await?;
         let mut folders: Vec<String> = ["/droveway", WORK_FOLDER, "/out"].map(String::from).into();
         let mut mounted = Vec::new();
@@ -116,19 +116,22 @@ impl Attempt {
                 mounted.push(("/src", content.archive(digest, "the source archive", self.limits.source_bytes).await?))
             }
         }
-        // Empty folders need no mount.
-        if files.iter().all(|files| files.archive.is_none() && droveway_proto::subjects::is_name(&files.path)) {
-            folders
-                .extend(["/in".to_owned()].into_iter().chain(files.iter().map(|files| format!("/in/{}", files.path))));
-        } else {
-            mounted.push(("/in", Arc::new(content.input_files(files, &self.limits).await?)));
+        match content.input_files(&self.task.files.clone().unwrap_or_else(|| Value::json("[]")), &self.limits).await? {
+            Inputs::EmptyFolders(names) => {
+                folders.extend([String::new()].into_iter().chain(names).map(|name| format!("/in/{name}")))
+            }
+            Inputs::Folder(folder) => mounted.push(("/in", folder)),
         }
         let input = client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?;
 
-        let binds: Vec<Bind> = mounted
+        let mut binds: Vec<Bind> = mounted
             .iter()
             .map(|(target, folder)| Bind { source: folder.path.clone(), target: target.into() })
             .collect();
+        for (name, target) in wanted_volumes {
+            let source = volumes.get(name).ok_or_else(|| abandoned(format!("this worker has no volume {name}")))?;
+            binds.push(Bind { source: source.clone(), target: target.into() });
+        }
         let container = sandbox.create(&rootfs, &binds).await.map_err(of_sandbox(code::START))?;
         folders.iter().try_for_each(|folder| container.add_folder(folder)).map_err(of_sandbox(code::START))?;
         container
@@ -209,13 +212,13 @@ impl Attempt {
 }
 
 impl Host for Attempt {
-    async fn run(&mut self, mut command: Command) -> Result<Completed, Failure> {
+    async fn run(&mut self, command: Command) -> Result<Completed, Failure> {
         let mut terms = self.terms.clone();
         let stopped = async { terms.wait_for(|terms| terms.stop.is_some()).await.ok().and_then(|terms| terms.stop) };
         let (container, _mounted) = tokio::select! {
             biased;
             Some(stop) = stopped => return Err(stop.failure()),
-            prepared = self.prepare(std::mem::take(&mut command.files)) => prepared?,
+            prepared = self.prepare(&command.volumes) => prepared?,
         };
         let process = self.process(&command);
         let running = container.start(&process).await.map_err(of_sandbox(code::START))?;

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use droveway_proto::Client;
-use droveway_proto::v1::Limits;
+use droveway_proto::subjects::is_name;
+use droveway_proto::v1::{Limits, Value, value};
 use droveway_sandbox::files::{remove_tree, unpack_bundle};
 use droveway_sandbox::{Digest, ImageStore, Rootfs};
 use droveway_workflow::task::InputFiles;
 use droveway_workflow::{Failure, code};
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -38,6 +40,12 @@ impl Drop for Folder {
             runtime.spawn_blocking(move || remove_tree(&path));
         }
     }
+}
+
+pub enum Inputs {
+    /// These need no mount.
+    EmptyFolders(Vec<String>),
+    Folder(Arc<Folder>),
 }
 
 #[derive(Clone)]
@@ -112,29 +120,59 @@ impl Content {
         self.archives.get_or_insert_async(digest, fetch).await
     }
 
-    /// Lays out a task's `/in` as hard links to the cached archives. Tasks get it read-only.
-    pub async fn input_files(&self, files: Vec<InputFiles>, limits: &Limits) -> Result<Folder, Failure> {
-        let fetch = |InputFiles { path, archive }| async move {
-            match archive {
-                Some(digest) => Ok::<_, Failure>((
-                    path,
-                    Some(self.archive(&digest, "an archive of artifacts", limits.artifact_bytes).await?),
-                )),
-                None => Ok((path, None)),
-            }
+    /// A task's `/in`. A list that is large enough to have a digest is laid out once for all the tasks that share it.
+    pub async fn input_files(&self, list: &Value, limits: &Limits) -> Result<Inputs, Failure> {
+        let read = async {
+            let json = self.client.json_text(Some(list)).await.map_err(of_transfer)?;
+            serde_json::from_str::<Vec<InputFiles>>(&json)
+                .map_err(|cause| Failure::new(code::START, format!("the list of input files is unsound: {cause}")))
+        };
+        if let Some(value::Form::Blob(blob)) = &list.form {
+            return self
+                .archives
+                .get_or_insert_async(&blob.digest, async { self.lay_out(read.await?, limits).await })
+                .await
+                .map(Inputs::Folder);
+        }
+        let files = read.await?;
+        if files.iter().all(|files| files.archive.is_none() && is_name(&files.path)) {
+            return Ok(Inputs::EmptyFolders(files.into_iter().map(|files| files.path).collect()));
+        }
+        self.lay_out(files, limits).await.map(Inputs::Folder)
+    }
+
+    /// Makes hard links to the cached archives. Tasks get the result read-only.
+    async fn lay_out(&self, files: Vec<InputFiles>, limits: &Limits) -> Result<Arc<Folder>, Failure> {
+        let fetch = |files: InputFiles| async move {
+            let archive = files
+                .archive
+                .as_ref()
+                .map(|digest| self.archive(digest, "an archive of input files", limits.artifact_bytes));
+            OptionFuture::from(archive).await.transpose().map(|archive| (files.clone(), archive))
         };
         let fetched: Vec<_> = stream::iter(files).map(fetch).buffered(FETCHES_AT_ONCE).try_collect().await?;
-        let staged = self.new_folder(0)?;
+        let staged = self.new_folder(
+            fetched.iter().filter_map(|(_, archive)| archive.as_ref()).map(|archive| archive.bytes).sum(),
+        )?;
         off_runtime(move || {
-            for (path, archive) in fetched {
+            for (InputFiles { path, within, .. }, archive) in fetched {
                 let mut target = staged.path.clone();
                 for name in path.split('/').filter(|name| !matches!(*name, "" | "." | "..")) {
-                    target.push(name);
                     make_readable_folder(&target).map_err(of_disk)?;
+                    target.push(name);
                 }
-                archive.map(|archive| link_children(&archive.path, &target)).transpose().map_err(of_disk)?;
+                let Some(archive) = archive else {
+                    make_readable_folder(&target).map_err(of_disk)?;
+                    continue;
+                };
+                let source =
+                    archive.path.join(&within).canonicalize().ok().filter(|source| source.starts_with(&archive.path));
+                let source = source.ok_or_else(|| {
+                    Failure::new(code::START, format!("`files`: /in/{path} is to be {within:?}, which was not made"))
+                })?;
+                link(&source, &target).map_err(of_disk)?;
             }
-            Ok(staged)
+            Ok(Arc::new(staged))
         })
         .await
     }
@@ -160,21 +198,18 @@ fn make_readable_folder(path: &Path) -> io::Result<()> {
     }
 }
 
-fn link_children(source: &Path, target: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(source)? {
-        let entry = entry?;
-        let (source, target) = (entry.path(), target.join(entry.file_name()));
-        if entry.file_type()?.is_dir() {
-            make_readable_folder(&target).and_then(|()| link_children(&source, &target))?;
-        } else {
-            match fs::hard_link(&source, &target) {
-                // ext4 allows 65,000 links, and that many items of a map may have made the same file.
-                Err(error) if error.kind() == io::ErrorKind::TooManyLinks && entry.file_type()?.is_file() => {
-                    fs::copy(source, target).map(drop)?
-                }
-                linked => linked?,
-            }
-        }
+fn link(source: &Path, target: &Path) -> io::Result<()> {
+    let kind = source.symlink_metadata()?.file_type();
+    if kind.is_dir() {
+        make_readable_folder(target)?;
+        return fs::read_dir(source)?
+            .try_for_each(|entry| entry.and_then(|entry| link(&entry.path(), &target.join(entry.file_name()))));
     }
-    Ok(())
+    match fs::hard_link(source, target) {
+        // ext4 allows 65,000 links, and that many items of a map may have made the same file.
+        Err(error) if error.kind() == io::ErrorKind::TooManyLinks && kind.is_file() => {
+            fs::copy(source, target).map(drop)
+        }
+        linked => linked,
+    }
 }

@@ -9,6 +9,7 @@ mod pump;
 mod session;
 mod tickets;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -16,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use droveway_proto::Client;
-use droveway_proto::v1::Hello;
+use droveway_proto::v1::{Hello, Room};
 use droveway_sandbox::{Enforcement, ImageStore, Sandbox};
 
 pub use tickets::Transport;
@@ -44,6 +45,11 @@ pub struct Settings {
     pub slots: u32,
     /// None means all, which only [`Transport::InProcess`] can serve.
     pub queues: Vec<String>,
+    /// Host folders that tasks may ask for by name.
+    pub volumes: BTreeMap<String, PathBuf>,
+    /// What its tasks may reserve in all; the host's own if not given.
+    pub memory_bytes: Option<u64>,
+    pub cpu_millis: Option<u64>,
 }
 
 /// What every task uses.
@@ -51,6 +57,7 @@ struct Shared {
     client: Client,
     sandbox: Sandbox,
     content: Content,
+    volumes: BTreeMap<String, PathBuf>,
 }
 
 pub struct Worker {
@@ -63,7 +70,7 @@ pub struct Worker {
 impl Worker {
     /// Clears what an earlier worker left in the data folder, and proves that this host can isolate a task.
     pub async fn start(settings: Settings, client: Client, transport: Transport) -> Result<Self, Error> {
-        let Settings { data, images, name, slots, queues } = settings;
+        let Settings { data, images, name, slots, queues, volumes, memory_bytes, cpu_millis } = settings;
         let unusable = |cause| Error::Data { path: data.clone(), cause };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&data).map_err(unusable)?;
         let lock = File::open(&data).map_err(unusable)?;
@@ -74,10 +81,25 @@ impl Worker {
         let id = identity(&data).map_err(unusable)?;
         let images = ImageStore::open(&images)?;
         let content = Content::open(&data.join("content"), images.clone(), client.clone()).map_err(unusable)?;
-        let sandbox = Sandbox::start(&data.join("sandbox"), &images, &[content.folder().to_owned()]).await?;
+        let shared: Vec<PathBuf> = [content.folder().to_owned()].into_iter().chain(volumes.values().cloned()).collect();
+        let sandbox = Sandbox::start(&data.join("sandbox"), &images, &shared).await?;
         let name = name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
-        let hello = Hello { id, name, slots, queues, held: Vec::new() };
-        Ok(Self { shared: Arc::new(Shared { client, sandbox, content }), hello, transport, _lock: lock })
+        let (host, cores) =
+            (rustix::system::sysinfo(), std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64));
+        let capacity = Room {
+            memory_bytes: memory_bytes.unwrap_or(host.totalram * u64::from(host.mem_unit)),
+            cpu_millis: cpu_millis.unwrap_or(cores * 1000),
+        };
+        let hello = Hello {
+            id,
+            name,
+            slots,
+            queues,
+            volumes: volumes.keys().cloned().collect(),
+            capacity: Some(capacity),
+            ..Hello::default()
+        };
+        Ok(Self { shared: Arc::new(Shared { client, sandbox, content, volumes }), hello, transport, _lock: lock })
     }
 
     pub fn enforcement(&self) -> Enforcement {

@@ -9,8 +9,9 @@ use crate::failures::off_runtime;
 
 /// Returns the output as JSON.
 pub async fn run(program: Program, host: &mut impl Host) -> Result<String, Failure> {
-    let Program { argv, env, capture, files, resources, timeout } = program;
-    let completed = host.run(Command { argv, env, files, resources, timeout, keep_stdout: capture.is_some() }).await?;
+    let Program { argv, env, capture, volumes, resources, timeout } = program;
+    let completed =
+        host.run(Command { argv, env, volumes, resources, timeout, keep_stdout: capture.is_some() }).await?;
     if capture.is_some() && completed.output_file.is_some() {
         host.note("$DROVEWAY_OUTPUT is ignored, because `capture` makes stdout the output");
     }

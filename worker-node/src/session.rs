@@ -4,7 +4,6 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_nats::Subject;
 use droveway_proto::Error;
 use droveway_proto::v1::coordinator_message::Kind as Heard;
 use droveway_proto::v1::task_result::{Abandoned, Outcome};
@@ -18,7 +17,7 @@ use tonic::Streaming;
 
 use crate::Shared;
 use crate::attempt::{Attempt, Stop, Terms};
-use crate::tickets::{Tickets, Transport};
+use crate::tickets::{Delivery, Free, Tickets, Transport};
 
 const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE_MAX: Duration = Duration::from_secs(2);
@@ -70,6 +69,7 @@ struct Holding {
     held: Held,
     terms: watch::Sender<Terms>,
     task: AbortHandle,
+    reserves: Room,
     result: Option<TaskResult>,
 }
 
@@ -78,7 +78,7 @@ struct Session {
     lease: Duration,
     limits: Limits,
     /// Those that are not answered yet, and when each was sent: a lease is counted from then.
-    claims: VecDeque<(Instant, Option<Subject>)>,
+    claims: VecDeque<(Instant, Delivery)>,
     heartbeats: VecDeque<(Instant, Heartbeat)>,
 }
 
@@ -106,8 +106,7 @@ impl Leases<'_> {
                 Ok((session, incoming)) => {
                     tracing::info!("connected to the coordinator");
                     pause = Duration::ZERO;
-                    let Err(error) = self.work(session, incoming, Tickets::open(transport, &self.hello.queues)).await
-                    else {
+                    let Err(error) = self.work(session, incoming, Tickets::new(transport)).await else {
                         return Ok(());
                     };
                     error
@@ -167,11 +166,8 @@ impl Leases<'_> {
                 }
             }
             let is_resting = self.rest.1 > Instant::now();
-            let room = if is_stopping || is_resting {
-                0
-            } else {
-                (self.hello.slots as usize).saturating_sub(self.running.len() + session.claims.len())
-            };
+            let free =
+                if is_stopping || is_resting { Free { slots: 0, room: Room::default() } } else { self.free(&session) };
             tokio::select! {
                 biased;
                 _ = heartbeat.tick() => self.send_heartbeat(&mut session)?,
@@ -179,19 +175,28 @@ impl Leases<'_> {
                 batch = incoming.next() => {
                     for message in batch.ok_or_else(|| Error::Server("it closed the stream".to_owned()))? {
                         let heard = message.map_err(|status| self.shared.client.error(status))?.kind;
-                        heard.into_iter().for_each(|heard| self.hear(&mut session, &tickets, heard));
+                        heard.into_iter().for_each(|heard| self.hear(&mut session, &mut tickets, heard));
                     }
                 }
-                taken = tickets.take(room) => {
-                    for (ticket, reply) in taken {
-                        session.claims.push_back((Instant::now(), reply));
-                        session.say(Said::Claim(ticket));
+                taken = tickets.take(free) => {
+                    let claimed_at = Instant::now();
+                    for delivery in taken {
+                        session.say(Said::Claim(delivery.ticket));
+                        session.claims.push_back((claimed_at, delivery));
                     }
                 }
                 () = tokio::time::sleep_until(self.rest.1.into()), if is_resting => {}
                 Ok(()) = self.stopping.changed() => {}
             }
         }
+    }
+
+    fn free(&self, session: &Session) -> Free {
+        let running = self.held.values().filter(|holding| holding.result.is_none()).map(|holding| holding.reserves);
+        let room = running
+            .chain(session.claims.iter().map(|(_, claim)| claim.reserves))
+            .fold(self.hello.capacity.unwrap_or_default(), Room::less);
+        Free { slots: (self.hello.slots as usize).saturating_sub(self.running.len() + session.claims.len()), room }
     }
 
     fn send_heartbeat(&self, session: &mut Session) -> Result<(), Error> {
@@ -205,11 +210,12 @@ impl Leases<'_> {
         Ok(())
     }
 
-    fn hear(&mut self, session: &mut Session, tickets: &Tickets, heard: Heard) {
+    fn hear(&mut self, session: &mut Session, tickets: &mut Tickets, heard: Heard) {
         match heard {
             Heard::Grant(grant) => {
-                let Some((claimed_at, reply)) = session.claims.pop_front() else { return };
-                tickets.acknowledge(reply);
+                let claim = session.claims.iter().position(|(_, claim)| Some(claim.ticket) == grant.ticket);
+                let Some((claimed_at, claim)) = claim.and_then(|index| session.claims.remove(index)) else { return };
+                tickets.acknowledge(claim.reply);
                 grant.task.into_iter().for_each(|task| self.begin(task, session.limits, claimed_at + session.lease));
             }
             Heard::Renewed(number) => {
@@ -224,15 +230,24 @@ impl Leases<'_> {
             }
             Heard::Stop(lease) => self.held.get(&lease).into_iter().for_each(|holding| stop(holding, Stop::Cancelled)),
             Heard::Release(lease) => self.held.remove(&lease).into_iter().for_each(|holding| holding.task.abort()),
+            Heard::Lanes(Lanes { lanes, draining }) => {
+                if std::mem::replace(&mut self.hello.draining, draining) != draining {
+                    tracing::info!(
+                        "{}",
+                        if draining { "draining: no new task is taken" } else { "taking tasks again" }
+                    );
+                }
+                tickets.set_lanes(lanes);
+            }
             Heard::Welcome(_) => {}
         }
     }
 
     fn begin(&mut self, task: Task, limits: Limits, deadline: Instant) {
-        let held = task.held.clone().unwrap_or_default();
+        let (held, reserves) = (task.held.clone().unwrap_or_default(), task.reserves.unwrap_or_default());
         let (terms, told) = watch::channel(Terms { deadline, stop: None });
         let task = self.running.spawn(Attempt::new(Arc::clone(self.shared), limits, task, told).run());
-        self.held.insert(held.lease.unwrap_or_default(), Holding { held, terms, task, result: None });
+        self.held.insert(held.lease.unwrap_or_default(), Holding { held, terms, task, reserves, result: None });
     }
 
     fn report(&mut self, session: &Session, ended: Result<TaskResult, JoinError>) {

@@ -1,11 +1,12 @@
-//! Where tickets come from. A worker asks for no more than it can start.
+//! Where tickets come from. A worker asks each of its lanes for no more than it could start.
 
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::{Subject, Subscriber};
 use droveway_proto::subjects;
-use droveway_proto::v1::Ticket;
+use droveway_proto::v1::{Room, Ticket, lanes};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tokio::sync::mpsc;
@@ -17,77 +18,57 @@ const PULL_SLACK: Duration = Duration::from_millis(500);
 
 pub enum Transport {
     Nats(async_nats::Client),
+    /// Each ticket comes with the name of its lane.
     InProcess(mpsc::UnboundedReceiver<(String, Ticket)>),
 }
 
-/// A ticket, and where to acknowledge it.
-pub type Delivery = (Ticket, Option<Subject>);
+pub struct Delivery {
+    pub ticket: Ticket,
+    pub reserves: Room,
+    /// Where to acknowledge it.
+    pub reply: Option<Subject>,
+}
+
+/// What the worker has left.
+#[derive(Clone, Copy)]
+pub struct Free {
+    pub slots: usize,
+    pub room: Room,
+}
+
+impl Free {
+    fn fits(self, share: Room) -> usize {
+        self.slots.min(self.room.fits(share))
+    }
+
+    /// Returns whether there was room.
+    fn take(&mut self, share: Room) -> bool {
+        let fits = self.fits(share) > 0;
+        if fits {
+            *self = Self { slots: self.slots - 1, room: self.room.less(share) };
+        }
+        fits
+    }
+}
+
+#[derive(Default)]
+struct Lane {
+    /// `None` unless the coordinator has named it as one of this worker's.
+    reserves: Option<Room>,
+    /// From NATS: how many messages were asked for and have not come, and when that will surely have expired.
+    asked: Option<(usize, Instant)>,
+    /// From within the process: those that wait for room.
+    arrived: VecDeque<Ticket>,
+}
 
 /// Lasts for one session with the coordinator, so nothing is pulled while there is none.
-pub enum Tickets<'a> {
-    Nats(Box<Puller>),
-    InProcess(&'a mut mpsc::UnboundedReceiver<(String, Ticket)>),
-}
-
-impl<'a> Tickets<'a> {
-    pub fn open(transport: &'a mut Transport, queues: &[String]) -> Self {
-        match transport {
-            Transport::InProcess(receiver) => Self::InProcess(receiver),
-            Transport::Nats(client) => {
-                let pull = |queue: &String| Pull {
-                    queue: queue.clone(),
-                    subject: subjects::tasks(queue),
-                    asked: 0,
-                    until: Instant::now(),
-                };
-                Self::Nats(Box::new(Puller {
-                    inbox: client.new_inbox(),
-                    client: client.clone(),
-                    messages: None,
-                    pulls: queues.iter().map(pull).collect(),
-                }))
-            }
-        }
-    }
-
-    /// Waits for 1 to `room` tickets. It is safe to cancel.
-    pub async fn take(&mut self, room: usize) -> Vec<Delivery> {
-        match self {
-            Self::Nats(puller) => puller.take(room).await,
-            Self::InProcess(receiver) => {
-                let mut tickets = Vec::new();
-                if receiver.recv_many(&mut tickets, room).await == 0 {
-                    std::future::pending::<()>().await;
-                }
-                tickets.into_iter().map(|(_, ticket)| (ticket, None)).collect()
-            }
-        }
-    }
-
-    /// The claim was answered, so the message is spent.
-    pub fn acknowledge(&self, reply: Option<Subject>) {
-        if let Self::Nats(puller) = self {
-            puller.answer(reply, "+ACK");
-        }
-    }
-}
-
-/// Speaks JetStream's pull protocol on one subscription. async-nats's own streams either fetch ahead or subscribe anew
-/// for each batch.
-pub struct Puller {
-    client: async_nats::Client,
-    inbox: String,
-    messages: Option<Subscriber>,
-    pulls: Vec<Pull>,
-}
-
-struct Pull {
-    queue: String,
-    subject: String,
-    /// Messages asked for and not yet come.
-    asked: usize,
-    /// When the last request will surely have expired.
-    until: Instant,
+///
+/// It speaks JetStream's pull protocol on one subscription. async-nats's own streams either fetch ahead or subscribe
+/// anew for each batch.
+pub struct Tickets<'a> {
+    transport: &'a mut Transport,
+    lanes: HashMap<String, Lane>,
+    subscription: Option<(String, Subscriber)>,
 }
 
 /// Queues a command for the NATS client unless that would mean waiting: heartbeats share this task, and must go on
@@ -96,70 +77,125 @@ fn without_waiting<T, E>(command: impl Future<Output = Result<T, E>>) -> Option<
     tokio::task::unconstrained(command).now_or_never()?.ok()
 }
 
-impl Puller {
-    async fn take(&mut self, room: usize) -> Vec<Delivery> {
+impl<'a> Tickets<'a> {
+    pub fn new(transport: &'a mut Transport) -> Self {
+        Self { transport, lanes: HashMap::new(), subscription: None }
+    }
+
+    pub fn set_lanes(&mut self, named: Vec<lanes::Lane>) {
+        self.lanes.values_mut().for_each(|lane| lane.reserves = None);
+        for lane in named {
+            self.lanes.entry(lane.name).or_default().reserves = Some(lane.reserves.unwrap_or_default());
+        }
+        self.lanes.retain(|_, lane| lane.reserves.is_some() || !lane.arrived.is_empty());
+    }
+
+    /// Waits for at least one ticket, and returns no more than fit. It is safe to cancel.
+    pub async fn take(&mut self, mut free: Free) -> Vec<Delivery> {
         let mut taken = Vec::new();
-        while taken.is_empty() {
-            self.ask_for(room);
-            let next_expiry = self.pulls.iter().filter(|pull| pull.asked > 0).map(|pull| pull.until).min();
-            let wake = next_expiry.unwrap_or_else(|| Instant::now() + PULL_SLACK);
-            let Some(messages) = &mut self.messages else {
-                tokio::time::sleep_until(wake).await;
-                continue;
-            };
-            let mut next = tokio::time::timeout_at(wake, messages.next()).await.ok();
-            while let Some(message) = next {
-                let Some(message) = message else {
-                    self.messages = None;
-                    break;
-                };
-                if let Some((ticket, reply)) = self.read(message) {
-                    // With several queues, each was asked for all the room there was.
-                    if taken.len() < room { taken.push((ticket, reply)) } else { self.answer(reply, "-NAK") }
+        loop {
+            for lane in self.lanes.values_mut() {
+                let Some(reserves) = lane.reserves else { continue };
+                while let Some(ticket) = lane.arrived.pop_front_if(|_| free.take(reserves)) {
+                    taken.push(Delivery { ticket, reserves, reply: None });
                 }
-                next = self.messages.as_mut().and_then(|messages| messages.next().now_or_never());
             }
-        }
-        taken
-    }
-
-    fn ask_for(&mut self, room: usize) {
-        if self.messages.is_none() {
-            self.messages = without_waiting(self.client.subscribe(format!("{}.*", self.inbox)));
-        }
-        let (now, can_ask) =
-            (Instant::now(), self.messages.is_some() && self.client.connection_state() == State::Connected);
-        for pull in &mut self.pulls {
-            if now >= pull.until {
-                pull.asked = 0;
+            if !taken.is_empty() {
+                return taken;
             }
-            if can_ask && pull.asked < room {
-                let request = format!(r#"{{"batch":{},"expires":{}}}"#, room - pull.asked, PULL_EXPIRES.as_nanos());
-                let reply = format!("{}.{}", self.inbox, pull.queue);
-                without_waiting(self.client.publish_with_reply(subjects::pull(&pull.queue), reply, request.into()));
-                (pull.asked, pull.until) = (room, now + PULL_EXPIRES + PULL_SLACK);
+            match self.transport {
+                Transport::Nats(_) => self.pull(&mut free, &mut taken).await,
+                Transport::InProcess(receiver) => match receiver.recv().await {
+                    Some((name, ticket)) => self.lanes.entry(name).or_default().arrived.push_back(ticket),
+                    None => std::future::pending().await,
+                },
             }
         }
     }
 
-    /// A task comes under its queue's subject, and news of a request under that request's reply subject.
-    fn read(&mut self, message: async_nats::Message) -> Option<Delivery> {
-        if message.status.is_some() {
-            let pull = self.pulls.iter_mut().find(|pull| message.subject.rsplit('.').next() == Some(&pull.queue))?;
-            match message.headers.and_then(|headers| headers.get("Nats-Pending-Messages")?.as_str().parse().ok()) {
-                Some(unfilled) => pull.asked = pull.asked.saturating_sub(unfilled),
-                // Such as "no responders", until the coordinator has created the consumer.
-                None => pull.until = pull.until.min(Instant::now() + Duration::from_millis(100)),
+    /// The claim was answered, so the message is spent.
+    pub fn acknowledge(&self, reply: Option<Subject>) {
+        self.answer(reply, "+ACK");
+    }
+
+    async fn pull(&mut self, free: &mut Free, taken: &mut Vec<Delivery>) {
+        self.ask(*free);
+        let next_expiry = self.lanes.values().filter_map(|lane| lane.asked).map(|(_, until)| until).min();
+        let wake = next_expiry.unwrap_or_else(|| Instant::now() + PULL_SLACK);
+        let Some((_, messages)) = &mut self.subscription else { return tokio::time::sleep_until(wake).await };
+        let mut next = tokio::time::timeout_at(wake, messages.next()).await.ok();
+        while let Some(message) = next {
+            match message {
+                Some(news) if news.status.is_some() => self.note(news),
+                Some(message) => {
+                    let lane = message.subject.rsplit('.').next().and_then(|name| self.lanes.get_mut(name));
+                    let reserves = lane.and_then(|lane| lane.count_off(1));
+                    // With several lanes, each was asked for all the room there was.
+                    match reserves.filter(|reserves| free.take(*reserves)) {
+                        // What is no ticket is claimed as a stale one, and so leaves the queue.
+                        Some(reserves) => taken.push(Delivery {
+                            ticket: Ticket::decode(message.payload).unwrap_or_default(),
+                            reserves,
+                            reply: message.reply,
+                        }),
+                        None => self.answer(message.reply, "-NAK"),
+                    }
+                }
+                None => self.subscription = None,
             }
-            return None;
+            next = self.subscription.as_mut().and_then(|(_, messages)| messages.next().now_or_never());
         }
-        let pull = self.pulls.iter_mut().find(|pull| *pull.subject == *message.subject)?;
-        pull.asked = pull.asked.saturating_sub(1);
-        // What is no ticket is claimed as a stale one, and so leaves the queue.
-        Some((Ticket::decode(message.payload).unwrap_or_default(), message.reply))
+    }
+
+    fn ask(&mut self, free: Free) {
+        let Transport::Nats(client) = &*self.transport else { return };
+        if self.subscription.is_none() {
+            let inbox = client.new_inbox();
+            self.subscription =
+                without_waiting(client.subscribe(format!("{inbox}.*"))).map(|messages| (inbox, messages));
+        }
+        let (now, inbox) =
+            (Instant::now(), self.subscription.as_ref().filter(|_| client.connection_state() == State::Connected));
+        for (name, lane) in &mut self.lanes {
+            lane.asked = lane.asked.filter(|(_, until)| now < *until);
+            let (asked, wanted) =
+                (lane.asked.map_or(0, |(count, _)| count), lane.reserves.map_or(0, |reserves| free.fits(reserves)));
+            if let Some((inbox, _)) = inbox.filter(|_| asked < wanted) {
+                let request = format!(r#"{{"batch":{},"expires":{}}}"#, wanted - asked, PULL_EXPIRES.as_nanos());
+                without_waiting(client.publish_with_reply(
+                    subjects::pull(name),
+                    format!("{inbox}.{name}"),
+                    request.into(),
+                ));
+                lane.asked = Some((wanted, now + PULL_EXPIRES + PULL_SLACK));
+            }
+        }
+    }
+
+    /// News of a request comes under that request's reply subject, which ends in its lane's name.
+    fn note(&mut self, news: async_nats::Message) {
+        let Some(lane) = news.subject.rsplit('.').next().and_then(|name| self.lanes.get_mut(name)) else { return };
+        if let Some(unfilled) =
+            news.headers.and_then(|headers| headers.get("Nats-Pending-Messages")?.as_str().parse().ok())
+        {
+            lane.count_off(unfilled);
+        } else if let Some((_, until)) = &mut lane.asked {
+            // Such as "no responders", until the coordinator has created the consumer.
+            *until = (*until).min(Instant::now() + Duration::from_millis(50));
+        }
     }
 
     fn answer(&self, reply: Option<Subject>, verdict: &'static str) {
-        reply.and_then(|reply| without_waiting(self.client.publish(reply, verdict.into())));
+        if let (Transport::Nats(client), Some(reply)) = (&*self.transport, reply) {
+            without_waiting(client.publish(reply, verdict.into()));
+        }
+    }
+}
+
+impl Lane {
+    /// So many of the messages asked for are no longer to be expected. Returns what a task of this lane reserves.
+    fn count_off(&mut self, count: usize) -> Option<Room> {
+        self.asked = self.asked.map(|(asked, until)| (asked.saturating_sub(count), until));
+        self.reserves
     }
 }

@@ -36,6 +36,12 @@ impl Data {
         &self.0.0
     }
 
+    /// The same for equal values: the JSON, or the digest of a stored one.
+    pub fn identity(&self) -> &str {
+        let (Form::Inline(identity) | Form::Stored { digest: identity, .. }) = self.form();
+        identity
+    }
+
     pub fn size(&self) -> u64 {
         match self.form() {
             Form::Inline(json) => json.len() as u64,

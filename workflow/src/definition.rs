@@ -1,20 +1,23 @@
 //! A checked workflow, with its expressions compiled. Runs share one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexMap;
-
-use crate::Limits;
 use crate::expression::{Template, Uses};
-use crate::inputs::Input;
+use crate::inputs::Inputs;
 use crate::task::{Capture, Resources};
+use crate::{Failure, Limits, Schedule, code};
 
 pub struct Workflow {
     pub(crate) name: String,
-    pub(crate) inputs: IndexMap<String, Input>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) inputs: Inputs,
     pub(crate) graph: Arc<Graph>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) priority: i32,
+    pub(crate) concurrency: Option<Arc<(Keyed, Uses)>>,
+    pub(crate) schedule: Option<Schedule>,
     pub(crate) limits: Limits,
 }
 
@@ -23,23 +26,55 @@ impl Workflow {
         &self.name
     }
 
-    /// The top-level nodes, in the order of the file.
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.labels
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.priority
+    }
+
+    pub fn schedule(&self) -> Option<&Schedule> {
+        self.schedule.as_ref()
+    }
+
+    /// The top-level nodes in the order of the file, and then those of `finally`.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.graph.nodes.iter().map(|node| &**node)
     }
 
-    /// The images that its nodes name.
+    /// The images that its nodes name, at any depth.
     pub fn images(&self) -> BTreeSet<&str> {
-        self.nodes().filter_map(Node::image).collect()
+        self.all_nodes().filter_map(Node::image).collect()
+    }
+
+    pub fn volumes(&self) -> BTreeSet<&str> {
+        self.all_nodes().flat_map(|node| &node.placement.volumes).map(String::as_str).collect()
+    }
+
+    fn all_nodes(&self) -> impl Iterator<Item = &Node> {
+        let mut unseen: Vec<&Node> = self.nodes().collect();
+        std::iter::from_fn(move || {
+            let node = unseen.pop()?;
+            if let Kind::Graph(nested) = &node.kind {
+                unseen.extend(nested.graph.nodes.iter().map(|node| &**node));
+            }
+            Some(node)
+        })
     }
 }
 
 pub(crate) struct Graph {
     pub nodes: Vec<Arc<Node>>,
+    /// The nodes from this index on are those of `finally`.
+    pub ordinary: usize,
     /// For each node, those that need it.
     pub dependents: Vec<Vec<usize>>,
+    pub fail_fast: bool,
     pub outputs: Template,
     pub outputs_use: Uses,
+    /// The node whose files are the graph's.
+    pub artifacts: Option<usize>,
 }
 
 pub struct Node {
@@ -47,13 +82,33 @@ pub struct Node {
     pub(crate) needs: Vec<usize>,
     pub(crate) join: Join,
     pub(crate) when: Option<Template>,
+    pub(crate) assert: Option<Assert>,
     pub(crate) map: Option<Map>,
+    pub(crate) repeat: Option<Loop>,
     pub(crate) kind: Kind,
+    pub(crate) files: Option<Vec<(String, Template)>>,
+    pub(crate) allow_failure: bool,
     pub(crate) retry: Retry,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) queue: String,
+    pub(crate) concurrency: Option<Keyed>,
+    pub(crate) rate: Option<(Keyed, Duration)>,
+    pub(crate) placement: Placement,
     /// What any of its expressions reads.
     pub(crate) uses: Uses,
+}
+
+/// Where and how a node's tasks are handed out.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub queue: String,
+    pub priority: i32,
+    /// Sorted.
+    pub volumes: Vec<String>,
+    /// What is reserved on the worker; 0 if nothing was declared.
+    pub memory_bytes: u64,
+    pub cpu_millis: u64,
+    pub at_most_once: bool,
+    pub cache_ttl: Option<Duration>,
 }
 
 impl Node {
@@ -61,8 +116,8 @@ impl Node {
         &self.id
     }
 
-    pub fn queue(&self) -> &str {
-        &self.queue
+    pub fn placement(&self) -> &Placement {
+        &self.placement
     }
 
     pub fn image(&self) -> Option<&str> {
@@ -80,9 +135,52 @@ pub(crate) enum Join {
     Always,
 }
 
+pub(crate) struct Assert {
+    pub that: Template,
+    pub message: Option<Template>,
+    /// It reads the node's own item or state, so it is checked for each.
+    pub is_per_item: bool,
+}
+
 pub(crate) struct Map {
-    pub items: Template,
+    pub over: Over,
     pub parallel: Option<u64>,
+    pub tolerate: Tolerance,
+}
+
+pub(crate) enum Over {
+    List(Template),
+    Matrix(Vec<(String, Template)>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Tolerance {
+    Items(u64),
+    /// In millionths.
+    Share(u64),
+}
+
+impl Tolerance {
+    pub fn of(self, items: u64) -> u64 {
+        match self {
+            Self::Items(count) => count,
+            Self::Share(millionths) => items.saturating_mul(millionths) / 1_000_000,
+        }
+    }
+}
+
+pub(crate) struct Loop {
+    pub state: Template,
+    /// Without it, the result is the next state.
+    pub update: Option<Template>,
+    pub until: Template,
+    pub max: u64,
+}
+
+/// A limit that all work with the same key shares.
+pub(crate) struct Keyed {
+    pub key: Template,
+    pub limit: u64,
 }
 
 pub(crate) enum Kind {
@@ -90,33 +188,63 @@ pub(crate) enum Kind {
     Program(Box<Program>),
     Echo(Template),
     Value(Template),
+    Sleep(Template),
+    Approval {
+        payload: Template,
+        timeout: Option<Duration>,
+    },
+    Graph(Nested),
+}
+
+pub(crate) struct Nested {
+    pub graph: Arc<Graph>,
+    pub with: Template,
+    /// Those that its own file declares.
+    pub inputs: Option<Inputs>,
 }
 
 pub(crate) struct Program {
+    pub is_shell: bool,
     pub argv: Template,
     pub image: String,
     pub with: Template,
-    pub env: Vec<(String, Template)>,
+    /// Those of `defaults` first, since the last of a name counts.
+    pub env: Vec<Arc<Variable>>,
     pub capture: Option<Capture>,
     pub resources: Resources,
+    pub volumes: Vec<(String, String)>,
 }
 
+pub(crate) struct Variable {
+    pub name: String,
+    pub value: Template,
+    /// For one in `defaults` that reads `inputs`: the depth of the graph whose inputs those are.
+    pub inputs_depth: Option<usize>,
+}
+
+#[derive(Clone)]
 pub(crate) struct Retry {
     /// All tries, the first included.
     pub attempts: u32,
     pub backoff: Duration,
     pub max_backoff: Duration,
+    /// Error codes, and exit codes in digits. `None` means every failure.
+    pub on: Option<Vec<String>>,
 }
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { attempts: 1, backoff: Duration::from_secs(1), max_backoff: Duration::from_secs(300) }
+        Self { attempts: 1, backoff: Duration::from_secs(1), max_backoff: Duration::from_secs(300), on: None }
     }
 }
 
 impl Retry {
-    /// The pause doubles with each failure.
-    pub fn pause_after(&self, failures: u32) -> Duration {
-        self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max_backoff)
+    /// How long to wait before the next try, if there is to be one. The pause doubles with each failure.
+    pub fn pause_after(&self, failures: u32, last: &Failure) -> Option<Duration> {
+        let names_it =
+            |cause: &String| *cause == last.code || cause.parse().is_ok_and(|exit| Some(exit) == last.exit_code);
+        let is_listed = self.on.as_ref().is_none_or(|causes| causes.iter().any(names_it));
+        (failures < self.attempts && last.code != code::TOO_LARGE && is_listed)
+            .then(|| self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max_backoff))
     }
 }

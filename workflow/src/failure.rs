@@ -1,12 +1,16 @@
 /// The values of [`Failure::code`].
 pub mod code {
+    pub const ASSERT: &str = "assert";
     pub const CANCELLED: &str = "cancelled";
     pub const EXIT: &str = "exit";
     pub const EXPRESSION: &str = "expression";
     pub const IMAGE: &str = "image";
     pub const INTERNAL: &str = "internal";
+    pub const LOOP_LIMIT: &str = "loop_limit";
+    pub const OUTCOME_UNKNOWN: &str = "outcome_unknown";
     pub const OUTPUT: &str = "output";
     pub const OUT_OF_MEMORY: &str = "out_of_memory";
+    pub const REJECTED: &str = "rejected";
     pub const START: &str = "start";
     pub const TIMEOUT: &str = "timeout";
     pub const TOO_LARGE: &str = "too_large";
@@ -33,6 +37,10 @@ impl Failure {
             message.push('…');
         }
         Self { code: code.to_owned(), message, exit_code: None }
+    }
+
+    pub(crate) fn expression(message: impl Into<String>) -> Self {
+        Self::new(code::EXPRESSION, message)
     }
 
     pub fn too_large(what: &str, size: u64, limit: u64) -> Self {

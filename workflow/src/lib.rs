@@ -9,12 +9,16 @@ mod failure;
 mod inputs;
 mod limits;
 pub mod machine;
+mod outline;
 mod parse;
+mod schedule;
 pub mod task;
 
 pub use data::{Data, Form};
-pub use definition::{Node, Workflow};
+pub use definition::{Node, Placement, Workflow};
 pub use failure::{Failure, code};
 pub use inputs::InputError;
 pub use limits::Limits;
-pub use parse::{Invalid, Problem};
+pub use outline::Outline;
+pub use parse::{Invalid, Problem, json_schema};
+pub use schedule::{Due, Schedule};

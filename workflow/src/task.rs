@@ -1,4 +1,5 @@
-//! What a worker is asked to do, with every expression evaluated. It travels as JSON, beside the task's input.
+//! What a worker is asked to do, with every expression evaluated. It travels as JSON, beside the task's input
+//! and its list of [`InputFiles`].
 
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ pub struct Program {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
     pub capture: Option<Capture>,
-    pub files: Vec<InputFiles>,
+    /// The name of each volume, and where it is mounted.
+    pub volumes: Vec<(String, String)>,
     pub resources: Resources,
     pub timeout: Option<Duration>,
 }
@@ -36,6 +38,9 @@ pub enum Capture {
 pub struct InputFiles {
     pub path: String,
     pub archive: Option<String>,
+    /// The file or folder of the archive that appears; empty for all of it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub within: String,
 }
 
 /// What is not set here takes the coordinator's default.

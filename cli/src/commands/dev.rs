@@ -26,14 +26,7 @@ pub async fn dev(args: DevArgs) -> Result<()> {
         let (coordinator, address) = start_coordinator(&args.serve, tokens.clone(), connect_nats(&nats).await?).await?;
         let (server, mut parts) = (format!("http://{address}"), vec![coordinator]);
         for name in (1..=args.workers).map(|number| format!("worker-{number}")) {
-            let data = data.join(&name);
-            let settings = droveway_worker::Settings {
-                images: data.join("images"),
-                data,
-                name: Some(name),
-                slots: args.slots,
-                queues: args.queues.clone(),
-            };
+            let settings = args.offer.settings(data.join(&name), Some(name));
             let client = Client::new(&server, &read_token(&tokens.join(WORKER_TOKEN_FILE))?)?;
             parts.push(start_worker(settings, client, connect_nats(&nats).await?).await?);
         }

@@ -5,7 +5,9 @@ use droveway_sandbox::Image;
 use serde_json::json;
 
 use crate::args::{Global, ImageCommand};
-use crate::output::{print, table, tell};
+use crate::engine::Engine;
+use crate::output::{print, print_list};
+use crate::submission::upload_image;
 use crate::{Error, Result, images};
 
 pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
@@ -21,6 +23,15 @@ pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
             let name = name.or_else(stem).ok_or_else(|| Error::input("give the image a name with --name"))?;
             let image = images::import(&store, &source, Path::new(""), &platform).await?;
             store.set_name(&name, &image)?;
+            vec![(image, name)]
+        }
+        ImageCommand::Push { name } => {
+            let engine = Engine::remote(super::operate::server(global)?);
+            let image = match store.named(&name)? {
+                Some(image) => image,
+                None => images::resolve(&store, &name, Path::new(""), &droveway_sandbox::Platform::host()).await?,
+            };
+            upload_image(&engine, &store, &name, &image).await?;
             vec![(image, name)]
         }
         ImageCommand::List => {
@@ -39,18 +50,11 @@ pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
             });
         }
     };
-    if global.json {
-        let line = |(image, name): &(Image, String)| json!({"name": name, "digest": image.digest, "platform": image.platform.to_string(), "size": image.size()});
-        return shown.iter().try_for_each(|entry| print(line(entry)));
-    }
-    if shown.is_empty() {
-        tell!("no images yet; a built-in one ({}) is built on first use", images::built_in_names().join(", "));
-        return Ok(());
-    }
-    let row = |(image, name): (Image, String)| {
-        vec![name, image.digest.to_string(), image.platform.to_string(), ByteSize(image.size()).to_string()]
+    let as_json = |(image, name): &(Image, String)| json!({"name": name, "digest": image.digest, "platform": image.platform.to_string(), "size": image.size()});
+    let row = |(image, name): &(Image, String)| {
+        vec![name.clone(), image.digest.to_string(), image.platform.to_string(), ByteSize(image.size()).to_string()]
     };
-    print(table(
-        [["NAME", "DIGEST", "PLATFORM", "SIZE"].map(String::from).into()].into_iter().chain(shown.into_iter().map(row)),
-    ))
+    let if_none =
+        format!("no images yet; a built-in one ({}) is built on first use", images::built_in_names().join(", "));
+    print_list(global.json, &shown, as_json, "NAME DIGEST PLATFORM SIZE", row, &if_none)
 }

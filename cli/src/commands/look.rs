@@ -3,50 +3,69 @@
 use std::io::{self, Seek, Write};
 use std::path::{Component, Path};
 
+use droveway_proto::Client;
 use droveway_proto::v1::log_chunk::Stream;
-use droveway_proto::v1::{Artifact, ListRequest, LogsRequest, RunSummary};
+use droveway_proto::v1::{Artifact, ListRequest, LogsRequest, RunSummary, Status};
 use droveway_sandbox::files::unpack_bundle;
 use futures_util::TryStreamExt;
 
-use crate::args::Global;
+use crate::args::{Global, ListArgs};
 use crate::engine::{Embedded, Engine, local_stores};
-use crate::output::{local_time, plain, print, table, tell, written};
+use crate::output::{local_time, plain, print, print_list, tell, written};
 use crate::report::{elapsed, print_details, print_json, summary_json};
 use crate::{Error, Result};
 
 pub async fn get(global: &Global, id: &str) -> Result<()> {
-    Engine::with_run(global, id, Embedded::LOOK, async |Engine { client, .. }| {
+    Engine::with_run(global, id, &Embedded::LOOK, async |Engine { client, .. }| {
         let run = client.get(id).await?;
         if global.json { print_json(client, &run).await } else { print_details(client, &run).await }
     })
     .await
 }
 
-pub async fn list(global: &Global, limit: u32) -> Result<()> {
-    let request = ListRequest { limit };
-    let runs = match global.remote()? {
-        Some(client) => client.list(request).await?.runs,
+pub async fn list(global: &Global, args: ListArgs) -> Result<()> {
+    let ListArgs { status, labels, limit, before } = args;
+    let status =
+        status.and_then(|name| Status::from_str_name(&format!("STATUS_{}", name.to_uppercase()))).unwrap_or_default();
+    // One more than is shown tells whether there is another page.
+    let request = ListRequest {
+        limit: limit.saturating_add(1),
+        status: status.into(),
+        labels: labels.into_iter().collect(),
+        before: before.unwrap_or_default(),
+    };
+    let mut runs = match global.remote()? {
+        Some(client) => pages(&client, request).await?,
         None => local_runs(request).await?,
     };
-    if global.json {
-        return runs.iter().try_for_each(|run| print(summary_json(run)));
-    }
-    if runs.is_empty() {
-        tell!("no runs");
-        return Ok(());
-    }
+    let has_more = runs.len() > limit as usize;
+    runs.truncate(limit as usize);
     let row = |run: &RunSummary| {
+        let labels: Vec<String> = run.labels.iter().map(|(name, value)| plain(&format!("{name}={value}"))).collect();
         vec![
             run.id.clone(),
             plain(&run.name),
             run.status().name(),
             local_time(run.created_at_ms),
             elapsed(run.created_at_ms, run.ended_at_ms),
+            labels.join(" "),
         ]
     };
-    print(table(
-        [["ID", "NAME", "STATUS", "CREATED", "TIME"].map(String::from).into()].into_iter().chain(runs.iter().map(row)),
-    ))
+    print_list(global.json, &runs, summary_json, "ID NAME STATUS CREATED TIME LABELS", row, "no runs")?;
+    runs.last().filter(|_| has_more).inspect(|last| tell!("there are more: add --before {}", last.id));
+    Ok(())
+}
+
+async fn pages(client: &Client, mut request: ListRequest) -> Result<Vec<RunSummary>> {
+    let mut runs = Vec::new();
+    loop {
+        let page = client.list(request.clone()).await?;
+        (request.limit, request.before) = (request.limit.saturating_sub(page.runs.len() as u32), page.next);
+        runs.extend(page.runs);
+        if request.limit == 0 || request.before.is_empty() {
+            return Ok(runs);
+        }
+    }
 }
 
 async fn local_runs(request: ListRequest) -> Result<Vec<RunSummary>> {
@@ -55,19 +74,18 @@ async fn local_runs(request: ListRequest) -> Result<Vec<RunSummary>> {
         if runs.len() >= request.limit as usize {
             break;
         }
-        let engine = Engine::local(&tag, Embedded::LOOK).await?;
-        let listed = engine.client.list(request).await.map_err(Error::from);
-        runs.extend(engine.close(listed).await?.runs);
+        let engine = Engine::local(&tag, &Embedded::LOOK).await?;
+        let listed = pages(&engine.client, request.clone()).await;
+        runs.extend(engine.close(listed).await?);
     }
     runs.sort_by(|a, b| b.id.cmp(&a.id));
-    runs.truncate(request.limit as usize);
     Ok(runs)
 }
 
 pub async fn logs(global: &Global, id: String, path: String, follow: bool, attempt: Option<u32>) -> Result<()> {
     let mut request = LogsRequest { id: id.clone(), path, attempt: attempt.unwrap_or(0), follow };
     let mut printed = 0;
-    Engine::with_run(global, &id, Embedded::LOOK, async |engine| {
+    Engine::with_run(global, &id, &Embedded::LOOK, async |engine| {
         if follow && request.attempt == 0 {
             // Settled now, so that the same bytes come first if the log has to be opened again.
             let run = engine.client.get(&id).await?;
@@ -98,7 +116,7 @@ pub async fn logs(global: &Global, id: String, path: String, follow: bool, attem
 }
 
 pub async fn artifacts(global: &Global, id: &str, to: &Path) -> Result<()> {
-    Engine::with_run(global, id, Embedded::LOOK, async |Engine { client, .. }| {
+    Engine::with_run(global, id, &Embedded::LOOK, async |Engine { client, .. }| {
         let artifacts = client.artifacts(id).await?;
         if artifacts.is_empty() {
             tell!("the run has no artifacts: no task that succeeded left a file in /out");

@@ -1,27 +1,47 @@
+mod act;
+mod batch;
+mod describe;
 mod dev;
 mod doctor;
+mod events;
 mod image;
 mod look;
+mod operate;
 mod run;
 mod serve;
 
 use crate::args::{Args, Command};
+use crate::output::print;
 use crate::{Result, interruptible};
 
 pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
     let global = &global;
     match command {
         Command::Run(args) => run::run(global, &args).await,
-        Command::Submit { run, wait } => run::submit(global, &run, wait).await,
-        Command::Wait { ids } => run::wait(global, &ids).await,
-        Command::Cancel { id } => run::cancel(global, &id).await,
-        Command::Check { files } => run::check(&files),
+        Command::Submit { run, key, batch, wait } => {
+            run::submit(global, &run, key.as_deref(), batch.as_deref(), wait).await
+        }
+        Command::Resume { id, with, detach, engine } => {
+            run::resume(global, &id, with.as_deref(), &engine, detach).await
+        }
+        Command::Wait { ids, engine } => run::wait(global, &ids, &engine).await,
         Command::Get { id } => look::get(global, &id).await,
-        Command::List { limit } => look::list(global, limit).await,
+        Command::List(args) => look::list(global, args).await,
         Command::Logs { id, node, follow, attempt } => look::logs(global, id, node, follow, attempt).await,
+        Command::Events { id: Some(id), follow, .. } => events::of_run(global, &id, follow).await,
+        Command::Events { id: None, follow, nats } => events::of_all(global, nats.as_deref(), follow).await,
         Command::Artifacts { id, to } => look::artifacts(global, &id, &to).await,
+        Command::Cancel { id, force } => act::cancel(global, &id, force).await,
+        Command::Delete { ids } => act::delete(global, &ids).await,
+        Command::Approve(args) => act::decide(global, args, true, None).await,
+        Command::Reject { decision, comment } => act::decide(global, decision, false, comment).await,
+        Command::Check { files } => describe::check(&files),
+        Command::Graph { file, format } => describe::graph(&file, format),
+        Command::Schema => print(format!("{:#}", droveway_workflow::json_schema())),
         Command::Doctor => doctor::doctor(global).await,
         Command::Image(command) => interruptible(image::image(global, command)).await,
+        Command::Schedule(command) => interruptible(operate::schedule(global, command)).await,
+        Command::Workers(command) => operate::workers(global, command).await,
         Command::Dev(args) => dev::dev(args).await,
         Command::Coordinator(args) => serve::coordinator(args).await,
         Command::Worker(args) => serve::worker(global, args).await,

@@ -1,78 +1,92 @@
-//! Commands that start, await and stop runs.
+//! Commands that start runs and see them to their end.
 
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
-use droveway_proto::v1::{Limits, Status};
+use droveway_coordinator::new_store_tag;
+use droveway_proto::v1::{Limits, Submission};
 
-use crate::args::{Global, RunArgs};
-use crate::engine::{Embedded, Engine, random_store_tag};
+use super::batch::Batch;
+use crate::args::{EngineArgs, Global, RunArgs};
+use crate::batch::BatchFile;
+use crate::engine::{Embedded, Engine, remove_old_stores};
 use crate::output::{plain, print, tell};
 use crate::progress::Progress;
 use crate::report::{print_ending, print_json, verdict};
-use crate::submission::WorkflowFile;
+use crate::submission::{WorkflowFile, upload_files};
 use crate::{Error, Result, interruptible, interruption};
 
-pub fn check(files: &[PathBuf]) -> Result<()> {
-    let mut last_error: Option<Error> = None;
-    for path in files {
-        match WorkflowFile::read(path, &Limits::USUAL) {
-            Ok(file) => print(
-                format!("{}: ok, {} nodes", path.display(), file.workflow.nodes().count())
-                    .replace(", 1 nodes", ", 1 node"),
-            )?,
-            Err(error) => last_error.replace(error).iter().for_each(Error::print),
-        }
+/// The limits that the run will be under.
+pub async fn limits(global: &Global, args: &EngineArgs, file: Option<&Path>) -> Result<Limits> {
+    let Some(client) = global.remote()? else { return Ok(args.limits.limits()) };
+    if args.limits.are_given() || !args.volumes.is_empty() {
+        return Err(Error::input(
+            "--limit and --volume are for the embedded engine; a cluster has them where its parts are started",
+        ));
     }
-    last_error.map_or(Ok(()), Err)
+    match (client.describe().await, file) {
+        (Ok(server), _) => Ok(server.limits.unwrap_or(Limits::USUAL)),
+        // A fault in the file is worth more to the user than the news that the server is down.
+        (Err(error), Some(file)) => WorkflowFile::read(file, &Limits::USUAL).and(Err(error.into())),
+        (Err(error), None) => Err(error.into()),
+    }
 }
 
-/// Refuses bad input before any engine starts, then submits. On success the caller must close the engine.
-async fn start(global: &Global, args: &RunArgs) -> Result<(Engine, WorkflowFile, String)> {
-    let remote = global.remote()?;
-    let limits = match &remote {
-        Some(_) if args.limits.are_given() => {
-            return Err(Error::input(
-                "--limit is for the embedded engine; a server's limits are set where it is started",
-            ));
-        }
-        Some(client) => match client.describe().await {
-            Ok(server) => server.limits.unwrap_or(Limits::USUAL),
-            // A fault in the file is worth more to the user than the news that the server is down.
-            Err(error) => return WorkflowFile::read(&args.workflow, &Limits::USUAL).and(Err(error.into())),
-        },
-        None => args.limits.limits(),
-    };
-    let file = WorkflowFile::read(&args.workflow, &limits)?;
-    let inputs = file.inputs(args, &limits)?;
-    let engine = match remote {
+/// Starts or finds the engine, uploads what the runs need, acts, and stops what it started.
+async fn with_submission(
+    global: &Global,
+    args: &RunArgs,
+    (file, limits): (&WorkflowFile, Limits),
+    key: Option<&str>,
+    act: impl AsyncFnOnce(&Engine, &Submission) -> Result<()>,
+) -> Result<()> {
+    let key = key.map_or_else(|| format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)), str::to_owned);
+    let engine = match global.remote()? {
         Some(client) => Engine::remote(client),
-        None => Engine::local(&random_store_tag(), Embedded { limits, slots: Some(args.slots) }).await?,
-    };
-    let submitted = match interruptible(file.upload(&engine, &limits, &args.platform)).await {
-        Ok(workflow) => engine.client.submit(&workflow, &inputs).await.map_err(Error::from),
-        Err(error) => Err(error),
-    };
-    match submitted {
-        Ok(id) => Ok((engine, file, id)),
-        Err(error) => engine.close(Err(error)).await,
-    }
-}
-
-pub async fn run(global: &Global, args: &RunArgs) -> Result<()> {
-    let (engine, file, id) = start(global, args).await?;
-    let done = async {
-        let title = format!("{} (run {id})", plain(file.workflow.name()));
-        if !console::Term::stderr().is_term() {
-            tell!("{title}");
+        None => {
+            file.check_volumes(&args.engine)?;
+            remove_old_stores();
+            // The same key leads to the same store, and so to the same runs.
+            Engine::local(&new_store_tag(key.as_bytes()), &Embedded::working(&args.engine)).await?
         }
-        let mut progress = Progress::new(title, file.workflow.nodes().map(|node| node.id()));
-        cancelling_on_interruption(&engine, &id, progress.follow(&engine.client, &id)).await?;
-        drop(progress);
-        let run = engine.client.wait(&id).await?;
-        print_ending(&engine.client, &run, global.json).await.and(verdict(run.status()))
+    };
+    let done = async {
+        let uploads = async {
+            Ok((
+                file.upload(&engine, &limits, &args.engine.platform).await?,
+                upload_files(&engine, &args.files, &limits).await?,
+            ))
+        };
+        let (workflow, files) = interruptible(uploads).await?;
+        act(
+            &engine,
+            &Submission { workflow: Some(workflow), key, files, labels: args.labels.iter().cloned().collect() },
+        )
+        .await
     };
     let done = done.await;
     engine.close(done).await
+}
+
+pub async fn run(global: &Global, args: &RunArgs) -> Result<()> {
+    let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
+    let file = WorkflowFile::read(&args.workflow, &limits)?;
+    let inputs = file.checked_inputs(args, &limits)?;
+    with_submission(global, args, (&file, limits), None, async |engine, submission| {
+        follow(global, engine, &engine.client.submit(submission, &inputs).await?, 0).await
+    })
+    .await
+}
+
+/// Shows the run's progress from the event after `after`, and then how it ended.
+async fn follow(global: &Global, engine: &Engine, id: &str, after: u64) -> Result<()> {
+    let watch = async {
+        let run = engine.client.get(id).await?;
+        Progress::new(&run).follow(&engine.client, after).await
+    };
+    cancelling_on_interruption(engine, id, watch).await?;
+    let run = engine.client.wait(id).await?;
+    print_ending(&engine.client, &run, global.json).await.and(verdict(run.status()))
 }
 
 /// The first Ctrl-C cancels the run and goes on waiting; the second gives up.
@@ -96,65 +110,78 @@ async fn cancelling_on_interruption<T>(
     }
 }
 
-pub async fn submit(global: &Global, args: &RunArgs, wait: bool) -> Result<()> {
-    let (engine, _, id) = start(global, args).await?;
-    let done = async {
+pub async fn submit(
+    global: &Global,
+    args: &RunArgs,
+    key: Option<&str>,
+    batch: Option<&Path>,
+    wait: bool,
+) -> Result<()> {
+    let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
+    let file = Arc::new(WorkflowFile::read(&args.workflow, &limits)?);
+    if let Some(path) = batch {
+        let batch = Batch::check(BatchFile::open(path)?, Arc::clone(&file), file.given_inputs(args, &limits)?)?;
+        return with_submission(global, args, (&file, limits), key, async |engine, submission| {
+            batch.submit(global, engine, submission, wait).await
+        })
+        .await;
+    }
+    let inputs = file.checked_inputs(args, &limits)?;
+    with_submission(global, args, (&file, limits), key, async |engine, submission| {
+        let id = engine.client.submit(submission, &inputs).await?;
         if !(wait && global.json) {
             print(if global.json { serde_json::json!({"id": id}).to_string() } else { id.clone() })?;
         }
+        let ended = async { Ok(engine.client.wait(&id).await?) };
         let run = match (engine.is_in_this_process(), wait) {
             (false, false) => return Ok(()),
-            (false, true) => interruptible(async { Ok(engine.client.wait(&id).await?) }).await?,
-            (true, _) => {
-                if !wait {
-                    tell!("no server is set, so this process stays until the run has ended");
-                }
-                cancelling_on_interruption(&engine, &id, async { Ok(engine.client.wait(&id).await?) }).await?
+            (false, true) => interruptible(ended).await?,
+            (true, true) => cancelling_on_interruption(engine, &id, ended).await?,
+            (true, false) => {
+                tell!("no server is set, so this process stays until the run has ended");
+                return cancelling_on_interruption(engine, &id, ended).await.map(drop);
             }
         };
-        match (wait, global.json) {
-            (false, _) => return Ok(()),
-            (true, true) => print_json(&engine.client, &run).await?,
-            (true, false) => tell!(
+        if global.json {
+            print_json(&engine.client, &run).await?;
+        } else {
+            tell!(
                 "{id} {}{}",
                 run.status().name(),
                 run.error.as_ref().map(|error| format!(": {}", plain(&error.message))).unwrap_or_default()
-            ),
+            );
         }
         verdict(run.status())
-    };
-    let done = done.await;
-    engine.close(done).await
+    })
+    .await
 }
 
-pub async fn wait(global: &Global, ids: &[String]) -> Result<()> {
+pub async fn resume(global: &Global, id: &str, with: Option<&Path>, args: &EngineArgs, detach: bool) -> Result<()> {
+    let limits = limits(global, args, with).await?;
+    let file = with.map(|path| WorkflowFile::read(path, &limits)).transpose()?;
+    Engine::with_run(global, id, &Embedded::working(args), async |engine| {
+        let corrected = match &file {
+            Some(file) => Some(interruptible(file.upload(engine, &limits, &args.platform)).await?),
+            None => None,
+        };
+        let after = engine.client.resume(id, corrected).await?;
+        if detach && !engine.is_in_this_process() { print(id) } else { follow(global, engine, id, after).await }
+    })
+    .await
+}
+
+pub async fn wait(global: &Global, ids: &[String], args: &EngineArgs) -> Result<()> {
+    // A server that is not there is reported at once, and not waited for.
+    limits(global, args, None).await?;
     let mut all = Ok(());
     for id in ids {
         // A local run whose process was killed goes on in this one.
-        let status = Engine::with_run(global, id, Embedded::working(), async |Engine { client, .. }| {
-            // Asked first, so that a server that is not there is reported at once and not waited for.
-            client.describe().await?;
+        let status = Engine::with_run(global, id, &Embedded::working(args), async |Engine { client, .. }| {
             let run = interruptible(async { Ok(client.wait(id).await?) }).await?;
             print_ending(client, &run, global.json).await.map(|()| run.status())
-        });
-        all = all.and(verdict(status.await?));
+        })
+        .await?;
+        all = all.and(verdict(status));
     }
     all
-}
-
-pub async fn cancel(global: &Global, id: &str) -> Result<()> {
-    Engine::with_run(global, id, Embedded::LOOK, async |engine| {
-        match engine.client.get(id).await?.status() {
-            Status::Running => {
-                engine.client.cancel(id).await?;
-                tell!("cancelling {id}");
-                if engine.is_in_this_process() {
-                    engine.client.wait(id).await?;
-                }
-            }
-            status => tell!("{id} has already ended ({})", status.name()),
-        }
-        Ok(())
-    })
-    .await
 }

@@ -78,6 +78,7 @@ pub async fn start_coordinator(
     let settings = droveway_coordinator::Settings {
         data: data.clone(),
         lease: args.lease,
+        retain: Some(args.retain),
         limits: args.limits.limits(),
         store_tag: random_store_tag(),
     };
@@ -127,13 +128,7 @@ pub async fn worker(global: &Global, args: WorkerArgs) -> Result<()> {
         .remote()?
         .ok_or_else(|| Error::input("a worker needs its coordinator: set --server or DROVEWAY_SERVER"))?;
     let data = args.data.map_or_else(|| home().map(|home| home.join("worker")), Ok)?;
-    let settings = droveway_worker::Settings {
-        images: data.join("images"),
-        data,
-        name: args.name,
-        slots: args.slots,
-        queues: args.queues,
-    };
+    let settings = args.offer.settings(data, args.name);
     let part = start_worker(settings, client, connect_nats(&args.nats).await?).await?;
     keep_running(vec![part], interruption()?).await
 }

@@ -20,9 +20,9 @@ pub type Outbox = mpsc::UnboundedReceiver<Outgoing>;
 
 pub async fn carry_in_process(mut outbox: Outbox, worker: mpsc::UnboundedSender<(String, Ticket)>) {
     while let Some(outgoing) = outbox.recv().await {
-        if let Outgoing::Ticket(queue, ticket) = outgoing {
+        if let Outgoing::Ticket(lane, ticket) = outgoing {
             // With no worker the tasks stay queued.
-            let _ = worker.send((queue, ticket));
+            let _ = worker.send((lane, ticket));
         }
     }
 }
@@ -43,10 +43,10 @@ impl TaskStream {
                 continue;
             }
             let sent = match outgoing {
-                Outgoing::Declare(queue) => self.declare_queue(&queue).await,
+                Outgoing::Declare(lane) => self.declare_lane(&lane).await,
                 // No acknowledgement is asked for, as the board goes by claims alone.
-                Outgoing::Ticket(queue, ticket) => {
-                    self.0.publish(subjects::tasks(&queue), ticket.encode_to_vec().into()).await.map_err(nats)
+                Outgoing::Ticket(lane, ticket) => {
+                    self.0.publish(subjects::tasks(&lane), ticket.encode_to_vec().into()).await.map_err(nats)
                 }
             };
             if let Err(error) = sent {
@@ -67,17 +67,19 @@ impl TaskStream {
         jetstream::new(self.0.clone()).get_or_create_stream(config).await.map_err(nats)
     }
 
-    async fn declare_queue(&self, queue: &str) -> Result<()> {
+    async fn declare_lane(&self, lane: &str) -> Result<()> {
         let config = pull::Config {
-            durable_name: Some(queue.to_owned()),
-            filter_subject: subjects::tasks(queue),
+            durable_name: Some(lane.to_owned()),
+            filter_subject: subjects::tasks(lane),
             // A worker acknowledges as soon as it has claimed, not when the task ends.
             ack_wait: Duration::from_secs(10),
+            // Lanes come and go with the shapes of tasks.
+            inactive_threshold: Duration::from_secs(3600),
             max_ack_pending: -1,
             max_waiting: 1 << 16,
             ..pull::Config::default()
         };
-        self.declare_stream().await?.get_or_create_consumer(queue, config).await.map(drop).map_err(nats)
+        self.declare_stream().await?.get_or_create_consumer(lane, config).await.map(drop).map_err(nats)
     }
 }
 

@@ -1,25 +1,34 @@
 //! Gives the [`Board`] its clock, and performs its actions.
 
 mod board;
+mod fair;
+mod gates;
 mod jetstream;
-mod queue;
+mod lane;
+mod roster;
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use droveway_proto::v1::{CoordinatorMessage, Hello};
 use tokio::sync::mpsc;
 
-pub use board::{Board, Job, Now, Origin, WorkerId};
+pub use board::{Board, Job, Origin};
+pub use fair::Group;
 pub use jetstream::{TaskStream, carry_in_process};
+pub use roster::WorkerId;
 
 use self::board::Action;
 use self::jetstream::{Outbox, Outgoing};
 use crate::lock;
 use crate::runs::Registry;
 
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(50);
+
+/// Milliseconds of a clock that never goes back.
+pub type Now = u64;
 
 /// A worker's stream.
 pub type Line = mpsc::UnboundedSender<CoordinatorMessage>;
@@ -47,6 +56,7 @@ impl Dispatcher {
         self.with_lines(|board, lines, now| {
             lines.insert(id.clone(), line);
             board.connect(id, hello, now);
+            self.runs.worker_slots.store(board.slots(), Ordering::Relaxed);
         });
     }
 
@@ -62,6 +72,7 @@ impl Dispatcher {
             if lines.get(id).is_some_and(|current| current.same_channel(line)) {
                 lines.remove(id);
                 board.disconnect(id, now);
+                self.runs.worker_slots.store(board.slots(), Ordering::Relaxed);
             }
         });
     }
@@ -81,8 +92,8 @@ impl Dispatcher {
         // A receiver that is gone belongs to a worker that will reconnect, or to a coordinator that is stopping.
         for action in board.actions.drain(..) {
             match action {
-                Action::Declare(queue) => drop(self.tickets.send(Outgoing::Declare(queue))),
-                Action::Publish(queue, ticket) => drop(self.tickets.send(Outgoing::Ticket(queue, ticket))),
+                Action::Declare(lane) => drop(self.tickets.send(Outgoing::Declare(lane))),
+                Action::Publish(lane, ticket) => drop(self.tickets.send(Outgoing::Ticket(lane, ticket))),
                 Action::Worker(id, kind) => lines
                     .get(&id)
                     .and_then(|line| line.send(CoordinatorMessage { kind: Some(kind) }).ok())

@@ -5,14 +5,16 @@ use droveway_workflow::{Data, Failure, Form, code};
 use tokio::sync::Semaphore;
 
 use crate::blobs::Blobs;
-use crate::{Error, Result};
+use crate::run_id::RunId;
+use crate::{Core, Error, Result};
 
 /// Bounds the memory that large values take while they are parsed and written.
 static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(4);
 /// Inline values add up too, as when a large map is collected.
 const IN_PLACE_BYTES_MAX: u64 = 256 << 10;
 
-pub async fn evaluate(blobs: &Blobs, evaluation: Evaluation) -> Result<Evaluated> {
+pub async fn evaluate(core: &Core, run: &RunId, evaluation: Evaluation) -> Result<Evaluated> {
+    let blobs = &core.blobs;
     let reads = evaluation.reads();
     let is_small = reads.iter().all(|data| matches!(data.form(), Form::Inline(_)))
         && reads.iter().map(|data| data.size()).sum::<u64>() <= IN_PLACE_BYTES_MAX;
@@ -30,6 +32,9 @@ pub async fn evaluate(blobs: &Blobs, evaluation: Evaluation) -> Result<Evaluated
     };
     for data in evaluated.values_mut() {
         blobs.spill(data).await?;
+        if let Form::Stored { digest, .. } = data.form() {
+            core.runs.hold_blob(run, digest);
+        }
     }
     Ok(evaluated)
 }

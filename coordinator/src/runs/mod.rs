@@ -1,37 +1,55 @@
 //! The active runs: an actor for each, under one supervisor.
 
 mod actor;
+mod cache;
+mod driver;
 mod evaluate;
+pub mod manage;
+mod registry;
+pub mod submit;
 mod supervisor;
 pub mod view;
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
 use droveway_proto::v1::{Lease, Log};
-use droveway_workflow::Data;
-use droveway_workflow::machine::{Attempt, Outcome};
-use ractor::{Actor, ActorCell, ActorId, ActorRef, ActorRuntime};
-use tokio::sync::{oneshot, watch};
+use droveway_workflow::machine::{Attempt, Decision, Outcome};
+use ractor::{Actor, ActorRuntime};
+use tokio::sync::oneshot;
 
-use self::actor::{RunActor, Start};
+pub use registry::Registry;
+
+use self::actor::{Begin, RunActor};
+use crate::dispatch::Group;
 use crate::run_id::RunId;
-use crate::workflows::Compiled;
-use crate::{Core, Error, Result, lock, now_ms};
+use crate::{Core, Error, Result};
+
+/// Answered once what was asked is on disk.
+pub type Answer = oneshot::Sender<Result<()>>;
 
 pub enum Message {
-    Started {
-        attempt: Attempt,
-        worker: Arc<str>,
-        lease: Lease,
-    },
+    Permitted,
+    Started(Started),
     Finished(Finished),
-    /// Answered once it is on disk.
-    Cancel(oneshot::Sender<()>),
+    Cancel {
+        force: bool,
+        answer: Answer,
+    },
+    Decide(Decision, Answer),
     Wake,
     /// Go on with the evaluations that are waiting.
     Continue,
+}
+
+pub struct Started {
+    pub attempt: Attempt,
+    pub worker: Arc<str>,
+    pub lease: Lease,
+    /// The worker gets the task only once this is on disk.
+    pub must_confirm: bool,
+    /// The key and period of its rate limit.
+    pub rate: Option<(String, Duration)>,
 }
 
 #[derive(Clone)]
@@ -43,102 +61,43 @@ pub struct Finished {
     pub lease: Option<Lease>,
 }
 
-struct Active {
-    actor: ActorRef<Message>,
-    /// Marked at each commit, and closed when the run's end is on disk.
-    committed: watch::Sender<()>,
-    restarts: u32,
-}
-
-#[derive(Default)]
-pub struct Registry {
-    active: Mutex<HashMap<RunId, Active>>,
-    supervisor: OnceLock<ActorCell>,
-    is_stopped: AtomicBool,
-}
-
-impl Registry {
-    /// Returns whether the run is active.
-    pub fn send(&self, run: &RunId, message: Message) -> bool {
-        // An actor that has failed is restarted from the store, and the board then tells it again.
-        lock(&self.active).get(run).map(|active| drop(active.actor.send_message(message))).is_some()
-    }
-
-    /// `None` if the run has ended or never was.
-    pub fn follow(&self, run: &RunId) -> Option<watch::Receiver<()>> {
-        lock(&self.active).get(run).map(|active| active.committed.subscribe())
-    }
-
-    pub fn stop_all(&self) {
-        self.supervisor.get().inspect(|supervisor| supervisor.kill());
-        self.is_stopped.store(true, Ordering::SeqCst);
-        lock(&self.active).clear();
-    }
-
-    /// Once this fails, a run that is not listed may still be active in the store.
-    pub fn check_running(&self) -> Result<()> {
-        if self.is_stopped.load(Ordering::SeqCst) { Err(Error::Stopping) } else { Ok(()) }
-    }
-
-    fn mark_committed(&self, run: &RunId) {
-        lock(&self.active).get(run).inspect(|active| active.committed.send_replace(()));
-    }
-
-    fn forget(&self, run: &RunId) {
-        lock(&self.active).remove(run);
-    }
-
-    /// Counts a restart of the run that this actor held.
-    fn note_failure(&self, actor: ActorId) -> Option<(RunId, u32)> {
-        let mut active = lock(&self.active);
-        let (run, failed) = active.iter_mut().find(|(_, active)| active.actor.get_id() == actor)?;
-        failed.restarts += 1;
-        Some((run.clone(), failed.restarts))
-    }
-}
-
-/// `ready` is answered once the run's first commit is on disk and its tasks are on the board.
-fn spawn(core: &Arc<Core>, run: RunId, start: Start, ready: oneshot::Sender<()>) -> Result<()> {
-    let supervisor = core.runs.supervisor.get().ok_or(Error::Stopping)?.clone();
-    // Held across the spawn, so that the actor cannot end before it is listed.
-    let mut active = lock(&core.runs.active);
+/// The answer comes once the run's first commit is on disk and its tasks are on the board.
+fn spawn(core: &Arc<Core>, run: &RunId, batch: &Group, begin: Begin) -> Result<oneshot::Receiver<Result<()>>> {
+    let (supervisor, (answer, ready)) = (core.supervisor.get().ok_or(Error::Stopping)?.clone(), oneshot::channel());
     let handler = RunActor { core: Arc::clone(core), id: run.clone() };
-    let (actor, _) =
-        ActorRuntime::spawn_linked_instant(None, handler, (start, ready), supervisor).map_err(|_| Error::Stopping)?;
-    let listed = active.entry(run).or_insert_with(|| Active {
-        actor: actor.clone(),
-        committed: watch::Sender::new(()),
-        restarts: 0,
-    });
-    listed.actor = actor;
-    Ok(())
+    let spawn = || {
+        Ok(ActorRuntime::spawn_linked_instant(None, handler, (begin, answer), supervisor)
+            .map_err(|_| Error::Stopping)?
+            .0)
+    };
+    core.runs.set_actor(run, batch, spawn).map(|()| ready)
 }
 
-/// Starts the supervisor, and an actor for each run that was active.
+/// Gives actors to as many waiting runs of this batch as there is room for.
+fn admit(core: &Arc<Core>, batch: &Group) -> Result<()> {
+    std::iter::from_fn(|| core.runs.admit_next(batch))
+        .try_for_each(|run| spawn(core, &run, batch, Begin::FromStore { cancel: None }).map(drop))
+}
+
+/// Starts the supervisor, and an actor for each run that had one.
 pub async fn restore(core: &Arc<Core>) -> Result<()> {
     let (supervisor, _) =
         Actor::spawn(None, supervisor::Supervisor(Arc::clone(core)), ()).await.map_err(|_| Error::Stopping)?;
-    core.runs.supervisor.get_or_init(|| supervisor.get_cell());
-    let active = core.store.read(|store| store.active_runs()).await?;
-    for some in active.chunks(64) {
-        let mut restoring = Vec::new();
-        for run in some {
-            let (ready, restored) = oneshot::channel();
-            spawn(core, run.clone(), Start::FromStore, ready)?;
-            restoring.push(restored);
-        }
+    core.supervisor.get_or_init(|| supervisor.get_cell());
+    let (admitted, waiting): (Vec<_>, Vec<_>) =
+        core.store.read(|store| store.active_runs()).await?.into_iter().partition(|run| run.is_admitted);
+    if admitted.len() + waiting.len() > 0 {
+        tracing::info!(runs = admitted.len() + waiting.len(), "taking up the active runs");
+    }
+    for some in admitted.chunks(64) {
+        let restoring = some
+            .iter()
+            .map(|run| spawn(core, &run.id, &run.batch, Begin::FromStore { cancel: None }))
+            .collect::<Result<Vec<_>>>()?;
         // One that fails is the supervisor's to deal with.
         futures_util::future::join_all(restoring).await;
     }
-    if !active.is_empty() {
-        tracing::info!(runs = active.len(), "took up the active runs");
-    }
-    Ok(())
-}
-
-/// Returns once the run is on disk.
-pub async fn submit(core: &Arc<Core>, workflow: Arc<Compiled>, inputs: Data) -> Result<RunId> {
-    let (run, (ready, stored)) = (core.ids.next(now_ms()), oneshot::channel());
-    spawn(core, run.clone(), Start::New { workflow, inputs }, ready)?;
-    stored.await.map(|()| run).map_err(|_| Error::Stopping)
+    let batches: std::collections::BTreeSet<Group> = waiting.iter().map(|run| run.batch.clone()).collect();
+    waiting.into_iter().for_each(|run| core.runs.add_waiting(&run.batch, [run.id]));
+    batches.iter().try_for_each(|batch| admit(core, batch))
 }

@@ -4,9 +4,8 @@ use std::time::Duration;
 use droveway_proto::v1::{Failure, RunSummary, Status};
 use droveway_workflow::code;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
-use tokio::sync::oneshot;
 
-use super::actor::Start;
+use super::actor::Begin;
 use crate::run_id::RunId;
 use crate::store::{Change, Commit};
 use crate::{Core, Error, now_ms};
@@ -34,7 +33,7 @@ impl Actor for Supervisor {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         let SupervisionEvent::ActorFailed(actor, error) = event else { return Ok(()) };
-        let Some((run, restarts)) = self.0.runs.note_failure(actor.get_id()) else { return Ok(()) };
+        let Some((run, batch, restarts)) = self.0.runs.note_failure(actor.get_id()) else { return Ok(()) };
         let pause = Duration::from_millis(50 << restarts.min(10));
         tracing::error!(%run, %error, ?pause, "a run's actor failed, and will be restarted from the store");
         let is_lasting =
@@ -50,9 +49,9 @@ impl Actor for Supervisor {
                 Err(Error::NotFound(_)) => core.runs.forget(&run),
                 Ok(summary) if summary.status().has_ended() => core.runs.forget(&run),
                 Ok(summary) if is_lasting => give_up(&core, run, summary, cause).await?,
-                _ => super::spawn(&core, run, Start::FromStore, oneshot::channel().0)?,
+                _ => drop(super::spawn(&core, &run, &batch, Begin::FromStore { cancel: None })?),
             }
-            Ok::<_, Error>(())
+            super::admit(&core, &batch)
         });
         Ok(())
     }

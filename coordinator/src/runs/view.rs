@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use droveway_proto::v1::{Artifact, Node, Run, Status};
+use droveway_proto::v1::{Approval, Artifact, Node, Run, Status};
 use droveway_workflow::machine::Attempt;
 
 use crate::run_id::RunId;
@@ -17,7 +17,7 @@ pub fn is_nested(path: &str) -> bool {
 }
 
 pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
-    let was_active = core.runs.follow(id).is_some();
+    let was_active = core.runs.is_active(id);
     let run = id.clone();
     let (header, mut summary, mut fold) =
         core.store.read(move |store| Ok((store.header(&run)?, store.summary(&run)?, Fold::of(store, &run)?))).await?;
@@ -34,7 +34,12 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
         node
     };
     let root = fold.top.remove("").unwrap_or_default().0;
-    (summary.status, summary.ended_at_ms) = (root.status, root.ended_at_ms);
+    let status = if root.status().has_ended() { root.status() } else { Status::Running };
+    (summary.status, summary.ended_at_ms) = (status.into(), root.ended_at_ms);
+    let reason = match root.status() {
+        Status::Unspecified => "waiting for its turn behind the runs that were submitted before it".to_owned(),
+        _ => reason(core, id, &root, None),
+    };
     let pending = |id: &str| (Node { path: id.to_owned(), status: Status::Pending.into(), ..Node::default() }, None);
     let nodes = workflow
         .iter()
@@ -42,35 +47,45 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
         .map(|node| explained(fold.top.remove(node.id()).unwrap_or_else(|| pending(node.id()))))
         .collect();
     let mut open: Vec<_> = fold.open.into_values().collect();
-    open.sort_by_key(|(first_seen, (node, _))| (node.status() == Status::Queued, *first_seen));
+    open.retain(|(_, (node, _))| node.status() != Status::Pending);
+    open.sort_by_key(|(first_seen, (node, _))| (node.approval.is_none(), node.status() == Status::Queued, *first_seen));
     let nested = fold
         .failed
         .into_iter()
+        .take(NESTED_MAX - open.len().min(NESTED_MAX / 2))
         .chain(open.into_iter().map(|(_, shown)| shown))
         .take(NESTED_MAX)
         .map(&mut explained)
         .collect();
-    Ok(Run { summary: Some(summary), outputs: root.output, error: root.error, nodes, nested })
+    Ok(Run { summary: Some(summary), outputs: root.output, error: root.error, nodes, nested, reason })
 }
 
 /// Why a node is queued or waiting; empty otherwise.
 pub fn reason(core: &Core, run: &RunId, node: &Node, wake_at: Option<u64>) -> String {
-    match (node.status(), wake_at) {
+    let left =
+        wake_at.map(|at| humantime::format_duration(Duration::from_secs(at.saturating_sub(now_ms()).div_ceil(1000))));
+    match (node.status(), left) {
+        (Status::Queued, _) if node.path.is_empty() => {
+            core.dispatcher.with(|board, _| board.reason_of_run(run)).unwrap_or_else(|| "about to start".to_owned())
+        }
         (Status::Queued, _) => {
             let attempt = Attempt { path: node.path.as_str().into(), number: node.attempts + 1 };
             core.dispatcher
                 .with(|board, _| board.reason(run.clone(), attempt))
                 .unwrap_or_else(|| "about to start".to_owned())
         }
-        (Status::Waiting, Some(at)) => {
-            let left = humantime::format_duration(Duration::from_secs(at.saturating_sub(now_ms()).div_ceil(1000)));
+        (Status::Waiting, left) if node.approval.is_some() => {
+            format!("waiting for approval{}", left.map(|left| format!(", for another {left}")).unwrap_or_default())
+        }
+        (Status::Waiting, Some(left)) if node.error.is_some() => {
             format!("attempt {} failed; the next starts in {left}", node.attempts)
         }
+        (Status::Waiting, Some(left)) => format!("sleeping for another {left}"),
         _ => String::new(),
     }
 }
 
-/// The node that a change describes, without its output.
+/// The node that a change describes, without its output or payload.
 pub fn node(change: &Change) -> Node {
     Node {
         path: change.path.clone(),
@@ -79,6 +94,8 @@ pub fn node(change: &Change) -> Node {
         error: change.error.clone(),
         items: change.items,
         worker: change.worker.clone(),
+        cached: change.cached,
+        approval: change.approval.clone().map(|approval| Approval { payload: None, ..approval }),
         ..Node::default()
     }
 }
@@ -103,13 +120,19 @@ impl Fold {
 
     fn add(&mut self, sequence: u64, change: Change) {
         let status = change.status();
+        if change.path.is_empty() && status == Status::Pending {
+            // The run is resumed, and what failed in it is about to be tried again.
+            self.failed.clear();
+        }
         if !is_nested(&change.path) {
             return update(self.top.entry(change.path.clone()).or_default(), change);
         }
         let map = change.path.strip_suffix(']').and_then(|path| path.rsplit_once('[')).map(|(map, _)| map);
         let map = map.and_then(|map| self.top.get_mut(map).or_else(|| self.open.get_mut(map).map(|(_, shown)| shown)));
         if let Some((map, _)) = map.filter(|(map, _)| map.items.is_some()) {
-            map.items_succeeded += u64::from(status == Status::Succeeded);
+            // After a resume with a corrected list, an item may succeed a second time.
+            map.items_succeeded =
+                (map.items_succeeded + u64::from(status == Status::Succeeded)).min(map.items.unwrap_or(0));
             map.items_failed += u64::from(status == Status::Failed);
             map.attempts = map.attempts.max(change.attempts);
         }
@@ -126,30 +149,41 @@ impl Fold {
 
 fn update((shown, wake_at): &mut Shown, change: Change) {
     let (status, before) = (change.status(), std::mem::take(shown));
-    let has_begun = matches!(status, Status::Running | Status::Succeeded | Status::Failed);
+    let has_begun = matches!(status, Status::Running | Status::Waiting | Status::Succeeded | Status::Failed);
     *wake_at = change.wake_at_ms;
     *shown = Node {
         // A map shows the most that one of its items took, and work that the coordinator does itself counts as one try.
-        attempts: change.attempts.max(before.attempts).max(has_begun.into()),
+        attempts: change.attempts.max(before.attempts).max((has_begun && !change.cached).into()),
         items_succeeded: before.items_succeeded,
-        items_failed: before.items_failed,
+        items_failed: if status == Status::Pending { 0 } else { before.items_failed },
         started_at_ms: if before.started_at_ms == 0 && has_begun { change.at_ms } else { before.started_at_ms },
         ended_at_ms: if status.has_ended() { change.at_ms } else { 0 },
         worker: if change.worker.is_empty() { before.worker } else { change.worker.clone() },
         ..node(&change)
     };
-    shown.output = change.output;
+    (shown.output, shown.approval) = (change.output, change.approval);
 }
 
-/// The archive of every task that has succeeded, so that a run that failed gives up what it made too.
+/// What each top-level node exports. Of one that has not succeeded, it is whatever the tasks inside it have made.
 pub fn artifacts(store: &Store, run: &RunId) -> Result<Vec<Artifact>> {
     store.summary(run)?;
-    let mut archives = BTreeMap::new();
+    let mut by_node: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
     for change in store.changes(run, 0) {
-        let (_, mut change) = change?;
-        if let Some(digest) = change.artifacts.remove("") {
-            archives.insert(change.path.replace(']', "").replace(['[', '.'], "/"), digest);
+        let (_, change) = change?;
+        if change.status() == Status::Succeeded && !change.path.is_empty() {
+            let archives =
+                by_node.entry(change.path.split(['[', '.']).next().unwrap_or_default().to_owned()).or_default();
+            let own = change.path.replace(']', "").replace(['[', '.'], "/");
+            let inside: Vec<String> =
+                archives.range(format!("{own}/")..format!("{own}0")).map(|(folder, _)| folder.clone()).collect();
+            inside.iter().for_each(|folder| drop(archives.remove(folder)));
+            archives.extend(
+                change
+                    .artifacts
+                    .into_iter()
+                    .map(|(folder, digest)| (format!("{own}/{folder}").trim_end_matches('/').to_owned(), digest)),
+            );
         }
     }
-    Ok(archives.into_iter().map(|(folder, digest)| Artifact { folder, digest }).collect())
+    Ok(by_node.into_values().flatten().map(|(folder, digest)| Artifact { folder, digest }).collect())
 }

@@ -2,18 +2,27 @@
 
 use droveway_proto::digest_of;
 
+use super::Header;
 use crate::run_id::RunId;
 
 pub const FORMAT: &[u8] = b"!format";
 pub const EPOCH: &[u8] = b"!epoch";
 pub const TAG: &[u8] = b"!tag";
 
-/// Run → nothing, while it has not ended.
+/// Run → 1 if it has been admitted and 0 if not, and then its batch; while it has not ended.
 pub const ACTIVE: u8 = b'a';
 /// Run, last sequence number → `Changes`, in parts.
 pub const CHANGES: u8 = b'c';
 /// Run → `Header`, in parts.
 pub const HEADER: u8 = b'h';
+/// Digest of the idempotency key, position → `KeyUse`, in parts.
+pub const KEY_USE: u8 = b'i';
+/// Digest of the task, time → `CachedResult`, in parts.
+pub const CACHED: u8 = b'k';
+/// Lease → `RateStart`, in parts.
+pub const RATE_START: u8 = b'r';
+/// Digest of the name → `ScheduleState`, in parts.
+pub const SCHEDULE: u8 = b'z';
 /// Epoch, commit number → `JournalEntry`, in parts.
 pub const JOURNAL: u8 = b'j';
 /// Run, digest of the path, attempt → `droveway.v1.Log`, in parts.
@@ -54,4 +63,20 @@ pub fn log(run: &RunId, path: &str, attempt: u32) -> Vec<u8> {
 /// Short and of one length, whatever the path.
 pub fn log_name(path: &str, attempt: u32) -> String {
     format!("{}-{attempt:08x}", &digest_of(path.as_bytes()).digest["sha256:".len()..][..24])
+}
+
+pub fn key_use(header: &Header) -> Vec<u8> {
+    [&[KEY_USE][..], header.key.as_bytes(), &header.position.to_be_bytes()].concat()
+}
+
+pub fn cached(digest: &str) -> Vec<u8> {
+    [&[CACHED], digest.as_bytes()].concat()
+}
+
+pub fn schedule(name: &str) -> Vec<u8> {
+    [&[SCHEDULE], digest_of(name.as_bytes()).digest.as_bytes()].concat()
+}
+
+pub fn part(key: &[u8], number: usize) -> Vec<u8> {
+    [key, &(number as u32).to_be_bytes()].concat()
 }

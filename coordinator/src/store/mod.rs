@@ -3,8 +3,10 @@
 mod commit;
 mod keys;
 mod records;
+mod upkeep;
 mod writer;
 
+use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,9 +18,10 @@ use tokio::sync::{oneshot, watch};
 
 pub use commit::Commit;
 pub use keys::log_name;
-pub use records::{Change, Header, Span};
+pub use records::{CachedResult, Change, Header, KeyUse, ScheduleState, Span};
 
-use self::records::{Changes, JournalEntry};
+use self::records::{Changes, JournalEntry, RateStart};
+use crate::dispatch::Group;
 use crate::run_id::RunId;
 use crate::{Error, Result, now_ms};
 
@@ -34,6 +37,13 @@ pub struct Store {
     commits: mpsc::Sender<Option<Commit>>,
     /// Set when the writer has stopped.
     stopped: watch::Receiver<Option<Result<(), String>>>,
+}
+
+pub struct ActiveRun {
+    pub id: RunId,
+    pub batch: Group,
+    /// Whether it has had an actor.
+    pub is_admitted: bool,
 }
 
 struct Shared {
@@ -157,24 +167,59 @@ impl Store {
         tokio::task::spawn_blocking(move || read(&store)).await?
     }
 
-    pub fn active_runs(&self) -> Result<Vec<RunId>> {
-        self.shared
-            .db
-            .scan_prefix([keys::ACTIVE])
-            .keys()
-            .filter_map(|key| key.map(|key| keys::run_in(&key)).map_err(Error::from).transpose())
-            .collect()
+    pub fn active_runs(&self) -> Result<Vec<ActiveRun>> {
+        let (mut runs, mut batch) = (Vec::new(), Group::default());
+        for found in self.shared.db.scan_prefix([keys::ACTIVE]) {
+            let (key, value) = found?;
+            let (Some(id), Some((is_admitted, name))) = (keys::run_in(&key), value.split_first()) else { continue };
+            if batch.as_bytes() != name {
+                batch = String::from_utf8_lossy(name).into();
+            }
+            runs.push(ActiveRun { id, batch: batch.clone(), is_admitted: *is_admitted != 0 });
+        }
+        Ok(runs)
     }
 
-    pub fn newest_run(&self) -> Result<Option<RunId>> {
-        self.runs_newest_first().next().transpose()
+    pub fn newest_first(&self, before: Option<RunId>) -> impl Iterator<Item = Result<RunSummary>> + use<> {
+        let (store, end) =
+            (self.clone(), before.map_or(vec![keys::SUMMARY + 1], |run| keys::of_run(keys::SUMMARY, &run)));
+        self.shared.db.range(vec![keys::SUMMARY]..end).keys().rev().filter_map(move |key| match key {
+            Ok(key) => store.get(key.strip_suffix(&[0; keys::PART_NUMBER_BYTES])?.to_vec()).transpose(),
+            Err(error) => Some(Err(error.into())),
+        })
     }
 
-    pub fn runs_newest_first(&self) -> impl Iterator<Item = Result<RunId>> + use<> {
-        let keys = self.shared.db.scan_prefix([keys::SUMMARY]).keys().rev();
-        let of_first_part =
-            |key: sled::IVec| keys::run_in(&key).filter(|_| key.ends_with(&[0; keys::PART_NUMBER_BYTES]));
-        keys.filter_map(move |key| key.map(of_first_part).map_err(Error::from).transpose())
+    pub fn key_use(&self, header: &Header) -> Result<Option<KeyUse>> {
+        self.get(keys::key_use(header))
+    }
+
+    /// The newest result under this digest, expired or not.
+    pub fn cached(&self, digest: &str) -> Result<Option<CachedResult>> {
+        let newest = self.shared.db.scan_prefix(keys::cached(digest)).keys().next_back().transpose()?;
+        newest.map_or(Ok(None), |key| self.get(key[..key.len() - keys::PART_NUMBER_BYTES].to_vec()))
+    }
+
+    pub fn rate_starts(&self) -> Result<Vec<RateStart>> {
+        self.all(keys::RATE_START).map(|found| found.map(|(_, start)| start)).collect()
+    }
+
+    pub fn schedules(&self) -> Result<Vec<ScheduleState>> {
+        self.all(keys::SCHEDULE).map(|found| found.map(|(_, state)| state)).collect()
+    }
+
+    /// The latest change of each path of a run, and the sequence number of the last of all.
+    pub fn latest(&self, run: &RunId) -> Result<(Vec<Change>, u64)> {
+        let (mut latest, mut last) = (HashMap::new(), 0);
+        for change in self.changes(run, 0) {
+            let (sequence, change) = change?;
+            latest.insert(change.path.clone(), change);
+            last = sequence;
+        }
+        Ok((latest.into_values().collect(), last))
+    }
+
+    fn all<T: Message + Default>(&self, kind: u8) -> impl Iterator<Item = Result<(Vec<u8>, T)>> + use<T> {
+        joined(self.shared.db.scan_prefix([kind]))
     }
 
     pub fn header(&self, run: &RunId) -> Result<Header> {
@@ -212,8 +257,7 @@ impl Store {
         let (mut spans, mut removal, mut changes) = (Vec::new(), Commit::default(), 0);
         for entry in joined::<JournalEntry>(self.shared.db.range(vec![keys::JOURNAL]..end)) {
             let (key, entry) = entry?;
-            let parts = entry.encoded_len().div_ceil(keys::PART_BYTES) as u32;
-            (0..parts).for_each(|part| removal.delete([&key[..], &part.to_be_bytes()].concat()));
+            removal.remove(key, &entry);
             changes += entry.spans.iter().map(|span| span.last - span.after).sum::<u64>();
             spans.extend(entry.spans);
             if changes >= changes_max {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use droveway_proto::v1::{Failure, Lease, Status, Value};
+use droveway_proto::v1::{Approval, Failure, Lease, Status, Value};
 use prost::Message;
 
 /// What a run was submitted with.
@@ -19,6 +19,18 @@ pub struct Header {
     pub map_items: u64,
     #[prost(uint64, tag = 4)]
     pub value_bytes: u64,
+    #[prost(btree_map = "string, string", tag = 5)]
+    pub files: BTreeMap<String, String>,
+    #[prost(uint64, optional, tag = 6)]
+    pub scheduled_at_ms: Option<u64>,
+    /// Empty for a run that was submitted alone.
+    #[prost(string, tag = 7)]
+    pub batch: String,
+    /// A digest of its idempotency key, or empty; and its position under that key.
+    #[prost(string, tag = 8)]
+    pub key: String,
+    #[prost(uint64, tag = 9)]
+    pub position: u64,
 }
 
 /// A new state of one path of a run. Each is one event.
@@ -46,8 +58,8 @@ pub struct Change {
     pub items: Option<u64>,
     #[prost(bool, tag = 11)]
     pub after_failure: bool,
-    #[prost(bool, tag = 12)]
-    pub stopping: bool,
+    #[prost(uint32, tag = 12)]
+    pub stopping: u32,
     /// These two are set when a task starts.
     #[prost(string, tag = 13)]
     pub worker: String,
@@ -55,6 +67,12 @@ pub struct Change {
     pub lease: Option<Lease>,
     #[prost(uint32, tag = 15)]
     pub failures: u32,
+    #[prost(fixed64, tag = 16)]
+    pub lineage: u64,
+    #[prost(bool, tag = 17)]
+    pub cached: bool,
+    #[prost(message, tag = 18)]
+    pub approval: Option<Approval>,
 }
 
 #[derive(Clone, Message)]
@@ -79,4 +97,49 @@ pub struct Span {
     pub after: u64,
     #[prost(uint64, tag = 3)]
     pub last: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct KeyUse {
+    #[prost(string, tag = 1)]
+    pub run: String,
+    /// A digest of what was submitted.
+    #[prost(string, tag = 2)]
+    pub content: String,
+}
+
+#[derive(Clone, Message)]
+pub struct CachedResult {
+    #[prost(message, tag = 1)]
+    pub output: Option<Value>,
+    #[prost(string, optional, tag = 2)]
+    pub archive: Option<String>,
+    #[prost(uint64, tag = 3)]
+    pub at_ms: u64,
+    #[prost(uint64, tag = 4)]
+    pub until_ms: u64,
+}
+
+/// The start of a task that counts against a rate limit.
+#[derive(Clone, Message)]
+pub struct RateStart {
+    #[prost(string, tag = 1)]
+    pub key: String,
+    #[prost(uint64, tag = 2)]
+    pub until_ms: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct ScheduleState {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(string, tag = 2)]
+    pub workflow: String,
+    #[prost(bool, tag = 3)]
+    pub paused: bool,
+    /// Every time up to this one has had its run, or has been passed over.
+    #[prost(uint64, tag = 4)]
+    pub handled_ms: u64,
+    #[prost(string, tag = 5)]
+    pub last_run: String,
 }

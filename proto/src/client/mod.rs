@@ -1,6 +1,8 @@
 mod blobs;
 mod error;
+mod operations;
 mod runs;
+mod submit;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,7 +71,7 @@ impl Client {
         })
     }
 
-    /// How long waits and transfers go on trying while the coordinator cannot be reached. The default is a minute.
+    /// How long submissions, waits and transfers go on trying while the coordinator cannot be reached. The default is a minute.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }

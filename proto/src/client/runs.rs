@@ -6,11 +6,8 @@ use super::{Client, Connection, Result};
 use crate::v1::runs_client::RunsClient;
 use crate::v1::*;
 
-/// Larger inputs go ahead as a blob, well below any cap on a message.
-const INPUT_BYTES_INLINE_MAX: usize = 1 << 20;
-
 impl Client {
-    fn runs(&self) -> RunsClient<Connection> {
+    pub(super) fn runs(&self) -> RunsClient<Connection> {
         RunsClient::new(self.connection.clone()).max_decoding_message_size(usize::MAX)
     }
 
@@ -24,16 +21,6 @@ impl Client {
         self.answer(self.runs().describe(DescribeRequest {}).await)
     }
 
-    /// Starts a run, and returns its id once it is on disk.
-    pub async fn submit(&self, workflow: &Workflow, inputs: &serde_json::Value) -> Result<String> {
-        let inputs = match inputs.to_string() {
-            json if json.len() > INPUT_BYTES_INLINE_MAX => self.upload_bytes(json.into()).await?.into(),
-            json => Value::json(json),
-        };
-        let request = SubmitRequest { workflow: Some(workflow.clone()), inputs: Some(inputs) };
-        Ok(self.answer(self.runs().submit(request).await)?.id)
-    }
-
     pub async fn get(&self, id: &str) -> Result<Run> {
         self.answer(self.runs().get(GetRequest { id: id.to_owned() }).await)
     }
@@ -45,7 +32,8 @@ impl Client {
 
     /// Each event of a run after the sequence number `after`, once and in order, until the run has ended.
     pub fn watch(&self, id: &str, after: u64) -> BoxStream<'static, Result<Event>> {
-        let start = (self.clone(), WatchRequest { id: id.to_owned(), after }, None::<Streaming<Event>>);
+        let start =
+            (self.clone(), WatchRequest { id: id.to_owned(), after, replay_only: false }, None::<Streaming<Event>>);
         stream::try_unfold(start, |(client, mut request, mut open)| async move {
             loop {
                 let mut events = match open.take() {
@@ -67,13 +55,42 @@ impl Client {
         .boxed()
     }
 
+    /// The events of a run so far.
+    pub async fn events(&self, id: &str) -> Result<BoxStream<'static, Result<Event>>> {
+        Ok(self.items(
+            self.answer(self.runs().watch(WatchRequest { id: id.to_owned(), after: 0, replay_only: true }).await)?,
+        ))
+    }
+
     pub async fn list(&self, request: ListRequest) -> Result<ListResponse> {
         self.answer(self.runs().list(request).await)
     }
 
     /// Asks a run to stop. [`Client::wait`] tells when it has.
     pub async fn cancel(&self, id: &str) -> Result<()> {
-        self.answer(self.runs().cancel(CancelRequest { id: id.to_owned() }).await).map(drop)
+        self.cancel_as(CancelRequest { id: id.to_owned(), force: false }).await
+    }
+
+    /// The same, with no mercy for the nodes of `finally`.
+    pub async fn force_cancel(&self, id: &str) -> Result<()> {
+        self.cancel_as(CancelRequest { id: id.to_owned(), force: true }).await
+    }
+
+    async fn cancel_as(&self, request: CancelRequest) -> Result<()> {
+        self.persist(|| async { self.answer(self.runs().cancel(request.clone()).await).map(drop) }).await
+    }
+
+    /// Makes a failed or cancelled run go on. Returns the sequence number after which its new events begin.
+    pub async fn resume(&self, id: &str, corrected: Option<Workflow>) -> Result<u64> {
+        Ok(self.answer(self.runs().resume(ResumeRequest { id: id.to_owned(), workflow: corrected }).await)?.after)
+    }
+
+    pub async fn decide(&self, decision: DecideRequest) -> Result<()> {
+        self.answer(self.runs().decide(decision).await).map(drop)
+    }
+
+    pub async fn delete(&self, id: &str) -> Result<()> {
+        self.answer(self.runs().delete(GetRequest { id: id.to_owned() }).await).map(drop)
     }
 
     pub async fn logs(&self, request: LogsRequest) -> Result<BoxStream<'static, Result<LogChunk>>> {

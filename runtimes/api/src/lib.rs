@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use droveway_workflow::Failure;
-use droveway_workflow::task::{InputFiles, Resources};
+use droveway_workflow::task::Resources;
 
 /// A process in a new container of the task's image, with the task's source, input and artifacts in their places.
 pub struct Command {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
-    pub files: Vec<InputFiles>,
+    /// The name of each, and where it is mounted.
+    pub volumes: Vec<(String, String)>,
     pub resources: Resources,
     pub timeout: Option<Duration>,
     /// Return stdout, as well as logging it.

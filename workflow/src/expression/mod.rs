@@ -48,7 +48,10 @@ pub(crate) fn is_builtin(kind: &str, name: &str) -> bool {
 /// Which of the values that may be large are read.
 #[derive(Clone, Default)]
 pub(crate) struct Uses {
-    pub inputs: bool,
+    /// By the depth of their graph: `defaults.env` reads the inputs of the file that it stands in.
+    pub inputs: BTreeSet<usize>,
+    /// Such as `item` and `state`.
+    pub locals: BTreeSet<&'static str>,
     /// Nodes whose status or error is read.
     pub nodes: BTreeSet<usize>,
     /// Nodes whose output is read too.

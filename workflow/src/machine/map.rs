@@ -1,42 +1,78 @@
 //! Work that is a map: items start in order, a window at a time.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use minijinja::Value;
 
-use super::evaluation::{Job, Scope};
-use super::{Artifacts, Child, Record, Run, Stage, Status, WorkId, blame};
+use super::evaluation::Job;
+use super::scope::Scope;
+use super::work::{Child, Stage, Winding, blame};
+use super::{Artifacts, Record, Run, Status, WorkId};
+use crate::expression::to_json;
 use crate::{Data, Failure};
 
 /// Items under way in a run whose maps set no `parallel`. Its open maps share them.
 const WINDOW: usize = 4096;
 const WINDOW_MIN: usize = 16;
 
+pub(super) enum Items {
+    List(Vec<Value>),
+    /// Each key with its values. A cell is made when it starts.
+    Matrix(Vec<(Value, Vec<Value>)>),
+}
+
+impl Items {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::List(items) => items.len(),
+            Self::Matrix(axes) => axes.iter().fold(1, |cells, (_, values)| cells.saturating_mul(values.len())),
+        }
+    }
+
+    fn get(&self, index: usize) -> Value {
+        match self {
+            Self::List(items) => items[index].clone(),
+            Self::Matrix(axes) => {
+                let mut stride = self.len();
+                Value::from_pairs(axes.iter().map(|(key, values)| {
+                    stride /= values.len();
+                    (key.clone(), values[index / stride % values.len()].clone())
+                }))
+            }
+        }
+    }
+}
+
 pub(super) struct MapStage {
-    items: Vec<Value>,
+    items: Items,
     /// One for each item that has started.
     outputs: Vec<Data>,
     output_bytes: u64,
     artifacts: Artifacts,
-    /// The work of each item under way.
-    open: BTreeMap<usize, WorkId>,
+    tolerated: u64,
+    failures: u64,
+    /// An item was cancelled or withdrawn.
+    is_cut_short: bool,
     failure: Option<Failure>,
 }
 
 impl Run {
-    pub(super) fn open_map(&mut self, id: WorkId, items: Vec<Value>) {
-        self.update(id, |record| (record.status, record.items) = (Status::Running, Some(items.len() as u64)));
+    pub(super) fn open_map(&mut self, id: WorkId, items: Items) {
+        let count = items.len() as u64;
+        self.update(id, |record| (record.status, record.items) = (Status::Running, Some(count)));
         let Some(work) = self.works.get_mut(&id) else { return };
-        let stage = MapStage {
+        let tolerated = work.node.as_ref().and_then(|node| node.map.as_ref()).map_or(0, |map| map.tolerate.of(count));
+        let (outputs, artifacts) = (Vec::new(), Artifacts::new());
+        work.stage = Stage::Map(Box::new(MapStage {
             items,
-            outputs: Vec::new(),
+            outputs,
             output_bytes: 1,
-            artifacts: Artifacts::new(),
-            open: BTreeMap::new(),
+            artifacts,
+            tolerated,
+            failures: 0,
+            is_cut_short: false,
             failure: None,
-        };
-        work.stage = Stage::Map(stage);
+        }));
         self.open_maps += 1;
         self.advance_map(id);
     }
@@ -44,64 +80,72 @@ impl Run {
     pub(super) fn item_ended(&mut self, id: WorkId, index: usize, record: &Record) {
         let Some(work) = self.works.get_mut(&id) else { return };
         let Stage::Map(stage) = &mut work.stage else { return };
-        stage.open.remove(&index);
         stage.outputs[index] = record.output.clone().unwrap_or_else(Data::null);
         stage.output_bytes += stage.outputs[index].size() + 1;
+        stage.failures += u64::from(record.status == Status::Failed);
+        stage.is_cut_short |= matches!(record.status, Status::Cancelled | Status::Skipped);
         for (folder, digest) in record.artifacts.iter().flat_map(|artifacts| artifacts.iter()) {
             stage.artifacts.insert(format!("{index}/{folder}").trim_end_matches('/').to_owned(), digest.clone());
         }
         if stage.failure.is_none() {
-            if record.status == Status::Failed {
-                stage.failure = Some(blame(record));
+            if stage.failures > stage.tolerated {
+                let mut failure = blame(record);
+                if stage.tolerated > 0 {
+                    failure.message += &format!(" (more than the {} failed items that are tolerated)", stage.tolerated);
+                }
+                stage.failure = Some(failure);
             } else if stage.output_bytes > self.limits.value_bytes {
                 stage.failure =
                     Some(Failure::too_large("the map's output so far", stage.output_bytes, self.limits.value_bytes));
             }
             if stage.failure.is_some() {
-                let open: Vec<WorkId> = stage.open.values().copied().collect();
-                open.into_iter().for_each(|item| self.withdraw(item));
+                self.wind_down(id, Winding::Halted);
             }
         }
         self.advance_map(id);
     }
 
     fn advance_map(&mut self, id: WorkId) {
-        loop {
-            let Some(work) = self.works.get_mut(&id) else { return };
-            let (Stage::Map(stage), Some(node)) = (&mut work.stage, &work.node) else { return };
-            let index = stage.outputs.len();
-            let parallel = node.map.as_ref().and_then(|map| map.parallel);
-            let window = parallel.map_or((WINDOW / self.open_maps).max(WINDOW_MIN), |parallel| parallel as usize);
-            let path: Arc<str> = format!("{}[{index}]", work.record.path).into();
-            let has_room = stage.open.len() < window && stage.failure.is_none() && !work.cancelled;
-            // What had started before a restart must be taken up again, whatever has failed since.
-            if index == stage.items.len() || !(has_room || self.recorded.contains_key(&path)) {
-                if stage.open.is_empty() {
-                    self.close_map(id);
-                }
-                return;
+        while let Some(child) = self.next_item(id) {
+            if let Some(Stage::Map(stage)) = self.works.get_mut(&id).map(|work| &mut work.stage) {
+                stage.outputs.push(Data::null());
             }
-            stage.outputs.push(Data::null());
-            stage.open.insert(index, self.next_id);
-            let scope = Scope { item: Some((std::mem::take(&mut stage.items[index]), index)), ..work.scope.clone() };
-            let child =
-                Child { node: Arc::clone(node), scope, job: Job::Body(Arc::clone(node)), cancelled: work.cancelled };
-            self.spawn((id, index), path, child, None);
+            self.spawn(id, child, None);
         }
+        if self.works.get(&id).is_some_and(|work| work.children.is_empty()) {
+            self.close_map(id);
+        }
+    }
+
+    fn next_item(&self, id: WorkId) -> Option<Child> {
+        let work = self.works.get(&id)?;
+        let (Stage::Map(stage), Some(node)) = (&work.stage, &work.node) else { return None };
+        let index = Some(stage.outputs.len()).filter(|index| *index < stage.items.len())?;
+        let window =
+            node.map.as_ref()?.parallel.map_or((WINDOW / self.open_maps).max(WINDOW_MIN), |parallel| parallel as usize);
+        let path: Arc<str> = format!("{}[{index}]", work.record.path).into();
+        let lineage = || {
+            work.scope.lineage_with(&to_json(&stage.items.get(index), "", self.limits.value_bytes).unwrap_or_default())
+        };
+        let has_room = work.children.len() < window && work.winding == Winding::No;
+        (has_room || self.had_begun(&path, lineage)).then(|| {
+            let scope = Scope { item: Some((stage.items.get(index), index)), lineage: lineage(), ..work.scope.clone() };
+            Child { index, path, node: Arc::clone(node), job: Job::Item, scope, winding: work.winding }
+        })
     }
 
     fn close_map(&mut self, id: WorkId) {
         let Some(work) = self.works.get_mut(&id) else { return };
         let Stage::Map(stage) = std::mem::replace(&mut work.stage, Stage::Evaluating) else { return };
+        let stage = *stage;
         self.open_maps -= 1;
-        if work.cancelled {
-            self.end(id, Status::Cancelled);
-        } else if let Some(failure) = stage.failure {
+        if let Some(failure) = stage.failure {
             self.fail(id, failure);
+        } else if stage.is_cut_short || stage.outputs.len() < stage.items.len() {
+            self.end(id, Status::Cancelled);
         } else {
             work.record.artifacts = (!stage.artifacts.is_empty()).then(|| Arc::new(stage.artifacts));
-            let scope = work.scope.clone();
-            self.evaluate(id, Job::Collect(stage.outputs), scope);
+            self.evaluate(id, Job::Collect(stage.outputs));
         }
     }
 }

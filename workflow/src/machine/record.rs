@@ -61,6 +61,37 @@ pub struct Record {
     pub items: Option<u64>,
     /// Skipped because of a failure, not because of a condition.
     pub after_failure: bool,
-    /// Told to stop, and waiting for that.
-    pub stopping: bool,
+    pub stopping: Stopping,
+    /// A hash of the items and loop states that lead here. After a `resume`, a record counts only if that is the same.
+    pub lineage: u64,
+    /// Its result came from the cache.
+    pub cached: bool,
+    pub approval: Option<Approval>,
+}
+
+impl Record {
+    /// Not begun, but going on from the tries of an earlier record, so that each try keeps its own log.
+    pub(super) fn anew(path: Arc<str>, attempts: u32, lineage: u64) -> Self {
+        Self { path, attempts, lineage, ..Self::default() }
+    }
+}
+
+/// Why a run or a graph is waiting for its tasks to stop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Stopping {
+    #[default]
+    No,
+    TimedOut,
+    Cancelled,
+    /// Cancelled, `finally` included.
+    Forced,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Approval {
+    pub payload: Data,
+    /// The SHA-256 of the payload's canonical JSON, in hexadecimal.
+    pub digest: String,
+    /// Who decided, once someone has.
+    pub actor: Option<String>,
 }

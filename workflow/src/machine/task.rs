@@ -1,8 +1,10 @@
 //! Work that a worker does: queued, running, and waiting between tries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Artifacts, Effect, Run, Stage, Status, Work, WorkId};
+use super::work::{Stage, Winding, Work};
+use super::{Artifacts, Effect, Run, Status, WorkId};
 use crate::{Data, Failure, Node, code};
 
 /// A task that loses this many workers is likely what kills them.
@@ -15,12 +17,29 @@ pub struct Attempt {
     pub number: u32,
 }
 
-pub struct Assignment {
-    pub attempt: Attempt,
-    pub node: Arc<Node>,
+/// A share of a limit that all work with this key has in common.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Permit {
+    pub key: String,
+    pub limit: u64,
+}
+
+/// A task with its expressions evaluated.
+#[derive(Clone)]
+pub struct Plan {
     /// A [`crate::task::Task`].
     pub task: Data,
     pub input: Data,
+    /// A list of [`crate::task::InputFiles`], for a task in a container.
+    pub files: Option<Data>,
+    pub concurrency: Option<Permit>,
+    pub rate: Option<(Permit, Duration)>,
+}
+
+pub struct Assignment {
+    pub attempt: Attempt,
+    pub node: Arc<Node>,
+    pub plan: Plan,
     /// A worker held it before the restart, and may still.
     pub running: bool,
 }
@@ -38,11 +57,6 @@ pub enum Outcome {
     HandedBack,
 }
 
-pub(super) struct TaskStage {
-    task: Data,
-    input: Data,
-}
-
 impl Work {
     /// The try that is queued or running.
     fn attempt(&self) -> Option<Attempt> {
@@ -56,19 +70,16 @@ impl Work {
 }
 
 impl Run {
-    pub(super) fn open_task(&mut self, id: WorkId, task: Data, input: Data) {
+    pub(super) fn open_task(&mut self, id: WorkId, plan: Plan) {
         let Some(work) = self.works.get_mut(&id) else { return };
-        work.stage = Stage::Task(TaskStage { task, input });
-        self.tasks.insert(work.record.path.clone(), id);
-        let cancelled = work.cancelled;
-        match (work.record.status, work.record.wake_at) {
-            (Status::Waiting, Some(at)) => drop(self.timers.insert((at, id))),
-            (Status::Running, _) => self.dispatch(id),
+        work.stage = Stage::Task(plan);
+        self.by_path.insert(work.record.path.clone(), id);
+        match work.record.status {
+            Status::Waiting => self.enter(id, Status::Waiting, None),
+            Status::Running => self.dispatch(id),
             _ => self.queue_task(id),
         }
-        if cancelled {
-            self.stop_task(id);
-        }
+        self.obey(id);
     }
 
     pub(super) fn queue_task(&mut self, id: WorkId) {
@@ -78,18 +89,19 @@ impl Run {
 
     fn dispatch(&mut self, id: WorkId) {
         let Some(work) = self.works.get(&id) else { return };
-        let (Stage::Task(stage), Some(node), Some(attempt)) = (&work.stage, &work.node, work.attempt()) else { return };
+        let (Stage::Task(plan), Some(node), Some(attempt)) = (&work.stage, &work.node, work.attempt()) else { return };
+        let running = work.record.status == Status::Running;
+        self.dispatched.insert(id);
         self.effects.push(Effect::Dispatch(Assignment {
             attempt,
             node: Arc::clone(node),
-            task: stage.task.clone(),
-            input: stage.input.clone(),
-            running: work.record.status == Status::Running,
+            plan: plan.clone(),
+            running,
         }));
     }
 
     fn current(&self, attempt: &Attempt) -> Option<WorkId> {
-        self.tasks
+        self.by_path
             .get(&attempt.path)
             .copied()
             .filter(|id| self.works.get(id).and_then(Work::attempt).as_ref() == Some(attempt))
@@ -102,20 +114,39 @@ impl Run {
         });
     }
 
+    pub(super) fn task_cached(&mut self, attempt: &Attempt, output: Data, archive: Option<String>) {
+        let Some(id) = self.current(attempt) else { return };
+        self.works.entry(id).and_modify(|work| work.record.cached = true);
+        self.task_succeeded(id, output, archive);
+    }
+
+    fn task_succeeded(&mut self, id: WorkId, output: Data, archive: Option<String>) {
+        if output.size() > self.limits.value_bytes {
+            return self.fail(id, Failure::too_large("the output", output.size(), self.limits.value_bytes));
+        }
+        let artifacts = archive.map(|digest| Arc::new(Artifacts::from([(String::new(), digest)])));
+        self.works.entry(id).and_modify(|work| work.record.artifacts = artifacts);
+        self.succeed(id, output);
+    }
+
     pub(super) fn task_finished(&mut self, attempt: &Attempt, outcome: Outcome) {
         self.task_started(attempt);
         let Some(id) = self.current(attempt) else { return };
-        let Some(Work { record, node: Some(node), cancelled, .. }) = self.works.get_mut(&id) else { return };
+        self.dispatched.remove(&id);
+        let Some(Work { record, node: Some(node), winding, .. }) = self.works.get_mut(&id) else { return };
         match outcome {
-            Outcome::Succeeded { output, .. } if output.size() > self.limits.value_bytes => {
-                self.fail(id, Failure::too_large("the output", output.size(), self.limits.value_bytes));
+            Outcome::Succeeded { output, archive } => self.task_succeeded(id, output, archive),
+            _ if *winding == Winding::Cancelled => self.end(id, Status::Cancelled),
+            Outcome::Lost | Outcome::HandedBack if node.placement.at_most_once => {
+                self.fail(
+                    id,
+                    Failure::new(code::OUTCOME_UNKNOWN, "its worker was lost, and `at_most_once` forbids another try"),
+                );
             }
-            Outcome::Succeeded { output, archive } => {
-                record.artifacts = archive.map(|digest| Arc::new(Artifacts::from([(String::new(), digest)])));
-                self.succeed(id, output);
+            Outcome::HandedBack => {
+                record.error = Some(Failure::new(code::WORKER_LOST, "its worker shut down"));
+                self.queue_task(id);
             }
-            _ if *cancelled => self.end(id, Status::Cancelled),
-            Outcome::HandedBack => self.queue_task(id),
             Outcome::Lost => {
                 record.losses += 1;
                 if record.losses >= LOSSES_MAX {
@@ -127,35 +158,22 @@ impl Run {
             }
             Outcome::Failed(failure) => {
                 record.failures += 1;
-                let failures = record.failures;
-                if failures >= node.retry.attempts || failure.code == code::TOO_LARGE {
+                let Some(pause) = node.retry.pause_after(record.failures, &failure) else {
                     return self.fail(id, failure);
-                }
-                let at = self.now + node.retry.pause_after(failures).as_millis() as u64;
-                self.timers.insert((at, id));
-                self.update(id, |record| {
-                    (record.status, record.wake_at, record.error) = (Status::Waiting, Some(at), Some(failure))
-                });
+                };
+                record.error = Some(failure);
+                self.enter(id, Status::Waiting, Some(pause));
             }
         }
     }
 
     /// A running task ends when its worker has stopped it, so that its log is whole. Any other ends at once.
     pub(super) fn stop_task(&mut self, id: WorkId) {
-        let Some(work) = self.works.get(&id).filter(|work| matches!(work.stage, Stage::Task(_))) else { return };
+        let Some(work) = self.works.get(&id) else { return };
         let running = work.record.status == Status::Running;
         self.effects.extend(work.attempt().map(|attempt| Effect::Stop { attempt, running }));
         if !running {
-            self.end(id, Status::Cancelled);
-        }
-    }
-
-    /// Cancels work that has not started, and lets work that has go on.
-    pub(super) fn withdraw(&mut self, id: WorkId) {
-        let Some(work) = self.works.get_mut(&id) else { return };
-        if work.record.attempts == 0 && matches!(work.record.status, Status::Pending | Status::Queued) {
-            work.cancelled = true;
-            self.stop_task(id);
+            self.end_unstarted(id);
         }
     }
 }

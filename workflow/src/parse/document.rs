@@ -62,6 +62,8 @@ pub fn read(source: &str) -> Result<Item, Problem> {
         budget: serde_saphyr::budget! {
             max_nodes: VALUES_MAX,
             max_events: 2 * VALUES_MAX,
+            // Three levels for each nested graph, and room for values.
+            max_depth: 100,
             max_merge_keys: VALUES_MAX,
             enforce_alias_anchor_ratio: false,
         },

@@ -5,42 +5,79 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::document::{Entry, Item};
-use super::reader::{Read, check_name, entries, one_or_many, required};
+use super::reader::{Read, Reader, check_name, entries, flag, one_or_many, optional, required};
+use super::settings::Settings;
 use super::templates::Templates;
-use super::{PROBLEMS_MAX, Parser, Problem, node, suggest};
+use super::{PROBLEMS_MAX, Parser, Problem, suggest};
 use crate::definition::Graph;
 use crate::expression::{Template, Uses};
 
-impl<'a> Parser<'a> {
+/// What a graph takes from its file and from the node around it.
+#[derive(Clone)]
+pub struct Setting<'a> {
+    pub inputs: Option<IndexSet<&'a str>>,
+    pub depth: usize,
+    pub locals: Vec<&'static str>,
+    pub defaults: Settings,
+    pub fail_fast: bool,
+}
+
+impl<'a> Setting<'a> {
+    /// For a place that needs none of the `nodes`.
+    pub fn templates<'s>(&'s self, reader: Reader<'a>, nodes: &'s IndexSet<&'a str>) -> Templates<'a, 's> {
+        let (inputs, depth, locals) = (self.inputs.as_ref(), self.depth, self.locals.clone());
+        Templates {
+            reader,
+            inputs,
+            depth,
+            nodes,
+            needs: Default::default(),
+            all_before: 0,
+            is_final: false,
+            locals,
+            uses: Uses::default(),
+        }
+    }
+}
+
+impl<'a> Parser<'a, '_, '_> {
     /// A faulty node is noted and passed over, so that one reading reports several.
-    pub(super) fn graph(&mut self, item: &'a Item, inputs: &IndexSet<&'a str>) -> Read<Graph> {
-        let listed = required(item, "nodes")?;
-        let declared = entries(listed)?;
-        if declared.is_empty() {
-            return Err(Problem::new(&listed.span, "`nodes` is empty"));
+    pub(super) fn graph(&mut self, item: &'a Item, mut setting: Setting<'a>) -> Read<Graph> {
+        setting.fail_fast = optional(item, "fail_fast", flag)?.unwrap_or(setting.fail_fast);
+        let (declared, ordinary) = self.declared(item)?;
+        let mut ids = IndexSet::new();
+        if let Some(twice) = declared.iter().find(|entry| !ids.insert(entry.key.as_str())) {
+            return Err(Problem::new(&twice.key_span, format!("`{}` is in both `nodes` and `finally`", twice.key)));
         }
-        if declared.len() as u64 > self.limits.nodes {
-            return Err(Problem::new(
-                &listed.span,
-                format!("the workflow has {} nodes; the limit is {}", declared.len(), self.limits.nodes),
-            ));
-        }
-        let ids: IndexSet<&str> = declared.iter().map(|entry| entry.key.as_str()).collect();
-        let reader = self.reader;
-        let templates =
-            |needs| Templates { reader, inputs, nodes: &ids, needs, locals: Vec::new(), uses: Uses::default() };
 
         let (mut nodes, mut all_needs) = (Vec::new(), Vec::new());
-        for entry in declared {
-            let needs = check_name(&entry.key, &entry.key_span).and_then(|()| self.needs(entry, &ids));
+        for (index, entry) in declared.iter().enumerate() {
+            let is_final = index >= ordinary;
+            let needs =
+                check_name(&entry.key, &entry.key_span).and_then(|()| self.needs(entry, &ids)).and_then(|needs| {
+                    match needs.iter().find(|need| !is_final && **need >= ordinary) {
+                        Some(need) => Err(Problem::new(
+                            &entry.key_span,
+                            format!("`{}` cannot need `{}`, which runs last", entry.key, ids[*need]),
+                        )),
+                        None => Ok(needs),
+                    }
+                });
             all_needs.push(needs.clone().unwrap_or_default());
             let node = needs.and_then(|needs| {
-                let seen = needs.iter().copied().collect();
-                node::read(entry, needs, self.defaults, templates(Some(seen)))
+                let (seen, all_before) = (needs.iter().copied().collect(), if is_final { ordinary } else { 0 });
+                self.node(
+                    entry,
+                    needs,
+                    &setting,
+                    Templates { needs: seen, all_before, is_final, ..setting.templates(self.reader, &ids) },
+                )
             });
             match node {
                 Ok(node) => nodes.push(Arc::new(node)),
-                Err(problem) if self.problems.len() + 1 >= PROBLEMS_MAX => return Err(problem),
+                Err(problem) if self.problems.len() + 1 >= PROBLEMS_MAX || self.shared.must_stop => {
+                    return Err(problem);
+                }
                 Err(problem) => self.problems.push(problem),
             }
         }
@@ -49,26 +86,50 @@ impl<'a> Parser<'a> {
             needs.iter().for_each(|need| dependents[*need].push(index));
         }
         if let Some(cycle) = find_cycle(&all_needs, &dependents) {
-            return Err(cycle_problem(&cycle, declared));
+            return Err(cycle_problem(&cycle, &declared));
         }
 
-        let mut everywhere = templates(None);
-        let outputs = item.get("outputs").map(|item| entries(item).and_then(|_| everywhere.value(item))).transpose()?;
+        let mut everywhere = Templates { all_before: ids.len(), ..setting.templates(self.reader, &ids) };
+        let outputs = optional(item, "outputs", |item| entries(item).and_then(|_| everywhere.value(item)))?;
         Ok(Graph {
             nodes,
+            ordinary,
             dependents,
+            fail_fast: setting.fail_fast,
             outputs: outputs.unwrap_or_else(Template::empty_map),
             outputs_use: everywhere.uses,
+            artifacts: optional(item, "artifacts", |item| self.index_of(item, &ids))?,
+        })
+    }
+
+    /// The nodes and then those of `finally`, and how many the former are.
+    fn declared(&mut self, item: &'a Item) -> Read<(Vec<&'a Entry>, usize)> {
+        let listed = required(item, "nodes")?;
+        let ordinary = entries(listed)?;
+        if ordinary.is_empty() {
+            return Err(Problem::new(&listed.span, "`nodes` is empty"));
+        }
+        let declared: Vec<_> = ordinary.iter().chain(optional(item, "finally", entries)?.unwrap_or_default()).collect();
+        self.shared.nodes += declared.len() as u64;
+        if self.shared.nodes > self.shared.limits.nodes {
+            self.shared.must_stop = true;
+            return Err(Problem::new(
+                &listed.span,
+                format!("the workflow has {} nodes; the limit is {}", self.shared.nodes, self.shared.limits.nodes),
+            ));
+        }
+        Ok((declared, ordinary.len()))
+    }
+
+    fn index_of(&self, node: &'a Item, ids: &IndexSet<&str>) -> Read<usize> {
+        let id = self.reader.fixed(node)?;
+        ids.get_index_of(id).ok_or_else(|| {
+            Problem::new(&node.span, format!("unknown node `{id}`")).help(suggest(id, ids.iter().copied()))
         })
     }
 
     fn needs(&self, node: &'a Entry, ids: &IndexSet<&str>) -> Read<Vec<usize>> {
-        let index_of = |need: &'a Item| {
-            let id = self.reader.fixed(need)?;
-            ids.get_index_of(id).ok_or_else(|| {
-                Problem::new(&need.span, format!("unknown node `{id}`")).help(suggest(id, ids.iter().copied()))
-            })
-        };
+        let index_of = |need| self.index_of(need, ids);
         let needs: IndexSet<usize> =
             node.value.get("needs").map_or(&[][..], one_or_many).iter().map(index_of).collect::<Read<_>>()?;
         Ok(needs.into_iter().collect())
@@ -96,7 +157,7 @@ fn find_cycle(needs: &[Vec<usize>], dependents: &[Vec<usize>]) -> Option<Vec<usi
     Some(trail.into_iter().skip_while(|seen| *seen != node).collect())
 }
 
-fn cycle_problem(cycle: &[usize], declared: &[Entry]) -> Problem {
+fn cycle_problem(cycle: &[usize], declared: &[&Entry]) -> Problem {
     const SHOWN_MAX: usize = 12;
     let first = &declared[cycle[0]];
     let mut names: Vec<&str> = cycle.iter().take(SHOWN_MAX).map(|node| declared[*node].key.as_str()).collect();

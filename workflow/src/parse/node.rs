@@ -1,105 +1,99 @@
-//! One node's keys.
+//! One node: its kind, and the keys around it.
 
-use std::time::Duration;
+use std::path::{Component, Path};
 
-use indexmap::IndexMap;
-
-use super::Problem;
 use super::document::{Entry, Item, Tree};
-use super::reader::{Read, Reader, count, entries, expected, only_keys};
+use super::graph::Setting;
+use super::keys::{KINDS, OF_A_NODE};
+use super::reader::{Read, Reader, check_name, entries, expected, flag, only_keys, only_keys_like, optional, required};
+use super::settings::Settings;
 use super::templates::Templates;
-use crate::definition::{Join, Kind, Map, Node, Program, Retry};
+use super::{Parser, Problem, control};
+use crate::definition::{Join, Kind, Node, Placement, Program};
 use crate::expression::{OPEN, Template};
-use crate::task::{Capture, Resources};
 
-const ANY: &[&str] = &["run", "shell", "echo", "value"];
-const ON_A_WORKER: &[&str] = &["run", "shell", "echo"];
-const IN_A_CONTAINER: &[&str] = &["run", "shell"];
+/// Droveway's own folders in a container.
+const RESERVED_FOLDERS: [&str; 6] = ["src", "in", "out", "droveway", "proc", "dev"];
 
-/// Each key beside the kind, and the kinds that take it.
-const KEYS: &[(&str, &[&str])] = &[
-    ("description", ANY),
-    ("needs", ANY),
-    ("join", ANY),
-    ("when", ANY),
-    ("map", ANY),
-    ("parallel", ANY),
-    ("retry", ON_A_WORKER),
-    ("timeout", ON_A_WORKER),
-    ("queue", ON_A_WORKER),
-    ("image", IN_A_CONTAINER),
-    ("with", IN_A_CONTAINER),
-    ("env", IN_A_CONTAINER),
-    ("capture", IN_A_CONTAINER),
-    ("resources", IN_A_CONTAINER),
-];
-pub const DEFAULT_KEYS: &[&str] = &["image", "env", "capture", "resources", "retry", "timeout", "queue"];
+impl<'a> Parser<'a, '_, '_> {
+    pub(super) fn node(
+        &mut self,
+        entry: &'a Entry,
+        needs: Vec<usize>,
+        around: &Setting<'a>,
+        mut templates: Templates<'a, '_>,
+    ) -> Read<Node> {
+        let (reader, item, templates) = (self.reader, &entry.value, &mut templates);
+        let Entry { key: kind, value: body, .. } = kind_of(entry)?;
 
-/// A node's keys over the workflow's defaults.
-#[derive(Clone, Copy)]
-struct Keys<'a> {
-    own: &'a Item,
-    defaults: Option<&'a Item>,
-    kind: &'a str,
-}
+        // In the order of evaluation, since `map` and `loop` each add names for what follows them.
+        let when = optional(item, "when", |item| templates.condition(item))?;
+        let map = control::map(item, templates)?;
+        let repeat = optional(item, "loop", |item| control::repeat(item, templates))?;
+        let own_locals = templates.locals[around.locals.len()..].to_vec();
+        let assert = optional(item, "assert", |item| control::assert(item, templates, &own_locals))?;
+        let settings = around.defaults.under(item, templates, false)?;
+        let volumes = optional(item, "volumes", |item| volumes(item, reader))?.unwrap_or_default();
+        let mut volume_names: Vec<String> = volumes.iter().map(|(name, _)| name.clone()).collect();
+        volume_names.sort();
 
-impl<'a> Keys<'a> {
-    /// The default first, then the node's own.
-    fn layers(self, key: &str) -> impl Iterator<Item = &'a Item> {
-        let applies = KEYS.iter().any(|(known, kinds)| *known == key && kinds.contains(&self.kind));
-        self.defaults.filter(|_| applies).and_then(|defaults| defaults.get(key)).into_iter().chain(self.own.get(key))
+        let kind = match kind.as_str() {
+            "echo" => Kind::Echo(templates.value(body)?),
+            "value" => Kind::Value(templates.value(body)?),
+            "sleep" if reader.written(body)?.contains(OPEN) => Kind::Sleep(templates.text(body)?),
+            "sleep" => Kind::Sleep(reader.duration(body).and_then(|_| templates.text(body))?),
+            "approval" => Kind::Approval {
+                payload: optional(
+                    only_keys_like(body, &["payload", "timeout"], "{payload: {version: 2}, timeout: 1d}")?,
+                    "payload",
+                    |item| templates.value(item),
+                )?
+                .unwrap_or(Template::Constant(().into())),
+                timeout: optional(body, "timeout", |item| reader.period(item))?,
+            },
+            "graph" => Kind::Graph(self.nested(body, item.get("with"), around, templates)?),
+            kind => Kind::Program(Box::new(program(kind == "shell", body, item, &settings, volumes, templates)?)),
+        };
+        let reserved = if let Kind::Program(program) = &kind { program.resources } else { Default::default() };
+        let joins = [("all", Join::All), ("any", Join::Any), ("always", Join::Always)];
+        let ttl = |item| reader.period(required(only_keys_like(item, &["ttl"], "{ttl: 1d}")?, "ttl")?);
+        Ok(Node {
+            id: entry.key.as_str().into(),
+            needs,
+            join: optional(item, "join", |item| reader.choice(item, &joins))?.unwrap_or(Join::All),
+            when,
+            assert,
+            map,
+            repeat,
+            files: optional(item, "files", |item| files(item, templates))?,
+            allow_failure: optional(item, "allow_failure", flag)?.unwrap_or(false),
+            retry: settings.retry,
+            // The default is for one attempt of a task, which says nothing of a whole graph.
+            timeout: settings.timeout.filter(|_| !matches!(kind, Kind::Graph(_)) || item.get("timeout").is_some()),
+            kind,
+            concurrency: optional(item, "concurrency", |item| control::concurrency(item, templates))?,
+            rate: optional(item, "rate", |item| control::rate(item, templates))?,
+            placement: Placement {
+                queue: settings.queue,
+                priority: settings.priority,
+                volumes: volume_names,
+                memory_bytes: reserved.memory_bytes.unwrap_or(0),
+                cpu_millis: reserved.cpu_millis.unwrap_or(0),
+                at_most_once: optional(item, "at_most_once", flag)?.unwrap_or(false),
+                cache_ttl: optional(item, "cache", ttl)?,
+            },
+            uses: std::mem::take(&mut templates.uses),
+        })
     }
-
-    fn read<T>(self, key: &str, read: impl FnOnce(&'a Item) -> Read<T>) -> Read<Option<T>> {
-        self.layers(key).last().map(read).transpose()
-    }
-}
-
-pub fn read<'a>(
-    entry: &'a Entry,
-    needs: Vec<usize>,
-    defaults: Option<&'a Item>,
-    mut templates: Templates<'a>,
-) -> Read<Node> {
-    let reader = templates.reader;
-    let kind = kind_of(entry)?;
-    let keys = Keys { own: &entry.value, defaults, kind: &kind.key };
-    let joins = [("all", Join::All), ("any", Join::Any), ("always", Join::Always)];
-
-    let when = keys.read("when", |item| templates.condition(item))?;
-    let parallel = keys.read("parallel", count)?;
-    let map = keys.read("map", |item| Ok(Map { items: templates.list(item)?, parallel }))?;
-    match (&map, entry.value.get("parallel")) {
-        (Some(_), _) => templates.locals.extend(["item", "index"]),
-        (None, Some(item)) => return Err(Problem::new(&item.span, "`parallel` needs `map`")),
-        (None, None) => {}
-    }
-    Ok(Node {
-        id: entry.key.as_str().into(),
-        needs,
-        join: keys.read("join", |item| reader.choice(item, &joins))?.unwrap_or(Join::All),
-        when,
-        map,
-        kind: match keys.kind {
-            "echo" => Kind::Echo(templates.value(&kind.value)?),
-            "value" => Kind::Value(templates.value(&kind.value)?),
-            "run" => program(argv(&kind.value, &mut templates)?, keys, &mut templates)?,
-            _ => program(shell(&kind.value, &templates)?, keys, &mut templates)?,
-        },
-        retry: keys.read("retry", |item| retry(item, reader))?.unwrap_or_default(),
-        timeout: keys.read("timeout", |item| timeout(item, reader))?,
-        queue: keys.read("queue", |item| reader.name(item))?.unwrap_or("default").to_owned(),
-        uses: templates.uses,
-    })
 }
 
 fn kind_of(node: &Entry) -> Read<&Entry> {
-    let known: Vec<&str> = ANY.iter().copied().chain(KEYS.iter().map(|key| key.0)).collect();
+    let known: Vec<&str> = OF_A_NODE.iter().map(|key| key.0).collect();
     let keys = entries(only_keys(&node.value, &known)?)?;
-    let mut kinds = keys.iter().filter(|entry| ANY.contains(&entry.key.as_str()));
+    let mut kinds = keys.iter().filter(|entry| KINDS.contains(&entry.key.as_str()));
     let no_kind = || {
         Problem::new(&node.key_span, format!("the node `{}` does nothing", node.key))
-            .help(format!("give it one of: {}", ANY.join(", ")))
+            .help(format!("give it one of: {}", KINDS.join(", ")))
     };
     let kind = kinds.next().ok_or_else(no_kind)?;
     if let Some(second) = kinds.next() {
@@ -109,8 +103,8 @@ fn kind_of(node: &Entry) -> Read<&Entry> {
         ));
     }
     for entry in keys {
-        if let Some((key, kinds)) =
-            KEYS.iter().find(|(key, kinds)| *key == entry.key && !kinds.contains(&kind.key.as_str()))
+        if let Some((key, kinds, _)) =
+            OF_A_NODE.iter().find(|(key, kinds, _)| *key == entry.key && !kinds.contains(&kind.key.as_str()))
         {
             return Err(Problem::new(&entry.key_span, format!("`{key}` does not apply to `{}`", kind.key))
                 .help(format!("it applies to: {}", kinds.join(", "))));
@@ -119,7 +113,28 @@ fn kind_of(node: &Entry) -> Read<&Entry> {
     Ok(kind)
 }
 
-fn argv<'a>(item: &'a Item, templates: &mut Templates<'a>) -> Read<Template> {
+fn program<'a>(
+    is_shell: bool,
+    body: &'a Item,
+    node: &'a Item,
+    settings: &Settings,
+    volumes: Vec<(String, String)>,
+    templates: &mut Templates<'a, '_>,
+) -> Read<Program> {
+    templates.uses.inputs.extend(settings.env.iter().filter_map(|variable| variable.inputs_depth));
+    Ok(Program {
+        is_shell,
+        argv: if is_shell { shell(body, templates)? } else { argv(body, templates)? },
+        image: settings.image.clone(),
+        with: optional(node, "with", |item| templates.value(item))?.unwrap_or_else(Template::empty_map),
+        env: settings.env.clone(),
+        capture: settings.capture,
+        resources: settings.resources,
+        volumes,
+    })
+}
+
+fn argv<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Template> {
     match &item.tree {
         Tree::List(items) if items.is_empty() => Err(Problem::new(&item.span, "`run` needs a program")),
         Tree::List(items) => Ok(Template::List(items.iter().map(|item| templates.text(item)).collect::<Read<_>>()?)),
@@ -128,7 +143,7 @@ fn argv<'a>(item: &'a Item, templates: &mut Templates<'a>) -> Read<Template> {
     }
 }
 
-fn shell<'a>(item: &'a Item, templates: &Templates<'a>) -> Read<Template> {
+fn shell<'a>(item: &'a Item, templates: &Templates<'a, '_>) -> Read<Template> {
     let script = templates.reader.written(item)?;
     if script.contains(OPEN) {
         return Err(Problem::new(
@@ -140,58 +155,40 @@ fn shell<'a>(item: &'a Item, templates: &Templates<'a>) -> Read<Template> {
     Ok(Template::Constant(["/bin/sh", "-ec", script].into_iter().map(minijinja::Value::from).collect()))
 }
 
-fn program<'a>(argv: Template, keys: Keys<'a>, templates: &mut Templates<'a>) -> Read<Kind> {
-    let reader = templates.reader;
-    let mut env = IndexMap::new();
-    for layer in keys.layers("env") {
-        for entry in entries(layer)? {
-            if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
-                return Err(Problem::new(&entry.key_span, format!("{:?} cannot be the name of a variable", entry.key)));
-            }
-            env.insert(entry.key.clone(), &entry.value);
+fn files<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Vec<(String, Template)>> {
+    let read = |entry: &'a Entry| {
+        if matches!(entry.key.as_str(), "" | "." | "..") || entry.key.contains(['/', '\0']) {
+            return Err(Problem::new(&entry.key_span, format!("{:?} cannot be a name under /in", entry.key)));
         }
-    }
-    let mut resources = Resources::default();
-    for layer in keys.layers("resources") {
-        only_keys(layer, &["memory", "cpu", "pids"])?;
-        resources = Resources {
-            memory_bytes: layer.get("memory").map(|item| reader.bytes(item)).transpose()?.or(resources.memory_bytes),
-            cpu_millis: layer.get("cpu").map(|item| reader.cpu_millis(item)).transpose()?.or(resources.cpu_millis),
-            pids: layer.get("pids").map(count).transpose()?.or(resources.pids),
-        };
-    }
-    let captures = [("text", Capture::Text), ("json", Capture::Json), ("lines", Capture::Lines)];
-    Ok(Kind::Program(Box::new(Program {
-        argv,
-        image: keys.read("image", |item| reader.fixed(item))?.unwrap_or("base").to_owned(),
-        with: keys.read("with", |item| templates.value(item))?.unwrap_or_else(Template::empty_map),
-        env: env.into_iter().map(|(name, item)| Ok((name, templates.text(item)?))).collect::<Read<_>>()?,
-        capture: keys.read("capture", |item| reader.choice(item, &captures))?,
-        resources,
-    })))
+        // Any other first step may be a file of the run, or come from the graph around.
+        let first = templates.reader.written(&entry.value)?.split('/').next().unwrap_or_default();
+        if templates.nodes.get_index_of(first).is_some_and(|index| !templates.needs.contains(&index)) {
+            return Err(Problem::new(
+                &entry.value.span,
+                format!("this node takes files of `{first}` but does not need it"),
+            )
+            .help(format!("add `{first}` to its `needs`")));
+        }
+        Ok((entry.key.clone(), templates.text(&entry.value)?))
+    };
+    entries(item)?.iter().map(read).collect()
 }
 
-fn retry<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Retry> {
-    only_keys(item, &["attempts", "backoff", "max_backoff"]).map_err(|problem| match problem.help {
-        None => problem.help("write `retry: {attempts: 3}`"),
-        Some(_) => problem,
-    })?;
-    let usual = Retry::default();
-    let duration = |key| item.get(key).map(|item| reader.duration(item)).transpose();
-    let backoff = duration("backoff")?.unwrap_or(usual.backoff);
-    Ok(Retry {
-        attempts: item
-            .get("attempts")
-            .map(count)
-            .transpose()?
-            .map_or(usual.attempts, |count| count.try_into().unwrap_or(u32::MAX)),
-        backoff,
-        max_backoff: duration("max_backoff")?.unwrap_or(usual.max_backoff.max(backoff)),
-    })
-}
-
-fn timeout<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Duration> {
-    Some(reader.duration(item)?)
-        .filter(|timeout| !timeout.is_zero())
-        .ok_or_else(|| Problem::new(&item.span, "a timeout must be longer than 0"))
+fn volumes<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Vec<(String, String)>> {
+    let read = |entry: &'a Entry| {
+        check_name(&entry.key, &entry.key_span)?;
+        let target = reader.fixed(&entry.value)?;
+        let steps: Vec<_> = Path::new(target).components().collect();
+        let is_free = |name: &std::ffi::OsStr| !RESERVED_FOLDERS.iter().any(|reserved| name == *reserved);
+        match steps[..] {
+            [Component::RootDir, Component::Normal(top), ..]
+                if is_free(top) && !steps.contains(&Component::ParentDir) && !target.contains('\0') =>
+            {
+                Ok((entry.key.clone(), target.to_owned()))
+            }
+            _ => Err(Problem::new(&entry.value.span, format!("a volume cannot be mounted at {target:?}"))
+                .help(format!("use an absolute path outside /{}", RESERVED_FOLDERS.join(", /")))),
+        }
+    };
+    entries(item)?.iter().map(read).collect()
 }

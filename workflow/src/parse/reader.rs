@@ -10,7 +10,7 @@ pub type Read<T> = Result<T, Problem>;
 
 const NAME_BYTES_MAX: usize = 64;
 /// A hundred years: times plus durations stay far from overflow.
-const DURATION_MAX: Duration = Duration::from_secs(100 * 366 * 86_400);
+pub const DURATION_MAX: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
@@ -35,6 +35,25 @@ pub fn only_keys<'a>(item: &'a Item, known: &[&str]) -> Read<&'a Item> {
             .help(suggest(&entry.key, known.iter().copied()))),
         None => Ok(item),
     }
+}
+
+/// The same, with an example for when `item` is no map at all.
+pub fn only_keys_like<'a>(item: &'a Item, known: &[&str], example: &str) -> Read<&'a Item> {
+    entries(item).map_err(|problem| problem.help(format!("write it like {example}")))?;
+    only_keys(item, known)
+}
+
+pub fn optional<'a, T>(item: &'a Item, key: &str, read: impl FnOnce(&'a Item) -> Read<T>) -> Read<Option<T>> {
+    item.get(key).map(read).transpose()
+}
+
+pub fn flag(item: &Item) -> Read<bool> {
+    if let Tree::Bool(value) = item.tree { Ok(value) } else { Err(expected(item, "true or false")) }
+}
+
+pub fn integer(item: &Item) -> Read<i32> {
+    let number = if let Tree::Number(Some(number)) = &item.tree { number.as_i64() } else { None };
+    number.and_then(|number| number.try_into().ok()).ok_or_else(|| expected(item, "a whole number of at most 9 digits"))
 }
 
 pub fn required<'a>(item: &'a Item, key: &str) -> Read<&'a Item> {
@@ -108,6 +127,12 @@ impl<'a> Reader<'a> {
             Problem::new(&item.span, format!("`{text}` is not a duration"))
                 .help("write it with a unit: 500ms, 30s, 10m, 1h30m, 7d")
         })
+    }
+
+    pub fn period(self, item: &'a Item) -> Read<Duration> {
+        Some(self.duration(item)?)
+            .filter(|time| time.as_millis() > 0)
+            .ok_or_else(|| Problem::new(&item.span, "this must be longer than 0"))
     }
 
     pub fn bytes(self, item: &'a Item) -> Read<u64> {

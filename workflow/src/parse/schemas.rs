@@ -2,7 +2,7 @@
 
 use super::Problem;
 use super::document::Item;
-use super::reader::{Read, Reader, only_keys};
+use super::reader::{Read, Reader, only_keys_like};
 use crate::inputs::Input;
 
 /// JSON Schema ignores a word it does not know, which would turn a misspelt rule into no rule.
@@ -18,10 +18,7 @@ const KEYWORDS: &[&str] = &[
 const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
 
 pub fn input<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Input> {
-    only_keys(item, KEYWORDS).map_err(|problem| match problem.help {
-        None => problem.help("an input is a JSON Schema, such as {type: string, default: hello}"),
-        Some(_) => problem,
-    })?;
+    only_keys_like(item, KEYWORDS, "{type: string, default: hello}")?;
     let schema = reader.json(item)?;
     if let (Some(written), true) = (item.get("type"), schema["type"].is_string()) {
         reader.choice(written, &TYPES.map(|name| (name, ())))?;

@@ -15,20 +15,26 @@ use crate::expression::{self, Expression, Mention, Piece, Template, Uses};
 /// Longer ones nest deeply enough to endanger the stack, and belong in a program.
 const EXPRESSION_BYTES_MAX: usize = 4096;
 const RESULT_KEYS: [&str; 3] = ["output", "status", "error"];
-const RUN_KEYS: [&str; 1] = ["id"];
+const RUN_KEYS: [&str; 2] = ["id", "scheduled_at"];
+const RUN_KEYS_AT_THE_END: [&str; 2] = ["status", "errors"];
 
-pub struct Templates<'a> {
+pub struct Templates<'a, 's> {
     pub reader: Reader<'a>,
-    pub inputs: &'a IndexSet<&'a str>,
-    pub nodes: &'a IndexSet<&'a str>,
-    /// `None` where every node is seen.
-    pub needs: Option<BTreeSet<usize>>,
+    /// `None` where they are known only when the run is under way.
+    pub inputs: Option<&'s IndexSet<&'a str>>,
+    /// Of the graph, from 0.
+    pub depth: usize,
+    pub nodes: &'s IndexSet<&'a str>,
+    pub needs: BTreeSet<usize>,
+    /// So many of the first nodes are seen without being needed, as from `finally` and `outputs`.
+    pub all_before: usize,
+    pub is_final: bool,
     /// Such as `item` and `index`.
     pub locals: Vec<&'static str>,
     pub uses: Uses,
 }
 
-impl<'a> Templates<'a> {
+impl<'a> Templates<'a, '_> {
     /// Any JSON value.
     pub fn value(&mut self, item: &'a Item) -> Read<Template> {
         Ok(match &item.tree {
@@ -115,23 +121,47 @@ impl<'a> Templates<'a> {
 
     fn check_path(&mut self, path: &[&str]) -> Read<()> {
         match *path {
-            ["inputs", name, ..] if !self.inputs.contains(name) => Err(unknown("input", "inputs", name, self.inputs)),
-            ["inputs", ..] => {
-                self.uses.inputs = true;
-                Ok(())
+            ["inputs", ref keys @ ..] => {
+                self.uses.inputs.insert(self.depth);
+                match (self.inputs, keys.first()) {
+                    (Some(known), Some(name)) if !known.contains(name) => {
+                        let problem = unknown("input", "inputs", name, known);
+                        Err(if self.depth > 0 && known.is_empty() {
+                            problem.help("a graph's inputs are its `with`")
+                        } else {
+                            problem
+                        })
+                    }
+                    _ => Ok(()),
+                }
             }
             ["nodes"] => {
-                let seen = self.needs.clone().unwrap_or_else(|| (0..self.nodes.len()).collect());
+                let seen: Vec<usize> = (0..self.all_before).chain(self.needs.iter().copied()).collect();
                 self.uses.nodes.extend(&seen);
                 self.uses.outputs.extend(seen);
                 Ok(())
             }
             ["nodes", id, ref keys @ ..] => self.check_node(id, keys.first().copied()),
+            ["run", key, ..] if RUN_KEYS_AT_THE_END.contains(&key) => {
+                if self.is_final {
+                    Ok(())
+                } else {
+                    Err(unplaced(format!("`run.{key}` is known only in `finally`")))
+                }
+            }
             ["run", key, ..] if !RUN_KEYS.contains(&key) => {
                 Err(unplaced(format!("`run` has no `{key}`")).help(suggest(key, RUN_KEYS)))
             }
             ["run", ..] | [] => Ok(()),
-            [name, ..] if self.locals.contains(&name) || expression::is_global(name) => Ok(()),
+            [name, ..] if self.locals.contains(&name) => {
+                self.uses.locals.extend(self.locals.iter().find(|local| **local == name));
+                Ok(())
+            }
+            [name, ..] if expression::is_global(name) => Ok(()),
+            [name @ ("state" | "iteration" | "result"), ..] => Err(unplaced(format!("`{name}` is not known here"))
+                .help(
+                    "a node with `loop` sees `state` and `iteration`, and its `update` and `until` also see `result`",
+                )),
             [name @ ("item" | "index"), ..] => Err(unplaced(format!("`{name}` is not known here"))
                 .help("it exists in a node with `map`, but not in its `when` or `map`")),
             [name, ..] => {
@@ -143,7 +173,7 @@ impl<'a> Templates<'a> {
 
     fn check_node(&mut self, id: &str, key: Option<&str>) -> Read<()> {
         let index = self.nodes.get_index_of(id).ok_or_else(|| unknown("node", "nodes", id, self.nodes))?;
-        if self.needs.as_ref().is_some_and(|needs| !needs.contains(&index)) {
+        if index >= self.all_before && !self.needs.contains(&index) {
             return Err(unplaced(format!("this node reads `{id}` but does not need it"))
                 .help(format!("add `{id}` to its `needs`")));
         }

@@ -1,0 +1,192 @@
+//! The way of a task from its dispatch to its claim.
+
+use std::cmp::Reverse;
+
+use droveway_proto::v1::coordinator_message::Kind as ToWorker;
+use droveway_proto::v1::{Lanes, Ticket, lanes};
+use droveway_workflow::machine::{Attempt, Permit};
+
+use super::{Action, Board, Number, State};
+use crate::dispatch::Now;
+use crate::dispatch::fair::Group;
+use crate::dispatch::gates::{Key, Party};
+use crate::dispatch::lane::{Lane, Shape};
+use crate::dispatch::roster::WorkerId;
+use crate::run_id::RunId;
+use crate::runs::Message;
+
+/// How long workers go on pulling from an empty lane that is not a queue's own.
+const LANE_IDLE_MS: u64 = 60_000;
+
+impl Board {
+    /// A run asks for its workflow's concurrency key; or, if it `held` it before a restart, has it.
+    pub fn acquire(&mut self, run: &RunId, permit: Permit, held: bool, (priority, group): (i32, &Group), now: Now) {
+        let (key, party) = (Key::Runs(permit.key), Party::Run(run.clone()));
+        if held || self.gates.holds(&key, &party) {
+            self.gates.hold(&key, party);
+            self.actions.push(Action::Run(run.clone(), Message::Permitted));
+        } else {
+            self.gates.line_up(&key, party, permit.limit, priority, group);
+            self.admit(&key, now);
+        }
+        self.run_keys.insert(run.clone(), key);
+    }
+
+    pub fn release_run(&mut self, run: &RunId, now: Now) {
+        if let Some(key) = self.run_keys.remove(run) {
+            self.gates.leave(&key, &Party::Run(run.clone()));
+            self.admit(&key, now);
+        }
+    }
+
+    /// A start from before a restart, which counts against its rate limit until then.
+    pub fn note_start(&mut self, rate_key: String, until: Now) {
+        self.gates.cool(&Key::Rate(rate_key), until);
+    }
+
+    pub(super) fn admit(&mut self, key: &Key, now: Now) {
+        while let Some(party) = self.is_open.then(|| self.gates.admit(key, now)).flatten() {
+            match party {
+                Party::Run(run) => self.actions.push(Action::Run(run, Message::Permitted)),
+                Party::Task(number) => self.advance(number, now),
+            }
+        }
+    }
+
+    /// Lines a task up at the next gate that it has not passed, or in its lane.
+    pub(super) fn advance(&mut self, number: Number, now: Now) {
+        let Some(entry) = self.entries.get(&number) else { return };
+        let (party, priority, group) =
+            (Party::Task(number), entry.job.assignment.node.placement().priority, entry.job.group.clone());
+        if let Some((key, limit)) = entry.gates().find(|(key, _)| !self.gates.holds(key, &party)) {
+            self.gates.line_up(&key, party, limit, priority, &group);
+            return self.admit(&key, now);
+        }
+        let name = entry.shape.lane_name();
+        if !self.lanes.contains_key(&name) {
+            self.add_lane(entry.shape.clone(), now);
+            self.actions.push(Action::Declare(name.clone()));
+            self.tell_all_their_lanes();
+        }
+        if let Some(lane) = self.lanes.get_mut(&name) {
+            lane.line.push(number, priority, &group);
+            lane.used_at = now;
+        }
+        self.publish(&name, now);
+    }
+
+    /// Takes a task that is queued out of its lane.
+    pub(super) fn leave_lines(&mut self, number: Number) {
+        let queued = self.entries.get(&number).filter(|entry| matches!(entry.state, State::Queued));
+        if let Some(lane) = queued.and_then(|entry| self.lanes.get_mut(&entry.shape.lane_name())) {
+            lane.line.remove(&number);
+        }
+    }
+
+    /// Spends a ticket, and takes the first task of its queue that this worker has room for.
+    pub(super) fn redeem(&mut self, id: &WorkerId, ticket: Ticket, now: Now) -> Option<Number> {
+        let mut lanes = self.lanes.iter_mut().filter(|_| ticket.epoch == self.epoch);
+        let (name, queue) = lanes.find_map(|(name, lane)| {
+            lane.redeem(ticket.number, now).then(|| (name.clone(), lane.shape.queue.clone()))
+        })?;
+        let worker = self.workers.0.get(id);
+        let open = self
+            .lanes
+            .values_mut()
+            .filter(|lane| lane.shape.queue == queue && worker.is_some_and(|worker| worker.has_room_for(&lane.shape)));
+        let best = open
+            .filter_map(|lane| Some(((Reverse(lane.line.first()?.0), lane.served_as), lane)))
+            .min_by_key(|(rank, _)| *rank);
+        let number = best.and_then(|(_, lane)| {
+            self.last_number += 1;
+            lane.served_as = self.last_number;
+            lane.line.pop()
+        });
+        self.publish(&name, now);
+        number
+    }
+
+    fn publish(&mut self, name: &str, now: Now) {
+        let Some(lane) = self.lanes.get_mut(name) else { return };
+        while lane.lacks_a_ticket() {
+            self.last_number += 1;
+            lane.note_ticket(self.last_number, now);
+            self.actions.push(Action::Publish(name.to_owned(), Ticket { epoch: self.epoch, number: self.last_number }));
+        }
+    }
+
+    fn add_lane(&mut self, shape: Shape, now: Now) {
+        let slots = self.workers.slots_for(&shape);
+        self.lanes.entry(shape.lane_name()).or_insert_with(|| Lane::new(shape, now)).slots = slots;
+    }
+
+    pub(super) fn welcome_to_lanes(&mut self, id: &WorkerId, now: Now) {
+        let queues = self.workers.0.get(id).map(|worker| worker.queues.clone()).unwrap_or_default();
+        queues.into_iter().for_each(|queue| self.add_lane(Shape { queue, ..Shape::default() }, now));
+        let Some(lanes) = self.lanes_of(id) else { return };
+        self.actions.extend(lanes.lanes.iter().map(|lane| Action::Declare(lane.name.clone())));
+        self.actions.push(Action::Worker(id.clone(), ToWorker::Lanes(lanes)));
+        self.resize_lanes(now);
+    }
+
+    fn lanes_of(&self, id: &WorkerId) -> Option<Lanes> {
+        let worker = self.workers.0.get(id)?;
+        let served = self.lanes.iter().filter(|(_, lane)| worker.slots_for(&lane.shape) > 0);
+        let lanes = served
+            .map(|(name, lane)| lanes::Lane { name: name.clone(), reserves: Some(worker.share(&lane.shape)) })
+            .collect();
+        Some(Lanes { lanes, draining: worker.draining })
+    }
+
+    fn tell_all_their_lanes(&mut self) {
+        let told: Vec<_> = self
+            .workers
+            .0
+            .keys()
+            .filter_map(|id| Some(Action::Worker(id.clone(), ToWorker::Lanes(self.lanes_of(id)?))))
+            .collect();
+        self.actions.extend(told);
+    }
+
+    pub(super) fn resize_lanes(&mut self, now: Now) {
+        self.lanes.values_mut().for_each(|lane| lane.slots = self.workers.slots_for(&lane.shape));
+        self.lanes.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| self.publish(name, now));
+    }
+
+    /// Replaces the tickets that the transport seems to have lost, and closes the lanes that have gone out of use.
+    pub(super) fn tend_lanes(&mut self, now: Now) {
+        let has_room = |shape: &Shape| {
+            self.workers.0.values().any(|worker| worker.has_room_for(shape) && now < worker.heard_at + self.lease_ms)
+        };
+        let short: Vec<String> = self
+            .lanes
+            .iter_mut()
+            .filter_map(|(name, lane)| lane.write_off_lost(now, has_room).then(|| name.clone()))
+            .collect();
+        for name in short {
+            self.actions.push(Action::Declare(name.clone()));
+            self.publish(&name, now);
+        }
+        let before = self.lanes.len();
+        self.lanes.retain(|_, lane| {
+            lane.line.len() > 0 || now < lane.used_at + LANE_IDLE_MS || (lane.shape.is_plain() && lane.slots > 0)
+        });
+        if self.lanes.len() < before {
+            self.tell_all_their_lanes();
+        }
+    }
+
+    /// Why a queued attempt has not started.
+    pub fn reason(&self, run: RunId, attempt: Attempt) -> Option<String> {
+        let number = self.by_attempt.get(&(run, attempt))?;
+        let entry = self.entries.get(number).filter(|entry| matches!(entry.state, State::Queued))?;
+        entry
+            .gates()
+            .find_map(|(key, _)| self.gates.reason(&key, &Party::Task(*number)))
+            .or_else(|| Some(self.workers.reason(&entry.shape)))
+    }
+
+    pub fn reason_of_run(&self, run: &RunId) -> Option<String> {
+        self.gates.reason(self.run_keys.get(run)?, &Party::Run(run.clone()))
+    }
+}

@@ -1,0 +1,127 @@
+//! The workers whose stream is up, and what each has room for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use droveway_proto::v1::{self, Hello, Room};
+
+use super::Now;
+use super::lane::Shape;
+
+pub type WorkerId = Arc<str>;
+
+pub struct Worker {
+    pub name: Arc<str>,
+    pub draining: bool,
+    pub heard_at: Now,
+    slots: usize,
+    /// None means every queue, and every reservation: that worker is the only one there will be.
+    pub queues: Vec<String>,
+    volumes: Vec<String>,
+    capacity: Room,
+    running: usize,
+    reserved: Room,
+}
+
+impl Worker {
+    pub fn new(hello: &Hello, now: Now) -> Self {
+        Self {
+            name: hello.name.as_str().into(),
+            draining: hello.draining,
+            heard_at: now,
+            slots: hello.slots as usize,
+            queues: hello.queues.clone(),
+            volumes: hello.volumes.clone(),
+            capacity: hello.capacity.unwrap_or_default(),
+            running: 0,
+            reserved: Room::default(),
+        }
+    }
+
+    fn serves(&self, shape: &Shape) -> bool {
+        self.queues.is_empty() || self.queues.contains(&shape.queue)
+    }
+
+    fn offers(&self, shape: &Shape) -> bool {
+        self.serves(shape) && shape.volumes.iter().all(|volume| self.volumes.contains(volume))
+    }
+
+    /// What a task of this shape reserves here.
+    pub fn share(&self, shape: &Shape) -> Room {
+        if self.queues.is_empty() { shape.reserves.at_most(self.capacity) } else { shape.reserves }
+    }
+
+    /// How many tasks of this shape it could run at once if it had no others.
+    pub fn slots_for(&self, shape: &Shape) -> usize {
+        if self.offers(shape) && !self.draining { self.slots.min(self.capacity.fits(self.share(shape))) } else { 0 }
+    }
+
+    pub fn has_room_for(&self, shape: &Shape) -> bool {
+        self.running < self.slots
+            && self.slots_for(shape) > 0
+            && self.capacity.less(self.reserved).fits(self.share(shape)) > 0
+    }
+
+    pub fn take_on(&mut self, shape: &Shape) {
+        (self.running, self.reserved) = (self.running + 1, self.reserved.plus(self.share(shape)));
+    }
+
+    pub fn let_go(&mut self, shape: &Shape) {
+        (self.running, self.reserved) = (self.running.saturating_sub(1), self.reserved.less(self.share(shape)));
+    }
+
+    pub fn describe(&self, id: &WorkerId) -> v1::Worker {
+        v1::Worker {
+            id: id.to_string(),
+            name: self.name.to_string(),
+            slots: self.slots as u32,
+            running: self.running as u32,
+            queues: self.queues.clone(),
+            volumes: self.volumes.clone(),
+            capacity: Some(self.capacity),
+            reserved: Some(self.reserved),
+            draining: self.draining,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Roster(pub BTreeMap<WorkerId, Worker>);
+
+impl Roster {
+    pub fn slots_for(&self, shape: &Shape) -> usize {
+        self.0.values().map(|worker| worker.slots_for(shape)).sum()
+    }
+
+    pub fn slots(&self) -> usize {
+        self.0.values().map(|worker| worker.slots).sum()
+    }
+
+    /// Why a task of this shape has not started.
+    pub fn reason(&self, shape: &Shape) -> String {
+        let (queue, any) = (&shape.queue, |test: &dyn Fn(&Worker) -> bool| self.0.values().any(test));
+        let Room { memory_bytes, cpu_millis } = shape.reserves;
+        let memory = (memory_bytes > 0).then(|| format!("{} of memory", ByteSize(memory_bytes)));
+        let asked = memory
+            .into_iter()
+            .chain((cpu_millis > 0).then(|| format!("{} CPU", cpu_millis as f64 / 1000.0)))
+            .collect::<Vec<_>>()
+            .join(" and ");
+        if !any(&|worker| worker.serves(shape)) {
+            format!("no worker serves queue {queue}")
+        } else if !any(&|worker| worker.offers(shape)) {
+            format!("no worker on queue {queue} offers the volume {}", shape.volumes.join(" and "))
+        } else if !any(&|worker| worker.offers(shape) && !worker.draining) {
+            format!("no worker on queue {queue} takes it: they are draining")
+        } else if self.slots_for(shape) == 0 {
+            format!("no worker on queue {queue} has {asked}")
+        } else if !any(&|worker| worker.has_room_for(shape))
+            && any(&|worker| worker.slots_for(shape) > 0 && worker.running < worker.slots)
+        {
+            format!("waiting for {asked} on queue {queue}")
+        } else {
+            format!("waiting for a free slot on queue {queue}")
+        }
+    }
+}

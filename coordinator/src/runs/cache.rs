@@ -1,0 +1,19 @@
+//! Results of tasks with `cache`, by a digest of all that could change them.
+
+use droveway_proto::Hasher;
+use droveway_workflow::Data;
+use droveway_workflow::machine::Assignment;
+
+use crate::workflows::Compiled;
+
+pub fn key(workflow: &Compiled, assignment: &Assignment) -> String {
+    let plan = &assignment.plan;
+    let values = [&plan.task, &plan.input].into_iter().chain(&plan.files).map(Data::identity);
+    let image = assignment.node.image().and_then(|name| workflow.images.get(name));
+    let mut hasher = Hasher::default();
+    for part in values.chain(image.into_iter().flat_map(|image| [image.as_str(), &workflow.source])) {
+        hasher.update(&part.len().to_le_bytes());
+        hasher.update(part.as_bytes());
+    }
+    hasher.finish().digest
+}

@@ -1,0 +1,133 @@
+//! What can be done to a run that exists.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1::{self, RunSummary, Status};
+use droveway_workflow::machine::{Decision, Refusal, reset_for_resume};
+use tokio::sync::oneshot;
+
+use super::actor::Begin;
+use super::submit::bind_inputs;
+use super::{Answer, Message};
+use crate::convert::{to_change, to_record, to_value};
+use crate::run_id::RunId;
+use crate::store::{Commit, Header};
+use crate::{Core, Error, Result, now_ms};
+
+/// A run is in the store a moment before it is listed, and an actor that is ending or restarting answers nothing.
+const ASK_AGAIN: Duration = Duration::from_millis(10);
+
+async fn has_ended(core: &Core, id: &RunId) -> Result<bool> {
+    core.runs.check_running()?;
+    let run = id.clone();
+    Ok(!core.runs.is_active(id) && core.store.read(move |store| store.summary(&run)).await?.status().has_ended())
+}
+
+pub async fn wait(core: &Core, id: &RunId) -> Result<v1::Run> {
+    loop {
+        if let Some(mut commits) = core.runs.follow(id) {
+            while commits.changed().await.is_ok() {}
+        }
+        core.runs.check_running()?;
+        match super::view::run(core, id).await? {
+            run if run.status().has_ended() => return Ok(run),
+            _ => tokio::time::sleep(ASK_AGAIN).await,
+        }
+    }
+}
+
+/// `None` if the run has no actor, or it gave no answer.
+async fn ask(core: &Core, id: &RunId, message: impl FnOnce(Answer) -> Message) -> Option<Result<()>> {
+    let (answer, answered) = oneshot::channel();
+    core.runs.send(id, message(answer));
+    answered.await.ok()
+}
+
+pub async fn cancel(core: &Arc<Core>, id: &RunId, force: bool) -> Result<()> {
+    while !has_ended(core, id).await? {
+        let answer = if core.runs.admit_early(id) {
+            super::spawn(core, id, &Default::default(), Begin::FromStore { cancel: Some(force) })?.await.ok()
+        } else {
+            ask(core, id, |answer| Message::Cancel { force, answer }).await
+        };
+        match answer {
+            Some(answer) => return answer,
+            None => tokio::time::sleep(ASK_AGAIN).await,
+        }
+    }
+    Ok(())
+}
+
+pub async fn decide(core: &Core, id: &RunId, decision: Decision) -> Result<()> {
+    let not_waiting = Error::Invalid(Refusal::NotWaiting(decision.path.clone()).to_string());
+    if has_ended(core, id).await? {
+        return Err(not_waiting);
+    }
+    ask(core, id, |answer| Message::Decide(decision, answer)).await.unwrap_or(Err(not_waiting))
+}
+
+/// Returns the sequence number of the last event before. It must not be dropped halfway.
+pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>) -> Result<u64> {
+    let _alone = core.rewriting.lock().await;
+    if !has_ended(&core, &id).await? {
+        return Err(Error::Invalid(format!("the run {id} has not ended")));
+    }
+    let run = id.clone();
+    let (old, summary, (latest, after)) =
+        core.store.read(move |store| Ok((store.header(&run)?, store.summary(&run)?, store.latest(&run)?))).await?;
+    if summary.status() == Status::Succeeded {
+        return Err(Error::Invalid(format!("the run {id} has succeeded, so there is nothing to resume")));
+    }
+    let workflow = match corrected {
+        Some(corrected) => core.workflows.register(corrected).await?,
+        None => core.workflows.load(&old.workflow).await?,
+    };
+    let inputs = bind_inputs(&core, &workflow, old.inputs.clone(), true).await?;
+    let (map_items, value_bytes) =
+        (core.limits.map_items.max(old.map_items), core.limits.value_bytes.max(old.value_bytes));
+    let header = Header {
+        workflow: workflow.digest.clone(),
+        inputs: Some(to_value(&inputs)),
+        map_items,
+        value_bytes,
+        ..old.clone()
+    };
+    let (records, now): (Vec<_>, _) = (latest.into_iter().map(to_record).collect(), now_ms());
+
+    let mut commit = Commit::default();
+    commit.remove_run_records(&id, &old, &summary);
+    commit.put_run(&id, &header, &RunSummary { status: Status::Running.into(), ended_at_ms: 0, ..summary });
+    commit.mark_active(&id, &header.batch, true);
+    commit.add_changes(
+        &id,
+        after,
+        reset_for_resume(&workflow.workflow, &records).iter().map(|record| to_change(record, now)).collect(),
+    );
+    core.store.commit_and_wait(commit).await?;
+    // If its actor fails, the supervisor takes over.
+    let _ = super::spawn(&core, &id, &header.batch.as_str().into(), Begin::FromStore { cancel: None })?.await;
+    Ok(after)
+}
+
+/// Its blobs go with the next sweep. Runs that have not ended by `ended_before_ms` stay; returns how many went.
+pub async fn delete(core: &Core, runs: Vec<RunId>, ended_before_ms: u64) -> Result<usize> {
+    let _alone = core.rewriting.lock().await;
+    let (runs, commit) = core
+        .store
+        .read(move |store| {
+            let (mut gone, mut commit) = (Vec::new(), Commit::default());
+            for run in runs {
+                let summary = store.summary(&run)?;
+                if summary.status().has_ended() && summary.ended_at_ms < ended_before_ms {
+                    store.remove_run(&run, &mut commit)?;
+                    gone.push(run);
+                }
+            }
+            Ok((gone, commit))
+        })
+        .await?;
+    core.store.commit_and_wait(commit).await?;
+    core.live_logs.discard_runs(&runs);
+    Ok(runs.len())
+}

@@ -1,0 +1,253 @@
+//! New runs, one by one or in batches, and their idempotency keys.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, Weak};
+
+use bytes::Bytes;
+use droveway_proto::v1::{self, BatchResponse, RunSummary, Status, Submission, value};
+use droveway_proto::{INLINE_BYTES_MAX, digest_of};
+use droveway_workflow::{Data, Workflow};
+use prost::Message;
+
+use super::actor::Begin;
+use crate::convert::to_value;
+use crate::dispatch::Group;
+use crate::run_id::RunId;
+use crate::store::{Commit, Header, KeyUse};
+use crate::workflows::Compiled;
+use crate::{Core, Error, Result, lock, now_ms};
+
+const LABELS_MAX: usize = 64;
+
+/// Two submissions under one key take turns, from looking the key up to the commit.
+#[derive(Default)]
+pub struct KeyLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+
+impl KeyLocks {
+    async fn lock(&self, key: &str) -> tokio::sync::OwnedMutexGuard<()> {
+        let of_key = {
+            let mut locks = lock(&self.0);
+            if locks.len() == locks.capacity() {
+                locks.retain(|_, of_key| of_key.strong_count() > 0);
+            }
+            let of_key = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            locks.insert(key.to_owned(), Arc::downgrade(&of_key));
+            of_key
+        };
+        of_key.lock_owned().await
+    }
+}
+
+/// A checked submission, from which any number of runs can be made.
+pub struct Template {
+    pub workflow: Arc<Compiled>,
+    files: BTreeMap<String, String>,
+    labels: BTreeMap<String, String>,
+    /// Short and of one length, whatever the caller's key; empty if there is none.
+    key: String,
+    /// What a submission under the same key must agree in, apart from its inputs.
+    content: Vec<u8>,
+}
+
+pub struct NewRun {
+    pub id: RunId,
+    pub workflow: Arc<Compiled>,
+    pub header: Header,
+    pub summary: RunSummary,
+    content: String,
+}
+
+impl NewRun {
+    pub fn store(&self, commit: &mut Commit, is_admitted: bool) {
+        commit.put_run(&self.id, &self.header, &self.summary);
+        commit.mark_active(&self.id, &self.header.batch, is_admitted);
+        if !self.header.key.is_empty() {
+            commit.add_key_use(&self.header, &KeyUse { run: self.id.to_string(), content: self.content.clone() });
+        }
+    }
+}
+
+pub fn short_digest(bytes: &[u8]) -> String {
+    digest_of(bytes).digest["sha256:".len()..][..32].to_owned()
+}
+
+impl Template {
+    pub async fn check(core: &Core, submission: Submission) -> Result<Self> {
+        let Submission { workflow, key, files, labels } = submission;
+        let workflow = core.workflows.register(workflow.unwrap_or_default()).await?;
+        for (name, digest) in &files {
+            if matches!(name.as_str(), "" | "." | "..") || name.len() > 255 || name.contains(['/', '\0']) {
+                return Err(Error::Invalid(format!("{name:?} cannot be the name of a file under /in")));
+            }
+            if workflow.workflow.nodes().any(|node| node.id() == name) {
+                return Err(Error::Invalid(format!(
+                    "the file `{name}` has the name of a node, and both would be /in/{name}"
+                )));
+            }
+            core.blobs
+                .size(digest)
+                .await?
+                .ok_or_else(|| Error::Invalid(format!("the archive {digest} of the file `{name}` was not uploaded")))?;
+        }
+        let mut template = Self::of(workflow, labels)?;
+        let compared = Submission {
+            key: template.workflow.text_digest.clone(),
+            files: files.clone(),
+            labels: template.labels.clone(),
+            workflow: None,
+        };
+        (template.content, template.files) = (compared.encode_to_vec(), files);
+        template.key = if key.is_empty() { key } else { short_digest(key.as_bytes()) };
+        Ok(template)
+    }
+
+    pub fn of(workflow: Arc<Compiled>, labels: BTreeMap<String, String>) -> Result<Self> {
+        let labels: BTreeMap<_, _> = workflow.workflow.labels().clone().into_iter().chain(labels).collect();
+        if let Some((name, _)) = labels.iter().find(|(name, value)| !Workflow::is_label(name, value)) {
+            return Err(Error::Invalid(format!(
+                "the label {name:?} is not allowed: its name and value are one line each, of at most 200 characters"
+            )));
+        }
+        if labels.len() > LABELS_MAX {
+            return Err(Error::Invalid(format!("the run has {} labels; the limit is {LABELS_MAX}", labels.len())));
+        }
+        Ok(Self { workflow, files: BTreeMap::new(), labels, key: String::new(), content: Vec::new() })
+    }
+
+    /// The batch of these runs. A batch that is sent again is the same one.
+    pub fn batch(&self, core: &Core) -> Group {
+        if self.key.is_empty() { core.ids.next(now_ms()).as_str().into() } else { self.key.as_str().into() }
+    }
+
+    pub fn new_run(&self, core: &Core, inputs: &Data, batch: &str, position: u64) -> NewRun {
+        let now = now_ms();
+        let id = core.ids.next(now);
+        NewRun {
+            header: Header {
+                workflow: self.workflow.digest.clone(),
+                inputs: Some(to_value(inputs)),
+                map_items: core.limits.map_items,
+                value_bytes: core.limits.value_bytes,
+                files: self.files.clone(),
+                scheduled_at_ms: None,
+                batch: batch.to_owned(),
+                key: self.key.clone(),
+                position,
+            },
+            summary: RunSummary {
+                id: id.to_string(),
+                name: self.workflow.workflow.name().to_owned(),
+                status: Status::Running.into(),
+                created_at_ms: now,
+                ended_at_ms: 0,
+                labels: self.labels.clone(),
+            },
+            content: short_digest(&[&self.content, inputs.identity().as_bytes()].concat()),
+            workflow: Arc::clone(&self.workflow),
+            id,
+        }
+    }
+}
+
+/// The run that this one's key and position already have.
+fn existing(core: &Core, new: &NewRun) -> Result<Option<String>> {
+    match Some(&new.header)
+        .filter(|header| !header.key.is_empty())
+        .map(|header| core.store.key_use(header))
+        .transpose()?
+        .flatten()
+    {
+        Some(used) if used.content != new.content => Err(Error::Conflict(format!(
+            "this key was used for the run {} with another workflow, or other inputs, files or labels; use a new key",
+            used.run
+        ))),
+        used => Ok(used.map(|used| used.run)),
+    }
+}
+
+/// Checks inputs and adds the defaults. With `lenient`, inputs that the workflow does not have are dropped.
+pub async fn bind_inputs(
+    core: &Core,
+    workflow: &Arc<Compiled>,
+    inputs: Option<v1::Value>,
+    lenient: bool,
+) -> Result<Data> {
+    let json = match inputs.and_then(|inputs| inputs.form) {
+        None => Bytes::from_static(b"{}"),
+        Some(value::Form::Json(json)) => json.into(),
+        Some(value::Form::Blob(blob)) => {
+            core.blobs.read(&blob.digest, "the run's input", core.limits.value_bytes).await?
+        }
+    };
+    let (is_small, compiled) = (json.len() <= INLINE_BYTES_MAX, Arc::clone(workflow));
+    let bind = move || {
+        let mut given: serde_json::Map<_, _> = serde_json::from_slice(&json)
+            .map_err(|cause| Error::Invalid(format!("the inputs must be a JSON object: {cause}")))?;
+        given.retain(|name, _| !lenient || compiled.workflow.check_input_name(name).is_ok());
+        compiled.workflow.bind_inputs(given).map_err(|error| Error::Invalid(error.to_string()))
+    };
+    let mut bound = if is_small { bind() } else { tokio::task::spawn_blocking(bind).await? }?;
+    core.blobs.spill(&mut bound).await?;
+    Ok(bound)
+}
+
+/// Stores runs that then wait for their turn, together with whatever `commit` holds.
+pub async fn store_waiting(core: &Arc<Core>, batch: &Group, runs: Vec<NewRun>, mut commit: Commit) -> Result<()> {
+    runs.iter().for_each(|run| run.store(&mut commit, false));
+    core.store.commit_and_wait(commit).await?;
+    core.runs.add_waiting(batch, runs.into_iter().map(|run| run.id));
+    super::admit(core, batch)
+}
+
+/// Returns the run's id once it is on disk. It must not be dropped halfway, or the key would be free too soon.
+pub async fn one(core: Arc<Core>, template: Template, inputs: Option<v1::Value>) -> Result<String> {
+    let inputs = bind_inputs(&core, &template.workflow, inputs, false).await?;
+    let _alone = if template.key.is_empty() { None } else { Some(core.key_locks.lock(&template.key).await) };
+    let (new, singles) = (template.new_run(&core, &inputs, "", 0), Group::default());
+    let id = new.id.clone();
+    if let Some(run) = existing(&core, &new)? {
+        return Ok(run);
+    }
+    if core.runs.has_room_for_a_single() {
+        super::spawn(&core, &id, &singles, Begin::New(Box::new(new)))?.await.map_err(|_| Error::Stopping)??;
+    } else {
+        store_waiting(&core, &singles, vec![new], Commit::default()).await?;
+    }
+    Ok(id.to_string())
+}
+
+/// Stores a stretch of a batch in one commit, and answers each of its inputs; or those before a conflict, which it
+/// returns too. It must not be dropped halfway either.
+pub async fn several(
+    core: Arc<Core>,
+    template: Arc<Template>,
+    batch: Group,
+    first: u64,
+    inputs: Vec<v1::Value>,
+) -> Result<(Vec<BatchResponse>, Result<()>)> {
+    let _alone = core.key_locks.lock(&batch).await;
+    let (mut answers, mut runs, mut conflict) = (Vec::new(), Vec::new(), Ok(()));
+    for (position, inputs) in (first..=u64::MAX).zip(inputs) {
+        let answer = BatchResponse { position, ..BatchResponse::default() };
+        let new = match bind_inputs(&core, &template.workflow, Some(inputs), false).await {
+            Err(Error::Invalid(refusal) | Error::NotFound(refusal)) => {
+                answers.push(BatchResponse { refusal, ..answer });
+                continue;
+            }
+            bound => template.new_run(&core, &bound?, &batch, position),
+        };
+        match existing(&core, &new) {
+            Ok(Some(id)) => answers.push(BatchResponse { id, existed: true, ..answer }),
+            Ok(None) => {
+                answers.push(BatchResponse { id: new.id.to_string(), ..answer });
+                runs.push(new);
+            }
+            Err(error) => {
+                conflict = Err(error);
+                break;
+            }
+        }
+    }
+    store_waiting(&core, &batch, runs, Commit::default()).await?;
+    Ok((answers, conflict))
+}

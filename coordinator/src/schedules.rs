@@ -1,0 +1,166 @@
+//! Starts the runs of scheduled workflows. A run and the note that its time was handled share one commit, so each time
+//! fires once, whatever crashes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1;
+use droveway_workflow::{Due, Schedule};
+use tokio::sync::Mutex;
+
+use crate::run_id::RunId;
+use crate::runs::{manage, submit};
+use crate::store::{Commit, ScheduleState};
+use crate::workflows::Compiled;
+use crate::{Core, Error, Result, now_ms};
+
+const TICK: Duration = Duration::from_millis(200);
+
+struct Entry {
+    state: ScheduleState,
+    workflow: Arc<Compiled>,
+    /// Kept so that a tick need not search the calendar.
+    next_at_ms: Option<u64>,
+}
+
+impl Entry {
+    fn new(state: ScheduleState, workflow: Arc<Compiled>) -> Self {
+        let next_at_ms = workflow
+            .workflow
+            .schedule()
+            .filter(|_| !state.paused)
+            .and_then(|schedule| schedule.next_after(state.handled_ms));
+        Self { state, workflow, next_at_ms }
+    }
+
+    fn describe(&self) -> v1::Schedule {
+        let (cron, timezone) = self.workflow.workflow.schedule().map(when).unwrap_or_default();
+        let ScheduleState { name, paused, last_run, .. } = self.state.clone();
+        v1::Schedule { name, cron, timezone, paused, next_at_ms: self.next_at_ms.unwrap_or(0), last_run }
+    }
+
+    /// Takes on a new state, and returns the commit that stores it.
+    fn change(&mut self, change: impl FnOnce(&mut ScheduleState)) -> Commit {
+        let (mut commit, mut state) = (Commit::default(), self.state.clone());
+        change(&mut state);
+        commit.replace_schedule(Some(&self.state), Some(&state));
+        *self = Self::new(state, Arc::clone(&self.workflow));
+        commit
+    }
+}
+
+fn when(schedule: &Schedule) -> (String, String) {
+    (schedule.cron_text.clone(), schedule.zone_name.clone())
+}
+
+fn unknown(name: &str) -> Error {
+    Error::NotFound(format!("there is no schedule {name:?}"))
+}
+
+#[derive(Default)]
+pub struct Schedules(Mutex<BTreeMap<String, Entry>>);
+
+impl Schedules {
+    pub async fn load(&self, core: &Core) -> Result<()> {
+        for state in core.store.read(|store| store.schedules()).await? {
+            match core.workflows.load(&state.workflow).await {
+                Ok(workflow) => drop(self.0.lock().await.insert(state.name.clone(), Entry::new(state, workflow))),
+                Err(error) => {
+                    tracing::error!(schedule = state.name, %error, "a schedule cannot run until it is applied again")
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn list(&self) -> Vec<v1::Schedule> {
+        self.0.lock().await.values().map(Entry::describe).collect()
+    }
+
+    pub async fn apply(&self, core: &Core, submitted: v1::Workflow) -> Result<v1::Schedule> {
+        let workflow = core.workflows.register(submitted).await?;
+        let name = workflow.workflow.name().to_owned();
+        let schedule = workflow
+            .workflow
+            .schedule()
+            .ok_or_else(|| Error::Invalid(format!("the workflow {name} has no `schedule`")))?;
+        submit::Template::of(Arc::clone(&workflow), label(&name))?;
+        let mut entries = self.0.lock().await;
+        let fresh = || {
+            Entry::new(
+                ScheduleState { name: name.clone(), handled_ms: now_ms(), ..ScheduleState::default() },
+                Arc::clone(&workflow),
+            )
+        };
+        let entry = entries.entry(name.clone()).or_insert_with(fresh);
+        // Under other times, what has passed was never due.
+        let has_new_times = entry.workflow.workflow.schedule().map(when) != Some(when(schedule));
+        entry.workflow = Arc::clone(&workflow);
+        let commit = entry.change(|state| {
+            state.workflow = workflow.digest.clone();
+            state.handled_ms = if has_new_times { now_ms() } else { state.handled_ms };
+        });
+        core.store.commit_and_wait(commit).await.map(|()| entry.describe())
+    }
+
+    pub async fn pause(&self, core: &Core, name: &str, paused: bool) -> Result<v1::Schedule> {
+        let mut entries = self.0.lock().await;
+        let entry = entries.get_mut(name).ok_or_else(|| unknown(name))?;
+        let commit = entry.change(|state| {
+            (state.handled_ms, state.paused) = (if state.paused { now_ms() } else { state.handled_ms }, paused)
+        });
+        core.store.commit_and_wait(commit).await.map(|()| entry.describe())
+    }
+
+    pub async fn delete(&self, core: &Core, name: &str) -> Result<v1::Schedule> {
+        let mut entries = self.0.lock().await;
+        let (entry, mut commit) = (entries.remove(name).ok_or_else(|| unknown(name))?, Commit::default());
+        commit.replace_schedule(Some(&entry.state), None);
+        core.store.commit_and_wait(commit).await.map(|()| entry.describe())
+    }
+}
+
+fn label(name: &str) -> BTreeMap<String, String> {
+    [("schedule".to_owned(), name.to_owned())].into()
+}
+
+pub async fn keep(core: Arc<Core>) {
+    let up_since = now_ms();
+    loop {
+        for (name, entry) in core.schedules.0.lock().await.iter_mut() {
+            if let Err(error) = fire(&core, entry, up_since).await {
+                tracing::error!(schedule = name, %error, "a scheduled run cannot start yet");
+            }
+        }
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+async fn fire(core: &Arc<Core>, entry: &mut Entry, up_since: u64) -> Result<()> {
+    let (workflow, now) = (Arc::clone(&entry.workflow), now_ms());
+    while let Some(schedule) = workflow.workflow.schedule().filter(|_| entry.next_at_ms.is_some_and(|at| at <= now)) {
+        let last_run = entry.state.last_run.parse::<RunId>().ok().filter(|run| core.runs.is_active(run));
+        match (schedule.due(entry.state.handled_ms, up_since, now, last_run.is_some()), last_run) {
+            (Due::Start(at), _) => {
+                let inputs = v1::Value::json(serde_json::Value::Object(schedule.inputs.clone()).to_string());
+                let inputs = submit::bind_inputs(core, &workflow, Some(inputs), false).await?;
+                let mut run = submit::Template::of(Arc::clone(&workflow), label(&entry.state.name))?
+                    .new_run(core, &inputs, "", 0);
+                run.header.scheduled_at_ms = Some(at);
+                let commit = entry.change(|state| (state.handled_ms, state.last_run) = (at, run.id.to_string()));
+                submit::store_waiting(core, &Default::default(), vec![run], commit).await?;
+            }
+            (Due::Pass(until), _) => {
+                tracing::info!(
+                    schedule = entry.state.name,
+                    "a time passed without a run: it was missed, or the last run is still active"
+                );
+                core.store.commit_and_wait(entry.change(|state| state.handled_ms = until)).await?;
+            }
+            (Due::CancelLast, Some(run)) => return manage::cancel(core, &run, false).await,
+            _ => break,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,251 @@
+//! Turns a node's templates into what it is to do.
+
+use minijinja::Value;
+use minijinja::value::ValueKind;
+
+use super::evaluation::Answer;
+use super::files::Mount;
+use super::map::Items;
+use super::scope::Scope;
+use super::{Approval, Permit, Plan};
+use crate::definition::{Assert, Keyed, Kind, Nested, Node, Over, Program, Variable};
+use crate::expression::{Template, Uses, to_json, to_text, type_name};
+use crate::parse::DURATION_MAX;
+use crate::task::{self, Task};
+use crate::{Data, Failure, Limits, code};
+
+const KEY_BYTES_MAX: u64 = 256;
+
+pub(super) struct Evaluator<'a> {
+    scope: &'a Scope,
+    names: Vec<(&'static str, Value)>,
+    context: Value,
+    limits: &'a Limits,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(scope: &'a Scope, uses: &Uses, limits: &'a Limits) -> Result<Self, Failure> {
+        let names = scope.names(uses)?;
+        Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits })
+    }
+
+    fn seeing(&self, name: &'static str, value: Value) -> Self {
+        let names: Vec<_> =
+            self.names.iter().filter(|(other, _)| *other != name).cloned().chain([(name, value)]).collect();
+        Self { context: Value::from_pairs(names.clone()), names, ..*self }
+    }
+
+    pub fn node(&self, node: &Node) -> Result<Answer, Failure> {
+        if node.when.as_ref().map(|when| self.condition("when", when)).transpose()? == Some(false) {
+            return Ok(Answer::Skip);
+        }
+        node.assert.iter().filter(|assert| !assert.is_per_item).try_for_each(|assert| self.assert(assert))?;
+        let Some(map) = &node.map else { return self.item(node) };
+        let items = match &map.over {
+            Over::List(list) => Items::List(self.list("map", list)?),
+            Over::Matrix(axes) => Items::Matrix(
+                axes.iter()
+                    .map(|(name, list)| Ok((name.clone().into(), self.list(name, list)?)))
+                    .collect::<Result<_, Failure>>()?,
+            ),
+        };
+        if items.len() as u64 > self.limits.map_items {
+            return Err(self.too_many("matrix", &items.len().to_string()));
+        }
+        // One list serves every item, or a map after a map would cost the product of their sizes.
+        let shares_files = node.files.is_none() && matches!(node.kind, Kind::Program(_));
+        Ok(Answer::Items { items, shared_files: shares_files.then(|| self.files(node)).transpose()? })
+    }
+
+    pub fn item(&self, node: &Node) -> Result<Answer, Failure> {
+        node.repeat
+            .as_ref()
+            .map_or_else(|| self.body(node), |repeat| self.data("state", &repeat.state).map(Answer::State))
+    }
+
+    pub fn update(&self, node: &Node, result: &Data) -> Result<Answer, Failure> {
+        let (Some(repeat), Some((_, round))) = (&node.repeat, &self.scope.state) else {
+            return Ok(Answer::Output(result.clone()));
+        };
+        let after = self.seeing("result", result.value()?);
+        let state = repeat.update.as_ref().map_or(Ok(result.clone()), |update| after.data("update", update))?;
+        if after.seeing("state", state.value()?).condition("until", &repeat.until)? {
+            Ok(Answer::Output(state))
+        } else if *round as u64 + 1 >= repeat.max {
+            Err(Failure::new(
+                code::LOOP_LIMIT,
+                format!("`until` did not hold within the loop's `max` of {} rounds", repeat.max),
+            ))
+        } else {
+            Ok(Answer::State(state))
+        }
+    }
+
+    pub fn body(&self, node: &Node) -> Result<Answer, Failure> {
+        node.assert.iter().filter(|assert| assert.is_per_item).try_for_each(|assert| self.assert(assert))?;
+        let (task, input, files) = match &node.kind {
+            Kind::Value(value) => return self.data("value", value).map(Answer::Output),
+            Kind::Sleep(time) => return self.sleep(time),
+            Kind::Approval { payload, .. } => return self.approval(payload),
+            Kind::Graph(nested) => {
+                return Ok(Answer::Graph { inputs: self.graph_inputs(nested)?, mounts: self.mounts(node)? });
+            }
+            Kind::Echo(value) => (Task::Echo, self.data("echo", value)?, None),
+            Kind::Program(program) => {
+                let files = self.scope.shared_files.clone().map_or_else(|| self.files(node), Ok)?;
+                (Task::Program(self.program(node, program)?), self.data("with", &program.with)?, Some(files))
+            }
+        };
+        Ok(Answer::Task(Plan {
+            task: self.serialized(&task, "the task's arguments and variables")?,
+            input,
+            files,
+            concurrency: node.concurrency.as_ref().map(|keyed| self.permit("concurrency", keyed)).transpose()?,
+            rate: node
+                .rate
+                .as_ref()
+                .map(|(keyed, per)| self.permit("rate", keyed).map(|permit| (permit, *per)))
+                .transpose()?,
+        }))
+    }
+
+    pub fn permit(&self, what: &str, keyed: &Keyed) -> Result<Permit, Failure> {
+        let key = self.text(what, &keyed.key)?;
+        if key.len() as u64 > KEY_BYTES_MAX {
+            return Err(Failure::too_large(&format!("the key of `{what}`"), key.len() as u64, KEY_BYTES_MAX));
+        }
+        Ok(Permit { key, limit: keyed.limit })
+    }
+
+    fn assert(&self, assert: &Assert) -> Result<(), Failure> {
+        if self.condition("assert", &assert.that)? {
+            return Ok(());
+        }
+        let message = assert.message.as_ref().map(|message| self.text("assert", message)).transpose()?;
+        Err(Failure::new(code::ASSERT, message.unwrap_or_else(|| "its assertion does not hold".to_owned())))
+    }
+
+    fn sleep(&self, time: &Template) -> Result<Answer, Failure> {
+        let text = self.text("sleep", time)?;
+        let time = humantime::parse_duration(&text).ok().filter(|time| *time <= DURATION_MAX);
+        time.map(Answer::Sleep)
+            .ok_or_else(|| Failure::expression(format!("`sleep` gave {text:?}, not a duration such as 30s")))
+    }
+
+    fn approval(&self, payload: &Template) -> Result<Answer, Failure> {
+        let json = to_json(&self.value("payload", payload)?, "`payload`", self.limits.value_bytes)?;
+        let mut canonical: serde_json::Value =
+            serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
+        canonical.sort_all_objects();
+        let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, canonical.to_string().as_bytes()));
+        Ok(Answer::Approval(Approval { payload: Data::inline(json), digest, actor: None }))
+    }
+
+    fn graph_inputs(&self, nested: &Nested) -> Result<Data, Failure> {
+        let with = self.value("with", &nested.with)?;
+        if with.kind() != ValueKind::Map {
+            return Err(Failure::expression(format!("`with` gave {}, not a map", type_name(&with))));
+        }
+        let json = to_json(&with, "`with`", self.limits.value_bytes)?;
+        let Some(inputs) = &nested.inputs else { return Ok(Data::inline(json)) };
+        let given = serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
+        inputs.bind(given).map_err(|error| Failure::expression(format!("`with`: {error}")))
+    }
+
+    fn mounts(&self, node: &Node) -> Result<Vec<Mount>, Failure> {
+        let offered = Mount::offered(node, self.scope);
+        let Some(files) = &node.files else { return Ok(offered) };
+        files.iter().map(|(name, path)| Mount::chosen(name, &self.text("files", path)?, &offered)).collect()
+    }
+
+    fn files(&self, node: &Node) -> Result<Data, Failure> {
+        self.serialized(
+            &self.mounts(node)?.iter().flat_map(Mount::archives).collect::<Vec<_>>(),
+            "the list of input files",
+        )
+    }
+
+    fn program(&self, node: &Node, program: &Program) -> Result<task::Program, Failure> {
+        let argv = self
+            .list("run", &program.argv)?
+            .iter()
+            .map(|argument| self.as_text("run", argument))
+            .collect::<Result<Vec<_>, _>>()?;
+        if argv.is_empty() {
+            return Err(Failure::expression("`run` gave an empty list"));
+        }
+        let variable = |Variable { name, value, inputs_depth }: &Variable| {
+            let text = match inputs_depth.and_then(|depth| self.scope.inputs.get(depth)) {
+                Some(inputs) => self.seeing("inputs", inputs.value()?).text("env", value),
+                None => self.text("env", value),
+            };
+            Ok((name.clone(), text?))
+        };
+        Ok(task::Program {
+            argv,
+            env: program.env.iter().map(|shared| variable(shared)).collect::<Result<_, Failure>>()?,
+            capture: program.capture,
+            volumes: program.volumes.clone(),
+            resources: program.resources,
+            timeout: node.timeout,
+        })
+    }
+
+    fn serialized(&self, value: &impl serde::Serialize, what: &str) -> Result<Data, Failure> {
+        let data = Data::inline(
+            serde_json::to_string(value).map_err(|cause| Failure::new(code::INTERNAL, cause.to_string()))?,
+        );
+        if data.size() > self.limits.value_bytes {
+            Err(Failure::too_large(what, data.size(), self.limits.value_bytes))
+        } else {
+            Ok(data)
+        }
+    }
+
+    fn value(&self, key: &str, template: &Template) -> Result<Value, Failure> {
+        template.evaluate(&self.context, self.limits.value_bytes).map_err(|failure| failure.within(&format!("`{key}`")))
+    }
+
+    pub fn data(&self, key: &str, template: &Template) -> Result<Data, Failure> {
+        to_json(&self.value(key, template)?, &format!("`{key}`"), self.limits.value_bytes).map(Data::inline)
+    }
+
+    fn text(&self, key: &str, template: &Template) -> Result<String, Failure> {
+        self.as_text(key, &self.value(key, template)?)
+    }
+
+    fn as_text(&self, key: &str, value: &Value) -> Result<String, Failure> {
+        let text = Some(to_text(value, self.limits.value_bytes)?).filter(|text| !text.contains('\0'));
+        text.ok_or_else(|| Failure::expression(format!("`{key}` holds a NUL character, which only `with` can carry")))
+    }
+
+    /// The text "false" would count as true, so nothing but a boolean is taken.
+    fn condition(&self, key: &str, template: &Template) -> Result<bool, Failure> {
+        let value = self.value(key, template)?;
+        match value.kind() {
+            ValueKind::Bool => Ok(value.is_true()),
+            _ => Err(Failure::expression(format!(
+                "`{key}` gave {}, not true or false; compare it, or add `| bool`",
+                type_name(&value)
+            ))),
+        }
+    }
+
+    fn list(&self, key: &str, template: &Template) -> Result<Vec<Value>, Failure> {
+        let value = self.value(key, template)?;
+        let items = value.try_iter().ok().filter(|_| matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable));
+        let items =
+            items.ok_or_else(|| Failure::expression(format!("`{key}` gave {}, not a list", type_name(&value))))?;
+        let limit = self.limits.map_items as usize;
+        if let Some(count) = value.len().filter(|count| *count > limit) {
+            return Err(self.too_many(key, &count.to_string()));
+        }
+        Some(items.take(limit + 1).collect::<Vec<_>>())
+            .filter(|items| items.len() <= limit)
+            .ok_or_else(|| self.too_many(key, &format!("over {limit}")))
+    }
+
+    fn too_many(&self, key: &str, count: &str) -> Failure {
+        Failure::new(code::TOO_LARGE, format!("`{key}` has {count} items; the limit is {}", self.limits.map_items))
+    }
+}

@@ -1,0 +1,88 @@
+//! What appears under a task's `/in`.
+
+use std::sync::Arc;
+
+use super::Artifacts;
+use super::scope::Scope;
+use crate::Failure;
+use crate::definition::Node;
+use crate::parse::suggest;
+use crate::task::InputFiles;
+
+/// One name under `/in`: the part `within` of some node's artifacts.
+#[derive(Clone)]
+pub(super) struct Mount {
+    name: String,
+    artifacts: Option<Arc<Artifacts>>,
+    within: String,
+}
+
+fn joined(first: &str, second: &str) -> String {
+    format!("{first}/{second}").trim_matches('/').to_owned()
+}
+
+impl Mount {
+    /// A file or folder of the run, in an archive that holds it under its name.
+    pub fn of_run(name: &str, archive: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            artifacts: Some(Arc::new([(String::new(), archive.to_owned())].into())),
+            within: name.to_owned(),
+        }
+    }
+
+    /// What the graph passes down, and what the node's needs made.
+    pub fn offered(node: &Node, scope: &Scope) -> Vec<Self> {
+        let needs = node.needs.iter().filter_map(|need| scope.node(*need));
+        let mut mounts: Vec<Self> = needs
+            .map(|(_, id, record)| Self {
+                name: id.to_string(),
+                artifacts: record.artifacts.clone(),
+                within: String::new(),
+            })
+            .collect();
+        let passed_down: Vec<Self> =
+            scope.mounts.iter().filter(|outer| mounts.iter().all(|own| own.name != outer.name)).cloned().collect();
+        mounts.extend(passed_down);
+        mounts
+    }
+
+    /// An entry of `files`.
+    pub fn chosen(name: &str, path: &str, offered: &[Self]) -> Result<Self, Failure> {
+        let steps: Vec<&str> = path.split('/').filter(|step| !matches!(*step, "" | ".")).collect();
+        let (first, rest) = steps
+            .split_first()
+            .filter(|_| !steps.contains(&".."))
+            .ok_or_else(|| Failure::expression(format!("`files`: {path:?} is not a path such as node/file")))?;
+        let source = offered.iter().find(|mount| mount.name == *first).ok_or_else(|| {
+            let hint = suggest(first, offered.iter().map(|mount| mount.name.as_str()));
+            Failure::expression(format!("`files`: `{first}` is neither a need nor a file of the run ({hint})"))
+        })?;
+        Ok(Self {
+            name: name.to_owned(),
+            artifacts: source.artifacts.clone(),
+            within: joined(&source.within, &rest.join("/")),
+        })
+    }
+
+    /// The part lies either inside one archive, or above any number of them.
+    pub fn archives(&self) -> Vec<InputFiles> {
+        let entry = |below: &str, archive: Option<&String>, within: &str| InputFiles {
+            path: joined(&self.name, below),
+            archive: archive.cloned(),
+            within: within.trim_start_matches('/').to_owned(),
+        };
+        let Some(artifacts) = &self.artifacts else { return vec![entry("", None, "")] };
+        let cuts = [0].into_iter().chain(self.within.match_indices('/').map(|(at, _)| at)).chain([self.within.len()]);
+        if let Some((archive, within)) =
+            cuts.map(|at| self.within.split_at(at)).find_map(|(folder, rest)| Some((artifacts.get(folder)?, rest)))
+        {
+            return vec![entry("", Some(archive), within)];
+        }
+        let prefix = if self.within.is_empty() { String::new() } else { format!("{}/", self.within) };
+        let below = artifacts
+            .range(prefix.clone()..)
+            .map_while(|(folder, archive)| Some(entry(folder.strip_prefix(&prefix)?, Some(archive), "")));
+        [entry("", None, "")].into_iter().chain(below).collect()
+    }
+}

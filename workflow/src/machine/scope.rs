@@ -1,0 +1,79 @@
+//! What the expressions of one piece of work can see.
+
+use std::sync::Arc;
+
+use minijinja::Value;
+
+use super::Record;
+use super::files::Mount;
+use crate::expression::Uses;
+use crate::{Data, Failure};
+
+/// A node that has ended: its index in its graph, its id and its record.
+pub(super) type Seen = (usize, Arc<str>, Arc<Record>);
+
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub run: Value,
+    /// Of each graph from the outermost to this one.
+    pub inputs: Arc<[Data]>,
+    /// In the order of their indices.
+    pub nodes: Arc<[Seen]>,
+    pub item: Option<(Value, usize)>,
+    /// With the number of the round.
+    pub state: Option<(Data, usize)>,
+    /// What the graph passes down for `/in`.
+    pub mounts: Arc<[Mount]>,
+    /// The list for `/in`, where all items of a map share one.
+    pub shared_files: Option<Data>,
+    pub lineage: u64,
+}
+
+impl Scope {
+    pub fn large_values<'a>(&'a self, uses: &'a Uses) -> impl Iterator<Item = &'a Data> {
+        let outputs = uses.outputs.iter().filter_map(|index| self.node(*index)?.2.output.as_ref());
+        uses.inputs.iter().filter_map(|depth| self.inputs.get(*depth)).chain(outputs).chain(self.used_state(uses))
+    }
+
+    fn used_state(&self, uses: &Uses) -> Option<&Data> {
+        self.state.as_ref().filter(|_| uses.locals.contains("state")).map(|(state, _)| state)
+    }
+
+    pub fn node(&self, index: usize) -> Option<&Seen> {
+        self.nodes.binary_search_by_key(&index, |node| node.0).ok().map(|at| &self.nodes[at])
+    }
+
+    pub fn names(&self, uses: &Uses) -> Result<Vec<(&'static str, Value)>, Failure> {
+        let mut nodes = Vec::new();
+        for (index, id, record) in uses.nodes.iter().filter_map(|index| self.node(*index)) {
+            let output =
+                record.output.as_ref().filter(|_| uses.outputs.contains(index)).map(Data::value).transpose()?;
+            let error = record.error.as_ref().map(|error| Value::from_pairs(error_fields(error)));
+            let result =
+                [("status", record.status.name().into()), ("output", Value::from(output)), ("error", error.into())];
+            nodes.push((Value::from(id.clone()), Value::from_pairs(result)));
+        }
+        let mut names = vec![("run", self.run.clone()), ("nodes", Value::from_pairs(nodes))];
+        if let Some(inputs) = self.inputs.last().filter(|_| uses.inputs.contains(&(self.inputs.len() - 1))) {
+            names.push(("inputs", inputs.value()?));
+        }
+        names.extend(self.item.iter().flat_map(|(item, index)| [("item", item.clone()), ("index", (*index).into())]));
+        names.extend(self.state.as_ref().map(|(_, round)| ("iteration", (*round).into())));
+        names.extend(self.used_state(uses).map(Data::value).transpose()?.map(|state| ("state", state)));
+        Ok(names)
+    }
+
+    /// The lineage of work that is given this value. FNV-1a, because it is stored and must never change.
+    pub fn lineage_with(&self, value: &str) -> u64 {
+        let bytes = self.lineage.to_le_bytes().into_iter().chain(value.bytes());
+        bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+    }
+}
+
+pub(super) fn error_fields(error: &Failure) -> [(&'static str, Value); 3] {
+    [
+        ("code", error.code.clone().into()),
+        ("message", error.message.clone().into()),
+        ("exit_code", error.exit_code.into()),
+    ]
+}

@@ -1,0 +1,136 @@
+//! Every key of the format, once: the parser takes its names from here, and the JSON Schema for editors its entries.
+
+use serde_json::{Value, json};
+
+pub const KINDS: &[&str] = &["run", "shell", "echo", "value", "sleep", "approval", "graph"];
+const ON_A_WORKER: &[&str] = &["run", "shell", "echo"];
+const IN_A_CONTAINER: &[&str] = &["run", "shell"];
+const WITH_INPUTS: &[&str] = &["run", "shell", "graph"];
+
+/// A key of a node, the kinds that take it, and what it means.
+#[rustfmt::skip]
+pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
+    ("run", KINDS, "Starts a program in a container"),
+    ("shell", KINDS, "Runs a script with /bin/sh -ec in a container; it cannot hold expressions"),
+    ("echo", KINDS, "Returns the value from a worker, with no container"),
+    ("value", KINDS, "Computes a value on the coordinator"),
+    ("sleep", KINDS, "Waits, and holds no worker slot"),
+    ("approval", KINDS, "Waits for `droveway approve` or `reject`"),
+    ("graph", KINDS, "A nested graph, or the path of a file that holds one; its inputs are this node's `with`"),
+    ("description", KINDS, "For people"),
+    ("needs", KINDS, "The nodes that must end first, and whose results this one sees"),
+    ("join", KINDS, "Which results of its needs let it start"),
+    ("when", KINDS, "False skips the node"),
+    ("assert", KINDS, "False fails the node before it starts"),
+    ("map", KINDS, "Runs once for each item of a list or cell of a matrix"),
+    ("parallel", KINDS, "The most items under way at a time"),
+    ("tolerate", KINDS, "How many items may fail, as a count or a percentage"),
+    ("loop", KINDS, "Runs, updates the state and tests it, until the test holds"),
+    ("allow_failure", KINDS, "Its failure neither fails the run nor holds back other nodes"),
+    ("timeout", &["run", "shell", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
+    ("retry", ON_A_WORKER, "How often a failed task is tried, and after which failures"),
+    ("at_most_once", ON_A_WORKER, "A lost worker ends it as outcome_unknown, and it is not repeated"),
+    ("queue", ON_A_WORKER, "Only workers that serve this queue take it"),
+    ("priority", ON_A_WORKER, "Higher goes first"),
+    ("concurrency", ON_A_WORKER, "At most `limit` tasks with this key run at a time, across all runs"),
+    ("rate", ON_A_WORKER, "At most `limit` tasks with this key start in any period, across all runs"),
+    ("cache", ON_A_WORKER, "Reuses a result with the same definition, image, source, input and input files"),
+    ("with", WITH_INPUTS, "The JSON in the file $DROVEWAY_INPUT, or a graph's inputs"),
+    ("files", WITH_INPUTS, "What appears under /in, in place of all that its needs made"),
+    ("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], oci-archive:PATH or a registry reference"),
+    ("env", IN_A_CONTAINER, "Environment variables"),
+    ("capture", IN_A_CONTAINER, "Makes stdout the output"),
+    ("resources", IN_A_CONTAINER, "Limits; memory and CPU are also reserved on the worker"),
+    ("volumes", IN_A_CONTAINER, "Read-only folders that workers offer by name, and where they appear"),
+];
+
+pub const OF_DEFAULTS: &[&str] = &["image", "env", "capture", "resources", "retry", "timeout", "queue", "priority"];
+pub const OF_A_GRAPH: &[&str] = &["nodes", "outputs", "artifacts", "fail_fast"];
+pub const OF_ANY_FILE: &[&str] =
+    &["name", "description", "inputs", "defaults", "nodes", "outputs", "fail_fast", "artifacts", "$schema"];
+pub const OF_A_WORKFLOW: &[&str] = &["finally", "timeout", "concurrency", "priority", "labels", "schedule"];
+
+fn object(properties: impl IntoIterator<Item = (&'static str, Value)>, required: &[&str]) -> Value {
+    json!({"type": "object", "properties": properties.into_iter().collect::<Value>(), "required": required, "additionalProperties": false})
+}
+
+fn shape(key: &str) -> Value {
+    let (text, any, count) = (json!({"type": "string"}), json!({}), json!({"type": "integer", "minimum": 1}));
+    let scalar = json!({"type": ["string", "number", "boolean", "null"]});
+    let expression = json!({"type": "string", "pattern": r"\$\{\{"});
+    let duration = json!({"type": "string", "pattern": r"^\d.*[a-zA-Zµ]$", "examples": ["30s", "10m"]});
+    let (list, condition) =
+        (json!({"anyOf": [{"type": "array"}, expression]}), json!({"anyOf": [{"type": "boolean"}, expression]}));
+    let map_of = |values: &Value| json!({"type": "object", "additionalProperties": values});
+    let keyed = [("key", scalar.clone()), ("limit", count.clone())];
+    match key {
+        "run" => json!({"anyOf": [{"type": "array", "items": scalar, "minItems": 1}, expression]}),
+        "shell" => json!({"type": ["string", "number", "boolean"], "not": expression}),
+        "sleep" => json!({"anyOf": [duration, expression]}),
+        "approval" => object([("payload", any), ("timeout", duration)], &[]),
+        "graph" => json!({"anyOf": [text, {"$ref": "#/$defs/graph"}]}),
+        "needs" => json!({"anyOf": [scalar, {"type": "array", "items": scalar}]}),
+        "join" => json!({"enum": ["all", "any", "always"]}),
+        "when" => condition,
+        "assert" => object([("that", condition), ("message", text)], &["that"]),
+        "map" => json!({"anyOf": [list, object([("matrix", map_of(&list))], &["matrix"])]}),
+        "parallel" => count,
+        "tolerate" => {
+            json!({"anyOf": [{"type": "integer", "minimum": 0}, {"type": "string", "pattern": r"^[\d.]+%$"}]})
+        }
+        "loop" => object([("state", any.clone()), ("update", any), ("until", condition), ("max", count)], &["until"]),
+        "allow_failure" | "at_most_once" | "fail_fast" => json!({"type": "boolean"}),
+        "timeout" => duration,
+        "retry" => object(
+            [("attempts", count), ("backoff", duration.clone()), ("max_backoff", duration), ("on", shape("needs"))],
+            &[],
+        ),
+        "priority" => json!({"type": "integer"}),
+        "concurrency" => object(keyed, &["key"]),
+        "rate" => object(keyed.into_iter().chain([("per", duration)]), &["key", "limit", "per"]),
+        "cache" => object([("ttl", duration)], &["ttl"]),
+        "files" | "volumes" => map_of(&text),
+        "env" | "labels" => map_of(&scalar),
+        "capture" => json!({"enum": ["text", "json", "lines"]}),
+        "resources" => object([("memory", scalar.clone()), ("cpu", scalar), ("pids", count)], &[]),
+        "inputs" => {
+            map_of(&json!({"type": "object", "description": "A JSON Schema; required unless it has a default"}))
+        }
+        "defaults" => object(OF_DEFAULTS.iter().map(|key| (*key, shape(key))), &[]),
+        "nodes" | "finally" => map_of(&json!({"$ref": "#/$defs/node"})),
+        "outputs" => map_of(&any),
+        "schedule" => {
+            let overlap = json!({"enum": ["skip", "queue", "allow", "cancel"]});
+            let catch_up = json!({"enum": ["none", "latest", "all", true, false]});
+            object(
+                [
+                    ("cron", text.clone()),
+                    ("timezone", text),
+                    ("overlap", overlap),
+                    ("catch_up", catch_up),
+                    ("inputs", map_of(&any)),
+                ],
+                &["cron"],
+            )
+        }
+        "echo" | "value" | "with" => any,
+        _ => scalar,
+    }
+}
+
+/// The JSON Schema of a workflow file. It checks shapes; names, expressions and cycles are the parser's to check.
+pub fn json_schema() -> Value {
+    let described = |(key, _, meaning): &(&'static str, _, &str)| {
+        let mut schema = shape(key);
+        schema["description"] = json!(meaning);
+        (*key, schema)
+    };
+    let mut node = object(OF_A_NODE.iter().map(described), &[]);
+    node["oneOf"] = KINDS.iter().map(|kind| json!({"required": [kind]})).collect();
+    let mut schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Droveway workflow"});
+    let file = object(OF_ANY_FILE.iter().chain(OF_A_WORKFLOW).map(|key| (*key, shape(key))), &["nodes"]);
+    file.as_object().into_iter().flatten().for_each(|(key, value)| schema[key] = value.clone());
+    schema["$defs"] =
+        json!({"node": node, "graph": object(OF_A_GRAPH.iter().map(|key| (*key, shape(key))), &["nodes"])});
+    schema
+}

@@ -1,0 +1,66 @@
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+
+use super::document::Item;
+use super::reader::{Read, Reader, entries, only_keys_like, optional, required};
+use super::{Problem, suggest};
+use crate::Schedule;
+use crate::inputs::Inputs;
+use crate::schedule::{CatchUp, Overlap};
+
+pub fn read<'a>(item: &'a Item, reader: Reader<'a>, declared: &Inputs) -> Read<Schedule> {
+    only_keys_like(
+        item,
+        &["cron", "timezone", "overlap", "catch_up", "inputs"],
+        r#"{cron: "30 2 * * *", timezone: Europe/Paris}"#,
+    )?;
+    let line = required(item, "cron")?;
+    let cron_text = reader.fixed(line)?;
+    let bad_line = |cause: &dyn std::fmt::Display| {
+        Problem::new(&line.span, format!("`{cron_text}` is not a cron line: {cause}"))
+            .help("its fields are minute, hour, day, month and weekday; seconds may come first")
+    };
+    // With this rule a line that names its hours fires once for each, on the days when clocks change too.
+    let parser = CronParser::builder()
+        .seconds(Seconds::Optional)
+        .year(Year::Disallowed)
+        .fixed_time_rule(FixedTimeRule::NoWildcard)
+        .build();
+    let overlaps =
+        [("skip", Overlap::Skip), ("queue", Overlap::Queue), ("allow", Overlap::Allow), ("cancel", Overlap::Cancel)];
+    let catch_ups = [
+        ("none", CatchUp::None),
+        ("latest", CatchUp::Latest),
+        ("all", CatchUp::All),
+        ("false", CatchUp::None),
+        ("true", CatchUp::All),
+    ];
+    let given = optional(item, "inputs", entries)?.unwrap_or_default();
+    let schedule = Schedule {
+        cron: parser.parse(cron_text).map_err(|cause| bad_line(&cause))?,
+        zone: optional(item, "timezone", |item| zone(item, reader))?.unwrap_or(TimeZone::UTC),
+        overlap: optional(item, "overlap", |item| reader.choice(item, &overlaps))?.unwrap_or(Overlap::Skip),
+        catch_up: optional(item, "catch_up", |item| reader.choice(item, &catch_ups))?.unwrap_or(CatchUp::Latest),
+        cron_text: cron_text.to_owned(),
+        zone_name: optional(item, "timezone", |item| reader.fixed(item))?.unwrap_or("UTC").to_owned(),
+        inputs: given.iter().map(|entry| Ok((entry.key.clone(), reader.json(&entry.value)?))).collect::<Read<_>>()?,
+    };
+    if schedule.next_after(0).is_none() {
+        return Err(bad_line(&"no day matches it"));
+    }
+    let place = &item.get("inputs").unwrap_or(item).span;
+    declared
+        .bind(schedule.inputs.clone())
+        .map_err(|error| Problem::new(place, format!("in the schedule's `inputs`, {error}")))?;
+    Ok(schedule)
+}
+
+fn zone<'a>(item: &'a Item, reader: Reader<'a>) -> Read<TimeZone> {
+    let (name, zones) = (reader.fixed(item)?, TimeZoneDatabase::bundled());
+    zones.get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        let known: Vec<String> = zones.available().map(|known| known.to_string()).collect();
+        let hint = Some(suggest(name, known.iter().map(String::as_str))).filter(|hint| !hint.starts_with("known"));
+        Problem::new(&item.span, format!("unknown time zone `{name}`"))
+            .help(hint.unwrap_or_else(|| "use an IANA name, such as America/New_York".to_owned()))
+    })
+}

@@ -1,0 +1,102 @@
+//! The keys that `defaults` and a node both take.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Problem;
+use super::document::{Item, Tree};
+use super::reader::{Read, Reader, count, entries, integer, one_or_many, only_keys_like, optional};
+use super::templates::Templates;
+use crate::code;
+use crate::definition::{Retry, Variable};
+use crate::task::{Capture, Resources};
+
+const RETRIED_CODES: [&str; 7] =
+    [code::EXIT, code::TIMEOUT, code::OUT_OF_MEMORY, code::OUTPUT, code::START, code::IMAGE, code::INTERNAL];
+
+#[derive(Clone)]
+pub struct Settings {
+    pub image: String,
+    pub env: Vec<Arc<Variable>>,
+    pub capture: Option<Capture>,
+    pub resources: Resources,
+    pub retry: Retry,
+    pub timeout: Option<Duration>,
+    pub queue: String,
+    pub priority: i32,
+}
+
+impl Settings {
+    pub fn usual(priority: i32) -> Self {
+        let (image, queue) = ("base".to_owned(), "default".to_owned());
+        Self {
+            image,
+            env: Vec::new(),
+            capture: None,
+            resources: Resources::default(),
+            retry: Retry::default(),
+            timeout: None,
+            queue,
+            priority,
+        }
+    }
+
+    /// These settings, changed by the keys of `item`. `env` and `resources` change key by key.
+    pub fn under<'a>(&self, item: &'a Item, templates: &mut Templates<'a, '_>, are_defaults: bool) -> Read<Self> {
+        let reader = templates.reader;
+        let mut env = self.env.clone();
+        for entry in optional(item, "env", entries)?.unwrap_or_default() {
+            if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
+                return Err(Problem::new(&entry.key_span, format!("{:?} cannot be the name of a variable", entry.key)));
+            }
+            if are_defaults {
+                templates.uses.inputs.clear();
+            }
+            let value = templates.text(&entry.value)?;
+            env.push(Arc::new(Variable {
+                name: entry.key.clone(),
+                value,
+                inputs_depth: templates.uses.inputs.first().copied().filter(|_| are_defaults),
+            }));
+        }
+        let captures = [("text", Capture::Text), ("json", Capture::Json), ("lines", Capture::Lines)];
+        Ok(Self {
+            image: optional(item, "image", |item| reader.fixed(item))?.unwrap_or(&self.image).to_owned(),
+            env,
+            capture: optional(item, "capture", |item| reader.choice(item, &captures))?.or(self.capture),
+            resources: optional(item, "resources", |item| resources(item, reader, self.resources))?
+                .unwrap_or(self.resources),
+            retry: optional(item, "retry", |item| retry(item, reader))?.unwrap_or_else(|| self.retry.clone()),
+            timeout: optional(item, "timeout", |item| reader.period(item))?.or(self.timeout),
+            queue: optional(item, "queue", |item| reader.name(item))?.unwrap_or(&self.queue).to_owned(),
+            priority: optional(item, "priority", integer)?.unwrap_or(self.priority),
+        })
+    }
+}
+
+fn resources<'a>(item: &'a Item, reader: Reader<'a>, outer: Resources) -> Read<Resources> {
+    only_keys_like(item, &["memory", "cpu", "pids"], "{memory: 2GiB, cpu: 0.5}")?;
+    Ok(Resources {
+        memory_bytes: optional(item, "memory", |item| reader.bytes(item))?.or(outer.memory_bytes),
+        cpu_millis: optional(item, "cpu", |item| reader.cpu_millis(item))?.or(outer.cpu_millis),
+        pids: optional(item, "pids", count)?.or(outer.pids),
+    })
+}
+
+fn retry<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Retry> {
+    only_keys_like(item, &["attempts", "backoff", "max_backoff", "on"], "{attempts: 3, backoff: 1s}")?;
+    let usual = Retry::default();
+    let duration = |key| optional(item, key, |item| reader.duration(item));
+    let backoff = duration("backoff")?.unwrap_or(usual.backoff);
+    let cause = |item: &'a Item| match item.tree {
+        Tree::Number(_) => count(item).map(|exit_code| exit_code.to_string()),
+        _ => reader.choice(item, &RETRIED_CODES.map(|code| (code, code))).map(str::to_owned),
+    };
+    Ok(Retry {
+        attempts: optional(item, "attempts", count)?
+            .map_or(usual.attempts, |count| count.try_into().unwrap_or(u32::MAX)),
+        backoff,
+        max_backoff: duration("max_backoff")?.unwrap_or(usual.max_backoff.max(backoff)),
+        on: optional(item, "on", |item| one_or_many(item).iter().map(cause).collect())?,
+    })
+}
