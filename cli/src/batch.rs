@@ -63,6 +63,9 @@ impl BatchFile {
             return Ok(Box::new(std::iter::empty()));
         };
         for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            if name.contains('\r') {
+                return Err(Error::input(format!("{}: its lines end in CR alone; save it with LF or CRLF", self.name)));
+            }
             let twice = header[..index].contains(name).then(|| format!("the column `{name}` comes twice"));
             if let Some(cause) = workflow.check_input_name(name).err().map(|error| error.to_string()).or(twice) {
                 return Err(Error::input(format!(
@@ -98,7 +101,7 @@ fn typed(workflow: &Workflow, header: &[String], cells: &[String]) -> Result<Map
     let is_stray =
         |(index, cell): (usize, &String)| !cell.trim().is_empty() && header.get(index).is_none_or(String::is_empty);
     if cells.len() < named {
-        return Err(format!("it has {} cells, and the header has {named}", cells.len()));
+        return Err(format!("it ends after cell {}, and the header has {named}", cells.len()));
     }
     if let Some(index) = cells.iter().enumerate().position(is_stray) {
         return Err(format!(
@@ -116,19 +119,21 @@ fn typed(workflow: &Workflow, header: &[String], cells: &[String]) -> Result<Map
 }
 
 /// The rows of a CSV file that are not empty, each with the line that it starts on.
-struct Records(csv::Reader<io::Chain<File, &'static [u8]>>);
+struct Records(csv::Reader<io::Chain<File, &'static [u8]>>, u64);
 
 impl Records {
     fn new(file: File, separator: u8) -> Self {
         // When every record ends in `\n`, the reader's position tells the true line; by default, CRLF puts it one off.
         let terminator = csv::Terminator::Any(b'\n');
+        let end = file.metadata().map_or(u64::MAX, |file| file.len() + 2);
         Self(
             csv::ReaderBuilder::new()
                 .delimiter(separator)
                 .has_headers(false)
                 .flexible(true)
                 .terminator(terminator)
-                .from_reader(file.chain(&b"\n"[..])),
+                .from_reader(file.chain(&b"\n\n"[..])),
+            end,
         )
     }
 }
@@ -141,8 +146,8 @@ impl Iterator for Records {
         loop {
             let read = self.0.read_byte_record(&mut record);
             let newlines = record.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
-            // Only a quote that is never closed takes in the newline that was added to the end.
-            let is_unclosed = self.0.is_done() && !record.is_empty();
+            // Only a quote that is never closed takes in both the newlines that were added to the end.
+            let is_unclosed = self.0.position().byte() == self.1 && !record.is_empty();
             let line = self.0.position().line().saturating_sub(newlines + u64::from(!is_unclosed));
             match read {
                 Err(cause) => return Some((line, Err(cause.to_string()))),

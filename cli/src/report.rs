@@ -194,7 +194,12 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
     let holds_another = |node: &Node| {
         all().any(|other| other.path.strip_prefix(&node.path).is_some_and(|rest| rest.starts_with(['[', '.'])))
     };
-    let innermost: Vec<&Node> = all().filter(|node| !holds_another(node)).take(FAILURES_NAMED_MAX).collect();
+    // The one that failed the run comes first, as the others may have been allowed to fail.
+    let is_cause =
+        |node: &Node| run.error.as_ref().is_some_and(|error| error.message.starts_with(&format!("{}: ", node.path)));
+    let mut innermost: Vec<&Node> = all().filter(|node| !holds_another(node)).collect();
+    innermost.sort_by_key(|node| !is_cause(node));
+    innermost.truncate(FAILURES_NAMED_MAX);
     let label = style("error:").for_stderr().red().bold();
     if run.status() != Status::Failed {
         return Ok(());

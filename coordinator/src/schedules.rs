@@ -16,6 +16,8 @@ use crate::workflows::Compiled;
 use crate::{Core, Error, Result, now_ms};
 
 const TICK: Duration = Duration::from_millis(200);
+/// A gap this long between ticks, as when the host was suspended, counts as having been down.
+const ABSENCE_MS: u64 = 60_000;
 
 struct Entry {
     state: ScheduleState,
@@ -126,8 +128,11 @@ fn label(name: &str) -> BTreeMap<String, String> {
 }
 
 pub async fn keep(core: Arc<Core>) {
-    let up_since = now_ms();
+    let (mut up_since, mut last_tick) = (now_ms(), now_ms());
     loop {
+        if now_ms() > std::mem::replace(&mut last_tick, now_ms()) + ABSENCE_MS {
+            up_since = last_tick;
+        }
         for (name, entry) in core.schedules.0.lock().await.iter_mut() {
             if let Err(error) = fire(&core, entry, up_since).await {
                 tracing::error!(schedule = name, %error, "a scheduled run cannot start yet");

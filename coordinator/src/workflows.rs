@@ -71,7 +71,7 @@ impl Workflows {
             let manifest = compiled.images.get(name);
             self.check_image(
                 name,
-                manifest.ok_or_else(|| Error::Invalid(format!("the image `{name}` is not pinned to a digest")))?,
+                manifest.ok_or_else(|| Error::Invalid(format!("the image `{name}` is not pinned to a digest: put the one that `droveway image push` prints in `Workflow.images`")))?,
             )
             .await?;
         }

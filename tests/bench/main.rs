@@ -2,6 +2,7 @@
 
 mod containers;
 mod engine;
+mod growth;
 
 use std::time::Instant;
 
@@ -18,6 +19,7 @@ fn main() {
     runtime.block_on(async {
         engine::run(&wanted).await;
         containers::run(&wanted).await;
+        growth::run(&wanted).await;
     });
 }
 

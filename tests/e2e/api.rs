@@ -1,11 +1,11 @@
 use droveway_proto::v1::worker_message::Kind;
 use droveway_proto::v1::{Hello, ListRequest, WorkerMessage, Workflow};
 use droveway_proto::{Client, Error};
-use droveway_tests::Cluster;
+use droveway_tests::{Cluster, eventually, tool};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::block_on;
+use crate::{block_on, installed};
 
 #[test]
 fn each_service_takes_only_its_tokens() {
@@ -89,4 +89,36 @@ fn events_reach_nats_without_gaps_even_from_before_an_outage() {
     );
     assert_eq!((&events[8]["type"], &events[8]["subject"]), (&json!("droveway.node.succeeded"), &json!("a")));
     assert!(!json!(events).to_string().contains("stays-out"));
+}
+
+#[test]
+fn grpcurl_lists_and_calls_the_services() {
+    let cluster = Cluster::start(1, &[]);
+    let (grpcurl, bearer) =
+        (installed("tools/bin/grpcurl"), format!("authorization: Bearer {}", cluster.token("admin").trim()));
+    let call = |options: &[&str], what| {
+        tool(
+            &cluster.path(""),
+            &[&[&grpcurl, "-plaintext"], options, &[&cluster.server["http://".len()..], what]].concat(),
+        )
+    };
+    assert!(call(&[], "list").contains("droveway.v1.Runs\n"));
+    assert!(call(&[], "grpc.health.v1.Health/Check").contains("SERVING"));
+    let request = json!({"submission": {"workflow": {"text": "nodes: {a: {echo: 7}}"}}}).to_string();
+    let submitted = call(&["-H", &bearer, "-d", &request], "droveway.v1.Runs/Submit");
+    let run: Value = serde_json::from_str(&call(&["-H", &bearer, "-d", &submitted], "droveway.v1.Runs/Wait")).unwrap();
+    assert_eq!(run["nodes"][0]["output"]["json"], "7");
+    eventually("`events` reads them from NATS", || {
+        cluster.cli(&["events", "--nats", &cluster.nats_url]).ok().stdout.contains("run.succeeded")
+    });
+}
+
+#[test]
+fn a_grpc_client_can_use_an_image_that_was_pushed() {
+    let cluster = Cluster::start(1, &[]);
+    let digest = cluster.cli(&["image", "push", "base", "--json"]).ok().json()["digest"].as_str().unwrap().to_owned();
+    let text = "nodes: {a: {shell: ls /src | wc -l, capture: json}}";
+    let workflow = Workflow { images: [("base".to_owned(), digest)].into(), ..Workflow::from_text(text) };
+    let id = block_on(async { cluster.client().submit(&workflow, &json!({})).await.unwrap() });
+    assert_eq!(cluster.wait(&id)["nodes"]["a"]["output"], 0);
 }

@@ -2,12 +2,12 @@ use std::fs;
 
 use droveway_proto::v1::{LogsRequest, Ticket};
 use droveway_tests::{Cluster, Place, eventually, processes_with, tool};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use prost::Message;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{block_on, sleeping, unique_seconds};
+use crate::{block_on, event_types, sleeping, unique_seconds};
 
 const SQUARES: &str = r#"
 nodes:
@@ -18,16 +18,6 @@ nodes:
   sum: {needs: square, shell: "cat /in/square/*/square | awk '{s += $1} END {print s}'", capture: json}
 outputs: {sum: "${{ nodes.sum.output }}"}
 "#;
-
-fn event_types(cluster: &Cluster, id: &str, path: &str) -> Vec<String> {
-    let events: Vec<_> = block_on(async { cluster.client().watch(id, 0).try_collect().await.unwrap() });
-    assert!(events.iter().map(|event| event.sequence).eq(1..=events.len() as u64));
-    events
-        .into_iter()
-        .filter(|event| event.node.as_ref().unwrap().path == path)
-        .map(|event| event.r#type.replace("droveway.", ""))
-        .collect()
-}
 
 #[test]
 fn a_run_outlives_a_killed_worker() {

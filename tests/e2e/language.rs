@@ -1,9 +1,7 @@
 use droveway_tests::Place;
-use serde_json::{Value, json};
+use serde_json::json;
 
-fn statuses(run: &Value) -> Value {
-    run["nodes"].as_object().unwrap().iter().map(|(id, node)| (id.clone(), node["status"].clone())).collect()
-}
+use crate::statuses;
 
 #[test]
 fn skips_flow_through_joins() {

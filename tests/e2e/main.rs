@@ -2,13 +2,19 @@
 
 mod api;
 mod bad_input;
+mod batches;
 mod commands;
+mod control;
 mod examples;
 mod faults;
 mod images;
 mod isolation;
 mod language;
+mod nesting;
 mod networks;
+mod retention;
+mod schedules;
+mod scheduling;
 
 /// An argument for `sleep` by which a test finds its own processes among the host's.
 fn unique_seconds() -> String {
@@ -23,6 +29,23 @@ fn sleeping(seconds: &str) -> i32 {
         !found.is_empty()
     });
     found[0]
+}
+
+fn statuses(run: &serde_json::Value) -> serde_json::Value {
+    run["nodes"].as_object().unwrap().iter().map(|(id, node)| (id.clone(), node["status"].clone())).collect()
+}
+
+/// The types of a path's events so far, after checking that the run's have no gap.
+fn event_types(place: &droveway_tests::Place, id: &str, path: &str) -> Vec<String> {
+    let events = place.cli(&["events", id, "--json"]).ok().json_lines();
+    assert!(events.iter().map(|event| event["data"]["sequence"].as_u64().unwrap()).eq(1..=events.len() as u64));
+    let own = events.iter().filter(|event| event["subject"].as_str().unwrap_or_default() == path);
+    own.map(|event| event["type"].as_str().unwrap().replace("droveway.", "")).collect()
+}
+
+/// A program that `make test` has installed.
+fn installed(path: &str) -> String {
+    format!("{}/../target/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {

@@ -166,6 +166,17 @@ impl Place {
         self.cli(&["wait", id, "--json"]).json()
     }
 
+    /// Returns the node or the nested work at this path, once it has this status.
+    #[track_caller]
+    pub fn until(&self, id: &str, path: &str, status: &str) -> Value {
+        let mut node = Value::Null;
+        crate::eventually(&format!("{path} is {status}"), || {
+            node = self.get(id)[if path.contains(['[', '.']) { "nested" } else { "nodes" }][path].take();
+            node["status"] == status
+        });
+        node
+    }
+
     #[track_caller]
     pub fn until_logged(&self, id: &str, node: &str, text: &str) {
         crate::eventually(&format!("{node} logs {text:?}"), || self.cli(&["logs", id, node]).stdout.contains(text));

@@ -168,7 +168,10 @@ impl Content {
                 let source =
                     archive.path.join(&within).canonicalize().ok().filter(|source| source.starts_with(&archive.path));
                 let source = source.ok_or_else(|| {
-                    Failure::new(code::START, format!("`files`: /in/{path} is to be {within:?}, which was not made"))
+                    Failure::new(
+                        code::START,
+                        format!("`files`: /in/{path} is to be {within:?} from a need's /out, which lacks it"),
+                    )
                 })?;
                 link(&source, &target).map_err(of_disk)?;
             }

@@ -14,6 +14,8 @@ use tokio::time::Instant;
 
 /// A pull request lasts this long on the server, which bounds the wait after one was lost.
 const PULL_EXPIRES: Duration = Duration::from_secs(2);
+/// A new lane's requests start this short and double, as NATS drops one that comes before its consumer exists.
+const FIRST_PULL_EXPIRES: Duration = Duration::from_millis(20);
 const PULL_SLACK: Duration = Duration::from_millis(500);
 
 pub enum Transport {
@@ -57,6 +59,7 @@ struct Lane {
     reserves: Option<Room>,
     /// From NATS: how many messages were asked for and have not come, and when that will surely have expired.
     asked: Option<(usize, Instant)>,
+    expiries: u32,
     /// From within the process: those that wait for room.
     arrived: VecDeque<Ticket>,
 }
@@ -157,17 +160,18 @@ impl<'a> Tickets<'a> {
         let (now, inbox) =
             (Instant::now(), self.subscription.as_ref().filter(|_| client.connection_state() == State::Connected));
         for (name, lane) in &mut self.lanes {
-            lane.asked = lane.asked.filter(|(_, until)| now < *until);
+            lane.expiries += u32::from(lane.asked.take_if(|(_, until)| *until <= now).is_some());
+            let expires = PULL_EXPIRES.min(FIRST_PULL_EXPIRES * (1 << lane.expiries.min(10)));
             let (asked, wanted) =
                 (lane.asked.map_or(0, |(count, _)| count), lane.reserves.map_or(0, |reserves| free.fits(reserves)));
             if let Some((inbox, _)) = inbox.filter(|_| asked < wanted) {
-                let request = format!(r#"{{"batch":{},"expires":{}}}"#, wanted - asked, PULL_EXPIRES.as_nanos());
+                let request = format!(r#"{{"batch":{},"expires":{}}}"#, wanted - asked, expires.as_nanos());
                 without_waiting(client.publish_with_reply(
                     subjects::pull(name),
                     format!("{inbox}.{name}"),
                     request.into(),
                 ));
-                lane.asked = Some((wanted, now + PULL_EXPIRES + PULL_SLACK));
+                lane.asked = Some((wanted, now + expires + PULL_SLACK.min(expires)));
             }
         }
     }
@@ -195,6 +199,7 @@ impl<'a> Tickets<'a> {
 impl Lane {
     /// So many of the messages asked for are no longer to be expected. Returns what a task of this lane reserves.
     fn count_off(&mut self, count: usize) -> Option<Room> {
+        self.expiries = self.expiries.max(10);
         self.asked = self.asked.map(|(asked, until)| (asked.saturating_sub(count), until));
         self.reserves
     }

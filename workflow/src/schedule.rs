@@ -61,6 +61,11 @@ impl Schedule {
     pub fn due(&self, handled: Millis, up_since: Millis, now: Millis, last_run_is_active: bool) -> Due {
         let Some(next) = self.next_after(handled).filter(|next| *next <= now) else { return Due::Nothing };
         let was_missed = next <= up_since;
+        // The run of an older time would be cancelled as soon as it began.
+        let newer = self.last_until(now).filter(|latest| next.max(up_since) < *latest);
+        if let (Overlap::Cancel, Some(latest)) = (self.overlap, newer) {
+            return Due::Pass(latest - 1);
+        }
         match (self.catch_up, self.last_until(up_since)) {
             (CatchUp::None, _) if was_missed => return Due::Pass(up_since),
             (CatchUp::Latest, Some(latest)) if next < latest => return Due::Pass(latest - 1),

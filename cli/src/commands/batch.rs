@@ -112,12 +112,10 @@ impl Batch {
         if let Err(error) = sent.await {
             let line = lines.get(ids.len()).copied().unwrap_or_default();
             tell!("{} of {} rows were accepted: those before line {line} of {name}.", ids.len(), lines.len());
-            if !matches!(error, Error::Input(_)) {
-                tell!(
-                    "Later ones may have been. To finish with no run made twice, send it again with --key {}",
-                    submission.key
-                );
-            }
+            tell!(
+                "Later ones may have been. To finish with no run made twice, send it again with --key {}",
+                submission.key
+            );
             return Err(error.within(&format!("{name}:{line}")));
         }
         tell!(

@@ -11,10 +11,11 @@ use crate::output::{print, table};
 use crate::submission::WorkflowFile;
 use crate::{Error, Result};
 
-pub fn check(files: &[PathBuf]) -> Result<()> {
+pub fn check(files: &[PathBuf], as_json: bool) -> Result<()> {
     let mut last_error: Option<Error> = None;
     for path in files {
         match WorkflowFile::read(path, &Limits::USUAL).map(|file| file.workflow.nodes().count()) {
+            Ok(nodes) if as_json => print(serde_json::json!({"file": path.display().to_string(), "nodes": nodes}))?,
             Ok(nodes) => print(format!("{}: ok, {nodes} node{}", path.display(), if nodes == 1 { "" } else { "s" }))?,
             Err(error) => last_error.replace(error).iter().for_each(Error::print),
         }

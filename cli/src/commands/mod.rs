@@ -35,7 +35,7 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Delete { ids } => act::delete(global, &ids).await,
         Command::Approve(args) => act::decide(global, args, true, None).await,
         Command::Reject { decision, comment } => act::decide(global, decision, false, comment).await,
-        Command::Check { files } => describe::check(&files),
+        Command::Check { files } => describe::check(&files, global.json),
         Command::Graph { file, format } => describe::graph(&file, format),
         Command::Schema => print(format!("{:#}", droveway_workflow::json_schema())),
         Command::Doctor => doctor::doctor(global).await,

@@ -110,6 +110,10 @@ async fn cancelling_on_interruption<T>(
     }
 }
 
+fn print_id(global: &Global, id: &str) -> Result<()> {
+    if global.json { print(serde_json::json!({"id": id})) } else { print(id) }
+}
+
 pub async fn submit(
     global: &Global,
     args: &RunArgs,
@@ -130,7 +134,7 @@ pub async fn submit(
     with_submission(global, args, (&file, limits), key, async |engine, submission| {
         let id = engine.client.submit(submission, &inputs).await?;
         if !(wait && global.json) {
-            print(if global.json { serde_json::json!({"id": id}).to_string() } else { id.clone() })?;
+            print_id(global, &id)?;
         }
         let ended = async { Ok(engine.client.wait(&id).await?) };
         let run = match (engine.is_in_this_process(), wait) {
@@ -165,7 +169,11 @@ pub async fn resume(global: &Global, id: &str, with: Option<&Path>, args: &Engin
             None => None,
         };
         let after = engine.client.resume(id, corrected).await?;
-        if detach && !engine.is_in_this_process() { print(id) } else { follow(global, engine, id, after).await }
+        if detach && !engine.is_in_this_process() {
+            print_id(global, id)
+        } else {
+            follow(global, engine, id, after).await
+        }
     })
     .await
 }

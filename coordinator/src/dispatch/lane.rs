@@ -17,7 +17,7 @@ const TICKETS_PER_SLOT: usize = 2;
 /// How long a ticket may go unclaimed beside a worker with room before the transport is taken to have lost it.
 const PATIENCE_MS: u64 = 2000;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Shape {
     pub queue: String,
     pub volumes: Vec<String>,
@@ -53,6 +53,8 @@ pub struct Lane {
     /// A number that grows with each task served, by which the lanes of a queue take turns.
     pub served_as: u64,
     pub used_at: Now,
+    /// When it was last served or empty.
+    pub waiting_since: Now,
     /// Those on the transport, and when each was published.
     tickets: BTreeMap<u64, Now>,
     /// When the last ticket was claimed, and when that one had been published.
@@ -61,7 +63,7 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(shape: Shape, now: Now) -> Self {
-        Self { shape, used_at: now, ..Self::default() }
+        Self { shape, used_at: now, waiting_since: now, ..Self::default() }
     }
 
     /// Returns whether the ticket is one of this lane's that was not claimed before.

@@ -22,6 +22,8 @@ pub struct Worker {
     capacity: Room,
     running: usize,
     reserved: Room,
+    /// A shape that smaller reservations have kept out. Until one such task has started, the worker takes no other.
+    pub saving_for: Option<Shape>,
 }
 
 impl Worker {
@@ -36,6 +38,7 @@ impl Worker {
             capacity: hello.capacity.unwrap_or_default(),
             running: 0,
             reserved: Room::default(),
+            saving_for: None,
         }
     }
 
@@ -57,8 +60,13 @@ impl Worker {
         if self.offers(shape) && !self.draining { self.slots.min(self.capacity.fits(self.share(shape))) } else { 0 }
     }
 
+    pub fn is_saving_against(&self, shape: &Shape) -> bool {
+        shape.reserves != Room::default() && self.saving_for.as_ref().is_some_and(|saved| saved != shape)
+    }
+
     pub fn has_room_for(&self, shape: &Shape) -> bool {
         self.running < self.slots
+            && !self.is_saving_against(shape)
             && self.slots_for(shape) > 0
             && self.capacity.less(self.reserved).fits(self.share(shape)) > 0
     }

@@ -53,7 +53,8 @@ impl<'a> Evaluator<'a> {
             return Err(self.too_many("matrix", &items.len().to_string()));
         }
         // One list serves every item, or a map after a map would cost the product of their sizes.
-        let shares_files = node.files.is_none() && matches!(node.kind, Kind::Program(_));
+        let is_fixed = node.files.iter().flatten().all(|(_, path)| matches!(path, Template::Constant(_)));
+        let shares_files = is_fixed && matches!(node.kind, Kind::Program(_));
         Ok(Answer::Items { items, shared_files: shares_files.then(|| self.files(node)).transpose()? })
     }
 

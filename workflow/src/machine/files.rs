@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Artifacts;
 use super::scope::Scope;
-use crate::Failure;
 use crate::definition::Node;
 use crate::parse::suggest;
 use crate::task::InputFiles;
+use crate::{Failure, code};
 
 /// One name under `/in`: the part `within` of some node's artifacts.
 #[derive(Clone)]
@@ -58,11 +58,17 @@ impl Mount {
             let hint = suggest(first, offered.iter().map(|mount| mount.name.as_str()));
             Failure::expression(format!("`files`: `{first}` is neither a need nor a file of the run ({hint})"))
         })?;
-        Ok(Self {
-            name: name.to_owned(),
-            artifacts: source.artifacts.clone(),
-            within: joined(&source.within, &rest.join("/")),
-        })
+        let within = joined(&source.within, &rest.join("/"));
+        let mount = Self { name: name.to_owned(), artifacts: source.artifacts.clone(), within };
+        // A node or an item that left nothing is an empty folder, and that holds no file.
+        let names_a_file = rest.iter().any(|step| step.parse::<u64>().is_err());
+        if names_a_file && mount.archives().iter().all(|files| files.archive.is_none()) {
+            return Err(Failure::new(
+                code::START,
+                format!("`files`: /in/{name} is to be {path:?}, which was not made"),
+            ));
+        }
+        Ok(mount)
     }
 
     /// The part lies either inside one archive, or above any number of them.

@@ -167,7 +167,7 @@ impl Run {
             Event::Cancel { force } => {
                 self.stop_graph(ROOT, if force { Stopping::Forced } else { Stopping::Cancelled });
                 if self.awaits_permit() {
-                    self.open_root();
+                    self.end_without_permit();
                 }
             }
         }
@@ -202,6 +202,12 @@ impl Run {
         self.open_graph(ROOT, Arc::clone(&self.graph), self.timeout);
     }
 
+    /// Not even `finally` may run beside the run that holds the key.
+    fn end_without_permit(&mut self) {
+        self.stop_graph(ROOT, Stopping::Forced);
+        self.open_root();
+    }
+
     fn ask_for_permit(&mut self, permit: Permit) {
         let Some(root) = self.works.get_mut(&ROOT) else { return };
         let (has_begun, is_stopping) = (root.record.status == Status::Running, root.record.stopping != Stopping::No);
@@ -209,8 +215,10 @@ impl Run {
         if has_begun || !is_stopping {
             self.effects.push(Effect::Acquire { permit, held: has_begun });
         }
-        if has_begun || is_stopping {
+        if has_begun {
             self.open_root()
+        } else if is_stopping {
+            self.end_without_permit()
         } else {
             self.update(ROOT, |record| record.status = Status::Queued)
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
-use droveway_proto::v1::{Lanes, Ticket, lanes};
+use droveway_proto::v1::{Lanes, Room, Ticket, lanes};
 use droveway_workflow::machine::{Attempt, Permit};
 
 use super::{Action, Board, Number, State};
@@ -17,6 +17,8 @@ use crate::runs::Message;
 
 /// How long workers go on pulling from an empty lane that is not a queue's own.
 const LANE_IDLE_MS: u64 = 60_000;
+/// How long smaller reservations may overtake a larger one.
+const STARVED_MS: u64 = 5000;
 
 impl Board {
     /// A run asks for its workflow's concurrency key; or, if it `held` it before a restart, has it.
@@ -99,7 +101,7 @@ impl Board {
             .min_by_key(|(rank, _)| *rank);
         let number = best.and_then(|(_, lane)| {
             self.last_number += 1;
-            lane.served_as = self.last_number;
+            (lane.served_as, lane.waiting_since) = (self.last_number, now);
             lane.line.pop()
         });
         self.publish(&name, now);
@@ -131,7 +133,10 @@ impl Board {
 
     fn lanes_of(&self, id: &WorkerId) -> Option<Lanes> {
         let worker = self.workers.0.get(id)?;
-        let served = self.lanes.iter().filter(|(_, lane)| worker.slots_for(&lane.shape) > 0);
+        let served = self
+            .lanes
+            .iter()
+            .filter(|(_, lane)| worker.slots_for(&lane.shape) > 0 && !worker.is_saving_against(&lane.shape));
         let lanes = served
             .map(|(name, lane)| lanes::Lane { name: name.clone(), reserves: Some(worker.share(&lane.shape)) })
             .collect();
@@ -171,9 +176,40 @@ impl Board {
         self.lanes.retain(|_, lane| {
             lane.line.len() > 0 || now < lane.used_at + LANE_IDLE_MS || (lane.shape.is_plain() && lane.slots > 0)
         });
-        if self.lanes.len() < before {
+        if self.save_room(now) || self.lanes.len() < before {
             self.tell_all_their_lanes();
         }
+    }
+
+    /// Has one worker save its room for each lane that is starved of it. Returns whether anything changed.
+    fn save_room(&mut self, now: Now) -> bool {
+        self.lanes.values_mut().filter(|lane| lane.line.len() == 0).for_each(|lane| lane.waiting_since = now);
+        let reserving = || self.lanes.values().filter(|lane| lane.shape.reserves != Room::default());
+        let priority = |lane: &Lane| lane.line.first().map(|(priority, _)| priority);
+        let starved: Vec<&Shape> = reserving()
+            .filter(|lane| now >= lane.waiting_since + STARVED_MS)
+            .filter(|lane| {
+                !reserving().any(|other| other.shape.queue == lane.shape.queue && priority(other) > priority(lane))
+            })
+            .map(|lane| &lane.shape)
+            .collect();
+        let mut has_changed = false;
+        for worker in self.workers.0.values_mut() {
+            let is_over = |shape: &mut Shape| worker.draining || !starved.contains(&&*shape);
+            has_changed |= worker.saving_for.take_if(is_over).is_some();
+        }
+        for shape in starved {
+            if self.workers.0.values().all(|worker| worker.saving_for.as_ref() != Some(shape))
+                && let Some(worker) = self
+                    .workers
+                    .0
+                    .values_mut()
+                    .find(|worker| worker.saving_for.is_none() && worker.slots_for(shape) > 0)
+            {
+                (worker.saving_for, has_changed) = (Some(shape.clone()), true);
+            }
+        }
+        has_changed
     }
 
     /// Why a queued attempt has not started.
