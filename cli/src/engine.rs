@@ -47,7 +47,19 @@ impl Global {
             Some(file) => read_token(file)?,
             None => std::env::var("DROVEWAY_TOKEN").unwrap_or_default(),
         };
-        Ok(Some(Client::new(server, &token)?))
+        let client = match &self.tls_ca {
+            Some(file) => {
+                let unreadable =
+                    |cause| Error::input(format!("cannot read the authorities in {}: {cause}", file.display()));
+                Client::trusting(server, &token, &std::fs::read(file).map_err(unreadable)?)?
+            }
+            None => Client::new(server, &token)?,
+        };
+        Ok(Some(self.namespace().map_or(Ok(client.clone()), |namespace| client.in_namespace(namespace))?))
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
     }
 }
 
@@ -88,13 +100,19 @@ pub struct Embedded {
     /// `None` to look at runs without working on them.
     slots: Option<u32>,
     volumes: BTreeMap<String, PathBuf>,
+    allow_net: Vec<ipnet::IpNet>,
 }
 
 impl Embedded {
-    pub const LOOK: Self = Self { limits: Limits::USUAL, slots: None, volumes: BTreeMap::new() };
+    pub const LOOK: Self = Self { limits: Limits::USUAL, slots: None, volumes: BTreeMap::new(), allow_net: Vec::new() };
 
     pub fn working(args: &EngineArgs) -> Self {
-        Self { limits: args.limits.limits(), slots: Some(args.slots), volumes: args.volumes.iter().cloned().collect() }
+        Self {
+            limits: args.limits.limits(),
+            slots: Some(args.slots),
+            volumes: args.volumes.iter().cloned().collect(),
+            allow_net: args.allow_net.clone(),
+        }
     }
 }
 
@@ -155,6 +173,8 @@ impl Engine {
             let (tickets, worker_tickets) = mpsc::unbounded_channel();
             let settings = droveway_coordinator::Settings {
                 data: data.clone(),
+                blobs: None,
+                secrets_key: None,
                 lease: EMBEDDED_LEASE,
                 retain: None,
                 limits: embedded.limits,
@@ -215,6 +235,8 @@ impl Engine {
                 volumes: embedded.volumes.clone(),
                 memory_bytes: None,
                 cpu_millis: None,
+                allow_net: embedded.allow_net.clone(),
+                grace: Duration::ZERO,
             };
             let worker =
                 Worker::start(settings, connect(WORKER_TOKEN_FILE)?, droveway_worker::Transport::InProcess(tickets))

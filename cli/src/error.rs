@@ -119,11 +119,12 @@ impl From<droveway_proto::Error> for Error {
         use droveway_proto::Error::*;
         match error {
             Invalid(message) | NotFound(message) => Self::Input(message),
-            Denied(message) => Self::Unavailable(format!(
-                "{message}; set --token-file or DROVEWAY_TOKEN from the coordinator's data folder"
+            Denied(message) => Self::Unavailable(format!("{message}; --token-file or DROVEWAY_TOKEN gives the token")),
+            Unreachable { ref cause, .. } if cause.contains("certificate") => Self::Unavailable(format!(
+                "{error}\n--tls-ca or DROVEWAY_TLS_CA names the authority to trust, and the certificate must name the server's host."
             )),
             Unreachable { .. } => Self::Unavailable(format!(
-                "{error}\nCheck that it runs and that --server or DROVEWAY_SERVER is right. `droveway dev` starts a local cluster."
+                "{error}\nCheck that it runs and that --server or DROVEWAY_SERVER is right, with https:// if it has TLS. `droveway dev` starts a local cluster."
             )),
             _ => Self::unavailable(error),
         }
@@ -142,7 +143,11 @@ impl From<droveway_sandbox::Error> for Error {
 
 impl From<droveway_coordinator::Error> for Error {
     fn from(error: droveway_coordinator::Error) -> Self {
-        Self::unavailable(error)
+        if let droveway_coordinator::Error::Invalid(message) = error {
+            Self::Input(message)
+        } else {
+            Self::unavailable(error)
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use droveway_proto::v1::Limits;
 type Field = fn(&mut Limits) -> &mut u64;
 type Unit = fn(&str) -> Result<u64, String>;
 
-const SETTINGS: [(&str, Field, Unit); 12] = [
+const SETTINGS: [(&str, Field, Unit); 13] = [
     ("workflow", |limits| &mut limits.workflow_bytes, bytes),
     ("nodes", |limits| &mut limits.nodes, count),
     ("depth", |limits| &mut limits.depth, count),
@@ -16,6 +16,7 @@ const SETTINGS: [(&str, Field, Unit); 12] = [
     ("image", |limits| &mut limits.image_bytes, bytes),
     ("log", |limits| &mut limits.log_bytes, bytes),
     ("task-memory", |limits| &mut limits.task_memory_bytes, bytes),
+    ("task-disk", |limits| &mut limits.task_disk_bytes, bytes),
     ("task-pids", |limits| &mut limits.task_pids, count),
     ("task-time", |limits| &mut limits.task_time_ms, millis),
 ];
@@ -23,7 +24,7 @@ const SETTINGS: [(&str, Field, Unit); 12] = [
 #[derive(clap::Args)]
 pub struct LimitArgs {
     /// Change a limit of the coordinator that this starts, as in value=128MiB: workflow, nodes, depth, map-items, value,
-    /// source, artifacts, image, log, task-memory, task-pids or task-time
+    /// source, artifacts, image, log, task-memory, task-disk, task-pids or task-time
     #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = setting)]
     changes: Vec<(Field, u64)>,
 }

@@ -7,6 +7,7 @@ mod engine;
 mod error;
 mod images;
 mod limits;
+mod nats;
 mod output;
 mod progress;
 mod report;
@@ -23,6 +24,8 @@ use crate::error::{Error, Result};
 fn main() -> ExitCode {
     droveway_sandbox::serve_if_launcher();
     let args = Args::parse();
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is already here and builds in seconds")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let serves = matches!(args.command, Command::Coordinator(_) | Command::Worker(_) | Command::Dev(_));
     output::start_logging(serves);
     let done = tokio::runtime::Runtime::new().map_err(Error::unavailable).and_then(|runtime| {

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::args::{EngineArgs, RunArgs};
 use crate::engine::{Engine, home};
-use crate::output::spinner;
+use crate::output::{spinner, tell};
 use crate::{Error, Result, images, source};
 
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
@@ -69,6 +69,22 @@ impl WorkflowFile {
             _ => Error::input(error),
         })?;
         Ok(given.into())
+    }
+
+    /// The values of what `--secret` names.
+    pub fn secrets(&self, args: &RunArgs) -> Result<BTreeMap<String, String>> {
+        let value = |name: &String| {
+            // What is no name may be a value, given by mistake, and is not repeated.
+            if !Workflow::is_secret_name(name) {
+                return Err(Error::input("--secret takes the name of one of your variables, and no value"));
+            }
+            if !self.workflow.secrets().contains(name.as_str()) {
+                tell!("note: no node names the secret {name} in its `secrets`, so no task gets it");
+            }
+            let unset = |_| Error::input(format!("--secret {name}: that variable is not set, or is not UTF-8"));
+            Ok((name.clone(), std::env::var(name).map_err(unset)?))
+        };
+        args.secrets.iter().map(value).collect()
     }
 
     /// No other worker will come to the embedded engine, so a task without its volume would wait for ever.

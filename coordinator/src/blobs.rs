@@ -1,8 +1,9 @@
 //! Content by digest. A blob is on disk before any call that adds it returns.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use droveway_proto::v1::Blob;
@@ -10,79 +11,177 @@ use droveway_proto::{Hasher, INLINE_BYTES_MAX, digest_of, is_digest};
 use droveway_workflow::{Data, Form};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use object_store::aws::AmazonS3Builder;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{GetOptions, GetRange, GetResult, ObjectStore, ObjectStoreExt};
+use object_store::prefix::PrefixStore;
+use object_store::{GetOptions, GetRange, GetResult, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::RwLock;
 
+use crate::namespace::Namespace;
+use crate::store::Named;
 use crate::{Error, Result, lock, now_ms};
 
 const PART_BYTES: usize = 8 << 20;
+/// Holds the tag of the store whose blobs these are. No namespace has a dot in its name.
+const OWNER: &str = "store.tag";
 
-#[derive(Clone)]
-pub struct Blobs {
+/// The blobs of all namespaces.
+pub struct BlobStore {
     objects: Arc<dyn ObjectStore>,
+    /// For messages.
+    place: String,
     /// When each blob was last added or asked for, since someone may be about to name it.
-    wanted_at: Arc<Mutex<HashMap<String, u64>>>,
+    wanted_at: Mutex<HashMap<(Namespace, String), u64>>,
     /// Write-held from the last look at `wanted_at` to the removal of a blob.
-    sweeping: Arc<RwLock<()>>,
+    sweeping: RwLock<()>,
 }
 
-fn key(digest: &str) -> Result<Key> {
-    match digest.split_once(':') {
-        Some((_, hex)) if is_digest(digest) => Ok(Key::from_iter([&hex[..2], hex])),
-        _ => Err(Error::Invalid(format!("{digest:?} is not a sha256 digest"))),
-    }
+/// The blobs of one namespace. Another's cannot be reached from here, whatever their digest.
+#[derive(Clone, Copy)]
+pub struct Blobs<'a> {
+    all: &'a BlobStore,
+    namespace: &'a Namespace,
 }
 
-impl Blobs {
-    pub fn open(folder: &Path) -> Result<Self> {
-        std::fs::create_dir_all(folder).map_err(Error::at("create", folder))?;
-        let objects = Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true));
-        Ok(Self { objects, wanted_at: Arc::default(), sweeping: Arc::default() })
+pub struct Listed {
+    pub namespace: Namespace,
+    pub blob: Blob,
+    modified_ms: i64,
+}
+
+fn s3(url: &str) -> Result<impl ObjectStore + use<>> {
+    let not_a_url = || Error::Invalid("the blob store must be given as s3://BUCKET or s3://BUCKET/PREFIX".to_owned());
+    let rest =
+        url.strip_prefix("s3://").filter(|rest| !rest.is_empty() && !rest.contains('@')).ok_or_else(not_a_url)?;
+    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    let retry = RetryConfig { retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
+    Ok(PrefixStore::new(AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?, prefix))
+}
+
+impl BlobStore {
+    /// In the data folder, unless `url` names a bucket.
+    pub fn open(data: &Path, url: Option<&str>) -> Result<Self> {
+        let folder = data.join("blobs");
+        let objects: Arc<dyn ObjectStore> = match url {
+            Some(url) => Arc::new(s3(url)?),
+            None => {
+                std::fs::create_dir_all(&folder).map_err(Error::at("create", &folder))?;
+                remove_partial_uploads(&folder);
+                Arc::new(LocalFileSystem::new_with_prefix(&folder)?.with_fsync(true))
+            }
+        };
+        let place = url.map_or_else(|| folder.display().to_string(), str::to_owned);
+        Ok(Self { objects, place, wanted_at: Mutex::default(), sweeping: RwLock::default() })
     }
 
-    /// Keeps the blobs that `find` names from the next sweep. No blob is removed while it runs.
-    pub async fn want<T>(&self, find: impl FnOnce(&mut dyn FnMut(&str)) -> T) -> T {
-        let (_no_sweep, now) = (self.sweeping.read().await, now_ms());
-        let mut wanted_at = lock(&self.wanted_at);
-        find(&mut |digest| wanted_at.extend([(digest.to_owned(), now)]))
+    /// Two stores would sweep each other's blobs away, and one that `has_runs` would fail them all in an empty place.
+    pub async fn claim(&self, tag: &str, has_runs: bool) -> Result<()> {
+        let (key, place) = (Key::from(OWNER), &self.place);
+        match async { self.objects.get(&key).await?.bytes().await }.await {
+            Ok(owner) if owner == tag => Ok(()),
+            Ok(_) => {
+                Err(Error::Invalid(format!("{place} holds the blobs of another coordinator; give each its own place")))
+            }
+            Err(object_store::Error::NotFound { .. }) if has_runs => Err(Error::Invalid(format!(
+                "{place} does not hold this coordinator's blobs; give --blobs as before, or copy all of the old place there"
+            ))),
+            Err(object_store::Error::NotFound { .. }) => {
+                Ok(self.objects.put(&key, tag.to_owned().into()).await.map(drop)?)
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
-    async fn wanted_key(&self, digest: &str) -> Result<Key> {
-        let key = key(digest)?;
-        self.want(|want| want(digest)).await;
-        Ok(key)
+    pub fn of<'a>(&'a self, namespace: &'a Namespace) -> Blobs<'a> {
+        Blobs { all: self, namespace }
+    }
+
+    pub fn list(&self) -> impl Stream<Item = Result<Listed>> + Unpin + use<> {
+        let listed = |object: object_store::ObjectMeta| {
+            let namespace = Namespace::parse(object.location.parts().next()?.as_ref()).ok()?;
+            let blob = Blob { digest: format!("sha256:{}", object.location.filename()?), size: object.size };
+            is_digest(&blob.digest).then_some(Listed {
+                namespace,
+                blob,
+                modified_ms: object.last_modified.timestamp_millis(),
+            })
+        };
+        self.objects
+            .list(None)
+            .map_err(Error::from)
+            .try_filter_map(move |object| std::future::ready(Ok(listed(object))))
     }
 
     /// Removes the blobs that are not `named` and that nobody has wanted since then, calling `forget` with each.
-    pub async fn sweep(&self, named: &HashSet<String>, unwanted_since_ms: u64, forget: impl Fn()) -> Result<usize> {
+    pub async fn sweep(&self, named: &Named, unwanted_since_ms: u64, forget: impl Fn()) -> Result<usize> {
         lock(&self.wanted_at).retain(|_, at| *at >= unwanted_since_ms);
-        let (mut objects, mut removed) = (self.objects.list(None), 0);
-        while let Some(object) = objects.try_next().await? {
-            let digest = format!("sha256:{}", object.location.filename().unwrap_or_default());
-            if is_digest(&digest)
-                && !named.contains(&digest)
-                && object.last_modified.timestamp_millis() < unwanted_since_ms as i64
-            {
+        let (mut objects, mut removed) = (self.list(), 0);
+        while let Some(Listed { namespace, blob, modified_ms }) = objects.try_next().await? {
+            let name = (namespace, blob.digest);
+            if !named.contains(&name) && modified_ms < unwanted_since_ms as i64 {
                 let _alone = self.sweeping.write().await;
-                if !lock(&self.wanted_at).contains_key(&digest) {
+                if !lock(&self.wanted_at).contains_key(&name) {
                     forget();
-                    self.objects.delete(&object.location).await?;
+                    self.objects.delete(&self.of(&name.0).key(&name.1)?).await?;
                     removed += 1;
                 }
             }
         }
         Ok(removed)
     }
+}
+
+/// object_store writes `NAME#N` and renames it. A crash leaves that file, and no listing shows it.
+fn remove_partial_uploads(folder: &Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            remove_partial_uploads(&entry.path());
+        } else if entry.file_name().as_encoded_bytes().contains(&b'#') {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+}
+
+impl Blobs<'_> {
+    fn key(&self, digest: &str) -> Result<Key> {
+        match digest.split_once(':') {
+            Some((_, hex)) if is_digest(digest) => Ok(Key::from_iter([self.namespace, &hex[..2], hex])),
+            _ => {
+                Err(Error::Invalid(format!("{:?} is not a sha256 digest", &digest[..digest.floor_char_boundary(100)])))
+            }
+        }
+    }
+
+    /// Keeps the blobs that `find` names from the next sweep. No blob is removed while it runs.
+    pub async fn want<T>(&self, find: impl FnOnce(&mut dyn FnMut(&str)) -> T) -> T {
+        let (_no_sweep, now) = (self.all.sweeping.read().await, now_ms());
+        let mut wanted_at = lock(&self.all.wanted_at);
+        find(&mut |digest| wanted_at.extend([((self.namespace.clone(), digest.to_owned()), now)]))
+    }
+
+    async fn wanted_key(&self, digest: &str) -> Result<Key> {
+        let key = self.key(digest)?;
+        self.want(|want| want(digest)).await;
+        Ok(key)
+    }
 
     /// `None` if the blob is not here.
     pub async fn size(&self, digest: &str) -> Result<Option<u64>> {
-        match self.objects.head(&self.wanted_key(digest).await?).await {
+        match self.all.objects.head(&self.wanted_key(digest).await?).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?.size)),
+        }
+    }
+
+    /// Returns its size.
+    pub async fn check_uploaded(&self, digest: &str, what: &str, limit: u64) -> Result<u64> {
+        match self.size(digest).await? {
+            None => Err(Error::Invalid(format!("{what}, {digest}, was not uploaded"))),
+            Some(size) if size > limit => Err(Error::too_large(what, size, limit)),
+            Some(size) => Ok(size),
         }
     }
 
@@ -93,7 +192,7 @@ impl Blobs {
         } else {
             digest_of(&bytes)
         };
-        self.objects.put(&self.wanted_key(&blob.digest).await?, bytes.into()).await?;
+        self.all.objects.put(&self.wanted_key(&blob.digest).await?, bytes.into()).await?;
         Ok(blob)
     }
 
@@ -110,17 +209,20 @@ impl Blobs {
 
     /// Keeps the content only if it is what `expected` says.
     pub async fn receive(&self, expected: &Blob, content: impl Stream<Item = Result<Bytes>>) -> Result<()> {
-        let mut writer =
-            BufWriter::with_capacity(Arc::clone(&self.objects), self.wanted_key(&expected.digest).await?, PART_BYTES)
-                .with_max_concurrency(2);
+        let mut writer = BufWriter::with_capacity(
+            Arc::clone(&self.all.objects),
+            self.wanted_key(&expected.digest).await?,
+            PART_BYTES,
+        )
+        .with_max_concurrency(2);
         let copy = async {
             let (mut hasher, mut size, mut content) = (Hasher::default(), 0, std::pin::pin!(content));
             while let Some(chunk) = content.try_next().await? {
                 size += chunk.len() as u64;
                 if size > expected.size {
                     return Err(Error::Invalid(format!(
-                        "the upload is longer than its stated {} bytes",
-                        expected.size
+                        "the blob {} is longer than its stated {} bytes",
+                        expected.digest, expected.size
                     )));
                 }
                 hasher.update(&chunk);
@@ -129,7 +231,7 @@ impl Blobs {
             match hasher.finish() {
                 found if found == *expected => Ok(()),
                 found => Err(Error::Invalid(format!(
-                    "the upload is not {}: its {} bytes have the digest {}",
+                    "the blob is not {}: its {} bytes have the digest {}",
                     expected.digest, found.size, found.digest
                 ))),
             }
@@ -143,7 +245,7 @@ impl Blobs {
 
     async fn get(&self, digest: &str, from: u64) -> Result<GetResult> {
         let options = GetOptions { range: (from > 0).then_some(GetRange::Offset(from)), ..GetOptions::default() };
-        match self.objects.get_opts(&key(digest)?, options).await {
+        match self.all.objects.get_opts(&self.key(digest)?, options).await {
             Err(object_store::Error::NotFound { .. }) => Err(Error::NotFound(format!("there is no blob {digest}"))),
             found => Ok(found?),
         }

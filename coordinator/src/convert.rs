@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use droveway_proto::v1::{self, value};
-use droveway_workflow::machine::{Approval, Record, Start, Status, Stopping};
+use droveway_proto::v1::{self, task_result, value};
+use droveway_workflow::machine::{Approval, Outcome, Record, Start, Status, Stopping};
 use droveway_workflow::{Data, Failure, Form};
 
 use crate::run_id::RunId;
@@ -120,5 +120,16 @@ pub fn to_start(id: &RunId, header: Header) -> Start {
         files: header.files,
         scheduled_at: header.scheduled_at_ms,
         limits,
+    }
+}
+
+pub fn to_outcome(outcome: Option<v1::task_result::Outcome>) -> Outcome {
+    match outcome {
+        Some(task_result::Outcome::Success(task_result::Success { output, archive })) => {
+            Outcome::Succeeded { output: to_data(output), archive: Some(archive).filter(|digest| !digest.is_empty()) }
+        }
+        Some(task_result::Outcome::Failure(failure)) => Outcome::Failed(to_failure(failure)),
+        Some(task_result::Outcome::Abandoned(task_result::Abandoned { orderly: true })) => Outcome::HandedBack,
+        Some(task_result::Outcome::Abandoned(_)) | None => Outcome::Lost,
     }
 }

@@ -15,7 +15,7 @@ pub enum Error {
     Store(String),
     #[error("the blob store failed: {0}")]
     Blobs(#[from] object_store::Error),
-    #[error("cannot create a stream on NATS: {0}. nats-server must run with JetStream (--jetstream)")]
+    #[error("NATS failed: {0}")]
     Nats(String),
     #[error("cannot serve gRPC: {0}")]
     Serve(#[from] tonic::transport::Error),
@@ -24,7 +24,9 @@ pub enum Error {
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
-    /// An idempotency key that stands for something else.
+    #[error("{0}")]
+    Denied(String),
+    /// An idempotency key or a name that stands for something else.
     #[error("{0}")]
     Conflict(String),
     #[error("the coordinator is stopping")]
@@ -66,8 +68,13 @@ impl From<tokio::task::JoinError> for Error {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         match error {
-            Error::Invalid(message) => Self::invalid_argument(message),
-            Error::NotFound(message) => Self::not_found(message),
+            Error::Invalid(message) => Self::invalid_argument(shortened(message)),
+            Error::NotFound(message) => Self::not_found(shortened(message)),
+            Error::Denied(message) => Self::permission_denied(message),
+            Error::Blobs(_) | Error::Io { .. } => {
+                tracing::error!(%error, "a call failed");
+                Self::aborted(shortened(error.to_string()))
+            }
             Error::Conflict(message) => Self::already_exists(message),
             Error::Stopping => Self::unavailable(error.to_string()),
             _ => {
@@ -76,4 +83,14 @@ impl From<Error> for Status {
             }
         }
     }
+}
+
+/// A message may quote the request. It travels in a header, escaped, and clients drop a call whose headers pass 8 KiB.
+fn shortened(mut message: String) -> String {
+    const BYTES_MAX: usize = 2000;
+    if message.len() > BYTES_MAX {
+        message.truncate(message.floor_char_boundary(BYTES_MAX));
+        message.push('…');
+    }
+    message
 }

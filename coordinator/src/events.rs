@@ -11,17 +11,17 @@ use serde_json::json;
 
 use crate::run_id::RunId;
 use crate::runs::view;
-use crate::store::{Change, Span, Store};
+use crate::store::{Change, Records, Span, Store};
 use crate::{Error, Result};
 
-const NAMESPACE: &str = "default";
 /// Waiting this long puts most events of a short run in one message.
 const GATHERING: Duration = Duration::from_millis(50);
+const DRAINING: Duration = Duration::from_secs(3);
 const ROUND_CHANGES: u64 = 20_000;
 /// Well below the 1 MiB that a NATS server takes by default.
 const MESSAGE_BYTES: usize = 256 << 10;
 
-pub fn event(run: &RunId, sequence: u64, change: &Change) -> Event {
+pub fn event(namespace: &str, run: &RunId, sequence: u64, change: &Change) -> Event {
     let happening = match change.status() {
         Status::Running if change.stopping != 0 => "stopping".to_owned(),
         Status::Running if change.approval.is_some() => "approved".to_owned(),
@@ -30,15 +30,23 @@ pub fn event(run: &RunId, sequence: u64, change: &Change) -> Event {
         status => status.name(),
     };
     let r#type = format!("droveway.{}.{happening}", if change.path.is_empty() { "run" } else { "node" });
-    Event { run: run.to_string(), sequence, at_ms: change.at_ms, r#type, node: Some(view::node(change)) }
+    Event {
+        run: run.to_string(),
+        sequence,
+        at_ms: change.at_ms,
+        r#type,
+        node: Some(view::node(change)),
+        namespace: namespace.to_owned(),
+    }
 }
 
-pub async fn publish(store: Store, client: async_nats::Client) {
+pub async fn publish(store: Store, client: async_nats::Client, replicas: usize) {
     let (jetstream, mut durable) = (jetstream::new(client), store.durable());
     let mut is_declared = false;
     loop {
         durable.mark_unchanged();
-        match publish_round(&store, &jetstream, std::mem::replace(&mut is_declared, true)).await {
+        match publish_round(&store, &jetstream, (!std::mem::replace(&mut is_declared, true)).then_some(replicas)).await
+        {
             Ok(0) => drop(durable.changed().await),
             Ok(ROUND_CHANGES..) => continue,
             Ok(_) => {}
@@ -52,16 +60,27 @@ pub async fn publish(store: Store, client: async_nats::Client) {
     }
 }
 
-/// Returns how many changes it published.
-async fn publish_round(store: &Store, jetstream: &jetstream::Context, is_declared: bool) -> Result<u64> {
+/// Gives the publisher a moment to send what is left. The rest goes after the next start.
+pub async fn drain(store: &Store) {
+    let drained = async {
+        while store.read(|store| store.journal(1)).await.is_ok_and(|(spans, _)| !spans.is_empty()) {
+            tokio::time::sleep(GATHERING).await;
+        }
+    };
+    let _ = tokio::time::timeout(DRAINING, drained).await;
+}
+
+/// With `replicas`, it first makes sure of the stream. Returns how many changes it published.
+async fn publish_round(store: &Store, jetstream: &jetstream::Context, replicas: Option<usize>) -> Result<u64> {
     let nats = |error: &dyn std::fmt::Display| Error::Nats(error.to_string());
-    if !is_declared {
+    if let Some(num_replicas) = replicas {
         let config = stream::Config {
             name: subjects::EVENT_STREAM.to_owned(),
             subjects: vec![subjects::events("*", "*")],
             // nats-server indexes each subject in memory, and each run has its own.
             max_age: Duration::from_secs(24 * 3600),
             max_bytes: 256 << 20,
+            num_replicas,
             ..stream::Config::default()
         };
         jetstream.get_or_create_stream(config).await.map_err(|error| nats(&error))?;
@@ -88,18 +107,18 @@ async fn publish_round(store: &Store, jetstream: &jetstream::Context, is_declare
 }
 
 /// Subjects and bodies.
-fn messages(store: &Store, spans: Vec<Span>) -> Result<Vec<(String, String)>> {
-    let mut runs: BTreeMap<String, (u64, u64)> = BTreeMap::new();
+pub fn messages(store: &Records, spans: Vec<Span>) -> Result<Vec<(String, String)>> {
+    let mut runs: BTreeMap<(String, String), (u64, u64)> = BTreeMap::new();
     for span in spans {
-        runs.entry(span.run).or_insert((span.after, span.last)).1 = span.last;
+        runs.entry((span.namespace, span.run)).or_insert((span.after, span.last)).1 = span.last;
     }
     let mut messages = Vec::new();
-    for (run, (after, last)) in runs {
-        let (subject, run, mut body) = (subjects::events(NAMESPACE, &run), run.parse()?, String::new());
+    for ((namespace, run), (after, last)) in runs {
+        let (subject, run, mut body) = (subjects::events(&namespace, &run), run.parse()?, String::new());
         for change in store.changes(&run, after).take((last - after) as usize) {
             let (sequence, change) = change?;
             body.push(if body.is_empty() { '[' } else { ',' });
-            body += &cloud_event(&event(&run, sequence, &change)).to_string();
+            body += &cloud_event(&event(&namespace, &run, sequence, &change)).to_string();
             if body.len() >= MESSAGE_BYTES || sequence == last {
                 messages.push((subject.clone(), std::mem::take(&mut body) + "]"));
             }
@@ -110,13 +129,13 @@ fn messages(store: &Store, spans: Vec<Span>) -> Result<Vec<(String, String)>> {
 
 /// An event in the JSON format of CloudEvents 1.0.
 pub fn cloud_event(event: &Event) -> serde_json::Value {
-    let Event { run, sequence, .. } = event;
+    let Event { run, sequence, namespace, .. } = event;
     let node = event.node.clone().unwrap_or_default();
     let mut data = json!({"run": run, "sequence": sequence, "status": node.status().name()});
     let mut envelope = json!({
         "specversion": "1.0",
         "id": format!("{run}-{sequence}"),
-        "source": format!("/droveway/{NAMESPACE}/{run}"),
+        "source": format!("/droveway/{namespace}/{run}"),
         "type": event.r#type,
         "time": jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default().to_string(),
         // The sequence extension is a string that sorts.

@@ -1,23 +1,28 @@
 //! Holds runs as actors over a durable store, hands their tasks to workers, and serves the API. It starts no user program.
 
+mod access;
 mod api;
+mod backup;
 mod blobs;
 mod convert;
 mod dispatch;
 mod error;
 mod events;
 mod http;
+mod listener;
 mod logs;
+mod namespace;
 mod retention;
 mod run_id;
 mod runs;
 mod schedules;
+#[cfg(test)]
+mod simulation;
 mod store;
-mod tokens;
 mod workflows;
 
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -25,25 +30,34 @@ use droveway_proto::v1::{Limits, Ticket};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-pub use api::Listener;
+pub use access::{ADMIN_TOKEN_FILE, SECRETS_KEY_FILE, WORKER_TOKEN_FILE};
+pub use backup::restore;
 pub use convert::workflow_limits;
 pub use error::Error;
 pub use events::cloud_event;
+pub use listener::{Listener, Tls};
+pub use retention::Retention;
 pub use run_id::{new_store_tag, store_tag_of};
-pub use tokens::{ADMIN_TOKEN_FILE, WORKER_TOKEN_FILE};
 
-use crate::blobs::Blobs;
+use crate::access::{Secrets, Tokens};
+use crate::blobs::BlobStore;
 use crate::dispatch::{Board, Dispatcher};
 use crate::runs::Registry;
-use crate::store::Store;
+use crate::store::{Commit, Store};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
+const STORE_FOLDER: &str = "store";
+
 pub struct Settings {
     pub data: PathBuf,
+    /// An `s3://` URL. With `None`, blobs are in the data folder.
+    pub blobs: Option<String>,
+    /// With `None`, the key is in the data folder.
+    pub secrets_key: Option<PathBuf>,
     pub lease: Duration,
-    /// How long a run is kept after its end. With `None`, nothing is ever removed by itself.
-    pub retain: Option<Duration>,
+    /// With `None`, nothing is ever removed by itself.
+    pub retain: Option<Retention>,
     pub limits: Limits,
     /// Ends the id of each run. It is read when the store is created.
     pub store_tag: String,
@@ -51,16 +65,19 @@ pub struct Settings {
 
 /// How tasks reach workers.
 pub enum Transport {
-    /// JetStream, which also gets the events.
-    Nats(async_nats::Client),
+    /// JetStream, which also gets the events. Streams that have to be created get so many replicas.
+    Nats { client: async_nats::Client, replicas: usize },
     /// To a worker in this process. It has the submitter's image store, so images are not uploaded.
     InProcess(mpsc::UnboundedSender<(String, Ticket)>),
 }
 
 /// The parts that every handler and actor shares.
 struct Core {
+    data: PathBuf,
     store: Store,
-    blobs: Blobs,
+    blobs: Arc<BlobStore>,
+    tokens: Tokens,
+    secrets: Arc<Secrets>,
     workflows: workflows::Workflows,
     runs: Arc<Registry>,
     supervisor: OnceLock<ractor::ActorCell>,
@@ -68,6 +85,8 @@ struct Core {
     key_locks: runs::submit::KeyLocks,
     /// Held while a run that has ended is resumed or deleted.
     rewriting: tokio::sync::Mutex<()>,
+    /// Held by a backup, and by a sweep of the blobs.
+    copying: Arc<tokio::sync::Mutex<()>>,
     dispatcher: Dispatcher,
     live_logs: logs::LiveLogs,
     ids: run_id::Generator,
@@ -77,52 +96,55 @@ struct Core {
 
 pub struct Coordinator {
     core: Arc<Core>,
-    tokens: tokens::Tokens,
     background: JoinSet<()>,
+    publisher: JoinSet<()>,
 }
 
 impl Coordinator {
     /// Opens the data folder, creating it and its tokens if need be, and takes up the runs that were active.
     pub async fn start(settings: Settings, transport: Transport) -> Result<Self> {
         let data = &settings.data;
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data).map_err(Error::at("create", data))?;
-        let over_nats = matches!(transport, Transport::Nats(_));
-        let store = Store::open(&data.join("store"), &settings.store_tag, over_nats)?;
-        let tokens = tokens::Tokens::load_or_create(data)?;
-        let blobs = Blobs::open(&data.join("blobs"))?;
-        let runs = Arc::new(Registry::default());
-        let (dispatcher, tickets) =
-            Dispatcher::new(Board::new(store.epoch(), settings.lease, over_nats), Arc::clone(&runs));
+        create_private(data)?;
+        let over_nats = matches!(transport, Transport::Nats { .. });
+        let store = Store::open(&data.join(STORE_FOLDER), &settings.store_tag, over_nats)?;
+        let newest = store.newest_first(None).next().transpose()?.and_then(|run| run.id.parse().ok());
+        let blobs = Arc::new(BlobStore::open(data, settings.blobs.as_deref())?);
+        if over_nats {
+            blobs.claim(store.tag(), newest.is_some()).await?;
+        }
+        let secrets = Arc::new(Secrets::open(store.clone(), data, settings.secrets_key.as_deref())?);
+        let (runs, board) = (Arc::new(Registry::default()), Board::new(store.epoch(), settings.lease, over_nats));
+        let (dispatcher, tickets) = Dispatcher::new(board, Arc::clone(&runs), Arc::clone(&secrets));
         let core = Arc::new(Core {
-            workflows: workflows::Workflows::new(blobs.clone(), settings.limits, over_nats),
+            tokens: Tokens::open(store.clone(), data).await?,
+            workflows: workflows::Workflows::new(Arc::clone(&blobs), settings.limits, over_nats),
             live_logs: logs::LiveLogs::new(data.join("logs")),
-            ids: run_id::Generator::new(
-                store.tag(),
-                store.newest_first(None).next().transpose()?.and_then(|run| run.id.parse().ok()),
-            ),
+            ids: run_id::Generator::new(store.tag(), newest),
             limits: settings.limits,
             lease: settings.lease,
+            data: settings.data,
             supervisor: OnceLock::new(),
             schedules: Default::default(),
             key_locks: Default::default(),
             rewriting: Default::default(),
+            copying: Default::default(),
             store,
             blobs,
+            secrets,
             runs,
             dispatcher,
         });
 
-        let mut background = JoinSet::new();
+        let (mut background, mut publisher) = (JoinSet::new(), JoinSet::new());
         match transport {
-            Transport::Nats(client) => {
-                background.spawn(dispatch::TaskStream::open(client.clone()).await?.carry(tickets));
-                background.spawn(events::publish(core.store.clone(), client));
+            Transport::Nats { client, replicas } => {
+                publisher.spawn(events::publish(core.store.clone(), client.clone(), replicas));
+                background.spawn(dispatch::TaskStream { client, replicas }.carry(tickets));
             }
             Transport::InProcess(worker) => drop(background.spawn(dispatch::carry_in_process(tickets, worker))),
         }
         for start in core.store.read(|store| store.rate_starts()).await? {
-            core.dispatcher
-                .with(|board, now| board.note_start(start.key, now + start.until_ms.saturating_sub(now_ms())));
+            core.dispatcher.with(|board, now| board.note_start(start, now_ms(), now));
         }
         runs::restore(&core).await?;
         core.schedules.load(&core).await?;
@@ -130,18 +152,18 @@ impl Coordinator {
         settings.retain.map(|retain| background.spawn(retention::keep(Arc::clone(&core), retain)));
         let ticking = Arc::clone(&core);
         background.spawn(async move { ticking.dispatcher.keep_time().await });
-        Ok(Self { core, tokens, background })
+        Ok(Self { core, background, publisher })
     }
 
     /// Serves the API until `shutdown` completes, or until the store cannot be written.
     pub async fn serve(
         mut self,
         listener: Listener,
-        http: Option<tokio::net::TcpListener>,
+        http: Option<Listener>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<()> {
         let served = tokio::select! {
-            served = api::serve(Arc::clone(&self.core), self.tokens, listener) => served,
+            served = api::serve(Arc::clone(&self.core), listener) => served,
             served = http::serve(http) => served,
             error = self.core.store.failure() => Err(error),
             () = shutdown => Ok(()),
@@ -149,9 +171,17 @@ impl Coordinator {
         self.background.shutdown().await;
         self.core.supervisor.get().inspect(|supervisor| supervisor.kill());
         self.core.runs.stop();
+        if !self.publisher.is_empty() && self.core.store.commit_and_wait(Commit::default()).await.is_ok() {
+            events::drain(&self.core.store).await;
+        }
+        self.publisher.shutdown().await;
         self.core.store.close().await;
         served
     }
+}
+
+fn create_private(folder: &Path) -> Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::at("create", folder))
 }
 
 fn now_ms() -> u64 {

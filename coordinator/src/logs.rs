@@ -16,6 +16,7 @@ use prost::Message;
 use tokio::sync::mpsc;
 
 use crate::blobs::file_from;
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::store::{Change, log_name};
 use crate::{Core, Error, Result};
@@ -65,6 +66,7 @@ impl LiveLogs {
 
 pub struct Reader {
     core: Arc<Core>,
+    namespace: Namespace,
     run: RunId,
     attempt: Attempt,
     follow: bool,
@@ -83,10 +85,12 @@ impl Reader {
     pub async fn open(core: Arc<Core>, request: LogsRequest) -> Result<Self> {
         let (run, path): (RunId, _) = (request.id.parse()?, request.path);
         let id = run.clone();
-        let workflow = core.workflows.load(&core.store.read(move |store| store.header(&id)).await?.workflow).await?;
+        let header = core.store.read(move |store| store.header(&id)).await?;
+        let workflow = core.workflows.load(&header.namespace, &header.workflow).await?;
         let attempt = Attempt { path: path.as_str().into(), number: request.attempt };
         let mut reader = Self {
             core,
+            namespace: workflow.namespace.clone(),
             run,
             attempt,
             follow: request.follow,
@@ -189,7 +193,7 @@ impl Reader {
                 Ok(stream::iter([Ok(bytes.slice((self.offset as usize).min(bytes.len())..))]).boxed())
             }
             (Some(log::Form::Blob(blob)), _) if blob.size > self.offset => {
-                self.core.blobs.stream(&blob.digest, self.offset).await
+                self.core.blobs.of(&self.namespace).stream(&blob.digest, self.offset).await
             }
             (None, Some(file)) => file_from(file, path, self.offset).await,
             _ => Ok(stream::empty().boxed()),

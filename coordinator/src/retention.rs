@@ -1,6 +1,5 @@
 //! Removes old runs, and then the blobs that nothing names.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +8,17 @@ use crate::{Core, Result, now_ms};
 
 const RUNS_A_COMMIT: usize = 500;
 
-pub async fn keep(core: Arc<Core>, retain: Duration) {
+/// How long things are kept.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    /// From their end.
+    pub runs: Duration,
+    pub audit: Duration,
+}
+
+pub async fn keep(core: Arc<Core>, retain: Retention) {
     // A blob that was uploaded, or found to be here, is safe for this long before something has to name it.
-    let grace = retain.clamp(Duration::from_secs(5), Duration::from_secs(3600));
+    let grace = retain.runs.clamp(Duration::from_secs(5), Duration::from_secs(3600));
     // What was found before a restart is forgotten, so one grace must pass first.
     tokio::time::sleep(grace).await;
     loop {
@@ -22,24 +29,29 @@ pub async fn keep(core: Arc<Core>, retain: Duration) {
     }
 }
 
-async fn pass(core: &Core, retain: Duration, grace: Duration) -> Result<()> {
+async fn pass(core: &Core, retain: Retention, grace: Duration) -> Result<()> {
     let ago = |time: Duration| now_ms().saturating_sub(time.as_millis() as u64);
-    let (ended_before, unused_since, mut runs) = (ago(retain), ago(grace), 0);
+    let (ended_before, unused_since, mut runs) = (ago(retain.runs), ago(grace), 0);
     loop {
         let old = core.store.read(move |store| store.ended_before(ended_before).take(RUNS_A_COMMIT).collect()).await?;
-        match manage::delete(core, old, ended_before).await? {
+        match manage::delete(core, old, ended_before, None).await? {
             0 => break,
             deleted => runs += deleted,
         }
     }
     core.store.commit_and_wait(core.store.read(move |store| store.expired(unused_since)).await?).await?;
+    let forgotten_before = ago(retain.audit);
+    core.store.commit_and_wait(core.store.read(move |store| store.audit_before(forgotten_before)).await?).await?;
 
+    let _no_backup = core.copying.lock().await;
     // A blob passes from an actor's hands into the store, so the actors are asked first.
-    let mut named: HashSet<String> = core.runs.held_blobs().into_iter().collect();
+    let mut named = core.runs.held_blobs();
     let (stored, workflows) = core.store.read(|store| store.named_blobs()).await?;
     named.extend(stored);
-    for workflow in workflows {
-        named.extend(core.workflows.blobs_of(&workflow).await?);
+    for (namespace, workflow) in workflows {
+        named.extend(
+            core.workflows.blobs_of(&namespace, &workflow).await?.into_iter().map(|digest| (namespace.clone(), digest)),
+        );
     }
     let blobs = core.blobs.sweep(&named, unused_since, || core.workflows.forget_all()).await?;
     if runs + blobs > 0 {

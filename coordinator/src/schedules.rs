@@ -9,8 +9,10 @@ use droveway_proto::v1;
 use droveway_workflow::{Due, Schedule};
 use tokio::sync::Mutex;
 
+use crate::access::{Caller, Sealed};
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::runs::{manage, submit};
+use crate::runs::{Cancel, manage, submit};
 use crate::store::{Commit, ScheduleState};
 use crate::workflows::Compiled;
 use crate::{Core, Error, Result, now_ms};
@@ -61,13 +63,18 @@ fn unknown(name: &str) -> Error {
 }
 
 #[derive(Default)]
-pub struct Schedules(Mutex<BTreeMap<String, Entry>>);
+pub struct Schedules(Mutex<BTreeMap<(Namespace, String), Entry>>);
 
 impl Schedules {
     pub async fn load(&self, core: &Core) -> Result<()> {
         for state in core.store.read(|store| store.schedules()).await? {
-            match core.workflows.load(&state.workflow).await {
-                Ok(workflow) => drop(self.0.lock().await.insert(state.name.clone(), Entry::new(state, workflow))),
+            match core.workflows.load(&state.namespace, &state.workflow).await {
+                Ok(workflow) => drop(
+                    self.0
+                        .lock()
+                        .await
+                        .insert((workflow.namespace.clone(), state.name.clone()), Entry::new(state, workflow)),
+                ),
                 Err(error) => {
                     tracing::error!(schedule = state.name, %error, "a schedule cannot run until it is applied again")
                 }
@@ -76,12 +83,19 @@ impl Schedules {
         Ok(())
     }
 
-    pub async fn list(&self) -> Vec<v1::Schedule> {
-        self.0.lock().await.values().map(Entry::describe).collect()
+    pub async fn list(&self, namespace: &Namespace) -> Vec<v1::Schedule> {
+        self.0
+            .lock()
+            .await
+            .values()
+            .filter(|entry| entry.workflow.namespace == *namespace)
+            .map(Entry::describe)
+            .collect()
     }
 
-    pub async fn apply(&self, core: &Core, submitted: v1::Workflow) -> Result<v1::Schedule> {
-        let workflow = core.workflows.register(submitted).await?;
+    pub async fn apply(&self, core: &Core, caller: &Caller, submitted: v1::Workflow) -> Result<v1::Schedule> {
+        let workflow = core.workflows.register(&caller.namespace, submitted).await?;
+        core.secrets.check(&caller.namespace, &workflow.secrets, &Sealed::new())?;
         let name = workflow.workflow.name().to_owned();
         let schedule = workflow
             .workflow
@@ -91,33 +105,41 @@ impl Schedules {
         let mut entries = self.0.lock().await;
         let fresh = || {
             Entry::new(
-                ScheduleState { name: name.clone(), handled_ms: now_ms(), ..ScheduleState::default() },
+                ScheduleState {
+                    name: name.clone(),
+                    namespace: caller.namespace.to_string(),
+                    handled_ms: now_ms(),
+                    ..ScheduleState::default()
+                },
                 Arc::clone(&workflow),
             )
         };
-        let entry = entries.entry(name.clone()).or_insert_with(fresh);
+        let entry = entries.entry((caller.namespace.clone(), name.clone())).or_insert_with(fresh);
         // Under other times, what has passed was never due.
         let has_new_times = entry.workflow.workflow.schedule().map(when) != Some(when(schedule));
         entry.workflow = Arc::clone(&workflow);
-        let commit = entry.change(|state| {
+        let mut commit = entry.change(|state| {
             state.workflow = workflow.digest.clone();
             state.handled_ms = if has_new_times { now_ms() } else { state.handled_ms };
         });
+        commit.note(Some(caller.act("schedule.apply", Vec::new(), &name)));
         core.store.commit_and_wait(commit).await.map(|()| entry.describe())
     }
 
-    pub async fn pause(&self, core: &Core, name: &str, paused: bool) -> Result<v1::Schedule> {
+    pub async fn pause(&self, core: &Core, caller: &Caller, name: &str, paused: bool) -> Result<v1::Schedule> {
         let mut entries = self.0.lock().await;
-        let entry = entries.get_mut(name).ok_or_else(|| unknown(name))?;
-        let commit = entry.change(|state| {
+        let entry = entries.get_mut(&(caller.namespace.clone(), name.to_owned())).ok_or_else(|| unknown(name))?;
+        let mut commit = entry.change(|state| {
             (state.handled_ms, state.paused) = (if state.paused { now_ms() } else { state.handled_ms }, paused)
         });
+        commit.note(Some(caller.act(if paused { "schedule.pause" } else { "schedule.unpause" }, Vec::new(), name)));
         core.store.commit_and_wait(commit).await.map(|()| entry.describe())
     }
 
-    pub async fn delete(&self, core: &Core, name: &str) -> Result<v1::Schedule> {
+    pub async fn delete(&self, core: &Core, caller: &Caller, name: &str) -> Result<v1::Schedule> {
         let mut entries = self.0.lock().await;
-        let (entry, mut commit) = (entries.remove(name).ok_or_else(|| unknown(name))?, Commit::default());
+        let entry = entries.remove(&(caller.namespace.clone(), name.to_owned())).ok_or_else(|| unknown(name))?;
+        let mut commit = Commit::noting(caller.act("schedule.delete", Vec::new(), name));
         commit.replace_schedule(Some(&entry.state), None);
         core.store.commit_and_wait(commit).await.map(|()| entry.describe())
     }
@@ -133,7 +155,7 @@ pub async fn keep(core: Arc<Core>) {
         if now_ms() > std::mem::replace(&mut last_tick, now_ms()) + ABSENCE_MS {
             up_since = last_tick;
         }
-        for (name, entry) in core.schedules.0.lock().await.iter_mut() {
+        for ((_, name), entry) in core.schedules.0.lock().await.iter_mut() {
             if let Err(error) = fire(&core, entry, up_since).await {
                 tracing::error!(schedule = name, %error, "a scheduled run cannot start yet");
             }
@@ -163,7 +185,9 @@ async fn fire(core: &Arc<Core>, entry: &mut Entry, up_since: u64) -> Result<()> 
                 );
                 core.store.commit_and_wait(entry.change(|state| state.handled_ms = until)).await?;
             }
-            (Due::CancelLast, Some(run)) => return manage::cancel(core, &run, false).await,
+            (Due::CancelLast, Some(run)) => {
+                return manage::cancel(core, &run, Cancel { force: false, act: None }).await;
+            }
             _ => break,
         }
     }

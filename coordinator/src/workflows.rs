@@ -8,21 +8,30 @@ use droveway_workflow::{Limits, Workflow};
 use prost::Message;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use tokio::sync::Semaphore;
 
-use crate::blobs::Blobs;
+use crate::blobs::{BlobStore, Blobs};
+use crate::namespace::Namespace;
 use crate::{Error, Result, workflow_limits};
 
 /// Of source text. A compiled workflow takes some tens of times as much.
 const CACHE_BYTES: u64 = 16 << 20;
 const MANIFEST_BYTES_MAX: u64 = 4 << 20;
+/// Bounds the memory that large files take while they are read. Small ones do not wait behind them.
+static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(1);
+static SMALL_AT_ONCE: Semaphore = Semaphore::const_new(4);
+const SMALL_BYTES_MAX: usize = 256 << 10;
 
 pub struct Compiled {
+    pub namespace: Namespace,
     pub digest: String,
     pub workflow: Workflow,
     pub source: String,
     pub images: BTreeMap<String, String>,
     /// Of its text and the files that it includes.
     pub text_digest: String,
+    /// The names of all that its nodes use.
+    pub secrets: Vec<String>,
     text_bytes: u64,
     /// All that it needs in the blob store, once that has been checked.
     blobs: OnceLock<Vec<String>>,
@@ -31,31 +40,31 @@ pub struct Compiled {
 #[derive(Clone)]
 struct ByText;
 
-impl Weighter<String, Arc<Compiled>> for ByText {
-    fn weight(&self, _: &String, compiled: &Arc<Compiled>) -> u64 {
+impl Weighter<(Namespace, String), Arc<Compiled>> for ByText {
+    fn weight(&self, _: &(Namespace, String), compiled: &Arc<Compiled>) -> u64 {
         compiled.text_bytes.clamp(4 << 10, CACHE_BYTES / 4)
     }
 }
 
 pub struct Workflows {
-    cache: Cache<String, Arc<Compiled>, ByText>,
-    blobs: Blobs,
+    cache: Cache<(Namespace, String), Arc<Compiled>, ByText>,
+    blobs: Arc<BlobStore>,
     limits: v1::Limits,
     images_are_uploaded: bool,
 }
 
 impl Workflows {
-    pub fn new(blobs: Blobs, limits: v1::Limits, images_are_uploaded: bool) -> Self {
+    pub fn new(blobs: Arc<BlobStore>, limits: v1::Limits, images_are_uploaded: bool) -> Self {
         // Few enough items for one shard, which then has the whole capacity.
         Self { cache: Cache::with_weighter(32, CACHE_BYTES, ByText), blobs, limits, images_are_uploaded }
     }
 
     /// Checks a submitted workflow and all that it names, and stores it.
-    pub async fn register(&self, submitted: v1::Workflow) -> Result<Arc<Compiled>> {
-        let encoded = submitted.encode_to_vec();
-        let digest = digest_of(&encoded).digest;
-        let known = self.blobs.want(|want| {
-            let compiled = self.cache.get(&digest)?;
+    pub async fn register(&self, namespace: &Namespace, submitted: v1::Workflow) -> Result<Arc<Compiled>> {
+        let (blobs, encoded) = (self.blobs.of(namespace), submitted.encode_to_vec());
+        let name = (namespace.clone(), digest_of(&encoded).digest);
+        let known = blobs.want(|want| {
+            let compiled = self.cache.get(&name)?;
             compiled.blobs.get()?.iter().for_each(|blob| want(blob));
             Some(compiled)
         });
@@ -64,38 +73,37 @@ impl Workflows {
         }
         let compiled = self
             .cache
-            .get_or_insert_async(&digest, compile(digest.clone(), submitted, workflow_limits(&self.limits)))
+            .get_or_insert_async(&name, compile(name.clone(), submitted, workflow_limits(&self.limits)))
             .await?;
-        self.check_source(&compiled.source).await?;
-        for name in compiled.workflow.images() {
-            let manifest = compiled.images.get(name);
-            self.check_image(
-                name,
-                manifest.ok_or_else(|| Error::Invalid(format!("the image `{name}` is not pinned to a digest: put the one that `droveway image push` prints in `Workflow.images`")))?,
-            )
-            .await?;
+        if !compiled.source.is_empty() {
+            blobs.check_uploaded(&compiled.source, "the source archive", self.limits.source_bytes).await?;
         }
-        self.blobs.put(encoded.into()).await?;
-        let blobs = self.blobs_of(&digest).await?;
-        compiled.blobs.get_or_init(|| blobs);
+        for name in compiled.workflow.images() {
+            let manifest = compiled.images.get(name).ok_or_else(|| {
+                Error::Invalid(format!("the image `{name}` is not pinned to a digest: put the one that `droveway image push` prints in `Workflow.images`"))
+            })?;
+            self.check_image(blobs, name, manifest).await?;
+        }
+        blobs.put(encoded.into()).await?;
+        let needed = self.blobs_of(namespace, &name.1).await?;
+        compiled.blobs.get_or_init(|| needed);
         Ok(compiled)
     }
 
     /// A stored workflow and all that it names, as far as they are here.
-    pub async fn blobs_of(&self, digest: &str) -> Result<Vec<String>> {
-        let or_nothing =
-            |read| if let Err(Error::NotFound(_) | Error::Invalid(_)) = read { Ok(bytes::Bytes::new()) } else { read };
-        let stored = v1::Workflow::decode(or_nothing(self.blobs.read(digest, "the workflow", u64::MAX).await)?)?;
+    pub async fn blobs_of(&self, namespace: &Namespace, digest: &str) -> Result<Vec<String>> {
+        let stored =
+            v1::Workflow::decode(or_nothing(self.blobs.of(namespace).read(digest, "the workflow", u64::MAX).await)?)?;
         let mut blobs = vec![digest.to_owned(), stored.source];
         for manifest in stored.images.into_values() {
-            blobs.extend(
-                image_parts(&or_nothing(self.blobs.read(&manifest, "the manifest", MANIFEST_BYTES_MAX).await)?)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .chain([manifest]),
-            );
+            blobs.extend(self.parts_of_image(namespace, &manifest).await?.into_iter().chain([manifest]));
         }
         Ok(blobs)
+    }
+
+    pub async fn parts_of_image(&self, namespace: &Namespace, manifest: &str) -> Result<Vec<String>> {
+        let manifest = or_nothing(self.blobs.of(namespace).read(manifest, "the manifest", MANIFEST_BYTES_MAX).await)?;
+        Ok(image_parts(&manifest).unwrap_or_default())
     }
 
     /// After a blob is removed, every workflow has to be checked again before it is taken.
@@ -104,44 +112,33 @@ impl Workflows {
     }
 
     /// The workflow of a stored run. What was accepted once is not refused under limits lowered since.
-    pub async fn load(&self, digest: &str) -> Result<Arc<Compiled>> {
+    pub async fn load(&self, namespace: &str, digest: &str) -> Result<Arc<Compiled>> {
+        let name = (Namespace::stored(namespace), digest.to_owned());
         let read = async {
-            let stored = v1::Workflow::decode(self.blobs.read(digest, "the workflow", u64::MAX).await?)?;
-            compile(
-                digest.to_owned(),
-                stored,
-                Limits { file_bytes: u64::MAX, nodes: u64::MAX, depth: u64::MAX, ..workflow_limits(&self.limits) },
-            )
-            .await
+            let stored = v1::Workflow::decode(self.blobs.of(&name.0).read(digest, "the workflow", u64::MAX).await?)?;
+            let limits =
+                Limits { file_bytes: u64::MAX, nodes: u64::MAX, depth: u64::MAX, ..workflow_limits(&self.limits) };
+            compile(name.clone(), stored, limits).await
         };
-        self.cache.get_or_insert_async(digest, read).await
+        self.cache.get_or_insert_async(&name, read).await
     }
 
-    async fn check_source(&self, digest: &str) -> Result<()> {
-        if digest.is_empty() {
-            return Ok(());
-        }
-        match self.blobs.size(digest).await? {
-            None => Err(Error::Invalid(format!("the source archive {digest} was not uploaded"))),
-            Some(size) if size > self.limits.source_bytes => {
-                Err(Error::too_large("the source archive", size, self.limits.source_bytes))
-            }
-            Some(_) => Ok(()),
-        }
-    }
-
-    async fn check_image(&self, name: &str, manifest: &str) -> Result<()> {
+    /// What its layers unpack to is checked by the worker that unpacks them.
+    async fn check_image(&self, blobs: Blobs<'_>, name: &str, manifest: &str) -> Result<()> {
         if !self.images_are_uploaded {
             return Ok(());
         }
-        let not_uploaded =
-            |digest: &str| Error::Invalid(format!("the blob {digest} of the image `{name}` was not uploaded"));
-        self.blobs.size(manifest).await?.ok_or_else(|| not_uploaded(manifest))?;
-        for digest in image_parts(&self.blobs.read(manifest, "the image's manifest", MANIFEST_BYTES_MAX).await?)? {
-            self.blobs.size(&digest).await?.ok_or_else(|| not_uploaded(&digest))?;
+        let (what, limit, mut size) = (format!("a part of the image `{name}`"), self.limits.image_bytes, 0);
+        blobs.check_uploaded(manifest, &what, MANIFEST_BYTES_MAX).await?;
+        for digest in image_parts(&blobs.read(manifest, "the image's manifest", MANIFEST_BYTES_MAX).await?)? {
+            size += blobs.check_uploaded(&digest, &what, u64::MAX).await?;
         }
-        Ok(())
+        if size > limit { Err(Error::too_large(&format!("the image `{name}`"), size, limit)) } else { Ok(()) }
     }
+}
+
+fn or_nothing(read: Result<bytes::Bytes>) -> Result<bytes::Bytes> {
+    if let Err(Error::NotFound(_) | Error::Invalid(_)) = read { Ok(bytes::Bytes::new()) } else { read }
 }
 
 /// The digests of the configuration and layers in an OCI manifest.
@@ -152,26 +149,32 @@ fn image_parts(manifest: &[u8]) -> Result<Vec<String>> {
     digests.ok_or_else(|| Error::Invalid("an image's digest must name the OCI manifest of one platform".to_owned()))
 }
 
-async fn compile(digest: String, submitted: v1::Workflow, limits: Limits) -> Result<Arc<Compiled>> {
-    tokio::task::spawn_blocking(move || {
+async fn compile(name: (Namespace, String), submitted: v1::Workflow, limits: Limits) -> Result<Arc<Compiled>> {
+    let turn = if submitted.encoded_len() > SMALL_BYTES_MAX { &LARGE_AT_ONCE } else { &SMALL_AT_ONCE }.acquire().await;
+    tokio::task::spawn_blocking(move || (Compiled::new(name, submitted, &limits).map(Arc::new), turn).0).await?
+}
+
+impl Compiled {
+    pub fn new((namespace, digest): (Namespace, String), submitted: v1::Workflow, limits: &Limits) -> Result<Self> {
         let v1::Workflow { text, file_name, source, mut images, graphs } = submitted;
         let read = &mut |path: &str| {
             graphs.get(path).cloned().ok_or_else(|| "it is not among the workflow's `graphs`".to_owned())
         };
         let workflow =
-            Workflow::parse(&text, &file_name, &limits, read).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
+            Workflow::parse(&text, &file_name, limits, read).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
         let used = workflow.images();
         images.retain(|name, _| used.contains(name.as_str()));
         let texts = digest_of(&v1::Workflow { text, graphs, ..v1::Workflow::default() }.encode_to_vec());
-        Ok(Arc::new(Compiled {
+        Ok(Self {
+            namespace,
             digest,
+            secrets: workflow.secrets().into_iter().map(str::to_owned).collect(),
             workflow,
             source,
             images,
             text_digest: texts.digest,
             text_bytes: texts.size,
             blobs: OnceLock::new(),
-        }))
-    })
-    .await?
+        })
+    }
 }

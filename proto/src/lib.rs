@@ -41,3 +41,8 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// A value or a log above this size travels as a blob.
 pub const INLINE_BYTES_MAX: usize = 32 << 10;
+
+/// The metadata that names the namespace of a call.
+pub const NAMESPACE_KEY: &str = "droveway-namespace";
+#[doc(hidden)]
+pub const LEASE_KEY: &str = "droveway-lease";

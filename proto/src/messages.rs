@@ -1,6 +1,6 @@
 //! Conveniences on the generated messages.
 
-use crate::v1::{Blob, Limits, Room, Run, Status, Submission, Value, Workflow, value};
+use crate::v1::{Blob, Lease, Limits, Role, Room, Run, Status, Submission, Value, Workflow, value};
 
 impl Value {
     pub fn json(json: impl Into<String>) -> Self {
@@ -54,6 +54,21 @@ impl Status {
     }
 }
 
+impl Role {
+    /// In lower case, such as `admin`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("ROLE_").to_lowercase()
+    }
+}
+
+#[doc(hidden)]
+impl Lease {
+    pub fn from_metadata(text: &str) -> Option<Self> {
+        let (epoch, number) = text.split_once('-')?;
+        Some(Self { epoch: epoch.parse().ok()?, number: number.parse().ok()? })
+    }
+}
+
 impl Limits {
     /// What a coordinator has unless its operator says otherwise.
     pub const USUAL: Self = Self {
@@ -67,6 +82,7 @@ impl Limits {
         image_bytes: 50 << 30,
         log_bytes: 64 << 20,
         task_memory_bytes: 1 << 30,
+        task_disk_bytes: 40 << 30,
         task_pids: 512,
         task_time_ms: 3_600_000,
     };

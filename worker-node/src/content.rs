@@ -59,19 +59,18 @@ impl Weighter<String, Arc<Folder>> for BySize {
 
 pub struct Content {
     folder: PathBuf,
-    client: Client,
     images: ImageStore,
     unpacked_images: Cache<String, Rootfs>,
     archives: Cache<String, Arc<Folder>, BySize>,
 }
 
 impl Content {
-    pub fn open(folder: &Path, images: ImageStore, client: Client) -> io::Result<Self> {
+    pub fn open(folder: &Path, images: ImageStore) -> io::Result<Self> {
         remove_tree(folder)?;
         make_readable_folder(folder)?;
         // So few expected items make one shard, which then has the whole capacity.
         let archives = Cache::with_weighter(32, CACHE_BYTES, BySize);
-        Ok(Self { folder: folder.canonicalize()?, client, images, unpacked_images: Cache::new(256), archives })
+        Ok(Self { folder: folder.canonicalize()?, images, unpacked_images: Cache::new(256), archives })
     }
 
     pub fn folder(&self) -> &Path {
@@ -88,13 +87,13 @@ impl Content {
         NamedTempFile::new_in(&self.folder)
     }
 
-    pub async fn image(&self, manifest: &str, limits: &Limits) -> Result<Rootfs, Failure> {
+    pub async fn image(&self, client: &Client, manifest: &str, limits: &Limits) -> Result<Rootfs, Failure> {
         let fetch = async {
             let (unsound, limit) = (of_sandbox(code::IMAGE), limits.image_bytes);
             let manifest: Digest = manifest.parse().map_err(&unsound)?;
             while let Some(digest) = self.images.missing(&manifest).map_err(&unsound)?.pop() {
                 let (file, images) = (self.images.scratch_file().map_err(&unsound)?, self.images.clone());
-                self.download(&digest.to_string(), file.as_file()).await?;
+                download(client, &digest.to_string(), file.as_file()).await?;
                 off_runtime(move || images.add_file(file, Some(&digest)).map_err(of_sandbox(code::IMAGE))).await?;
             }
             let images = self.images.clone();
@@ -105,10 +104,16 @@ impl Content {
     }
 
     /// `what` names the archive if it is unsound or unpacks to more than `limit` bytes.
-    pub async fn archive(&self, digest: &str, what: &'static str, limit: u64) -> Result<Arc<Folder>, Failure> {
+    pub async fn archive(
+        &self,
+        client: &Client,
+        digest: &str,
+        what: &'static str,
+        limit: u64,
+    ) -> Result<Arc<Folder>, Failure> {
         let fetch = async {
             let mut file = tempfile::tempfile_in(&self.folder).map_err(of_disk)?;
-            self.download(digest, &file).await?;
+            download(client, digest, &file).await?;
             let folder = self.new_folder(file.metadata().map_err(of_disk)?.len())?;
             off_runtime(move || {
                 file.rewind().map_err(of_disk)?;
@@ -121,16 +126,19 @@ impl Content {
     }
 
     /// A task's `/in`. A list that is large enough to have a digest is laid out once for all the tasks that share it.
-    pub async fn input_files(&self, list: &Value, limits: &Limits) -> Result<Inputs, Failure> {
+    pub async fn input_files(&self, client: &Client, list: &Value, limits: &Limits) -> Result<Inputs, Failure> {
         let read = async {
-            let json = self.client.json_text(Some(list)).await.map_err(of_transfer)?;
+            let json = client.json_text(Some(list)).await.map_err(of_transfer)?;
             serde_json::from_str::<Vec<InputFiles>>(&json)
                 .map_err(|cause| Failure::new(code::START, format!("the list of input files is unsound: {cause}")))
         };
         if let Some(value::Form::Blob(blob)) = &list.form {
+            // Anyone can upload the same bytes as an archive, and must not get these files for it.
             return self
                 .archives
-                .get_or_insert_async(&blob.digest, async { self.lay_out(read.await?, limits).await })
+                .get_or_insert_async(&format!("list {}", blob.digest), async {
+                    self.lay_out(client, read.await?, limits).await
+                })
                 .await
                 .map(Inputs::Folder);
         }
@@ -138,16 +146,16 @@ impl Content {
         if files.iter().all(|files| files.archive.is_none() && is_name(&files.path)) {
             return Ok(Inputs::EmptyFolders(files.into_iter().map(|files| files.path).collect()));
         }
-        self.lay_out(files, limits).await.map(Inputs::Folder)
+        self.lay_out(client, files, limits).await.map(Inputs::Folder)
     }
 
     /// Makes hard links to the cached archives. Tasks get the result read-only.
-    async fn lay_out(&self, files: Vec<InputFiles>, limits: &Limits) -> Result<Arc<Folder>, Failure> {
+    async fn lay_out(&self, client: &Client, files: Vec<InputFiles>, limits: &Limits) -> Result<Arc<Folder>, Failure> {
         let fetch = |files: InputFiles| async move {
             let archive = files
                 .archive
                 .as_ref()
-                .map(|digest| self.archive(digest, "an archive of input files", limits.artifact_bytes));
+                .map(|digest| self.archive(client, digest, "an archive of input files", limits.artifact_bytes));
             OptionFuture::from(archive).await.transpose().map(|archive| (files.clone(), archive))
         };
         let fetched: Vec<_> = stream::iter(files).map(fetch).buffered(FETCHES_AT_ONCE).try_collect().await?;
@@ -180,17 +188,17 @@ impl Content {
         .await
     }
 
-    async fn download(&self, digest: &str, file: &File) -> Result<(), Failure> {
-        self.client
-            .download(digest, &mut tokio::fs::File::from_std(file.try_clone().map_err(of_disk)?))
-            .await
-            .map_err(of_transfer)
-    }
-
     fn new_folder(&self, bytes: u64) -> Result<Folder, Failure> {
         let folder = Folder { path: self.folder.join(format!("{:016x}", fastrand::u64(..))), bytes };
         make_readable_folder(&folder.path).map(|()| folder).map_err(of_disk)
     }
+}
+
+async fn download(client: &Client, digest: &str, file: &File) -> Result<(), Failure> {
+    client
+        .download(digest, &mut tokio::fs::File::from_std(file.try_clone().map_err(of_disk)?))
+        .await
+        .map_err(of_transfer)
 }
 
 /// Whatever the umask: root's tasks run as another user.

@@ -9,7 +9,10 @@ pub fn abandoned(cause: impl std::fmt::Display) -> Failure {
 
 pub fn of_transfer(error: droveway_proto::Error) -> Failure {
     match error {
-        droveway_proto::Error::Unreachable { .. } | droveway_proto::Error::Io(_) => abandoned(error),
+        droveway_proto::Error::Unreachable { .. }
+        | droveway_proto::Error::Storage(_)
+        | droveway_proto::Error::Denied(_)
+        | droveway_proto::Error::Io(_) => abandoned(error),
         _ => Failure::new(code::INTERNAL, error.to_string()),
     }
 }
@@ -33,4 +36,8 @@ pub async fn off_runtime<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     tokio::task::spawn_blocking(work).await.map_err(abandoned)?
+}
+
+pub fn timed_out(timeout: std::time::Duration) -> Failure {
+    Failure::new(code::TIMEOUT, format!("ran past its timeout of {}", humantime::format_duration(timeout)))
 }

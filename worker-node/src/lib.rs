@@ -2,8 +2,11 @@
 
 mod attempt;
 mod content;
+mod egress;
 mod failures;
+mod http;
 mod log;
+mod mask;
 mod program;
 mod pump;
 mod session;
@@ -15,10 +18,12 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use droveway_proto::Client;
 use droveway_proto::v1::{Hello, Room};
 use droveway_sandbox::{Enforcement, ImageStore, Sandbox};
+use ipnet::IpNet;
 
 pub use tickets::Transport;
 
@@ -50,6 +55,10 @@ pub struct Settings {
     /// What its tasks may reserve in all; the host's own if not given.
     pub memory_bytes: Option<u64>,
     pub cpu_millis: Option<u64>,
+    /// The private and local ranges that tasks may reach.
+    pub allow_net: Vec<IpNet>,
+    /// How long its tasks may go on once it is told to shut down.
+    pub grace: Duration,
 }
 
 /// What every task uses.
@@ -57,6 +66,7 @@ struct Shared {
     client: Client,
     sandbox: Sandbox,
     content: Content,
+    opened: Arc<[IpNet]>,
     volumes: BTreeMap<String, PathBuf>,
 }
 
@@ -64,13 +74,15 @@ pub struct Worker {
     shared: Arc<Shared>,
     hello: Hello,
     transport: Transport,
+    grace: Duration,
     _lock: File,
 }
 
 impl Worker {
     /// Clears what an earlier worker left in the data folder, and proves that this host can isolate a task.
     pub async fn start(settings: Settings, client: Client, transport: Transport) -> Result<Self, Error> {
-        let Settings { data, images, name, slots, queues, volumes, memory_bytes, cpu_millis } = settings;
+        let Settings { data, images, name, slots, queues, volumes, memory_bytes, cpu_millis, allow_net, grace } =
+            settings;
         let unusable = |cause| Error::Data { path: data.clone(), cause };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&data).map_err(unusable)?;
         let lock = File::open(&data).map_err(unusable)?;
@@ -80,7 +92,7 @@ impl Worker {
         })?;
         let id = identity(&data).map_err(unusable)?;
         let images = ImageStore::open(&images)?;
-        let content = Content::open(&data.join("content"), images.clone(), client.clone()).map_err(unusable)?;
+        let content = Content::open(&data.join("content"), images.clone()).map_err(unusable)?;
         let shared: Vec<PathBuf> = [content.folder().to_owned()].into_iter().chain(volumes.values().cloned()).collect();
         let sandbox = Sandbox::start(&data.join("sandbox"), &images, &shared).await?;
         let name = name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
@@ -99,18 +111,24 @@ impl Worker {
             capacity: Some(capacity),
             ..Hello::default()
         };
-        Ok(Self { shared: Arc::new(Shared { client, sandbox, content, volumes }), hello, transport, _lock: lock })
+        Ok(Self {
+            shared: Arc::new(Shared { client, sandbox, content, opened: allow_net.into(), volumes }),
+            hello,
+            transport,
+            grace,
+            _lock: lock,
+        })
     }
 
     pub fn enforcement(&self) -> Enforcement {
         self.shared.sandbox.enforcement()
     }
 
-    /// Works until `shutdown` completes, then stops its tasks, hands them back and removes their files.
+    /// Works until `shutdown` completes, and lets its tasks finish. It stops and hands back those that outlast the grace.
     ///
     /// It reconnects for as long as it takes, and fails only if the coordinator refuses it.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let served = session::serve(&self.shared, self.hello, self.transport, shutdown).await;
+        let served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown).await;
         self.shared.sandbox.clone().shut_down().await;
         self.shared.content.clear();
         Ok(served?)

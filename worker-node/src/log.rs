@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use droveway_proto::v1::log_chunk::Stream;
@@ -14,9 +15,13 @@ use prost::Message;
 use tempfile::NamedTempFile;
 
 use crate::failures::{of_disk, of_transfer};
+use crate::mask::Mask;
 
 pub struct Log {
     folder: PathBuf,
+    pub mask: Arc<Mask>,
+    /// Of stdout and of stderr: an end that may be the start of a secret.
+    held_back: [Vec<u8>; 2],
     half_limit: u64,
     /// The head is here until it outgrows a result, and then in `file`. Most tasks never touch the disk.
     memory: Vec<u8>,
@@ -32,6 +37,8 @@ impl Log {
     pub fn new(folder: PathBuf, limit: u64) -> Self {
         Self {
             folder,
+            mask: Arc::default(),
+            held_back: Default::default(),
             half_limit: limit / 2,
             memory: Vec::new(),
             file: None,
@@ -43,6 +50,17 @@ impl Log {
     }
 
     pub fn write(&mut self, stream: Stream, data: &[u8]) -> io::Result<()> {
+        if self.mask.is_empty() { self.write_masked(stream, data) } else { self.mask_and_write(stream, data, false) }
+    }
+
+    fn mask_and_write(&mut self, stream: Stream, data: &[u8], is_the_end: bool) -> io::Result<()> {
+        let pending = &mut self.held_back[usize::from(stream == Stream::Stderr)];
+        pending.extend_from_slice(data);
+        let masked = self.mask.take(pending, is_the_end);
+        self.write_masked(stream, &masked)
+    }
+
+    fn write_masked(&mut self, stream: Stream, data: &[u8]) -> io::Result<()> {
         for piece in data.chunks((self.half_limit as usize / 4).max(1)) {
             let chunk = encode(stream, piece);
             if self.tail.is_empty() && self.head_bytes + chunk.len() as u64 <= self.half_limit {
@@ -61,7 +79,7 @@ impl Log {
     }
 
     pub fn note(&mut self, line: &str) -> io::Result<()> {
-        self.write(Stream::Stderr, format!("droveway: {line}\n").as_bytes())
+        self.write_masked(Stream::Stderr, self.mask.text(&format!("droveway: {line}\n")).as_bytes())
     }
 
     /// Up to `max` bytes of the head from `offset` on. They will stand at the same place in the finished log.
@@ -86,6 +104,7 @@ impl Log {
     }
 
     fn append_tail(&mut self) -> io::Result<()> {
+        [Stream::Stdout, Stream::Stderr].into_iter().try_for_each(|stream| self.mask_and_write(stream, &[], true))?;
         if self.left_out_bytes > 0 {
             let marker = format!(
                 "\ndroveway: {} bytes are left out here; a log keeps {} bytes\n",

@@ -9,9 +9,10 @@ use crate::failures::off_runtime;
 
 /// Returns the output as JSON.
 pub async fn run(program: Program, host: &mut impl Host) -> Result<String, Failure> {
-    let Program { argv, env, capture, volumes, resources, timeout } = program;
-    let completed =
-        host.run(Command { argv, env, volumes, resources, timeout, keep_stdout: capture.is_some() }).await?;
+    let Program { argv, env, secrets, network, capture, volumes, resources, timeout } = program;
+    let completed = host
+        .run(Command { argv, env, volumes, secrets, network, resources, timeout, keep_stdout: capture.is_some() })
+        .await?;
     if capture.is_some() && completed.output_file.is_some() {
         host.note("$DROVEWAY_OUTPUT is ignored, because `capture` makes stdout the output");
     }
@@ -42,7 +43,7 @@ fn written(
     String::from_utf8(output.into_inner()).map_err(serde::ser::Error::custom)
 }
 
-fn compact(json: &[u8], what: &str) -> Result<String, Failure> {
+pub fn compact(json: &[u8], what: &str) -> Result<String, Failure> {
     let mut input = serde_json::Deserializer::from_slice(json);
     written(|output| serde_transcode::transcode(&mut input, output).and_then(|()| input.end())).map_err(not_json(what))
 }

@@ -1,5 +1,6 @@
 //! Attends a running process: reads its output, sends the live log, extends its deadline and stops it when told.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use droveway_proto::Client;
@@ -10,10 +11,12 @@ use droveway_workflow::{Failure, code};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use tokio::io::AsyncReadExt;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 
 use crate::attempt::{Stop, Terms};
-use crate::failures::{abandoned, of_disk};
+use crate::egress::{Guard, serve_proxy};
+use crate::failures::{abandoned, of_disk, timed_out};
 use crate::log::Log;
 
 /// Between SIGTERM and SIGKILL.
@@ -22,6 +25,8 @@ const READ_BYTES: usize = 64 << 10;
 /// A task that ends sooner costs no call for its live log.
 const LIVE_INTERVAL: Duration = Duration::from_millis(200);
 const LIVE_BYTES_MAX: usize = 2 << 20;
+/// How many different reasons for a failed connection go into one log.
+const NOTES_MAX: usize = 20;
 
 pub struct Pump<'a> {
     pub client: &'a Client,
@@ -31,12 +36,22 @@ pub struct Pump<'a> {
     pub timeout: Duration,
     /// The most of stdout to keep, if it is kept.
     pub stdout_limit: Option<u64>,
+    pub guard: Guard,
 }
 
 impl Pump<'_> {
     /// Returns how the process ended by itself, and its stdout if that is kept.
-    pub async fn attend(mut self, running: Running) -> Result<(Exit, Vec<u8>), Failure> {
-        let Running { mut stdout, mut stderr, mut controls } = running;
+    ///
+    /// It is killed at once if `overflow` completes.
+    pub async fn attend(
+        mut self,
+        running: Running,
+        overflow: impl Future<Output = Failure>,
+    ) -> Result<(Exit, Vec<u8>), Failure> {
+        let Running { mut stdout, mut stderr, mut controls, listener } = running;
+        let ((note, mut notes), mut noted, mut proxy) = (mpsc::channel(NOTES_MAX), HashSet::new(), JoinSet::new());
+        listener.map(|listener| proxy.spawn(serve_proxy(listener, self.guard.clone(), note)));
+        let mut overflow = std::pin::pin!(overflow);
         let (mut out, mut err) = (Vec::with_capacity(READ_BYTES), Vec::with_capacity(READ_BYTES));
         let (mut out_is_open, mut err_is_open, mut kept) = (true, true, Vec::new());
         let mut timeout = std::pin::pin!(tokio::time::sleep(self.timeout));
@@ -52,9 +67,9 @@ impl Pump<'_> {
                 exit = controls.wait() => break exit.map_err(abandoned)?,
                 read = stdout.read_buf(&mut out), if out_is_open => out_is_open = read.is_ok_and(|count| count > 0),
                 read = stderr.read_buf(&mut err), if err_is_open => err_is_open = read.is_ok_and(|count| count > 0),
-                () = &mut timeout, if stopped_for.is_none() => {
-                    stop = Some(Failure::new(code::TIMEOUT, format!("ran past its timeout of {}", humantime::format_duration(self.timeout))));
-                }
+                () = &mut timeout, if stopped_for.is_none() => stop = Some(timed_out(self.timeout)),
+                failure = &mut overflow => return Err(failure),
+                Some(line) = notes.recv() => self.note_once(line, &mut noted)?,
                 Ok(()) = self.terms.changed() => {
                     let terms = *self.terms.borrow_and_update();
                     controls.extend(terms.deadline).await;
@@ -69,6 +84,9 @@ impl Pump<'_> {
                 controls.stop(GRACE).await;
             }
         };
+        while let Ok(line) = notes.try_recv() {
+            self.note_once(line, &mut noted)?;
+        }
         // Every process is gone, so what is not in the pipes now will never come.
         loop {
             let drain = |pipe, buffer: &mut Vec<u8>| {
@@ -78,6 +96,14 @@ impl Pump<'_> {
                 return stopped_for.map_or(Ok((exit, kept)), Err);
             }
             self.take(&mut out, &mut err, &mut kept)?;
+        }
+    }
+
+    fn note_once(&mut self, line: String, noted: &mut HashSet<String>) -> Result<(), Failure> {
+        if noted.len() < NOTES_MAX && noted.insert(line.clone()) {
+            self.log.note(&line).map_err(of_disk)
+        } else {
+            Ok(())
         }
     }
 

@@ -21,31 +21,43 @@ use crate::tickets::{Delivery, Free, Tickets, Transport};
 
 const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE_MAX: Duration = Duration::from_secs(2);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
 const REST_MIN: Duration = Duration::from_secs(1);
 const REST_MAX: Duration = Duration::from_secs(15);
 /// For tasks to stop and for their results to be confirmed.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Working,
+    /// It takes no new task.
+    Finishing,
+    Stopping,
+}
+
 pub async fn serve(
     shared: &Arc<Shared>,
     hello: Hello,
     mut transport: Transport,
+    grace: Duration,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let (stop, stopping) = watch::channel(false);
+    let (enter, phase) = watch::channel(Phase::Working);
     let mut worker = Leases {
         shared,
         hello,
         held: HashMap::new(),
         running: JoinSet::new(),
         rest: (Duration::ZERO, Instant::now()),
-        stopping,
+        phase,
     };
     let served = tokio::select! {
         served = worker.keep_connected(&mut transport) => served,
         () = async {
             shutdown.await;
-            stop.send_replace(true);
+            enter.send_replace(Phase::Finishing);
+            tokio::time::sleep(grace).await;
+            enter.send_replace(Phase::Stopping);
             tokio::time::sleep(SHUTDOWN_PATIENCE).await;
         } => Ok(()),
     };
@@ -61,7 +73,7 @@ struct Leases<'a> {
     /// How long the worker rests after giving up a task, and until when. One that cannot work would otherwise fail
     /// tasks faster than sound workers can finish them.
     rest: (Duration, Instant),
-    stopping: watch::Receiver<bool>,
+    phase: watch::Receiver<Phase>,
 }
 
 /// Kept until the coordinator releases the lease.
@@ -93,14 +105,15 @@ impl Leases<'_> {
     async fn keep_connected(&mut self, transport: &mut Transport) -> Result<(), Error> {
         let mut pause = Duration::ZERO;
         loop {
-            let mut stopping = self.stopping.clone();
+            let (mut phase, is_idle) = (self.phase.clone(), self.held.is_empty());
             let connected = tokio::select! {
                 connected = async {
                     tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                    self.connect().await
+                    let late = |_| Error::Server("it has not answered in time".to_owned());
+                    tokio::time::timeout(CONNECT_PATIENCE, self.connect()).await.map_err(late)?
                 } => connected,
                 // With no coordinator to tell, there is nothing to wait for.
-                _ = stopping.wait_for(|stopping| *stopping) => return Ok(()),
+                _ = phase.wait_for(|phase| *phase == Phase::Stopping || (*phase == Phase::Finishing && is_idle)) => return Ok(()),
             };
             let error = match connected {
                 Ok((session, incoming)) => {
@@ -158,12 +171,13 @@ impl Leases<'_> {
             tokio::time::interval((session.lease / 4).clamp(Duration::from_millis(10), HEARTBEAT_INTERVAL_MAX));
         heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            let is_stopping = *self.stopping.borrow_and_update();
-            if is_stopping {
+            let phase = *self.phase.borrow_and_update();
+            let is_stopping = phase != Phase::Working;
+            if is_stopping && self.held.is_empty() && session.claims.is_empty() {
+                return Ok(());
+            }
+            if phase == Phase::Stopping {
                 self.held.values().for_each(|holding| stop(holding, Stop::Shutdown));
-                if self.held.is_empty() && session.claims.is_empty() {
-                    return Ok(());
-                }
             }
             let is_resting = self.rest.1 > Instant::now();
             let free =
@@ -186,7 +200,11 @@ impl Leases<'_> {
                     }
                 }
                 () = tokio::time::sleep_until(self.rest.1.into()), if is_resting => {}
-                Ok(()) = self.stopping.changed() => {}
+                Ok(()) = self.phase.changed() => {
+                    if *self.phase.borrow() == Phase::Finishing && !self.running.is_empty() {
+                        tracing::info!(tasks = self.running.len(), "shutting down once the running tasks have ended");
+                    }
+                }
             }
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::expression::{Template, Uses};
 use crate::inputs::Inputs;
+use crate::network::Rule;
 use crate::task::{Capture, Resources};
 use crate::{Failure, Limits, Schedule, code};
 
@@ -50,6 +51,10 @@ impl Workflow {
 
     pub fn volumes(&self) -> BTreeSet<&str> {
         self.all_nodes().flat_map(|node| &node.placement.volumes).map(String::as_str).collect()
+    }
+
+    pub fn secrets(&self) -> BTreeSet<&str> {
+        self.all_nodes().flat_map(Node::secrets).collect()
     }
 
     fn all_nodes(&self) -> impl Iterator<Item = &Node> {
@@ -120,6 +125,14 @@ impl Node {
         &self.placement
     }
 
+    pub fn secrets(&self) -> Vec<&str> {
+        match &self.kind {
+            Kind::Program(program) => program.secrets.iter().map(String::as_str).collect(),
+            Kind::Http(http) => http.headers.iter().filter_map(|(_, _, secret)| secret.as_deref()).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn image(&self) -> Option<&str> {
         match &self.kind {
             Kind::Program(program) => Some(&program.image),
@@ -186,6 +199,7 @@ pub(crate) struct Keyed {
 pub(crate) enum Kind {
     /// `run` and `shell`.
     Program(Box<Program>),
+    Http(Box<Http>),
     Echo(Template),
     Value(Template),
     Sleep(Template),
@@ -210,9 +224,22 @@ pub(crate) struct Program {
     pub with: Template,
     /// Those of `defaults` first, since the last of a name counts.
     pub env: Vec<Arc<Variable>>,
+    pub secrets: Vec<String>,
+    pub network: Vec<Rule>,
     pub capture: Option<Capture>,
     pub resources: Resources,
     pub volumes: Vec<(String, String)>,
+}
+
+pub(crate) struct Http {
+    pub method: Template,
+    pub url: Template,
+    pub query: Vec<(String, Template)>,
+    /// The name, the text, and the secret that follows the text.
+    pub headers: Vec<(String, Template, Option<String>)>,
+    pub body: Template,
+    pub save: Option<Template>,
+    pub network: Option<Vec<Rule>>,
 }
 
 pub(crate) struct Variable {
@@ -228,7 +255,7 @@ pub(crate) struct Retry {
     pub attempts: u32,
     pub backoff: Duration,
     pub max_backoff: Duration,
-    /// Error codes, and exit codes in digits. `None` means every failure.
+    /// Error codes, and exit codes or HTTP statuses in digits. `None` means every failure.
     pub on: Option<Vec<String>>,
 }
 
@@ -244,7 +271,7 @@ impl Retry {
         let names_it =
             |cause: &String| *cause == last.code || cause.parse().is_ok_and(|exit| Some(exit) == last.exit_code);
         let is_listed = self.on.as_ref().is_none_or(|causes| causes.iter().any(names_it));
-        (failures < self.attempts && last.code != code::TOO_LARGE && is_listed)
+        (failures < self.attempts && ![code::TOO_LARGE, code::EGRESS].contains(&last.code.as_str()) && is_listed)
             .then(|| self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max_backoff))
     }
 }

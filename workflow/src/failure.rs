@@ -2,13 +2,17 @@
 pub mod code {
     pub const ASSERT: &str = "assert";
     pub const CANCELLED: &str = "cancelled";
+    pub const EGRESS: &str = "egress";
     pub const EXIT: &str = "exit";
     pub const EXPRESSION: &str = "expression";
+    pub const HTTP: &str = "http";
     pub const IMAGE: &str = "image";
     pub const INTERNAL: &str = "internal";
     pub const LOOP_LIMIT: &str = "loop_limit";
+    pub const NETWORK: &str = "network";
     pub const OUTCOME_UNKNOWN: &str = "outcome_unknown";
     pub const OUTPUT: &str = "output";
+    pub const OUT_OF_DISK: &str = "out_of_disk";
     pub const OUT_OF_MEMORY: &str = "out_of_memory";
     pub const REJECTED: &str = "rejected";
     pub const START: &str = "start";

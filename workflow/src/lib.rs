@@ -9,6 +9,7 @@ mod failure;
 mod inputs;
 mod limits;
 pub mod machine;
+pub mod network;
 mod outline;
 mod parse;
 mod schedule;

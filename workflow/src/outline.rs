@@ -34,6 +34,7 @@ fn traits(node: &Node) -> Vec<&'static str> {
     let kind = match &node.kind {
         Kind::Program(program) if program.is_shell => "shell",
         Kind::Program(_) => "run",
+        Kind::Http(_) => "http",
         Kind::Echo(_) => "echo",
         Kind::Value(_) => "value",
         Kind::Sleep(_) => "sleep",

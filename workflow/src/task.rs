@@ -5,23 +5,61 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::network::Rule;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
     /// The output is the input.
     Echo,
     Program(Program),
+    /// The input is the body.
+    Http(Http),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// The names of those that become variables. Their values come with the claim.
+    pub secrets: Vec<String>,
+    pub network: Vec<Rule>,
     pub capture: Option<Capture>,
     /// The name of each volume, and where it is mounted.
     pub volumes: Vec<(String, String)>,
     pub resources: Resources,
     pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Http {
+    pub method: String,
+    pub url: String,
+    pub headers: Vec<Header>,
+    /// The name of the artifact that takes the body of the answer.
+    pub save: Option<String>,
+    /// `None` leaves it to the operator's policy alone.
+    pub network: Option<Vec<Rule>>,
+    pub timeout: Option<Duration>,
+}
+
+/// The error says what is wrong with it.
+pub fn http_url(text: &str) -> Result<url::Url, String> {
+    let url = url::Url::parse(text)
+        .map_err(|cause| format!("this is not a URL such as https://example.com/data: {cause}"))?;
+    if matches!(url.scheme(), "http" | "https") {
+        Ok(url)
+    } else {
+        Err(format!("the scheme `{}` is neither http nor https", url.scheme()))
+    }
+}
+
+/// Its value is the text, and then that of the secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub name: String,
+    pub text: String,
+    pub secret: Option<String>,
 }
 
 /// How stdout becomes the output.
@@ -50,4 +88,5 @@ pub struct Resources {
     /// Thousandths of a core.
     pub cpu_millis: Option<u64>,
     pub pids: Option<u64>,
+    pub disk_bytes: Option<u64>,
 }

@@ -10,25 +10,28 @@ use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
 
 use super::doctor::find_program;
-use super::serve::{connect_nats, keep_running, start_coordinator, start_worker};
-use crate::args::DevArgs;
+use super::serve::{keep_running, start_coordinator, start_worker};
+use crate::args::{DevArgs, NatsArgs};
 use crate::engine::{home, read_token};
 use crate::output::{print, tell};
 use crate::{Error, Result, interruption};
 
 pub async fn dev(args: DevArgs) -> Result<()> {
+    args.serve.check_plain_text()?;
     let interrupted = interruption()?;
     let data = args.data.clone().map_or_else(|| home().map(|home| home.join("dev")), Ok)?;
     let data = std::path::absolute(data).map_err(Error::input)?;
     let (mut nats_server, nats) = start_nats(&data.join("nats")).await?;
+    let own_nats = NatsArgs { urls: Some(nats.clone()), ..NatsArgs::default() };
     let served = async {
         let tokens = data.join("coordinator");
-        let (coordinator, address) = start_coordinator(&args.serve, tokens.clone(), connect_nats(&nats).await?).await?;
+        let (coordinator, address) =
+            start_coordinator(&args.serve, tokens.clone(), (own_nats.connect().await?, None), None).await?;
         let (server, mut parts) = (format!("http://{address}"), vec![coordinator]);
         for name in (1..=args.workers).map(|number| format!("worker-{number}")) {
-            let settings = args.offer.settings(data.join(&name), Some(name));
+            let settings = args.offer.settings(data.join(&name), Some(name), Duration::ZERO);
             let client = Client::new(&server, &read_token(&tokens.join(WORKER_TOKEN_FILE))?)?;
-            parts.push(start_worker(settings, client, connect_nats(&nats).await?).await?);
+            parts.push(start_worker(settings, client, own_nats.connect().await?).await?);
         }
         tell!("\nThe cluster is up, and Ctrl-C stops it. To use it from another shell:\n");
         let token_file = tokens.join(ADMIN_TOKEN_FILE).display().to_string().replace('\'', r"'\''");

@@ -3,12 +3,11 @@
 use async_nats::jetstream::consumer::DeliverPolicy;
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use droveway_coordinator::cloud_event;
-use droveway_proto::subjects::EVENT_STREAM;
+use droveway_proto::subjects::{self, EVENT_STREAM};
 use futures_util::TryStreamExt;
 use serde_json::Value;
 
-use super::serve::connect_nats;
-use crate::args::Global;
+use crate::args::{Global, NatsArgs};
 use crate::engine::{Embedded, Engine};
 use crate::output::{plain, print};
 use crate::{Error, Result};
@@ -52,16 +51,21 @@ pub async fn of_run(global: &Global, id: &str, follow: bool) -> Result<()> {
 }
 
 /// Those that NATS still holds; or, with `follow`, those that come from now on.
-pub async fn of_all(global: &Global, nats: Option<&str>, follow: bool) -> Result<()> {
-    let nats =
-        nats.ok_or_else(|| Error::input("name a run, or set --nats or DROVEWAY_NATS for the events of all runs"))?;
+pub async fn of_all(global: &Global, nats: &NatsArgs, follow: bool) -> Result<()> {
+    nats.urls
+        .as_ref()
+        .ok_or_else(|| Error::input("name a run, or set --nats or DROVEWAY_NATS for the events of all runs"))?;
+    if let Some(name) = global.namespace().filter(|name| !subjects::is_name(name)) {
+        return Err(Error::input(format!("{name:?} cannot be the name of a namespace")));
+    }
     let failed =
         |cause: &dyn std::fmt::Display| Error::unavailable(format!("cannot read the stream {EVENT_STREAM}: {cause}"));
     let config = OrderedConfig {
         deliver_policy: if follow { DeliverPolicy::New } else { DeliverPolicy::All },
+        filter_subject: subjects::events(global.namespace().unwrap_or("*"), "*"),
         ..OrderedConfig::default()
     };
-    let consumer = async_nats::jetstream::new(connect_nats(nats).await?)
+    let consumer = async_nats::jetstream::new(nats.connect().await?)
         .create_consumer_on_stream(config, EVENT_STREAM)
         .await
         .map_err(|cause| failed(&cause))?;

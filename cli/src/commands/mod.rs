@@ -1,4 +1,6 @@
+mod access;
 mod act;
+mod backup;
 mod batch;
 mod describe;
 mod dev;
@@ -29,7 +31,7 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::List(args) => look::list(global, args).await,
         Command::Logs { id, node, follow, attempt } => look::logs(global, id, node, follow, attempt).await,
         Command::Events { id: Some(id), follow, .. } => events::of_run(global, &id, follow).await,
-        Command::Events { id: None, follow, nats } => events::of_all(global, nats.as_deref(), follow).await,
+        Command::Events { id: None, follow, nats } => events::of_all(global, &nats, follow).await,
         Command::Artifacts { id, to } => look::artifacts(global, &id, &to).await,
         Command::Cancel { id, force } => act::cancel(global, &id, force).await,
         Command::Delete { ids } => act::delete(global, &ids).await,
@@ -42,6 +44,11 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Image(command) => interruptible(image::image(global, command)).await,
         Command::Schedule(command) => interruptible(operate::schedule(global, command)).await,
         Command::Workers(command) => operate::workers(global, command).await,
+        Command::Secret(command) => access::secret(global, command).await,
+        Command::Token(command) => access::token(global, command).await,
+        Command::Audit { id, limit } => access::audit(global, id, limit).await,
+        Command::Backup { file } => interruptible(backup::backup(global, &file)).await,
+        Command::Restore { file, data, blobs } => interruptible(backup::restore(&file, data, blobs.as_deref())).await,
         Command::Dev(args) => dev::dev(args).await,
         Command::Coordinator(args) => serve::coordinator(args).await,
         Command::Worker(args) => serve::worker(global, args).await,

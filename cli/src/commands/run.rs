@@ -19,9 +19,9 @@ use crate::{Error, Result, interruptible, interruption};
 /// The limits that the run will be under.
 pub async fn limits(global: &Global, args: &EngineArgs, file: Option<&Path>) -> Result<Limits> {
     let Some(client) = global.remote()? else { return Ok(args.limits.limits()) };
-    if args.limits.are_given() || !args.volumes.is_empty() {
+    if args.limits.are_given() || !args.volumes.is_empty() || !args.allow_net.is_empty() {
         return Err(Error::input(
-            "--limit and --volume are for the embedded engine; a cluster has them where its parts are started",
+            "--limit, --volume and --allow-net are for the embedded engine; a cluster has them where its parts are started",
         ));
     }
     match (client.describe().await, file) {
@@ -41,10 +41,16 @@ async fn with_submission(
     act: impl AsyncFnOnce(&Engine, &Submission) -> Result<()>,
 ) -> Result<()> {
     let key = key.map_or_else(|| format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)), str::to_owned);
+    let secrets = file.secrets(args)?;
     let engine = match global.remote()? {
         Some(client) => Engine::remote(client),
         None => {
             file.check_volumes(&args.engine)?;
+            if let Some(name) = file.workflow.secrets().into_iter().find(|name| !secrets.contains_key(*name)) {
+                return Err(Error::input(format!(
+                    "the workflow needs the secret {name}; set that variable, and give --secret {name}"
+                )));
+            }
             remove_old_stores();
             // The same key leads to the same store, and so to the same runs.
             Engine::local(&new_store_tag(key.as_bytes()), &Embedded::working(&args.engine)).await?
@@ -60,7 +66,13 @@ async fn with_submission(
         let (workflow, files) = interruptible(uploads).await?;
         act(
             &engine,
-            &Submission { workflow: Some(workflow), key, files, labels: args.labels.iter().cloned().collect() },
+            &Submission {
+                workflow: Some(workflow),
+                key,
+                files,
+                secrets,
+                labels: args.labels.iter().cloned().collect(),
+            },
         )
         .await
     };

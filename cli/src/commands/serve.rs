@@ -2,10 +2,8 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use async_nats::{ConnectOptions, Event, ServerAddr};
-use droveway_coordinator::{Coordinator, Listener};
+use droveway_coordinator::{Coordinator, Listener, Retention, Tls, Transport};
 use droveway_proto::Client;
 use droveway_worker::Worker;
 use rustix::process::{Resource, Rlimit};
@@ -14,49 +12,27 @@ use tokio::net::TcpListener;
 use super::doctor::describe_limits;
 use crate::args::{CoordinatorArgs, Global, ServeArgs, WorkerArgs};
 use crate::engine::{Part, home, random_store_tag};
-use crate::{Error, Result, interruption};
+use crate::{Error, Result, interruptible, interruption};
 
-/// The parts of a cluster are often started together, in no order.
-const STARTUP_PATIENCE: Duration = Duration::from_secs(5);
-
-pub async fn connect_nats(urls: &str) -> Result<async_nats::Client> {
-    let servers: Vec<ServerAddr> = urls
-        .split(',')
-        .map(|url| url.trim().parse())
-        .collect::<Result<_, _>>()
-        .map_err(|cause| Error::input(format!("--nats is not a list of URLs: {cause}")))?;
-    let began = Instant::now();
-    loop {
-        let mut options = ConnectOptions::new().name("droveway").ping_interval(Duration::from_secs(5));
-        options =
-            options.reconnect_delay_callback(|tries| Duration::from_millis(100).saturating_mul(tries.min(10) as u32));
-        options = options.event_callback(|event| async move {
-            match event {
-                Event::Disconnected => tracing::warn!("lost the connection to NATS; trying again until it answers"),
-                Event::Connected => tracing::info!("connected to NATS"),
-                _ => {}
-            }
-        });
-        match options.connect(&servers).await {
-            Ok(client) => return Ok(client),
-            Err(_) if began.elapsed() < STARTUP_PATIENCE => tokio::time::sleep(Duration::from_millis(200)).await,
-            Err(cause) => {
-                // Not the URL itself, which may hold a password.
-                let hosts: Vec<_> =
-                    servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
-                return Err(Error::unavailable(format!(
-                    "cannot reach NATS at {}: {cause}\nStart it with `nats-server --jetstream`, or set --nats or DROVEWAY_NATS.",
-                    hosts.join(", ")
-                )));
-            }
-        }
-    }
+/// Returns the address too, as port 0 takes a free one.
+async fn listen(address: SocketAddr, flag: &str, tls: Option<&Tls>) -> Result<(Listener, SocketAddr)> {
+    let failed =
+        |cause| Error::unavailable(format!("cannot listen on {address}: {cause}; {flag} takes another address"));
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    listener.local_addr().map(|address| (Listener::Tcp(listener, tls.cloned()), address)).map_err(failed)
 }
 
-async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|cause| {
-        Error::unavailable(format!("cannot listen on {address}: {cause}; {flag} takes another address"))
-    })
+impl ServeArgs {
+    /// For a coordinator that has no certificate.
+    pub fn check_plain_text(&self) -> Result<()> {
+        match [self.listen].into_iter().chain(self.http).find(|address| !address.ip().to_canonical().is_loopback()) {
+            Some(address) if !self.insecure => Err(Error::input(format!(
+                "{address} is not loopback, so tokens and secrets would cross the network in plain text. \
+                 Give `droveway coordinator` --tls-cert and --tls-key, or --insecure on a network that you trust"
+            ))),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Each connection and each task holds descriptors, and the usual soft limit is 1,024.
@@ -72,25 +48,32 @@ fn allow_many_files() {
 pub async fn start_coordinator(
     args: &ServeArgs,
     data: PathBuf,
-    nats: async_nats::Client,
+    (client, replicas): (async_nats::Client, Option<u8>),
+    tls: Option<Tls>,
 ) -> Result<(Part, SocketAddr)> {
     allow_many_files();
+    let nats = client.server_info();
+    if !nats.jetstream && nats.cluster.is_none() {
+        return Err(Error::unavailable("nats-server runs without JetStream; start it with --jetstream"));
+    }
+    let replicas = replicas.unwrap_or(if nats.cluster.is_some() { 3 } else { 1 }).into();
     let settings = droveway_coordinator::Settings {
         data: data.clone(),
+        blobs: args.blobs.clone(),
+        secrets_key: args.secrets_key.clone(),
         lease: args.lease,
-        retain: Some(args.retain),
+        retain: Some(Retention { runs: args.retain, audit: args.retain_audit }),
         limits: args.limits.limits(),
         store_tag: random_store_tag(),
     };
-    let coordinator = Coordinator::start(settings, droveway_coordinator::Transport::Nats(nats)).await?;
-    let listener = listen(args.listen, "--listen").await?;
+    let coordinator = Coordinator::start(settings, Transport::Nats { client, replicas }).await?;
+    let (listener, address) = listen(args.listen, "--listen", tls.as_ref()).await?;
     let http = match args.http {
-        Some(address) => Some(listen(address, "--http").await?),
+        Some(address) => Some(listen(address, "--http", tls.as_ref()).await?.0),
         None => None,
     };
-    let address = listener.local_addr().map_err(Error::unavailable)?;
-    tracing::info!(%address, data = %data.display(), "the coordinator is listening");
-    Ok((Part::spawn(|stop| coordinator.serve(Listener::Tcp(listener), http, stop)), address))
+    tracing::info!(%address, tls = tls.is_some(), data = %data.display(), "the coordinator is listening");
+    Ok((Part::spawn(|stop| coordinator.serve(listener, http, stop)), address))
 }
 
 pub async fn start_worker(
@@ -105,22 +88,27 @@ pub async fn start_worker(
     Ok(Part::spawn(|stop| worker.run(stop)))
 }
 
-/// Until a signal comes or one of the parts fails.
+/// Until a signal comes or one of the parts fails. A second signal cuts the shutdown short.
 pub async fn keep_running(mut parts: Vec<Part>, stop: impl Future<Output = ()>) -> Result<()> {
     let first_to_end = futures_util::future::select_all(parts.iter_mut().map(|part| &mut part.1));
     let failed = tokio::select! {
         () = stop => None,
         (ended, index, _) = first_to_end => Some((ended, index)),
     };
-    let Some((ended, index)) = failed else { return Part::stop_all(parts).await };
+    let Some((ended, index)) = failed else { return interruptible(Part::stop_all(parts)).await };
     parts.remove(index);
     ended?.and(Part::stop_all(parts).await)
 }
 
 pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     let data = args.data.map_or_else(|| home().map(|home| home.join("coordinator")), Ok)?;
-    let (part, _) = start_coordinator(&args.serve, data, connect_nats(&args.nats).await?).await?;
-    keep_running(vec![part], interruption()?).await
+    let tls = args.tls_cert.zip(args.tls_key).map(|(certificate, key)| Tls::load(&certificate, &key)).transpose()?;
+    if tls.is_none() {
+        args.serve.check_plain_text()?;
+    }
+    let (nats, interrupted) = (args.nats.connect().await?, interruption()?);
+    let (part, _) = start_coordinator(&args.serve, data, (nats, args.nats_replicas), tls).await?;
+    keep_running(vec![part], interrupted).await
 }
 
 pub async fn worker(global: &Global, args: WorkerArgs) -> Result<()> {
@@ -128,7 +116,7 @@ pub async fn worker(global: &Global, args: WorkerArgs) -> Result<()> {
         .remote()?
         .ok_or_else(|| Error::input("a worker needs its coordinator: set --server or DROVEWAY_SERVER"))?;
     let data = args.data.map_or_else(|| home().map(|home| home.join("worker")), Ok)?;
-    let settings = args.offer.settings(data, args.name);
-    let part = start_worker(settings, client, connect_nats(&args.nats).await?).await?;
+    let settings = args.offer.settings(data, args.name, args.grace);
+    let part = start_worker(settings, client, args.nats.connect().await?).await?;
     keep_running(vec![part], interruption()?).await
 }

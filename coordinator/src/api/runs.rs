@@ -7,11 +7,12 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Streaming};
 
-use super::{Api, Items, Reply, produced};
+use super::{Api, Items, Reply, allowed, produced, to_the_end, while_valid};
+use crate::access::{Caller, Right};
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::runs::submit::{self, Template};
-use crate::runs::{manage, view};
-use crate::tokens::Caller;
+use crate::runs::{Cancel, manage, view};
 use crate::{Core, Error, Result, events, logs};
 
 const LIST_DEFAULT: usize = 50;
@@ -20,105 +21,107 @@ const WATCH_PAGE: usize = 4096;
 /// Inputs of a batch that share a commit.
 const BATCH_STRETCH: usize = 256;
 
-/// Goes on when the caller hangs up, which drops a handler wherever it is.
-async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    tokio::spawn(work).await?
-}
-
 #[tonic::async_trait]
 impl Runs for Api {
-    async fn describe(&self, _: Request<DescribeRequest>) -> Reply<DescribeResponse> {
-        self.0.runs.check_running()?;
-        let workers = self.0.dispatcher.with(|board, _| board.workers().len()) as u32;
+    async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
+        allowed(request, Right::Describe)?;
+        self.core.runs.check_running()?;
+        let workers = self.core.dispatcher.with(|board, _| board.workers().len()) as u32;
         Ok(Response::new(DescribeResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            limits: Some(self.0.limits),
+            limits: Some(self.core.limits),
             workers,
         }))
     }
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<SubmitResponse> {
-        let SubmitRequest { submission, inputs } = request.into_inner();
-        let template = Template::check(&self.0, submission.unwrap_or_default()).await?;
-        Ok(Response::new(SubmitResponse { id: to_the_end(submit::one(Arc::clone(&self.0), template, inputs)).await? }))
+        let (caller, SubmitRequest { submission, inputs }) = allowed(request, Right::Submit)?;
+        let template = Template::check(&self.core, &caller, submission.unwrap_or_default()).await?;
+        Ok(Response::new(SubmitResponse { id: to_the_end(submit::one(self.core(), caller, template, inputs)).await? }))
     }
 
     type SubmitBatchStream = Items<BatchResponse>;
 
     async fn submit_batch(&self, request: Request<Streaming<BatchRequest>>) -> Reply<Self::SubmitBatchStream> {
-        let (core, mut requests) = (Arc::clone(&self.0), request.into_inner());
+        let (caller, mut requests) = allowed(request, Right::Submit)?;
         let Some(BatchRequest { kind: Some(batch_request::Kind::Start(start)) }) = requests.message().await? else {
             return Err(tonic::Status::invalid_argument("a batch opens with `start`"));
         };
-        let template = Template::check(&core, start.submission.unwrap_or_default()).await?;
-        Ok(produced(BATCH_STRETCH, |answers| batch(core, Arc::new(template), start.first_position, requests, answers)))
+        let template = Arc::new(Template::check(&self.core, &caller, start.submission.unwrap_or_default()).await?);
+        produced(caller.clone(), BATCH_STRETCH, |answers| {
+            batch(self.core(), caller, template, start.first_position, requests, answers)
+        })
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<Run> {
-        Ok(Response::new(view::run(&self.0, &request.get_ref().id.parse()?).await?))
+        let (caller, request) = allowed(request, Right::Read)?;
+        Ok(Response::new(view::run(&self.core, &self.own_run(&caller, &request.id)?).await?))
     }
 
     async fn wait(&self, request: Request<GetRequest>) -> Reply<Run> {
-        Ok(Response::new(manage::wait(&self.0, &request.get_ref().id.parse()?).await?))
+        let (caller, request) = allowed(request, Right::Read)?;
+        let id = self.own_run(&caller, &request.id)?;
+        tokio::select! {
+            run = manage::wait(&self.core, &id) => Ok(Response::new(run?)),
+            status = caller.lapsed() => Err(status),
+        }
     }
 
     type WatchStream = Items<Event>;
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
-        let (core, request) = (Arc::clone(&self.0), request.into_inner());
-        let id: RunId = request.id.parse()?;
-        let id = core.store.read(move |store| store.summary(&id).map(|_| id)).await?;
-        Ok(produced(256, |events| watch(core, id, request, events)))
+        let (caller, request) = allowed(request, Right::Read)?;
+        let (id, namespace) = (self.own_run(&caller, &request.id)?, caller.namespace.clone());
+        produced(caller, 256, |events| watch(self.core(), namespace, id, request, events))
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
-        let ListRequest { limit, status, labels, before } = request.into_inner();
+        let (caller, ListRequest { limit, status, labels, before }) = allowed(request, Right::Read)?;
         let limit = Some(limit as usize).filter(|limit| *limit > 0).unwrap_or(LIST_DEFAULT).min(LIST_MAX);
         let before: Option<RunId> = Some(before).filter(|id| !id.is_empty()).map(|id| id.parse()).transpose()?;
         let is_wanted = move |run: &RunSummary| {
-            (status == 0 || run.status == status)
+            run.namespace == *caller.namespace
+                && (status == 0 || run.status == status)
                 && labels.iter().all(|(name, value)| run.labels.get(name) == Some(value))
         };
         let page = move |store: &crate::store::Store| {
             store.newest_first(before).filter(|run| run.as_ref().map_or(true, &is_wanted)).take(limit + 1).collect()
         };
-        let mut runs: Vec<RunSummary> = self.0.store.read(page).await?;
-        self.0.store.settle().await?;
+        let mut runs: Vec<RunSummary> = self.core.store.read(page).await?;
+        self.core.store.settle().await?;
         let next = if runs.len() > limit { runs[limit - 1].id.clone() } else { String::new() };
         runs.truncate(limit);
         Ok(Response::new(ListResponse { runs, next }))
     }
 
     async fn cancel(&self, request: Request<CancelRequest>) -> Reply<CancelResponse> {
-        manage::cancel(&self.0, &request.get_ref().id.parse()?, request.get_ref().force).await?;
+        let (caller, CancelRequest { id, force }) = allowed(request, Right::Submit)?;
+        let (run, act) = (self.own_run(&caller, &id)?, Some(Box::new(caller.act("cancel", vec![id], ""))));
+        manage::cancel(&self.core, &run, Cancel { force, act }).await?;
         Ok(Response::new(CancelResponse {}))
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Reply<ResumeResponse> {
-        let ResumeRequest { id, workflow } = request.into_inner();
-        Ok(Response::new(ResumeResponse {
-            after: to_the_end(manage::resume(Arc::clone(&self.0), id.parse()?, workflow)).await?,
-        }))
+        let (caller, ResumeRequest { id, workflow }) = allowed(request, Right::Submit)?;
+        let (run, act) = (self.own_run(&caller, &id)?, caller.act("resume", vec![id], ""));
+        Ok(Response::new(ResumeResponse { after: to_the_end(manage::resume(self.core(), run, workflow, act)).await? }))
     }
 
     async fn decide(&self, request: Request<DecideRequest>) -> Reply<DecideResponse> {
-        let actor = request.extensions().get::<Caller>().map(|caller| caller.name.to_owned()).unwrap_or_default();
-        let DecideRequest { id, path, approve, digest, comment } = request.into_inner();
-        let decision = Decision {
-            path,
-            actor,
-            approves: approve,
-            digest: Some(digest).filter(|digest| !digest.is_empty()),
-            comment,
-        };
-        manage::decide(&self.0, &id.parse()?, decision).await?;
+        let (caller, DecideRequest { id, path, approve, digest, comment }) = allowed(request, Right::Approve)?;
+        let (run, act) =
+            (self.own_run(&caller, &id)?, caller.act(if approve { "approve" } else { "reject" }, vec![id], &path));
+        let digest = Some(digest).filter(|digest| !digest.is_empty());
+        let decision = Decision { path, actor: caller.name().to_owned(), approves: approve, digest, comment };
+        manage::decide(&self.core, &run, decision, act).await?;
         Ok(Response::new(DecideResponse {}))
     }
 
     async fn delete(&self, request: Request<GetRequest>) -> Reply<DeleteResponse> {
-        let (core, id): (_, RunId) = (Arc::clone(&self.0), request.get_ref().id.parse()?);
+        let (core, (caller, GetRequest { id })) = (self.core(), allowed(request, Right::Administer)?);
         let active = Error::Invalid(format!("the run {id} has not ended; cancel it first"));
-        match to_the_end(async move { manage::delete(&core, vec![id], u64::MAX).await }).await? {
+        let (run, act) = (self.own_run(&caller, &id)?, caller.act("delete", vec![id], ""));
+        match to_the_end(async move { manage::delete(&core, vec![run], u64::MAX, Some(act)).await }).await? {
             0 => Err(active.into()),
             _ => Ok(Response::new(DeleteResponse {})),
         }
@@ -127,22 +130,26 @@ impl Runs for Api {
     type LogsStream = Items<LogChunk>;
 
     async fn logs(&self, request: Request<LogsRequest>) -> Reply<Self::LogsStream> {
-        let reader = logs::Reader::open(Arc::clone(&self.0), request.into_inner()).await?;
-        Ok(produced(8, |chunks| async move { reader.send(&chunks).await }))
+        let (caller, request) = allowed(request, Right::Read)?;
+        self.own_run(&caller, &request.id)?;
+        let reader = logs::Reader::open(self.core(), request).await?;
+        produced(caller, 8, |chunks| async move { reader.send(&chunks).await })
     }
 
     type ListArtifactsStream = Items<Artifact>;
 
     async fn list_artifacts(&self, request: Request<ListArtifactsRequest>) -> Reply<Self::ListArtifactsStream> {
-        let id = request.get_ref().id.parse()?;
-        let artifacts = self.0.store.read(move |store| view::artifacts(store, &id)).await?;
-        self.0.store.settle().await?;
-        Ok(Response::new(stream::iter(artifacts).map(Ok).boxed()))
+        let (caller, request) = allowed(request, Right::Read)?;
+        let id = self.own_run(&caller, &request.id)?;
+        let artifacts = self.core.store.read(move |store| view::artifacts(store, &id)).await?;
+        self.core.store.settle().await?;
+        while_valid(caller, stream::iter(artifacts).map(Ok))
     }
 }
 
 async fn batch(
     core: Arc<Core>,
+    caller: Caller,
     template: Arc<Template>,
     mut position: u64,
     requests: Streaming<BatchRequest>,
@@ -156,9 +163,15 @@ async fn batch(
             Err(status) => Err(Error::Invalid(format!("the batch broke off: {}", status.message()))),
         });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let (stored, conflict) =
-            to_the_end(submit::several(Arc::clone(&core), Arc::clone(&template), batch.clone(), position, inputs))
-                .await?;
+        let (stored, conflict) = to_the_end(submit::several(
+            Arc::clone(&core),
+            caller.clone(),
+            Arc::clone(&template),
+            batch.clone(),
+            position,
+            inputs,
+        ))
+        .await?;
         position = position.saturating_add(stored.len() as u64);
         for answer in stored {
             answers.send(Ok(answer)).await.map_err(|_| Error::Stopping)?;
@@ -168,7 +181,13 @@ async fn batch(
     Ok(())
 }
 
-async fn watch(core: Arc<Core>, id: RunId, request: WatchRequest, events: mpsc::Sender<Result<Event>>) -> Result<()> {
+async fn watch(
+    core: Arc<Core>,
+    namespace: Namespace,
+    id: RunId,
+    request: WatchRequest,
+    events: mpsc::Sender<Result<Event>>,
+) -> Result<()> {
     let mut after = request.after;
     loop {
         // Followed before reading, so that no commit falls between the two.
@@ -179,7 +198,7 @@ async fn watch(core: Arc<Core>, id: RunId, request: WatchRequest, events: mpsc::
         let (summary, page) = core.store.read(read).await?;
         core.store.settle().await?;
         for (sequence, change) in &page {
-            let mut event = events::event(&id, *sequence, change);
+            let mut event = events::event(&namespace, &id, *sequence, change);
             if let Some(node) = &mut event.node {
                 node.reason = view::reason(&core, &id, node, change.wake_at_ms);
             }

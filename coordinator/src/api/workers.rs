@@ -1,93 +1,73 @@
-use std::sync::Arc;
-
-use droveway_proto::subjects::is_name;
 use droveway_proto::v1::workers_server::Workers;
-use droveway_proto::v1::{self, *};
-use droveway_workflow::machine::Outcome;
+use droveway_proto::v1::*;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Items, Reply};
+use super::{Api, Items, Reply, allowed, while_valid};
 use crate::Error;
-use crate::convert::{to_data, to_failure};
-use crate::dispatch::{Board, Now, WorkerId};
+use crate::access::Right;
+use crate::dispatch::worker_id;
+use crate::namespace::check_name;
+
+const SLOTS_MAX: u32 = 10_000;
 
 #[tonic::async_trait]
 impl Workers for Api {
     type SessionStream = Items<CoordinatorMessage>;
 
     async fn session(&self, request: Request<Streaming<WorkerMessage>>) -> Reply<Self::SessionStream> {
-        let mut incoming = request.into_inner();
+        let (caller, mut incoming) = allowed(request, Right::Work)?;
         let Some(WorkerMessage { kind: Some(worker_message::Kind::Hello(hello)) }) = incoming.message().await? else {
             return Err(Status::invalid_argument("a session opens with Hello"));
         };
-        if let Some(name) = hello.queues.iter().chain([&hello.id]).find(|name| !is_name(name)) {
+        check_name("a worker", &hello.id)?;
+        hello.queues.iter().try_for_each(|queue| check_name("a queue", queue))?;
+        if hello.slots > SLOTS_MAX {
             return Err(Status::invalid_argument(format!(
-                "{name:?} cannot be a name: use 1 to 64 ASCII letters, digits, `_` and `-`"
+                "the worker has {} slots; the limit is {SLOTS_MAX}",
+                hello.slots
             )));
         }
-        let (core, id, name): (_, WorkerId, _) = (Arc::clone(&self.0), hello.id.as_str().into(), hello.name.clone());
+        let (core, id, name) = (self.core(), worker_id(&hello.id, caller.name()), hello.name.clone());
         tracing::info!(worker = name, slots = hello.slots, queues = hello.queues.join(","), "a worker connected");
         let (line, outgoing) = mpsc::unbounded_channel();
         let welcome = Welcome { lease_ms: core.lease.as_millis() as u64, limits: Some(core.limits) };
         let _ = line.send(CoordinatorMessage { kind: Some(coordinator_message::Kind::Welcome(welcome)) });
         core.dispatcher.connect(&id, hello, line.clone());
 
+        let mut batches = Box::pin(incoming.ready_chunks(256).take_until(caller.clone().lapsed()));
         tokio::spawn(async move {
-            let mut batches = incoming.ready_chunks(256);
             while let Some(batch) = batches.next().await {
                 let is_broken = batch.iter().any(Result::is_err);
                 let messages = batch.into_iter().filter_map(|message| message.ok()?.kind);
-                if !core
+                let is_current = core
                     .dispatcher
-                    .hear(&id, &line, |board, now| messages.for_each(|message| apply(board, &id, message, now)))
-                    || is_broken
-                {
+                    .hear(&id, &line, |board, now| messages.for_each(|message| board.hear(&id, message, now)));
+                if is_broken || !is_current {
                     break;
                 }
             }
             core.dispatcher.disconnect(&id, &line);
             tracing::info!(worker = name, "a worker disconnected");
         });
-        Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
+        while_valid(caller, UnboundedReceiverStream::new(outgoing).map(Ok))
     }
 
     async fn append_log(&self, request: Request<AppendLogRequest>) -> Reply<AppendLogResponse> {
-        let AppendLogRequest { lease, offset, data } = request.into_inner();
-        let holder = lease.and_then(|lease| self.0.dispatcher.with(|board, _| board.holder_of(lease)));
+        let (caller, AppendLogRequest { lease, offset, data }) = allowed(request, Right::Work)?;
+        let holder = self.core.dispatcher.with(|board, _| {
+            board.holder_of(lease?, caller.name()).map(|job| (job.run.clone(), job.assignment.attempt.clone()))
+        });
         let (run, attempt) = holder.ok_or_else(|| Status::failed_precondition("the lease is not current"))?;
-        let end = offset.saturating_add(data.len() as u64);
-        if end > self.0.limits.log_bytes {
-            return Err(Error::too_large("the log", end, self.0.limits.log_bytes).into());
+        let (core, end) = (self.core(), offset.saturating_add(data.len() as u64));
+        if end > core.limits.log_bytes {
+            return Err(Error::too_large("the log", end, core.limits.log_bytes).into());
         }
-        let core = Arc::clone(&self.0);
         let append = move || core.live_logs.append(&run, &attempt, offset, &data);
         Ok(Response::new(AppendLogResponse {
             length: tokio::task::spawn_blocking(append).await.map_err(Error::from)??,
         }))
-    }
-}
-
-fn apply(board: &mut Board, id: &WorkerId, message: worker_message::Kind, now: Now) {
-    match message {
-        worker_message::Kind::Heartbeat(heartbeat) => board.heartbeat(id, heartbeat, now),
-        worker_message::Kind::Claim(ticket) => board.claim(id, ticket, now),
-        worker_message::Kind::Result(TaskResult { lease: Some(lease), outcome, log }) => {
-            board.report(id, lease, to_outcome(outcome), log)
-        }
-        worker_message::Kind::Result(_) | worker_message::Kind::Hello(_) => {}
-    }
-}
-
-fn to_outcome(outcome: Option<v1::task_result::Outcome>) -> Outcome {
-    match outcome {
-        Some(task_result::Outcome::Success(task_result::Success { output, archive })) => {
-            Outcome::Succeeded { output: to_data(output), archive: Some(archive).filter(|digest| !digest.is_empty()) }
-        }
-        Some(task_result::Outcome::Failure(failure)) => Outcome::Failed(to_failure(failure)),
-        Some(task_result::Outcome::Abandoned(task_result::Abandoned { orderly: true })) => Outcome::HandedBack,
-        Some(task_result::Outcome::Abandoned(_)) | None => Outcome::Lost,
     }
 }

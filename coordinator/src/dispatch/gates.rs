@@ -2,18 +2,19 @@
 //! for one period after its task has started.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
 
 use super::Now;
 use super::fair::{FairLine, Group};
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
 
 /// The keys of runs and of tasks are apart, or a run could wait for itself.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
-    Runs(String),
-    Tasks(String),
-    Rate(String),
+    Runs(Namespace, String),
+    Tasks(Namespace, String),
+    Rate(Namespace, String),
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,7 +33,7 @@ struct Gate {
 }
 
 #[derive(Default)]
-pub struct Gates(HashMap<Key, Gate>);
+pub struct Gates(BTreeMap<Key, Gate>);
 
 impl Gates {
     pub fn line_up(&mut self, key: &Key, party: Party, limit: u64, priority: i32, group: &Group) {
@@ -103,8 +104,8 @@ impl Gates {
         let gate = self.0.get(key)?;
         let limit = gate.limits.get(party)?;
         Some(match key {
-            Key::Rate(name) => format!("waiting for the rate limit {name}"),
-            Key::Runs(name) | Key::Tasks(name) => {
+            Key::Rate(_, name) => format!("waiting for the rate limit {name}"),
+            Key::Runs(_, name) | Key::Tasks(_, name) => {
                 format!("waiting for the concurrency key {name} ({} of {limit} in use)", gate.holders.len())
             }
         })

@@ -1,5 +1,6 @@
 //! Carries tickets to workers. The transport may lose, repeat or reorder them: the board publishes again what is lost.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull;
@@ -27,30 +28,33 @@ pub async fn carry_in_process(mut outbox: Outbox, worker: mpsc::UnboundedSender<
     }
 }
 
-pub struct TaskStream(async_nats::Client);
+pub struct TaskStream {
+    pub client: async_nats::Client,
+    pub replicas: usize,
+}
 
 impl TaskStream {
-    pub async fn open(client: async_nats::Client) -> Result<Self> {
-        let tasks = Self(client);
-        tasks.declare_stream().await?;
-        Ok(tasks)
-    }
-
     pub async fn carry(self, mut outbox: Outbox) {
-        while let Some(outgoing) = outbox.recv().await {
-            // Nothing is saved up for a server that is away: it would only arrive beside its own repetition.
-            if self.0.connection_state() != async_nats::connection::State::Connected {
-                continue;
-            }
-            let sent = match outgoing {
-                Outgoing::Declare(lane) => self.declare_lane(&lane).await,
-                // No acknowledgement is asked for, as the board goes by claims alone.
-                Outgoing::Ticket(lane, ticket) => {
-                    self.0.publish(subjects::tasks(&lane), ticket.encode_to_vec().into()).await.map_err(nats)
+        let mut waiting = Vec::new();
+        while outbox.recv_many(&mut waiting, usize::MAX).await > 0 {
+            let mut declared = HashSet::new();
+            for outgoing in waiting.drain(..) {
+                // Nothing is saved up for a server that is away: it would only arrive beside its own repetition.
+                if self.client.connection_state() != async_nats::connection::State::Connected {
+                    break;
                 }
-            };
-            if let Err(error) = sent {
-                tracing::warn!(%error, "cannot publish tasks; they will be published again");
+                let sent = match outgoing {
+                    Outgoing::Declare(lane) if declared.insert(lane.clone()) => self.declare_lane(&lane).await,
+                    Outgoing::Declare(_) => Ok(()),
+                    // No acknowledgement is asked for, as the board goes by claims alone.
+                    Outgoing::Ticket(lane, ticket) => {
+                        self.client.publish(subjects::tasks(&lane), ticket.encode_to_vec().into()).await.map_err(nats)
+                    }
+                };
+                if let Err(error) = sent {
+                    tracing::warn!(%error, "cannot publish tasks; they will be published again");
+                    break;
+                }
             }
         }
     }
@@ -62,9 +66,10 @@ impl TaskStream {
             retention: stream::RetentionPolicy::WorkQueue,
             storage: stream::StorageType::Memory,
             max_messages: 1_000_000,
+            num_replicas: self.replicas,
             ..stream::Config::default()
         };
-        jetstream::new(self.0.clone()).get_or_create_stream(config).await.map_err(nats)
+        jetstream::new(self.client.clone()).get_or_create_stream(config).await.map_err(nats)
     }
 
     async fn declare_lane(&self, lane: &str) -> Result<()> {

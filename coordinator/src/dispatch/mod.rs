@@ -12,20 +12,21 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{CoordinatorMessage, Hello};
 use tokio::sync::mpsc;
 
-pub use board::{Board, Job, Origin};
+pub use board::{Action, Board, Job, Origin};
 pub use fair::Group;
 pub use jetstream::{TaskStream, carry_in_process};
-pub use roster::WorkerId;
+pub use roster::{WorkerId, worker_id};
 
-use self::board::Action;
 use self::jetstream::{Outbox, Outgoing};
+use crate::access::Secrets;
 use crate::lock;
 use crate::runs::Registry;
 
-const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 
 /// Milliseconds of a clock that never goes back.
 pub type Now = u64;
@@ -37,14 +38,15 @@ pub struct Dispatcher {
     state: Mutex<(Board, HashMap<WorkerId, Line>)>,
     tickets: mpsc::UnboundedSender<Outgoing>,
     runs: Arc<Registry>,
+    secrets: Arc<Secrets>,
     began: Instant,
 }
 
 impl Dispatcher {
-    pub fn new(board: Board, runs: Arc<Registry>) -> (Self, Outbox) {
+    pub fn new(board: Board, runs: Arc<Registry>, secrets: Arc<Secrets>) -> (Self, Outbox) {
         let (tickets, outbox) = mpsc::unbounded_channel();
         let state = Mutex::new((board, HashMap::new()));
-        (Self { state, tickets, runs, began: Instant::now() }, outbox)
+        (Self { state, tickets, runs, secrets, began: Instant::now() }, outbox)
     }
 
     pub fn with<T>(&self, change: impl FnOnce(&mut Board, Now) -> T) -> T {
@@ -90,14 +92,16 @@ impl Dispatcher {
         let (board, lines) = &mut *lock(&self.state);
         let result = change(board, lines, self.began.elapsed().as_millis() as u64);
         // A receiver that is gone belongs to a worker that will reconnect, or to a coordinator that is stopping.
+        let say = |id, kind| drop(lines.get(&id).map(|line| line.send(CoordinatorMessage { kind: Some(kind) })));
         for action in board.actions.drain(..) {
             match action {
                 Action::Declare(lane) => drop(self.tickets.send(Outgoing::Declare(lane))),
                 Action::Publish(lane, ticket) => drop(self.tickets.send(Outgoing::Ticket(lane, ticket))),
-                Action::Worker(id, kind) => lines
-                    .get(&id)
-                    .and_then(|line| line.send(CoordinatorMessage { kind: Some(kind) }).ok())
-                    .unwrap_or(()),
+                Action::Worker(id, kind) => say(id, kind),
+                Action::Entrust(id, mut grant, wanted) => {
+                    grant.task.get_or_insert_default().secrets = self.secrets.reveal(wanted);
+                    say(id, ToWorker::Grant(*grant));
+                }
                 Action::Run(run, message) => drop(self.runs.send(&run, message)),
             }
         }

@@ -9,7 +9,16 @@ use droveway_proto::v1::{self, Hello, Room};
 use super::Now;
 use super::lane::Shape;
 
+/// Its own id, and the name of its token: so the holder of one token cannot pass for a worker of another.
 pub type WorkerId = Arc<str>;
+
+pub fn worker_id(own: &str, token: &str) -> WorkerId {
+    format!("{own}.{token}").into()
+}
+
+pub fn came_with(worker: &WorkerId, token: &str) -> bool {
+    worker.split_once('.').is_some_and(|(_, own)| own == token)
+}
 
 pub struct Worker {
     pub name: Arc<str>,

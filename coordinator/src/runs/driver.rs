@@ -5,39 +5,62 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1::{Lease, RunSummary};
-use droveway_workflow::machine::{Assignment, Attempt, Effect, Evaluation, Event, Millis, Outcome, Permit, Run};
-use ractor::{ActorRef, MessagingErr};
-use tokio_util::task::AbortOnDropHandle;
+use droveway_workflow::machine::{
+    Assignment, Attempt, Effect, Evaluated, Evaluation, Event, Millis, Outcome, Permit, Run,
+};
 
-use super::actor::Begin;
-use super::evaluate::evaluate;
-use super::{Answer, Finished, Message, Started, cache};
+use super::submit::NewRun;
+use super::{Answer, Cancel, Finished, Message, Started, cache};
+use crate::access::Sealed;
 use crate::convert::{to_change, to_data, to_record, to_start, to_value};
-use crate::dispatch::{Group, Job, Origin};
+use crate::dispatch::{Board, Group, Job, Now, Origin};
 use crate::run_id::RunId;
-use crate::store::{CachedResult, Change, Commit};
+use crate::store::{CachedResult, Change, Commit, Header, RateStart, Records};
 use crate::workflows::Compiled;
-use crate::{Core, Error, Result, now_ms};
+use crate::{Error, Result};
 
-/// After this many evaluations the actor commits, and lets other messages in.
+/// After this many evaluations the run commits, and lets other messages in.
 const EVALUATIONS_A_TURN: usize = 512;
 
-type Timer = AbortOnDropHandle<Result<(), MessagingErr<Message>>>;
+/// All that a driver touches: the coordinator, or a simulation.
+pub trait World: Clone + Send + 'static {
+    fn now_ms(&self) -> Millis;
+    fn records(&self) -> Records;
+    fn commit(&self, commit: Commit);
+    fn with_board(&self, change: impl FnOnce(&mut Board, Now));
+    /// A commit of this run is on disk.
+    fn committed(&self, run: &RunId, has_ended: bool);
+    /// So is the whole log of this attempt.
+    fn log_is_stored(&self, run: &RunId, attempt: &Attempt);
+}
 
-pub struct Driver {
-    core: Arc<Core>,
+/// A run as the store has it.
+pub struct Stored {
+    pub header: Header,
+    summary: RunSummary,
+    latest: Vec<Change>,
+    sequence: u64,
+}
+
+impl Stored {
+    pub fn read(records: &Records, run: &RunId) -> Result<Self> {
+        let (latest, sequence) = records.latest(run)?;
+        Ok(Self { header: records.header(run)?, summary: records.summary(run)?, latest, sequence })
+    }
+}
+
+pub struct Driver<W> {
+    world: W,
     id: RunId,
-    batch: Group,
+    secrets: Arc<Sealed>,
+    pub batch: Group,
     /// With whom its tasks share their turns.
     group: Group,
-    workflow: Arc<Compiled>,
+    pub workflow: Arc<Compiled>,
     summary: RunSummary,
     machine: Run,
     sequence: u64,
     evaluations: VecDeque<Evaluation>,
-    is_continuing: bool,
-    is_busy: bool,
-    timer: Option<(Millis, Timer)>,
     /// While the run is being restored: the leases that were recorded, by path.
     restoring: Option<HashMap<String, Lease>>,
     /// Where and for how long the result of each task with `cache` is to be kept, by path.
@@ -52,6 +75,7 @@ struct Turn {
     changes: Vec<Change>,
     orders: Vec<Order>,
     answer: Option<Answer>,
+    evaluations: usize,
 }
 
 /// For the board, once the turn is on disk.
@@ -63,35 +87,34 @@ enum Order {
     Release(Lease),
 }
 
-impl Driver {
-    pub async fn begin(core: Arc<Core>, id: RunId, begin: Begin, answer: Answer) -> Result<Box<Self>> {
+impl<W: World> Driver<W> {
+    pub fn of_new(world: W, new: NewRun, answer: Answer) -> Self {
+        let mut commit = Commit::default();
+        new.store(&mut commit, true);
+        let stored = Stored { header: new.header, summary: new.summary, latest: Vec::new(), sequence: 0 };
+        Self::begin(world, new.id, new.workflow, stored, Turn { commit, answer: Some(answer), ..Turn::default() })
+    }
+
+    pub fn of_stored(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, answer: Answer) -> Self {
         let mut turn = Turn { answer: Some(answer), ..Turn::default() };
-        let (workflow, header, summary, latest, sequence, cancel) = match begin {
-            Begin::New(new) => {
-                new.store(&mut turn.commit, true);
-                (new.workflow, new.header, new.summary, None, 0, None)
-            }
-            Begin::FromStore { cancel } => {
-                let run = id.clone();
-                let (header, summary, (latest, sequence)) = core
-                    .store
-                    .read(move |store| Ok((store.header(&run)?, store.summary(&run)?, store.latest(&run)?)))
-                    .await?;
-                if sequence == 0 {
-                    turn.commit.mark_active(&id, &header.batch, true);
-                }
-                (core.workflows.load(&header.workflow).await?, header, summary, Some(latest), sequence, cancel)
-            }
-        };
-        let restoring = latest
-            .as_ref()
-            .map(|latest| latest.iter().filter_map(|change| Some((change.path.clone(), change.lease?))).collect());
-        let (now, records, batch) =
-            (now_ms(), latest.into_iter().flatten().map(to_record).collect(), Group::from(header.batch.as_str()));
-        let (machine, effects) = Run::start(&workflow.workflow, to_start(&id, header), records, now);
-        let mut driver = Box::new(Self {
+        if stored.sequence == 0 {
+            turn.commit.mark_active(&id, &stored.header.batch, true);
+        }
+        Self::begin(world, id, workflow, stored, turn)
+    }
+
+    fn begin(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, turn: Turn) -> Self {
+        let Stored { mut header, summary, latest, sequence } = stored;
+        let leases = latest.iter().filter_map(|change| Some((change.path.clone(), change.lease?)));
+        let restoring = (sequence > 0).then(|| leases.collect());
+        let (now, batch, secrets) =
+            (world.now_ms(), Group::from(header.batch.as_str()), std::mem::take(&mut header.secrets));
+        let (machine, effects) =
+            Run::start(&workflow.workflow, to_start(&id, header), latest.into_iter().map(to_record).collect(), now);
+        let mut driver = Self {
             group: if batch.is_empty() { id.as_str().into() } else { batch.clone() },
-            core,
+            secrets: Arc::new(secrets),
+            world,
             id,
             batch,
             workflow,
@@ -99,40 +122,43 @@ impl Driver {
             machine,
             sequence,
             evaluations: VecDeque::new(),
-            is_continuing: false,
-            is_busy: true,
-            timer: None,
             restoring,
             to_cache: HashMap::new(),
             turn,
-        });
+        };
         driver.gather(effects, now);
-        cancel.into_iter().for_each(|force| driver.apply(Event::Cancel { force }));
-        Ok(driver)
+        driver
     }
 
+    /// Begins a turn, which [`Driver::commit_turn`] ends.
     pub fn take(&mut self, message: Message) {
         match message {
             Message::Permitted => self.apply(Event::Permitted),
             Message::Started(started) => self.started(started),
             Message::Finished(finished) => self.finished(finished),
-            Message::Cancel { force, answer } => {
+            Message::Cancel(cancel, answer) => {
                 self.turn.answer = Some(answer);
-                self.apply(Event::Cancel { force });
+                self.cancel(cancel);
             }
-            Message::Decide(decision, answer) => match self.machine.decide(decision, now_ms()) {
-                Ok(effects) => {
-                    self.turn.answer = Some(answer);
-                    self.gather(effects, now_ms());
+            Message::Decide(decided, answer) => {
+                let ((decision, act), now) = (*decided, self.world.now_ms());
+                match self.machine.decide(decision, now) {
+                    Ok(effects) => {
+                        self.turn.answer = Some(answer);
+                        self.turn.commit.note(Some(act));
+                        self.gather(effects, now);
+                    }
+                    Err(refusal) => drop(answer.send(Err(Error::Invalid(refusal.to_string())))),
                 }
-                Err(refusal) => drop(answer.send(Err(Error::Invalid(refusal.to_string())))),
-            },
-            Message::Wake => {
-                self.timer = None;
-                self.apply(Event::Wake);
             }
-            Message::Continue => self.is_continuing = false,
+            Message::Wake => self.apply(Event::Wake),
+            Message::Continue => {}
         }
+    }
+
+    pub fn cancel(&mut self, Cancel { force, act }: Cancel) {
+        self.turn.commit.note(act.map(|act| *act));
+        self.apply(Event::Cancel { force });
     }
 
     fn started(&mut self, Started { attempt, worker, lease, must_confirm, rate }: Started) {
@@ -141,7 +167,8 @@ impl Driver {
             (started.worker, started.lease) = (worker.to_string(), Some(lease));
         }
         if let Some((key, period)) = rate {
-            self.turn.commit.add_start(key, now_ms() + period.as_millis() as u64, lease);
+            let until_ms = self.world.now_ms() + period.as_millis() as u64;
+            self.turn.commit.add_start(&RateStart { key, until_ms, namespace: self.summary.namespace.clone() }, lease);
         }
         self.turn.orders.extend(must_confirm.then_some(Order::Confirm(lease)));
     }
@@ -149,16 +176,22 @@ impl Driver {
     fn finished(&mut self, Finished { attempt, outcome, log, lease }: Finished) {
         if let Some(log) = log {
             self.turn.commit.add_log(&self.id, &attempt.path, attempt.number, &log);
-            let (core, id, attempt) = (Arc::clone(&self.core), self.id.clone(), attempt.clone());
-            self.turn.commit.then(move || core.live_logs.discard(&id, &attempt));
+            let (world, id, attempt) = (self.world.clone(), self.id.clone(), attempt.clone());
+            self.turn.commit.then(move || world.log_is_stored(&id, &attempt));
         }
         if let (Some((key, ttl)), Outcome::Succeeded { output, archive }) =
             (self.to_cache.remove(&attempt.path), &outcome)
         {
-            let (output, at_ms) = (Some(to_value(output)), now_ms());
+            let (output, at_ms) = (Some(to_value(output)), self.world.now_ms());
             self.turn.commit.add_cached(
                 &key,
-                &CachedResult { output, archive: archive.clone(), at_ms, until_ms: at_ms + ttl.as_millis() as u64 },
+                &CachedResult {
+                    output,
+                    archive: archive.clone(),
+                    at_ms,
+                    until_ms: at_ms + ttl.as_millis() as u64,
+                    namespace: self.summary.namespace.clone(),
+                },
             );
         }
         self.turn.orders.extend(lease.map(Order::Release));
@@ -166,7 +199,7 @@ impl Driver {
     }
 
     fn apply(&mut self, event: Event) {
-        let now = now_ms();
+        let now = self.world.now_ms();
         let effects = self.machine.apply(event, now);
         self.gather(effects, now);
     }
@@ -195,6 +228,7 @@ impl Driver {
                             workflow: Arc::clone(&self.workflow),
                             assignment,
                             origin,
+                            secrets: Arc::clone(&self.secrets),
                         };
                         self.turn.orders.push(Order::Dispatch(Box::new(job)));
                     }
@@ -207,7 +241,7 @@ impl Driver {
     fn cached(&mut self, assignment: &Assignment, now: Millis) -> Option<CachedResult> {
         let (ttl, key) = (assignment.node.placement().cache_ttl?, cache::key(&self.workflow, assignment));
         // A cache that cannot be read is one that misses.
-        let hit = self.core.store.cached(&key).ok().flatten();
+        let hit = self.world.records().cached(&key).ok().flatten();
         let hit = hit.filter(|hit| !assignment.running && now < hit.until_ms.min(hit.at_ms + ttl.as_millis() as u64));
         if hit.is_none() {
             self.to_cache.insert(assignment.attempt.path.clone(), (key, ttl));
@@ -215,66 +249,51 @@ impl Driver {
         hit
     }
 
-    /// Evaluates what the turn has made ready, so that a result and the next step's dispatch share one commit.
-    pub async fn finish_turn(&mut self, myself: &ActorRef<Message>) -> Result<()> {
-        self.evaluate_some().await?;
-        // A restored run must know all its tasks before it hears of any.
-        while self.restoring.is_some() && !self.evaluations.is_empty() && self.machine.is_restoring() {
-            self.evaluate_some().await?;
+    /// What the turn has made ready is evaluated in it, so that a result and the next step's dispatch share one commit.
+    pub fn next_evaluation(&mut self) -> Option<Evaluation> {
+        if self.turn.evaluations == EVALUATIONS_A_TURN {
+            // A restored run must know all its tasks before it hears of any.
+            self.restoring.as_ref().filter(|_| self.machine.is_restoring())?;
+            self.turn.evaluations = 0;
         }
+        self.turn.evaluations += 1;
+        self.evaluations.pop_front()
+    }
+
+    pub fn evaluated(&mut self, evaluated: Evaluated) {
+        self.apply(Event::Evaluated(evaluated));
+    }
+
+    /// Whether it needs another turn, whatever messages come.
+    pub fn has_evaluations(&self) -> bool {
+        !self.evaluations.is_empty()
+    }
+
+    pub fn machine(&self) -> &Run {
+        &self.machine
+    }
+
+    pub fn commit_turn(&mut self) {
         self.restoring = None;
-
-        let is_busy = !(self.machine.is_idle() && self.evaluations.is_empty());
-        if std::mem::replace(&mut self.is_busy, is_busy) != is_busy {
-            self.core.runs.set_busy(&self.id, is_busy);
-            super::admit(&self.core, &self.batch)?;
-        }
-        self.commit_turn();
-        if self.machine.has_ended() {
-            myself.stop(None);
-        } else if !self.evaluations.is_empty() && !std::mem::replace(&mut self.is_continuing, true) {
-            // The store sets the pace, or a large map of values would pile up in memory.
-            self.core.store.commit_and_wait(Commit::default()).await?;
-            let _ = myself.send_message(Message::Continue);
-        }
-        let wake = self.machine.next_wake();
-        if wake != self.timer.as_ref().map(|(at, _)| *at) {
-            let timer =
-                |at: Millis| myself.send_after(Duration::from_millis(at.saturating_sub(now_ms())), || Message::Wake);
-            self.timer = wake.map(|at| (at, AbortOnDropHandle::new(timer(at))));
-        }
-        Ok(())
-    }
-
-    async fn evaluate_some(&mut self) -> Result<()> {
-        for _ in 0..EVALUATIONS_A_TURN {
-            let Some(evaluation) = self.evaluations.pop_front() else { break };
-            let evaluated = evaluate(&self.core, &self.id, evaluation).await?;
-            self.apply(Event::Evaluated(evaluated));
-        }
-        Ok(())
-    }
-
-    fn commit_turn(&mut self) {
-        let Turn { mut commit, changes, orders, answer } = std::mem::take(&mut self.turn);
+        let Turn { mut commit, changes, orders, answer, .. } = std::mem::take(&mut self.turn);
         if let Some(ending) = changes.last().filter(|change| change.path.is_empty() && change.status().has_ended()) {
             (self.summary.status, self.summary.ended_at_ms) = (ending.status, ending.at_ms);
             commit.end_run(&self.id, &self.summary);
         }
         let (has_ended, after) = (self.machine.has_ended(), self.sequence);
         self.sequence += changes.len() as u64;
-        commit.add_changes(&self.id, after, changes);
+        commit.add_changes(&self.summary.namespace, &self.id, after, changes);
 
         let is_awaited = has_ended || answer.is_some() || !orders.is_empty();
-        let (core, id, group, priority) =
-            (Arc::clone(&self.core), self.id.clone(), self.group.clone(), self.workflow.workflow.priority());
+        let (world, id, group, workflow) =
+            (self.world.clone(), self.id.clone(), self.group.clone(), Arc::clone(&self.workflow));
         let announce = move || {
-            core.dispatcher.with(|board, now| {
+            world.with_board(|board, now| {
                 for order in orders {
                     match order {
-                        Order::Acquire { permit, held } => board.acquire(&id, permit, held, (priority, &group), now),
+                        Order::Acquire { permit, held } => board.acquire(&id, permit, held, (&workflow, &group), now),
                         Order::Dispatch(job) => board.add(*job, now),
-                        Order::Confirm(lease) => board.confirm(lease),
+                        Order::Confirm(lease) => board.confirm(lease, now),
                         Order::Stop { attempt, running } => board.stop(id.clone(), attempt, running, now),
                         Order::Release(lease) => board.recorded(lease, now),
                     }
@@ -283,11 +302,7 @@ impl Driver {
                     board.release_run(&id, now);
                 }
             });
-            if has_ended {
-                core.runs.forget(&id)
-            } else {
-                core.runs.mark_committed(&id)
-            }
+            world.committed(&id, has_ended);
             // The caller may have hung up.
             let _ = answer.map(|answer| answer.send(Ok(())));
         };
@@ -296,6 +311,6 @@ impl Driver {
         } else {
             commit.then_at_leisure(announce)
         }
-        self.core.store.commit(commit);
+        self.world.commit(commit);
     }
 }

@@ -1,46 +1,48 @@
-//! Runs the machine's evaluations: small ones in place, and those over stored values on threads of their own.
+//! Runs the machine's evaluations: light ones in place, and the others on threads of their own.
 
 use droveway_workflow::machine::{Evaluated, Evaluation};
 use droveway_workflow::{Data, Failure, Form, code};
 use tokio::sync::Semaphore;
 
 use crate::blobs::Blobs;
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::{Core, Error, Result};
 
-/// Bounds the memory that large values take while they are parsed and written.
-static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(4);
+/// Bounds the memory that large values take while they are parsed, built and written.
+static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(2);
 /// Inline values add up too, as when a large map is collected.
 const IN_PLACE_BYTES_MAX: u64 = 256 << 10;
 
-pub async fn evaluate(core: &Core, run: &RunId, evaluation: Evaluation) -> Result<Evaluated> {
-    let blobs = &core.blobs;
+pub async fn evaluate(core: &Core, namespace: &Namespace, run: &RunId, evaluation: Evaluation) -> Result<Evaluated> {
+    let blobs = core.blobs.of(namespace);
     let reads = evaluation.reads();
     let is_small = reads.iter().all(|data| matches!(data.form(), Form::Inline(_)))
         && reads.iter().map(|data| data.size()).sum::<u64>() <= IN_PLACE_BYTES_MAX;
-    let mut evaluated = if is_small {
-        evaluation.run()
-    } else {
-        let _turn = LARGE_AT_ONCE.acquire().await;
-        let unloaded: Vec<Data> = reads.into_iter().filter(|data| data.unloaded().is_some()).cloned().collect();
-        for data in unloaded {
-            if let Err(failure) = load(blobs, data).await? {
-                return Ok(evaluation.fail(failure));
+    let (mut evaluated, _turn) = match is_small.then(|| evaluation.run_if_light()).flatten() {
+        Some(evaluated) => (evaluated, None),
+        None => {
+            let turn = LARGE_AT_ONCE.acquire().await;
+            let unloaded: Vec<Data> = reads.into_iter().filter(|data| data.unloaded().is_some()).cloned().collect();
+            for data in unloaded {
+                if let Err(failure) = load(blobs, data).await? {
+                    return Ok(evaluation.fail(failure));
+                }
             }
+            (tokio::task::spawn_blocking(move || evaluation.run()).await?, Some(turn))
         }
-        tokio::task::spawn_blocking(move || evaluation.run()).await?
     };
     for data in evaluated.values_mut() {
         blobs.spill(data).await?;
         if let Form::Stored { digest, .. } = data.form() {
-            core.runs.hold_blob(run, digest);
+            core.runs.hold_blob(run, namespace, digest);
         }
     }
     Ok(evaluated)
 }
 
 /// The inner error is the node's, and the outer one may pass.
-async fn load(blobs: &Blobs, data: Data) -> Result<Result<(), Failure>> {
+async fn load(blobs: Blobs<'_>, data: Data) -> Result<Result<(), Failure>> {
     let Some(digest) = data.unloaded() else { return Ok(Ok(())) };
     match blobs.read(digest, "a stored value", data.size()).await {
         Ok(json) => Ok(tokio::task::spawn_blocking(move || data.load(&json)).await?),

@@ -9,10 +9,11 @@ use tokio::sync::oneshot;
 
 use super::actor::Begin;
 use super::submit::bind_inputs;
-use super::{Answer, Message};
+use super::{Answer, Cancel, Message};
 use crate::convert::{to_change, to_record, to_value};
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::store::{Commit, Header};
+use crate::store::{Act, Commit, Header};
 use crate::{Core, Error, Result, now_ms};
 
 /// A run is in the store a moment before it is listed, and an actor that is ending or restarting answers nothing.
@@ -44,12 +45,12 @@ async fn ask(core: &Core, id: &RunId, message: impl FnOnce(Answer) -> Message) -
     answered.await.ok()
 }
 
-pub async fn cancel(core: &Arc<Core>, id: &RunId, force: bool) -> Result<()> {
+pub async fn cancel(core: &Arc<Core>, id: &RunId, cancel: Cancel) -> Result<()> {
     while !has_ended(core, id).await? {
         let answer = if core.runs.admit_early(id) {
-            super::spawn(core, id, &Default::default(), Begin::FromStore { cancel: Some(force) })?.await.ok()
+            super::spawn(core, id, &Default::default(), Begin::FromStore { cancel: Some(cancel.clone()) })?.await.ok()
         } else {
-            ask(core, id, |answer| Message::Cancel { force, answer }).await
+            ask(core, id, |answer| Message::Cancel(cancel.clone(), answer)).await
         };
         match answer {
             Some(answer) => return answer,
@@ -59,16 +60,16 @@ pub async fn cancel(core: &Arc<Core>, id: &RunId, force: bool) -> Result<()> {
     Ok(())
 }
 
-pub async fn decide(core: &Core, id: &RunId, decision: Decision) -> Result<()> {
+pub async fn decide(core: &Core, id: &RunId, decision: Decision, act: Act) -> Result<()> {
     let not_waiting = Error::Invalid(Refusal::NotWaiting(decision.path.clone()).to_string());
     if has_ended(core, id).await? {
         return Err(not_waiting);
     }
-    ask(core, id, |answer| Message::Decide(decision, answer)).await.unwrap_or(Err(not_waiting))
+    ask(core, id, |answer| Message::Decide(Box::new((decision, act)), answer)).await.unwrap_or(Err(not_waiting))
 }
 
 /// Returns the sequence number of the last event before. It must not be dropped halfway.
-pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>) -> Result<u64> {
+pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>, act: Act) -> Result<u64> {
     let _alone = core.rewriting.lock().await;
     if !has_ended(&core, &id).await? {
         return Err(Error::Invalid(format!("the run {id} has not ended")));
@@ -80,9 +81,10 @@ pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>)
         return Err(Error::Invalid(format!("the run {id} has succeeded, so there is nothing to resume")));
     }
     let workflow = match corrected {
-        Some(corrected) => core.workflows.register(corrected).await?,
-        None => core.workflows.load(&old.workflow).await?,
+        Some(corrected) => core.workflows.register(&Namespace::stored(&old.namespace), corrected).await?,
+        None => core.workflows.load(&old.namespace, &old.workflow).await?,
     };
+    core.secrets.check(&workflow.namespace, &workflow.secrets, &old.secrets)?;
     let inputs = bind_inputs(&core, &workflow, old.inputs.clone(), true).await?;
     let (map_items, value_bytes) =
         (core.limits.map_items.max(old.map_items), core.limits.value_bytes.max(old.value_bytes));
@@ -95,11 +97,12 @@ pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>)
     };
     let (records, now): (Vec<_>, _) = (latest.into_iter().map(to_record).collect(), now_ms());
 
-    let mut commit = Commit::default();
+    let mut commit = Commit::noting(act);
     commit.remove_run_records(&id, &old, &summary);
     commit.put_run(&id, &header, &RunSummary { status: Status::Running.into(), ended_at_ms: 0, ..summary });
     commit.mark_active(&id, &header.batch, true);
     commit.add_changes(
+        &header.namespace,
         &id,
         after,
         reset_for_resume(&workflow.workflow, &records).iter().map(|record| to_change(record, now)).collect(),
@@ -111,9 +114,9 @@ pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>)
 }
 
 /// Its blobs go with the next sweep. Runs that have not ended by `ended_before_ms` stay; returns how many went.
-pub async fn delete(core: &Core, runs: Vec<RunId>, ended_before_ms: u64) -> Result<usize> {
+pub async fn delete(core: &Core, runs: Vec<RunId>, ended_before_ms: u64, act: Option<Act>) -> Result<usize> {
     let _alone = core.rewriting.lock().await;
-    let (runs, commit) = core
+    let (runs, mut commit) = core
         .store
         .read(move |store| {
             let (mut gone, mut commit) = (Vec::new(), Commit::default());
@@ -127,6 +130,7 @@ pub async fn delete(core: &Core, runs: Vec<RunId>, ended_before_ms: u64) -> Resu
             Ok((gone, commit))
         })
         .await?;
+    commit.note(act.filter(|_| !runs.is_empty()));
     core.store.commit_and_wait(commit).await?;
     core.live_logs.discard_runs(&runs);
     Ok(runs.len())

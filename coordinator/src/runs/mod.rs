@@ -2,7 +2,7 @@
 
 mod actor;
 mod cache;
-mod driver;
+pub mod driver;
 mod evaluate;
 pub mod manage;
 mod registry;
@@ -23,6 +23,7 @@ pub use registry::Registry;
 use self::actor::{Begin, RunActor};
 use crate::dispatch::Group;
 use crate::run_id::RunId;
+use crate::store::Act;
 use crate::{Core, Error, Result};
 
 /// Answered once what was asked is on disk.
@@ -32,14 +33,19 @@ pub enum Message {
     Permitted,
     Started(Started),
     Finished(Finished),
-    Cancel {
-        force: bool,
-        answer: Answer,
-    },
-    Decide(Decision, Answer),
+    Cancel(Cancel, Answer),
+    Decide(Box<(Decision, Act)>, Answer),
     Wake,
     /// Go on with the evaluations that are waiting.
     Continue,
+}
+
+#[derive(Clone)]
+pub struct Cancel {
+    /// The nodes of `finally` too.
+    pub force: bool,
+    /// `None` when a schedule cancels.
+    pub act: Option<Box<Act>>,
 }
 
 pub struct Started {

@@ -1,6 +1,6 @@
 //! The runs that have not ended: those with an actor, and those that wait in the store for their turn to get one.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -9,7 +9,9 @@ use tokio::sync::watch;
 
 use super::Message;
 use crate::dispatch::Group;
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
+use crate::store::Named;
 use crate::{Error, Result, lock};
 
 /// Runs that were submitted one by one have the empty batch. So many of them may be busy at a time.
@@ -28,7 +30,7 @@ struct Active {
     is_busy: bool,
     restarts: u32,
     /// Those that only its actor knows of.
-    blobs: HashSet<Box<str>>,
+    blobs: Named,
 }
 
 #[derive(Default)]
@@ -151,12 +153,12 @@ impl Registry {
         Ok(())
     }
 
-    pub fn hold_blob(&self, run: &RunId, digest: &str) {
-        lock(&self.lists).active.get_mut(run).map(|active| active.blobs.insert(digest.into()));
+    pub fn hold_blob(&self, run: &RunId, namespace: &Namespace, digest: &str) {
+        lock(&self.lists).active.get_mut(run).map(|active| active.blobs.insert((namespace.clone(), digest.to_owned())));
     }
 
-    pub fn held_blobs(&self) -> Vec<String> {
-        lock(&self.lists).active.values().flat_map(|active| &active.blobs).map(ToString::to_string).collect()
+    pub fn held_blobs(&self) -> Named {
+        lock(&self.lists).active.values().flat_map(|active| &active.blobs).cloned().collect()
     }
 
     pub fn mark_committed(&self, run: &RunId) {

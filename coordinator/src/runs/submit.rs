@@ -8,16 +8,20 @@ use droveway_proto::v1::{self, BatchResponse, RunSummary, Status, Submission, va
 use droveway_proto::{INLINE_BYTES_MAX, digest_of};
 use droveway_workflow::{Data, Workflow};
 use prost::Message;
+use tokio::sync::Semaphore;
 
 use super::actor::Begin;
+use crate::access::{Caller, Sealed};
 use crate::convert::to_value;
 use crate::dispatch::Group;
 use crate::run_id::RunId;
-use crate::store::{Commit, Header, KeyUse};
+use crate::store::{Act, Commit, Header, KeyUse};
 use crate::workflows::Compiled;
 use crate::{Core, Error, Result, lock, now_ms};
 
 const LABELS_MAX: usize = 64;
+/// Bounds the memory that large inputs take while they are checked.
+static LARGE_INPUTS_AT_ONCE: Semaphore = Semaphore::const_new(2);
 
 /// Two submissions under one key take turns, from looking the key up to the commit.
 #[derive(Default)]
@@ -43,6 +47,7 @@ pub struct Template {
     pub workflow: Arc<Compiled>,
     files: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
+    secrets: Sealed,
     /// Short and of one length, whatever the caller's key; empty if there is none.
     key: String,
     /// What a submission under the same key must agree in, apart from its inputs.
@@ -54,11 +59,13 @@ pub struct NewRun {
     pub workflow: Arc<Compiled>,
     pub header: Header,
     pub summary: RunSummary,
-    content: String,
+    pub content: String,
+    pub act: Option<Act>,
 }
 
 impl NewRun {
     pub fn store(&self, commit: &mut Commit, is_admitted: bool) {
+        commit.note(self.act.clone());
         commit.put_run(&self.id, &self.header, &self.summary);
         commit.mark_active(&self.id, &self.header.batch, is_admitted);
         if !self.header.key.is_empty() {
@@ -72,9 +79,14 @@ pub fn short_digest(bytes: &[u8]) -> String {
 }
 
 impl Template {
-    pub async fn check(core: &Core, submission: Submission) -> Result<Self> {
-        let Submission { workflow, key, files, labels } = submission;
-        let workflow = core.workflows.register(workflow.unwrap_or_default()).await?;
+    pub async fn check(core: &Core, caller: &Caller, submission: Submission) -> Result<Self> {
+        let (Submission { workflow, key, files, labels, secrets }, namespace) = (submission, &caller.namespace);
+        let workflow = core.workflows.register(namespace, workflow.unwrap_or_default()).await?;
+        let used = secrets.into_iter().filter(|(name, _)| workflow.secrets.contains(name));
+        let secrets = used
+            .map(|(name, value)| Ok((name.clone(), core.secrets.seal(namespace, &name, &value)?)))
+            .collect::<Result<_>>()?;
+        core.secrets.check(namespace, &workflow.secrets, &secrets)?;
         for (name, digest) in &files {
             if matches!(name.as_str(), "" | "." | "..") || name.len() > 255 || name.contains(['/', '\0']) {
                 return Err(Error::Invalid(format!("{name:?} cannot be the name of a file under /in")));
@@ -84,20 +96,18 @@ impl Template {
                     "the file `{name}` has the name of a node, and both would be /in/{name}"
                 )));
             }
-            core.blobs
-                .size(digest)
-                .await?
-                .ok_or_else(|| Error::Invalid(format!("the archive {digest} of the file `{name}` was not uploaded")))?;
+            let what = format!("the archive of the file `{name}`");
+            core.blobs.of(namespace).check_uploaded(digest, &what, core.limits.artifact_bytes).await?;
         }
         let mut template = Self::of(workflow, labels)?;
         let compared = Submission {
             key: template.workflow.text_digest.clone(),
             files: files.clone(),
             labels: template.labels.clone(),
-            workflow: None,
+            ..Submission::default()
         };
-        (template.content, template.files) = (compared.encode_to_vec(), files);
-        template.key = if key.is_empty() { key } else { short_digest(key.as_bytes()) };
+        (template.content, template.files, template.secrets) = (compared.encode_to_vec(), files, secrets);
+        template.key = if key.is_empty() { key } else { short_digest(format!("{namespace}/{key}").as_bytes()) };
         Ok(template)
     }
 
@@ -111,7 +121,14 @@ impl Template {
         if labels.len() > LABELS_MAX {
             return Err(Error::Invalid(format!("the run has {} labels; the limit is {LABELS_MAX}", labels.len())));
         }
-        Ok(Self { workflow, files: BTreeMap::new(), labels, key: String::new(), content: Vec::new() })
+        Ok(Self {
+            workflow,
+            files: BTreeMap::new(),
+            labels,
+            secrets: Sealed::new(),
+            key: String::new(),
+            content: Vec::new(),
+        })
     }
 
     /// The batch of these runs. A batch that is sent again is the same one.
@@ -133,6 +150,8 @@ impl Template {
                 batch: batch.to_owned(),
                 key: self.key.clone(),
                 position,
+                namespace: self.workflow.namespace.to_string(),
+                secrets: self.secrets.clone(),
             },
             summary: RunSummary {
                 id: id.to_string(),
@@ -141,7 +160,9 @@ impl Template {
                 created_at_ms: now,
                 ended_at_ms: 0,
                 labels: self.labels.clone(),
+                namespace: self.workflow.namespace.to_string(),
             },
+            act: None,
             content: short_digest(&[&self.content, inputs.identity().as_bytes()].concat()),
             workflow: Arc::clone(&self.workflow),
             id,
@@ -172,14 +193,20 @@ pub async fn bind_inputs(
     inputs: Option<v1::Value>,
     lenient: bool,
 ) -> Result<Data> {
+    let blobs = core.blobs.of(&workflow.namespace);
+    let mut turn = None;
     let json = match inputs.and_then(|inputs| inputs.form) {
         None => Bytes::from_static(b"{}"),
         Some(value::Form::Json(json)) => json.into(),
         Some(value::Form::Blob(blob)) => {
-            core.blobs.read(&blob.digest, "the run's input", core.limits.value_bytes).await?
+            turn = Some(LARGE_INPUTS_AT_ONCE.acquire().await);
+            blobs.read(&blob.digest, "the run's input", core.limits.value_bytes).await?
         }
     };
     let (is_small, compiled) = (json.len() <= INLINE_BYTES_MAX, Arc::clone(workflow));
+    if !is_small && turn.is_none() {
+        turn = Some(LARGE_INPUTS_AT_ONCE.acquire().await);
+    }
     let bind = move || {
         let mut given: serde_json::Map<_, _> = serde_json::from_slice(&json)
             .map_err(|cause| Error::Invalid(format!("the inputs must be a JSON object: {cause}")))?;
@@ -187,7 +214,8 @@ pub async fn bind_inputs(
         compiled.workflow.bind_inputs(given).map_err(|error| Error::Invalid(error.to_string()))
     };
     let mut bound = if is_small { bind() } else { tokio::task::spawn_blocking(bind).await? }?;
-    core.blobs.spill(&mut bound).await?;
+    blobs.spill(&mut bound).await?;
+    drop(turn);
     Ok(bound)
 }
 
@@ -200,11 +228,12 @@ pub async fn store_waiting(core: &Arc<Core>, batch: &Group, runs: Vec<NewRun>, m
 }
 
 /// Returns the run's id once it is on disk. It must not be dropped halfway, or the key would be free too soon.
-pub async fn one(core: Arc<Core>, template: Template, inputs: Option<v1::Value>) -> Result<String> {
+pub async fn one(core: Arc<Core>, caller: Caller, template: Template, inputs: Option<v1::Value>) -> Result<String> {
     let inputs = bind_inputs(&core, &template.workflow, inputs, false).await?;
     let _alone = if template.key.is_empty() { None } else { Some(core.key_locks.lock(&template.key).await) };
-    let (new, singles) = (template.new_run(&core, &inputs, "", 0), Group::default());
+    let (mut new, singles) = (template.new_run(&core, &inputs, "", 0), Group::default());
     let id = new.id.clone();
+    new.act = Some(caller.act("submit", vec![id.to_string()], &new.summary.name));
     if let Some(run) = existing(&core, &new)? {
         return Ok(run);
     }
@@ -220,6 +249,7 @@ pub async fn one(core: Arc<Core>, template: Template, inputs: Option<v1::Value>)
 /// returns too. It must not be dropped halfway either.
 pub async fn several(
     core: Arc<Core>,
+    caller: Caller,
     template: Arc<Template>,
     batch: Group,
     first: u64,
@@ -248,6 +278,8 @@ pub async fn several(
             }
         }
     }
-    store_waiting(&core, &batch, runs, Commit::default()).await?;
+    let (mut commit, ids) = (Commit::default(), runs.iter().map(|run| run.id.to_string()).collect());
+    commit.note((!runs.is_empty()).then(|| caller.act("submit", ids, template.workflow.workflow.name())));
+    store_waiting(&core, &batch, runs, commit).await?;
     Ok((answers, conflict))
 }

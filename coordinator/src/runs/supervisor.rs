@@ -63,7 +63,12 @@ async fn give_up(core: &Core, run: RunId, summary: RunSummary, cause: String) ->
     let error =
         Failure { code: code::INTERNAL.to_owned(), message: format!("the run cannot go on: {cause}"), exit_code: None };
     let mut commit = Commit::default();
-    commit.add_changes(&run, last, vec![Change { at_ms, status, error: Some(error), ..Change::default() }]);
+    commit.add_changes(
+        &summary.namespace,
+        &run,
+        last,
+        vec![Change { at_ms, status, error: Some(error), ..Change::default() }],
+    );
     commit.end_run(&run, &RunSummary { status, ended_at_ms: at_ms, ..summary });
     core.store.commit_and_wait(commit).await?;
     core.dispatcher.with(|board, now| board.drop_run(&run, now));

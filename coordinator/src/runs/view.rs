@@ -25,7 +25,7 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
         core.store.settle().await?;
     }
     // A run whose workflow has been lost can still say so.
-    let workflow = match core.workflows.load(&header.workflow).await {
+    let workflow = match core.workflows.load(&header.namespace, &header.workflow).await {
         Err(Error::NotFound(_) | Error::Invalid(_)) => None,
         loaded => Some(loaded?),
     };

@@ -1,20 +1,66 @@
-use droveway_proto::v1::{Lease, Log, RunSummary};
+use std::collections::BTreeMap;
+
+use droveway_proto::v1::{AuditEntry, Lease, Log, RunSummary};
 use prost::Message;
 
 use super::keys;
-use super::records::{CachedResult, Change, Changes, Header, KeyUse, RateStart, ScheduleState, Span};
+use super::records::*;
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
+
+/// A key, and its new value if it is to have one.
+pub type Write = (Vec<u8>, Option<Vec<u8>>);
+
+/// What someone did. It is stored in the commit that does it.
+#[derive(Clone)]
+pub struct Act {
+    pub namespace: Namespace,
+    pub entry: AuditEntry,
+}
 
 /// Changes that reach the disk together, and what to do once they have.
 #[derive(Default)]
 pub struct Commit {
-    pub(super) writes: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    pub(super) spans: Vec<Span>,
+    pub(super) writes: Vec<Write>,
+    spans: Vec<Span>,
+    acts: Vec<Act>,
     pub(super) then: Vec<Box<dyn FnOnce() + Send>>,
     pub(super) is_awaited: bool,
 }
 
 impl Commit {
+    pub fn noting(act: Act) -> Self {
+        Self { acts: vec![act], ..Self::default() }
+    }
+
+    pub fn note(&mut self, act: Option<Act>) {
+        self.acts.extend(act);
+    }
+
+    pub(super) fn join(&mut self, next: Self) {
+        self.writes.extend(next.writes);
+        self.spans.extend(next.spans);
+        self.acts.extend(next.acts);
+        self.then.extend(next.then);
+        self.is_awaited |= next.is_awaited;
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.writes.is_empty() && self.acts.is_empty()
+    }
+
+    /// Takes out all that it writes as the commit of this number.
+    pub(super) fn seal(&mut self, epoch: u64, number: u64, keeps_journal: bool) -> Vec<Write> {
+        if keeps_journal && !self.spans.is_empty() {
+            let entry = JournalEntry { spans: std::mem::take(&mut self.spans) };
+            self.put(keys::journal(epoch, number), &entry);
+        }
+        let mut audit: BTreeMap<Namespace, AuditEntries> = BTreeMap::new();
+        self.acts.drain(..).for_each(|act| audit.entry(act.namespace).or_default().entries.push(act.entry));
+        audit.iter().for_each(|(namespace, entries)| self.put(keys::audit(namespace, epoch, number), entries));
+        std::mem::take(&mut self.writes)
+    }
+
     /// Runs on the writer's thread, in the order of commits, so it must not block. It never runs if the commit fails.
     pub fn then(&mut self, action: impl FnOnce() + Send + 'static) {
         self.is_awaited = true;
@@ -55,16 +101,25 @@ impl Commit {
         );
     }
 
-    pub fn add_start(&mut self, key: String, until_ms: u64, lease: Lease) {
-        self.put(
-            [&[keys::RATE_START][..], &lease.epoch.to_be_bytes(), &lease.number.to_be_bytes()].concat(),
-            &RateStart { key, until_ms },
-        );
+    pub fn add_start(&mut self, start: &RateStart, lease: Lease) {
+        self.put([&[keys::RATE_START][..], &lease.epoch.to_be_bytes(), &lease.number.to_be_bytes()].concat(), start);
     }
 
     pub fn replace_schedule(&mut self, old: Option<&ScheduleState>, new: Option<&ScheduleState>) {
-        old.into_iter().for_each(|old| self.remove(keys::schedule(&old.name), old));
-        new.into_iter().for_each(|new| self.put(keys::schedule(&new.name), new));
+        self.replace(old, new, |state| keys::named(keys::SCHEDULE, &state.namespace, &state.name));
+    }
+
+    pub fn replace_secret(&mut self, old: Option<&StoredSecret>, new: Option<&StoredSecret>) {
+        self.replace(old, new, |secret| keys::named(keys::SECRET, &secret.namespace, &secret.name));
+    }
+
+    pub fn replace_token(&mut self, old: Option<&StoredToken>, new: &StoredToken) {
+        self.replace(old, Some(new), |stored| keys::named(keys::TOKEN, &stored.token.namespace, &stored.token.name));
+    }
+
+    fn replace<T: Message>(&mut self, old: Option<&T>, new: Option<&T>, key: impl Fn(&T) -> Vec<u8>) {
+        old.into_iter().for_each(|old| self.remove(key(old), old));
+        new.into_iter().for_each(|new| self.put(key(new), new));
     }
 
     /// The summary is never shorter than it was, so no part of the old one stays.
@@ -74,11 +129,11 @@ impl Commit {
     }
 
     /// `after` is the sequence number of the run's last change so far.
-    pub fn add_changes(&mut self, run: &RunId, after: u64, changes: Vec<Change>) {
+    pub fn add_changes(&mut self, namespace: &str, run: &RunId, after: u64, changes: Vec<Change>) {
         if !changes.is_empty() {
             let last = after + changes.len() as u64;
             self.put(keys::changes(run, last), &Changes { changes });
-            self.spans.push(Span { run: run.to_string(), after, last });
+            self.spans.push(Span { run: run.to_string(), after, last, namespace: namespace.to_owned() });
         }
     }
 

@@ -1,5 +1,7 @@
 //! One sled tree holds everything, so that one batch is atomic. A key's first byte says what it is.
 
+use std::ops::Range;
+
 use droveway_proto::digest_of;
 
 use super::Header;
@@ -21,7 +23,7 @@ pub const KEY_USE: u8 = b'i';
 pub const CACHED: u8 = b'k';
 /// Lease → `RateStart`, in parts.
 pub const RATE_START: u8 = b'r';
-/// Digest of the name → `ScheduleState`, in parts.
+/// Digest of the namespace and name → `ScheduleState`, in parts.
 pub const SCHEDULE: u8 = b'z';
 /// Epoch, commit number → `JournalEntry`, in parts.
 pub const JOURNAL: u8 = b'j';
@@ -29,6 +31,12 @@ pub const JOURNAL: u8 = b'j';
 pub const LOG: u8 = b'l';
 /// Run → `droveway.v1.RunSummary`, in parts.
 pub const SUMMARY: u8 = b's';
+/// Digest of the namespace and name → `StoredToken`, in parts.
+pub const TOKEN: u8 = b't';
+/// Namespace, 0, epoch, commit number → `AuditEntries`, in parts.
+pub const AUDIT: u8 = b'u';
+/// Digest of the namespace and name → `StoredSecret`, in parts.
+pub const SECRET: u8 = b'x';
 
 /// sled never syncs a page above about 128 KiB, and a page holds 16 or 17 values. So values are cut into parts of this
 /// size, each under the key and its number.
@@ -73,8 +81,25 @@ pub fn cached(digest: &str) -> Vec<u8> {
     [&[CACHED], digest.as_bytes()].concat()
 }
 
-pub fn schedule(name: &str) -> Vec<u8> {
-    [&[SCHEDULE], digest_of(name.as_bytes()).digest.as_bytes()].concat()
+pub fn named(kind: u8, namespace: &str, name: &str) -> Vec<u8> {
+    [&[kind], digest_of(format!("{namespace}/{name}").as_bytes()).digest.as_bytes()].concat()
+}
+
+pub fn audit_of(namespace: &str) -> Vec<u8> {
+    [&[AUDIT], namespace.as_bytes(), &[0]].concat()
+}
+
+pub fn audit(namespace: &str, epoch: u64, commit: u64) -> Vec<u8> {
+    [&audit_of(namespace)[..], &epoch.to_be_bytes(), &commit.to_be_bytes()].concat()
+}
+
+/// The keys that start with this.
+pub fn under(prefix: impl Into<Vec<u8>>) -> Range<Vec<u8>> {
+    let start = prefix.into();
+    let mut end = start.clone();
+    while end.pop_if(|byte| *byte == u8::MAX).is_some() {}
+    end.last_mut().into_iter().for_each(|byte| *byte += 1);
+    start..end
 }
 
 pub fn part(key: &[u8], number: usize) -> Vec<u8> {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use droveway_proto::v1::{Approval, Failure, Lease, Status, Value};
+use droveway_proto::v1::{Approval, AuditEntry, Failure, Lease, Status, Token, Value};
 use prost::Message;
 
 /// What a run was submitted with.
@@ -31,6 +31,11 @@ pub struct Header {
     pub key: String,
     #[prost(uint64, tag = 9)]
     pub position: u64,
+    #[prost(string, tag = 10)]
+    pub namespace: String,
+    /// The run's own, sealed.
+    #[prost(btree_map = "string, bytes", tag = 11)]
+    pub secrets: BTreeMap<String, Vec<u8>>,
 }
 
 /// A new state of one path of a run. Each is one event.
@@ -97,6 +102,8 @@ pub struct Span {
     pub after: u64,
     #[prost(uint64, tag = 3)]
     pub last: u64,
+    #[prost(string, tag = 4)]
+    pub namespace: String,
 }
 
 #[derive(Clone, Message)]
@@ -118,6 +125,8 @@ pub struct CachedResult {
     pub at_ms: u64,
     #[prost(uint64, tag = 4)]
     pub until_ms: u64,
+    #[prost(string, tag = 5)]
+    pub namespace: String,
 }
 
 /// The start of a task that counts against a rate limit.
@@ -127,6 +136,8 @@ pub struct RateStart {
     pub key: String,
     #[prost(uint64, tag = 2)]
     pub until_ms: u64,
+    #[prost(string, tag = 3)]
+    pub namespace: String,
 }
 
 #[derive(Clone, Message)]
@@ -142,4 +153,34 @@ pub struct ScheduleState {
     pub handled_ms: u64,
     #[prost(string, tag = 5)]
     pub last_run: String,
+    #[prost(string, tag = 6)]
+    pub namespace: String,
+}
+
+#[derive(Clone, Message)]
+pub struct StoredToken {
+    #[prost(message, required, tag = 1)]
+    pub token: Token,
+    #[prost(string, tag = 2)]
+    pub hash: String,
+}
+
+#[derive(Clone, Message)]
+pub struct StoredSecret {
+    #[prost(string, tag = 1)]
+    pub namespace: String,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    /// The nonce, the encrypted value and its tag.
+    #[prost(bytes = "vec", tag = 3)]
+    pub sealed: Vec<u8>,
+    #[prost(uint64, tag = 4)]
+    pub set_at_ms: u64,
+}
+
+/// What one commit did in one namespace.
+#[derive(Clone, Message)]
+pub struct AuditEntries {
+    #[prost(message, repeated, tag = 1)]
+    pub entries: Vec<AuditEntry>,
 }

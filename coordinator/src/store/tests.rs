@@ -1,7 +1,7 @@
 use droveway_proto::v1::Value;
 
 use super::*;
-use crate::run_id::Generator;
+use crate::run_id::{Generator, RunId};
 
 fn change(size: usize) -> Change {
     Change { output: Some(Value::json("x".repeat(size))), ..Change::default() }
@@ -15,7 +15,9 @@ async fn large_records_come_back_whole_and_never_reach_sleds_unsynced_files() {
     let runs: Vec<RunId> = (0..8).map(|_| ids.next(1)).collect();
     for round in 0..20 {
         let mut commit = Commit::default();
-        runs.iter().for_each(|run| commit.add_changes(run, round * 2, vec![change(200_000), change(round as usize)]));
+        runs.iter().for_each(|run| {
+            commit.add_changes("default", run, round * 2, vec![change(200_000), change(round as usize)])
+        });
         store.commit_and_wait(commit).await.unwrap();
     }
     let read: Vec<_> = store.changes(&runs[3], 5).map(Result::unwrap).collect();
@@ -45,4 +47,33 @@ async fn a_store_in_use_or_of_a_newer_format_is_refused() {
     }
     let refusal = Store::open(copy.path(), "aaaaaa", false).err().unwrap().to_string();
     assert!(refusal.contains("has format 2") && refusal.contains("upgrade"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_snapshot_beside_commits_is_the_store_after_one_of_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&folder.path().join("store"), "aaaaaa", false).unwrap();
+    // Each commit gives all keys one value, and moves a marker.
+    let round = |number: u8| {
+        let mut commit = Commit::default();
+        commit.writes.extend((0..50).map(|key| (vec![b'~', key], Some(vec![number]))));
+        commit.writes.extend([(vec![b'}', number], None), (vec![b'}', number + 1], Some(vec![number]))]);
+        let (done, durable) = mpsc::channel();
+        commit.then(move || done.send(()).unwrap());
+        store.commit(commit);
+        durable.recv().unwrap();
+    };
+    round(0);
+    let (mut copy, mut last) = (std::collections::BTreeMap::new(), 0);
+    let give = |(key, value): Write| {
+        if last < 20 {
+            last += 1;
+            round(last);
+        }
+        copy.insert(key, value);
+        Ok(())
+    };
+    store.snapshot(give).unwrap();
+    let values: Vec<_> = copy.range(vec![b'}']..).filter_map(|(_, value)| value.clone()).collect();
+    assert_eq!(values, vec![vec![20]; 51]);
 }

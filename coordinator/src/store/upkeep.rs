@@ -4,12 +4,17 @@ use std::collections::HashSet;
 
 use droveway_proto::v1::{Log, RunSummary, Value, log, value};
 
-use super::records::{CachedResult, Changes, Header, RateStart};
-use super::{Commit, Store, keys};
-use crate::Result;
+use super::reads::joined;
+use super::records::{AuditEntries, CachedResult, Changes, Header, RateStart};
+use super::{Commit, Records, keys};
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
+use crate::{Error, Result};
 
-impl Store {
+/// Digests, each with the namespace that holds it.
+pub type Named = HashSet<(Namespace, String)>;
+
+impl Records {
     pub fn ended_before(&self, time_ms: u64) -> impl Iterator<Item = Result<RunId>> + use<> {
         let created_before = self
             .all::<RunSummary>(keys::SUMMARY)
@@ -25,7 +30,7 @@ impl Store {
         let header = self.header(run)?;
         let own = [keys::SUMMARY, keys::HEADER, keys::CHANGES, keys::LOG].map(|kind| keys::of_run(kind, run));
         for prefix in own.into_iter().chain((!header.key.is_empty()).then(|| keys::key_use(&header))) {
-            self.shared.db.scan_prefix(prefix).keys().try_for_each(|key| key.map(|key| commit.delete(key.to_vec())))?;
+            self.under(prefix).try_for_each(|part| part.map(|(key, _)| commit.delete(key.to_vec())))?;
         }
         Ok(())
     }
@@ -48,32 +53,54 @@ impl Store {
         Ok(commit)
     }
 
-    /// The digests of all blobs that records name; and, apart, those of workflows, which name more.
-    pub fn named_blobs(&self) -> Result<(HashSet<String>, HashSet<String>)> {
+    /// The commit that removes the audit entries from before then.
+    pub fn audit_before(&self, time_ms: u64) -> Result<Commit> {
+        let (mut commit, mut rest) = (Commit::default(), keys::under([keys::AUDIT]));
+        while let Some((key, found)) = joined::<AuditEntries>(self.0.range(rest.clone())).next().transpose()? {
+            if found.entries.iter().all(|entry| entry.at_ms < time_ms) {
+                rest.start = keys::under(key.clone()).end;
+                commit.remove(key, &found);
+            } else {
+                // The rest of this namespace is newer still.
+                rest.start = keys::under(key.split_inclusive(|byte| *byte == 0).next().unwrap_or_default()).end;
+            }
+        }
+        Ok(commit)
+    }
+
+    /// All blobs that records name; and, apart, the workflows, which name more.
+    pub fn named_blobs(&self) -> Result<(Named, Named)> {
         let of_value = |value: Option<Value>| {
             if let Some(value::Form::Blob(blob)) = value?.form { Some(blob.digest) } else { None }
         };
-        let (mut blobs, mut workflows): (HashSet<_>, HashSet<_>) =
-            (HashSet::new(), self.schedules()?.into_iter().map(|state| state.workflow).collect());
+        let (mut blobs, mut workflows) = (Named::new(), Named::new());
+        workflows
+            .extend(self.schedules()?.into_iter().map(|state| (Namespace::stored(&state.namespace), state.workflow)));
         for found in self.all::<CachedResult>(keys::CACHED) {
             let (_, result) = found?;
-            blobs.extend(of_value(result.output).into_iter().chain(result.archive));
+            let namespace = Namespace::stored(&result.namespace);
+            blobs.extend(
+                of_value(result.output).into_iter().chain(result.archive).map(|digest| (namespace.clone(), digest)),
+            );
         }
         for found in self.all::<Header>(keys::HEADER) {
-            let (_, header) = found?;
-            workflows.insert(header.workflow);
-            blobs.extend(of_value(header.inputs).into_iter().chain(header.files.into_values()));
-        }
-        for found in self.all::<Changes>(keys::CHANGES) {
-            for change in found?.1.changes {
-                let values = [change.output, change.approval.and_then(|approval| approval.payload)];
-                blobs.extend(values.into_iter().filter_map(of_value).chain(change.artifacts.into_values()));
+            let (key, header) = found?;
+            let run = keys::run_in(&key).ok_or_else(|| Error::Store("a run's key is damaged".to_owned()))?;
+            let mut digests: Vec<_> = of_value(header.inputs).into_iter().chain(header.files.into_values()).collect();
+            for found in joined::<Changes>(self.under(keys::of_run(keys::CHANGES, &run))) {
+                for change in found?.1.changes {
+                    let values = [change.output, change.approval.and_then(|approval| approval.payload)];
+                    digests.extend(values.into_iter().filter_map(of_value).chain(change.artifacts.into_values()));
+                }
             }
-        }
-        for found in self.all::<Log>(keys::LOG) {
-            if let Some(log::Form::Blob(blob)) = found?.1.form {
-                blobs.insert(blob.digest);
+            for found in joined::<Log>(self.under(keys::of_run(keys::LOG, &run))) {
+                if let Some(log::Form::Blob(blob)) = found?.1.form {
+                    digests.push(blob.digest);
+                }
             }
+            let namespace = Namespace::stored(&header.namespace);
+            blobs.extend(digests.into_iter().map(|digest| (namespace.clone(), digest)));
+            workflows.insert((namespace, header.workflow));
         }
         Ok((blobs, workflows))
     }

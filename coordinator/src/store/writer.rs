@@ -5,9 +5,8 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use super::records::JournalEntry;
-use super::{Commit, Shared, keys};
-use crate::{Error, Result};
+use super::{Commit, Shared, Write};
+use crate::{Error, Result, lock};
 
 /// How long a commit that nobody waits for may wait for one that somebody does.
 const LEISURE: Duration = Duration::from_millis(25);
@@ -24,12 +23,7 @@ pub fn run(shared: &Shared, inbox: &Inbox, file: &File) -> Result<()> {
             let wait =
                 if group.is_awaited { Duration::ZERO } else { leisure_ends.saturating_duration_since(Instant::now()) };
             match inbox.recv_timeout(wait) {
-                Ok(Some(next)) => {
-                    group.writes.extend(next.writes);
-                    group.spans.extend(next.spans);
-                    group.then.extend(next.then);
-                    group.is_awaited |= next.is_awaited;
-                }
+                Ok(Some(next)) => group.join(next),
                 Ok(None) => open = false,
                 Err(_) => break,
             }
@@ -44,25 +38,30 @@ pub fn run(shared: &Shared, inbox: &Inbox, file: &File) -> Result<()> {
 }
 
 fn write(shared: &Shared, group: &mut Commit, file: &File) -> Result<()> {
-    if group.writes.is_empty() {
+    if group.is_empty() {
         return Ok(());
     }
     let number = shared.begun.fetch_add(1, Ordering::SeqCst) + 1;
-    if shared.keeps_journal && !group.spans.is_empty() {
-        let entry = JournalEntry { spans: std::mem::take(&mut group.spans) };
-        group.put(keys::journal(shared.epoch, number), &entry);
+    let writes = group.seal(shared.epoch, number, shared.keeps_journal);
+    {
+        let mut tap = lock(&shared.tap);
+        tap.iter_mut().for_each(|tapped| tapped.extend_from_slice(&writes));
+        apply(&shared.db, writes)?;
     }
+    sync(&shared.db, file)?;
+    shared.durable.send_replace(number);
+    Ok(())
+}
+
+pub fn apply(db: &sled::Db, writes: Vec<Write>) -> Result<()> {
     let mut batch = sled::Batch::default();
-    for (key, value) in group.writes.drain(..) {
+    for (key, value) in writes {
         match value {
             Some(value) => batch.insert(key, value),
             None => batch.remove(key),
         }
     }
-    shared.db.apply_batch(batch)?;
-    sync(&shared.db, file)?;
-    shared.durable.send_replace(number);
-    Ok(())
+    Ok(db.apply_batch(batch)?)
 }
 
 /// sled's `flush` only starts the write-back, which does not survive a power cut; the fsync of its file does.

@@ -16,7 +16,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 impl Client {
     fn blobs(&self) -> BlobsClient<Connection> {
-        BlobsClient::new(self.connection.clone())
+        BlobsClient::new(self.connection())
     }
 
     /// Those of the blobs that the coordinator lacks.

@@ -14,6 +14,9 @@ pub enum Error {
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
+    /// Its disk or its blob store failed. Trying again may help.
+    #[error("the coordinator cannot use its storage: {0}")]
+    Storage(String),
     #[error("the coordinator failed: {0}")]
     Server(String),
     /// A local file could not be read or written.
@@ -35,6 +38,7 @@ impl Error {
             (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange | Code::AlreadyExists, _) => {
                 Self::Invalid(message)
             }
+            (Code::Aborted, _) => Self::Storage(message),
             (Code::NotFound, _) => Self::NotFound(message),
             _ => Self::Server(message),
         }

@@ -7,52 +7,74 @@ mod submit;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Response, Status};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Response, Status, Streaming};
 
 pub use error::Error;
 
+use crate::v1::Lease;
 use crate::v1::workers_client::WorkersClient;
 
 type Result<T> = std::result::Result<T, Error>;
-type Connection = InterceptedService<Channel, Bearer>;
+type Connection = InterceptedService<Channel, Metadata>;
 
 /// A connection to a coordinator, which is made when first needed and made again when it breaks. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    connection: Connection,
+    channel: Channel,
+    metadata: Metadata,
     server: Arc<str>,
     patience: Duration,
 }
 
+/// What every call carries.
 #[derive(Clone)]
-pub struct Bearer(AsciiMetadataValue);
+pub struct Metadata(Arc<[(&'static str, AsciiMetadataValue)]>);
 
-impl Interceptor for Bearer {
+impl Interceptor for Metadata {
     fn call(&mut self, mut request: Request<()>) -> std::result::Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
+        self.0.iter().for_each(|(key, value)| drop(request.metadata_mut().insert(*key, value.clone())));
         Ok(request)
     }
 }
 
 impl Client {
-    /// `server` is `http://HOST:PORT`, `HOST:PORT` or `unix:PATH`. Call it inside a Tokio runtime.
+    /// `server` is `https://HOST:PORT`, `http://HOST:PORT`, `HOST:PORT` or `unix:PATH`. Call it inside a Tokio runtime.
     pub fn new(server: &str, token: &str) -> Result<Self> {
-        let url = if server.contains("://") || server.starts_with("unix:") {
-            server.to_owned()
-        } else {
-            format!("http://{server}")
+        Self::connect(server, token, ClientTlsConfig::new().with_native_roots())
+    }
+
+    /// The same, trusting these certificate authorities, in PEM, in place of the system's.
+    pub fn trusting(server: &str, token: &str, authorities: &[u8]) -> Result<Self> {
+        if !server.starts_with("https://") {
+            return Err(Error::Invalid(format!(
+                "a certificate authority is given, so {server:?} must start with https://"
+            )));
+        }
+        Self::connect(server, token, ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authorities)))
+    }
+
+    fn connect(server: &str, token: &str, tls: ClientTlsConfig) -> Result<Self> {
+        let has_scheme = server.contains("://") || server.starts_with("unix:");
+        let endpoint = Endpoint::from_shared(if has_scheme { server.to_owned() } else { format!("http://{server}") });
+        let endpoint = match endpoint.as_ref().map(|endpoint| (endpoint.uri().scheme_str(), endpoint.clone())) {
+            Ok((Some("http"), endpoint)) => endpoint,
+            Ok((Some("https"), endpoint)) => endpoint.tls_config(tls).map_err(|cause| {
+                Error::Invalid(format!("cannot set up TLS: {}", std::error::Error::source(&cause).unwrap_or(&cause)))
+            })?,
+            _ => {
+                return Err(Error::Invalid(format!(
+                    "{server:?} is not a server's address such as http://127.0.0.1:7420"
+                )));
+            }
         };
-        let endpoint =
-            Endpoint::from_shared(url).ok().filter(|endpoint| matches!(endpoint.uri().scheme_str(), Some("http")));
         let channel = endpoint
-            .ok_or_else(|| {
-                Error::Invalid(format!("{server:?} is not a server's address such as http://127.0.0.1:7420"))
-            })?
             .connect_timeout(Duration::from_secs(5))
             .http2_keep_alive_interval(Duration::from_secs(10))
             .keep_alive_timeout(Duration::from_secs(10))
@@ -60,15 +82,40 @@ impl Client {
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(16 << 20)
             .connect_lazy();
-        let mut bearer: AsciiMetadataValue = format!("Bearer {}", token.trim())
-            .parse()
-            .map_err(|_| Error::Invalid("the token holds characters that no token has".to_owned()))?;
-        bearer.set_sensitive(true);
-        Ok(Self {
-            connection: InterceptedService::new(channel, Bearer(bearer)),
+        let client = Self {
+            channel,
+            metadata: Metadata(Arc::new([])),
             server: server.into(),
             patience: Duration::from_secs(60),
-        })
+        };
+        client.carrying("authorization", &format!("Bearer {}", token.trim()), "the token")
+    }
+
+    /// Without this, calls are about the token's own namespace, or `default` for a token of the whole cluster.
+    pub fn in_namespace(&self, namespace: &str) -> Result<Self> {
+        self.carrying(crate::NAMESPACE_KEY, namespace, "the namespace")
+    }
+
+    #[doc(hidden)]
+    pub fn under_lease(&self, Lease { epoch, number }: Lease) -> Self {
+        self.carrying(crate::LEASE_KEY, &format!("{epoch}-{number}"), "the lease").unwrap_or_else(|_| self.clone())
+    }
+
+    fn carrying(&self, key: &'static str, text: &str, what: &str) -> Result<Self> {
+        let mut value: AsciiMetadataValue =
+            text.parse().map_err(|_| Error::Invalid(format!("{what} holds characters that cannot be sent")))?;
+        value.set_sensitive(key == "authorization");
+        Ok(Self { metadata: Metadata(self.metadata.0.iter().cloned().chain([(key, value)]).collect()), ..self.clone() })
+    }
+
+    /// For the generated clients in [`crate::v1`].
+    pub fn connection(&self) -> Connection {
+        InterceptedService::new(self.channel.clone(), self.metadata.clone())
+    }
+
+    fn items<T: Send + 'static>(&self, stream: Streaming<T>) -> BoxStream<'static, Result<T>> {
+        let client = self.clone();
+        stream.map_err(move |status| client.error(status)).boxed()
     }
 
     /// How long submissions, waits and transfers go on trying while the coordinator cannot be reached. The default is a minute.
@@ -78,7 +125,7 @@ impl Client {
 
     #[doc(hidden)]
     pub fn workers(&self) -> WorkersClient<Connection> {
-        WorkersClient::new(self.connection.clone())
+        WorkersClient::new(self.connection())
     }
 
     #[doc(hidden)]
@@ -92,8 +139,12 @@ impl Client {
 
     /// Repeats a call that is safe to repeat, each time the coordinator is back from an outage.
     async fn persist<T, F: Future<Output = Result<T>>>(&self, mut call: impl FnMut() -> F) -> Result<T> {
+        let mut failing_since = None;
         loop {
             match call().await {
+                Err(Error::Storage(_)) if failing_since.get_or_insert_with(Instant::now).elapsed() < self.patience => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
                 Err(error) => self.outlast(error).await?,
                 done => return done,
             }

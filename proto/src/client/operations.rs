@@ -1,10 +1,14 @@
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+
 use super::{Client, Connection, Result};
 use crate::v1::operations_client::OperationsClient;
 use crate::v1::*;
 
 impl Client {
     fn operations(&self) -> OperationsClient<Connection> {
-        OperationsClient::new(self.connection.clone())
+        OperationsClient::new(self.connection())
     }
 
     pub async fn list_workers(&self) -> Result<Vec<Worker>> {
@@ -30,5 +34,40 @@ impl Client {
 
     pub async fn delete_schedule(&self, name: &str) -> Result<Schedule> {
         self.answer(self.operations().delete_schedule(DeleteScheduleRequest { name: name.to_owned() }).await)
+    }
+
+    pub async fn set_secret(&self, name: &str, value: &str) -> Result<Secret> {
+        self.answer(
+            self.operations().set_secret(SetSecretRequest { name: name.to_owned(), value: value.to_owned() }).await,
+        )
+    }
+
+    pub async fn list_secrets(&self) -> Result<Vec<Secret>> {
+        Ok(self.answer(self.operations().list_secrets(ListSecretsRequest {}).await)?.secrets)
+    }
+
+    pub async fn delete_secret(&self, name: &str) -> Result<Secret> {
+        self.answer(self.operations().delete_secret(DeleteSecretRequest { name: name.to_owned() }).await)
+    }
+
+    pub async fn create_token(&self, request: CreateTokenRequest) -> Result<CreateTokenResponse> {
+        self.answer(self.operations().create_token(request).await)
+    }
+
+    pub async fn list_tokens(&self) -> Result<Vec<Token>> {
+        Ok(self.answer(self.operations().list_tokens(ListTokensRequest {}).await)?.tokens)
+    }
+
+    pub async fn revoke_token(&self, name: &str) -> Result<Token> {
+        self.answer(self.operations().revoke_token(RevokeTokenRequest { name: name.to_owned() }).await)
+    }
+
+    pub async fn audit(&self, request: ListAuditRequest) -> Result<BoxStream<'static, Result<AuditEntry>>> {
+        Ok(self.items(self.answer(self.operations().list_audit(request).await)?))
+    }
+
+    /// The bytes of a backup file.
+    pub async fn backup(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
+        Ok(self.items(self.answer(self.operations().backup(BackupRequest {}).await)?).map_ok(|part| part.data).boxed())
     }
 }

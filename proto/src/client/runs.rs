@@ -8,12 +8,7 @@ use crate::v1::*;
 
 impl Client {
     pub(super) fn runs(&self) -> RunsClient<Connection> {
-        RunsClient::new(self.connection.clone()).max_decoding_message_size(usize::MAX)
-    }
-
-    fn items<T: Send + 'static>(&self, stream: Streaming<T>) -> BoxStream<'static, Result<T>> {
-        let client = self.clone();
-        stream.map_err(move |status| client.error(status)).boxed()
+        RunsClient::new(self.connection()).max_decoding_message_size(usize::MAX)
     }
 
     /// The coordinator's version and limits.

@@ -11,15 +11,15 @@ use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines};
-use tokio::net::UnixStream;
 use tokio::net::unix::pipe::Receiver;
+use tokio::net::{TcpListener, UnixStream};
 use tokio::sync::OwnedRwLockReadGuard;
 
 use super::cgroup::Cgroup;
 use super::wire::{self, Order, Report, Rlimits, Start};
 use super::{DEFAULT_PATH, Exit, Limits, Process, Sandbox, task_owner};
 use crate::error::Context;
-use crate::files::remove_tree;
+use crate::files::{disk_use, remove_tree};
 use crate::{Error, Result};
 
 pub(super) fn give_to_tasks(path: &Path) -> io::Result<()> {
@@ -69,6 +69,8 @@ pub struct Running {
     pub stdout: Receiver,
     pub stderr: Receiver,
     pub controls: Controls,
+    /// For [`Process::listen`], unless the process could not start.
+    pub listener: Option<TcpListener>,
 }
 
 /// The line to a container's init. Dropping it kills the task.
@@ -151,6 +153,8 @@ impl Container {
         let (stderr, stderr_inside) = pipe().doing("make a pipe")?;
         let mut descriptors = vec![stdout_inside.as_fd(), stderr_inside.as_fd()];
         descriptors.extend(line.cgroup.iter().flat_map(Cgroup::doors));
+        let hatch = process.listen.map(|_| UnixStream::pair()).transpose().doing("make a socket")?;
+        descriptors.extend(hatch.iter().map(|(_, inside)| inside.as_fd()));
         let socket = line.socket.get_ref().get_ref();
         socket
             .async_io(Interest::WRITABLE, || wire::send(socket, &[0], &descriptors))
@@ -164,11 +168,31 @@ impl Container {
             env: [&defaults[..], &self.image_env, &process.env].concat(),
             cwd: process.cwd.clone(),
             rlimits: line.cgroup.is_none().then(|| rlimits(&process.limits)),
+            file_bytes: process.limits.file_bytes,
             deadline: process.deadline.map(wire::monotonic),
+            listen: process.listen,
         };
         line.send(&Order::Start(start)).await.doing("reach the container")?;
-        Ok(Running { stdout, stderr, controls })
+        let listener = match hatch.map(|(ours, _)| ours) {
+            Some(hatch) => receive_listener(&hatch).await.doing("listen in the container")?,
+            None => None,
+        };
+        Ok(Running { stdout, stderr, controls, listener })
     }
+
+    /// Measures what the task has written so far, and stops counting past `limit`. The result blocks when it is called.
+    pub fn disk_use(&self, limit: u64) -> impl FnOnce() -> u64 + use<> {
+        let scratch = Arc::clone(&self.scratch);
+        move || File::open(scratch.path.join("upper")).map_or(0, |upper| disk_use(upper.into(), limit))
+    }
+}
+
+/// A socket stays in the network namespace where it was made.
+async fn receive_listener(hatch: &UnixStream) -> io::Result<Option<TcpListener>> {
+    let (_, mut descriptors) =
+        hatch.async_io(Interest::READABLE, || wire::receive(hatch, &mut [0], rustix::net::RecvFlags::empty())).await?;
+    let listener = descriptors.pop().map(std::net::TcpListener::from);
+    listener.map(|listener| listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener))).transpose()
 }
 
 fn rlimits(limits: &Limits) -> Rlimits {

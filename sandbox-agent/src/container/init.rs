@@ -7,7 +7,8 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -143,12 +144,15 @@ fn signal_all(signal: libc::c_int) {
 
 fn spawn(start: &Start, descriptors: Vec<OwnedFd>) -> io::Result<Pid> {
     let mut descriptors = descriptors.into_iter();
+    if let Some((port, hatch)) = start.listen.and_then(|port| Some((port, descriptors.next_back()?))) {
+        wire::send(hatch, &[0], &[TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.as_fd()])?;
+    }
     let (Some(stdout), Some(stderr), [program, arguments @ ..]) =
         (descriptors.next(), descriptors.next(), &start.argv[..])
     else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
-    let (cgroups, rlimits): (Vec<OwnedFd>, _) = (descriptors.collect(), start.rlimits);
+    let (cgroups, rlimits, file_bytes): (Vec<OwnedFd>, _, _) = (descriptors.collect(), start.rlimits, start.file_bytes);
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(start.env.iter().map(|(name, value)| (name, value)));
     command.current_dir(&start.cwd).stdin(Stdio::inherit()).stdout(stdout).stderr(stderr);
@@ -162,14 +166,14 @@ fn spawn(start: &Start, descriptors: Vec<OwnedFd>) -> io::Result<Pid> {
             for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
                 libc::signal(signal, libc::SIG_DFL);
             }
-            limit_self(&cgroups, rlimits)
+            limit_self(&cgroups, rlimits, file_bytes)
         });
     }
     Ok(Pid::from_child(&command.spawn()?))
 }
 
 /// Only the task joins the cgroup, so the init is never the one killed for its memory.
-fn limit_self(cgroups: &[OwnedFd], rlimits: Option<Rlimits>) -> io::Result<()> {
+fn limit_self(cgroups: &[OwnedFd], rlimits: Option<Rlimits>, file_bytes: u64) -> io::Result<()> {
     let set = |resource, limit: u64| {
         let limit = Some(limit.min(rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
         rustix::process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
@@ -178,6 +182,7 @@ fn limit_self(cgroups: &[OwnedFd], rlimits: Option<Rlimits>) -> io::Result<()> {
         rustix::io::write(cgroup, b"0")?;
     }
     set(Resource::Core, 0)?;
+    set(Resource::Fsize, file_bytes)?;
     if let Some(rlimits) = rlimits {
         // Not RLIMIT_AS: Go, Java and Node reserve far more address space than they use.
         set(Resource::Data, rlimits.data_bytes)?;

@@ -56,13 +56,21 @@ pub struct Limits {
     pub pids: u64,
     /// Thousandths of a core.
     pub cpu_millis: Option<u64>,
+    /// The largest that one file may grow.
+    pub file_bytes: u64,
     /// How long the process is meant to run at most. Without cgroups, it turns the CPU share into CPU seconds.
     pub time: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory_bytes: 1 << 30, pids: 512, cpu_millis: None, time: Duration::from_secs(3600) }
+        Self {
+            memory_bytes: 1 << 30,
+            pids: 512,
+            cpu_millis: None,
+            file_bytes: u64::MAX,
+            time: Duration::from_secs(3600),
+        }
     }
 }
 
@@ -84,11 +92,13 @@ pub struct Process {
     pub limits: Limits,
     /// The container's init kills the task at this time, whatever became of the caller.
     pub deadline: Option<Instant>,
+    /// A port on the container's loopback whose connections the caller accepts.
+    pub listen: Option<u16>,
 }
 
 impl Process {
     pub fn new(argv: Vec<String>, limits: Limits) -> Self {
-        Self { argv, env: Vec::new(), cwd: "/".to_owned(), limits, deadline: None }
+        Self { argv, env: Vec::new(), cwd: "/".to_owned(), limits, deadline: None, listen: None }
     }
 }
 

@@ -47,7 +47,10 @@ pub struct Start {
     pub env: Vec<(String, String)>,
     pub cwd: String,
     pub rlimits: Option<Rlimits>,
+    pub file_bytes: u64,
     pub deadline: Option<Duration>,
+    /// The last of the descriptors is then a socket, on which the init sends back a listener on this port.
+    pub listen: Option<u16>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

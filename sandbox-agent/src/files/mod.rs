@@ -3,6 +3,7 @@
 mod pack;
 mod remove;
 mod unpack;
+mod usage;
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -14,7 +15,8 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 pub use pack::{Links, Packer, link_stays_inside};
 pub use remove::remove_tree;
 pub(crate) use unpack::Unpacker;
-pub use unpack::unpack_bundle;
+pub use unpack::{unpack_bundle, unpack_layer};
+pub(crate) use usage::disk_use;
 
 /// Packing recurses and holds a descriptor for each level.
 const DEPTH_MAX: usize = 128;

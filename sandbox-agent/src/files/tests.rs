@@ -27,7 +27,7 @@ fn archive(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
 }
 
 fn apply(root: &Path, entries: &[(&str, EntryType, &str)]) -> crate::Result<()> {
-    Unpacker::new(root, "the layer", 1 << 20, None)?.apply_layer(&archive(entries)[..])
+    unpack_layer(&archive(entries)[..], root, 1 << 20)
 }
 
 fn listing(root: &Path) -> Vec<String> {

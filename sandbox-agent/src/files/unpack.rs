@@ -28,6 +28,11 @@ pub fn unpack_bundle(archive: impl Read, root: &Path, what: &str, limit: u64) ->
     Unpacker::new(root, what, limit, None)?.unpack(archive, Format::Bundle)
 }
 
+/// Applies one uncompressed OCI layer to `root`.
+pub fn unpack_layer(layer: impl Read, root: &Path, limit: u64) -> Result<()> {
+    Unpacker::new(root, "the layer", limit, None)?.apply_layer(layer)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
     /// An OCI layer: whiteouts apply, and links resolve as they will inside the container.

@@ -46,6 +46,19 @@ pub fn mentions(source: &str) -> Vec<Mention> {
     found
 }
 
+/// Whether it is a variable with keys and indices only, such as `inputs.rows[index]`.
+pub fn is_lookup(source: &str) -> bool {
+    fn picks(expr: &Expr) -> bool {
+        match expr {
+            Expr::Var(_) | Expr::Const(_) => true,
+            Expr::GetAttr(e) => picks(&e.expr),
+            Expr::GetItem(e) => picks(&e.expr) && picks(&e.subscript_expr),
+            _ => false,
+        }
+    }
+    minijinja::machinery::parse_expr(source).is_ok_and(|root| picks(&root))
+}
+
 fn argument<'a, 'source>(argument: &'a CallArg<'source>) -> &'a Expr<'source> {
     let (CallArg::Pos(expr) | CallArg::Kwarg(_, expr) | CallArg::PosSplat(expr) | CallArg::KwargSplat(expr)) = argument;
     expr

@@ -1,5 +1,6 @@
 //! `${{ ... }}` expressions, and the values that hold them.
 
+mod budget;
 mod json;
 mod mentions;
 
@@ -7,33 +8,61 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use minijinja::value::ValueKind;
-use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{Environment, ErrorKind, State, UndefinedBehavior, Value};
 
+pub(crate) use budget::Budget;
 pub(crate) use json::{to_json, to_text};
 pub(crate) use mentions::{Mention, mentions};
 
+use self::budget::{FUEL_BYTES, HEAVY_BYTES, LIGHT_BYTES};
 use crate::{Failure, code};
 
 pub(crate) const OPEN: &str = "${{";
-const FUEL: u64 = 100_000;
+const RANGE_MAX: u64 = 100_000_000;
+/// Bounds how many expressions one step can have, whatever they build.
+const EXPRESSION_BYTES: u64 = 16 << 10;
+/// How much more room a parsed value can take than its JSON.
+const PARSED_FACTOR: u64 = 16;
 
-static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(LIGHT_BYTES));
+/// Fuel belongs to an environment, so an expression that needs more is compiled again in this one.
+static HEAVY_ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(HEAVY_BYTES));
+
+fn environment(bytes: u64) -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(FUEL));
+    environment.set_fuel(Some(bytes / FUEL_BYTES));
+    environment.add_function("range", range);
     environment.remove_global("debug");
     environment.add_global("null", ());
     // The stock filter escapes for HTML.
-    environment.add_filter("tojson", |value: Value| {
-        to_json(&value, "the JSON", crate::Limits::default().value_bytes)
-            .map_err(|failure| minijinja::Error::new(ErrorKind::InvalidOperation, failure.message))
+    environment.add_filter("tojson", |state: &State, value: Value| {
+        let room = state.fuel_levels().map_or(0, |(_, left)| left * FUEL_BYTES);
+        to_json(&value, "the JSON", room).map_err(|failure| match failure.code.as_str() {
+            code::TOO_LARGE => ErrorKind::OutOfFuel.into(),
+            _ => minijinja::Error::new(ErrorKind::InvalidOperation, failure.message),
+        })
     });
-    environment.add_filter("fromjson", |text: &str| {
+    environment.add_filter("fromjson", |state: &State, text: &str| {
+        state.consume_fuel(text.len() as u64 * PARSED_FACTOR / FUEL_BYTES)?;
         serde_json::from_str::<Value>(text)
             .map_err(|cause| minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string()))
     });
     environment
-});
+}
+
+/// The stock function stops at 100,000 items, a tenth of what a map may have.
+fn range(first: i64, end: Option<i64>, step: Option<i64>) -> Result<Value, minijinja::Error> {
+    let (first, end) = end.map_or((0, i128::from(first)), |end| (i128::from(first), i128::from(end)));
+    let step = i128::from(step.unwrap_or(1));
+    let refusal = |cause| minijinja::Error::new(ErrorKind::InvalidOperation, cause);
+    let count =
+        (end - first + step - step.signum()).checked_div(step).ok_or_else(|| refusal("a step is not 0".to_owned()))?;
+    if count > RANGE_MAX.into() {
+        return Err(refusal(format!("the range has {count} items; the limit is {RANGE_MAX}")));
+    }
+    Ok(Value::make_iterable(move || (0..count.max(0) as usize).map(move |index| (first + index as i128 * step) as i64)))
+}
 
 pub(crate) fn is_global(name: &str) -> bool {
     ENVIRONMENT.globals().any(|(global, _)| global == name)
@@ -61,21 +90,36 @@ pub(crate) struct Uses {
 pub(crate) struct Expression {
     source: String,
     compiled: minijinja::Expression<'static, 'static>,
+    /// It only picks a part of a value that exists, and so builds nothing.
+    is_lookup: bool,
 }
 
 impl Expression {
     pub fn compile(source: &str) -> Result<Self, String> {
         let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(|error| describe(&error))?;
-        Ok(Self { source: source.to_owned(), compiled })
+        Ok(Self { source: source.to_owned(), compiled, is_lookup: mentions::is_lookup(source) })
     }
 
-    fn evaluate(&self, context: &Value) -> Result<Value, Failure> {
-        let cause = match self.compiled.eval(context.clone()) {
-            Ok(value) if !value.is_undefined() => return Ok(value),
-            Ok(_) => UNDEFINED.to_owned(),
-            Err(error) => describe(&error),
+    fn evaluate(&self, context: &Value, budget: &Budget) -> Result<Value, Failure> {
+        let is_out_of_fuel = |error: &minijinja::Error| error.kind() == ErrorKind::OutOfFuel;
+        let mut result = self.compiled.eval(context.clone());
+        if budget.is_heavy && result.as_ref().is_err_and(is_out_of_fuel) {
+            budget.spend(LIGHT_BYTES)?;
+            result = HEAVY_ENVIRONMENT
+                .compile_expression_owned(self.source.clone())
+                .and_then(|heavy| heavy.eval(context.clone()));
+        }
+        let (code, cause) = match result {
+            Ok(value) if value.is_undefined() => (code::EXPRESSION, UNDEFINED.to_owned()),
+            Ok(value) if self.is_lookup => return Ok(value),
+            Ok(value) => return budget.spend(EXPRESSION_BYTES).and_then(|()| budget.spend_on(&value)).map(|()| value),
+            Err(error) if is_out_of_fuel(&error) => (
+                code::TOO_LARGE,
+                format!("it builds or visits more than the limit of {HEAVY_BYTES} bytes; do this in a task"),
+            ),
+            Err(error) => (code::EXPRESSION, describe(&error)),
         };
-        Err(Failure::new(code::EXPRESSION, format!("in `{}`: {cause}", self.source)))
+        Err(Failure::new(code, format!("in `{}`: {cause}", self.source)))
     }
 }
 
@@ -141,25 +185,27 @@ impl Template {
         Self::Map(Vec::new())
     }
 
-    pub fn evaluate(&self, context: &Value, limit: u64) -> Result<Value, Failure> {
+    pub fn evaluate(&self, context: &Value, budget: &Budget) -> Result<Value, Failure> {
+        let limit = budget.value_bytes;
         Ok(match self {
             Self::Constant(value) => value.clone(),
-            Self::Whole(expression) => expression.evaluate(context)?,
+            Self::Whole(expression) => expression.evaluate(context, budget)?,
             Self::Text(parts) => {
                 let mut text = String::new();
                 for part in parts {
-                    text += &to_text(&part.evaluate(context, limit)?, limit)?;
+                    text += &to_text(&part.evaluate(context, budget)?, limit)?;
                     if text.len() as u64 > limit {
                         return Err(json::too_large("the text", text.len(), limit));
                     }
                 }
+                budget.spend(text.len() as u64)?;
                 text.into()
             }
             Self::List(items) => {
-                items.iter().map(|item| item.evaluate(context, limit)).collect::<Result<Vec<_>, _>>()?.into()
+                items.iter().map(|item| item.evaluate(context, budget)).collect::<Result<Vec<_>, _>>()?.into()
             }
             Self::Map(entries) => {
-                let evaluated = entries.iter().map(|(key, value)| Ok((key.clone(), value.evaluate(context, limit)?)));
+                let evaluated = entries.iter().map(|(key, value)| Ok((key.clone(), value.evaluate(context, budget)?)));
                 Value::from_pairs(evaluated.collect::<Result<Vec<_>, Failure>>()?)
             }
         })

@@ -11,8 +11,8 @@ use super::map::Items;
 use super::scope::Scope;
 use super::{Approval, Permit, Plan, WorkId};
 use crate::definition::{Graph, Keyed, Node};
-use crate::expression::{Uses, to_json};
-use crate::{Data, Failure, Form, Limits};
+use crate::expression::{Budget, Uses, to_json};
+use crate::{Data, Failure, Form, Limits, code};
 
 pub(super) enum Job {
     /// A workflow's concurrency key.
@@ -91,15 +91,22 @@ impl Evaluation {
     }
 
     pub fn run(self) -> Evaluated {
-        Evaluated { work: self.work, answer: self.answer() }
+        Evaluated { work: self.work, answer: self.answer(&Budget::heavy(self.limits.value_bytes)) }
+    }
+
+    /// Gives up within milliseconds on what [`Evaluation::run`] would take longer for.
+    pub fn run_if_light(&self) -> Option<Evaluated> {
+        let answer = self.answer(&Budget::light(self.limits.value_bytes));
+        (!answer.as_ref().is_err_and(|failure| failure.code == code::TOO_LARGE))
+            .then_some(Evaluated { work: self.work, answer })
     }
 
     pub fn fail(self, failure: Failure) -> Evaluated {
         Evaluated { work: self.work, answer: Err(failure) }
     }
 
-    fn answer(&self) -> Result<Answer, Failure> {
-        let with = |uses| Evaluator::new(&self.scope, uses, &self.limits);
+    fn answer(&self, budget: &Budget) -> Result<Answer, Failure> {
+        let with = |uses| Evaluator::new(&self.scope, uses, &self.limits, budget);
         let json = |value: &Value| to_json(value, "the output", self.limits.value_bytes);
         match &self.job {
             Job::Permit(keyed) => with(&keyed.1)?.permit("concurrency", &keyed.0).map(Answer::Permit),

@@ -8,8 +8,8 @@ use super::files::Mount;
 use super::map::Items;
 use super::scope::Scope;
 use super::{Approval, Permit, Plan};
-use crate::definition::{Assert, Keyed, Kind, Nested, Node, Over, Program, Variable};
-use crate::expression::{Template, Uses, to_json, to_text, type_name};
+use crate::definition::{Assert, Http, Keyed, Kind, Nested, Node, Over, Program, Variable};
+use crate::expression::{Budget, Template, Uses, to_json, to_text, type_name};
 use crate::parse::DURATION_MAX;
 use crate::task::{self, Task};
 use crate::{Data, Failure, Limits, code};
@@ -21,12 +21,13 @@ pub(super) struct Evaluator<'a> {
     names: Vec<(&'static str, Value)>,
     context: Value,
     limits: &'a Limits,
+    budget: &'a Budget,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(scope: &'a Scope, uses: &Uses, limits: &'a Limits) -> Result<Self, Failure> {
+    pub fn new(scope: &'a Scope, uses: &Uses, limits: &'a Limits, budget: &'a Budget) -> Result<Self, Failure> {
         let names = scope.names(uses)?;
-        Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits })
+        Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits, budget })
     }
 
     fn seeing(&self, name: &'static str, value: Value) -> Self {
@@ -92,6 +93,7 @@ impl<'a> Evaluator<'a> {
                 return Ok(Answer::Graph { inputs: self.graph_inputs(nested)?, mounts: self.mounts(node)? });
             }
             Kind::Echo(value) => (Task::Echo, self.data("echo", value)?, None),
+            Kind::Http(http) => (Task::Http(self.http(node, http)?), self.data("body", &http.body)?, None),
             Kind::Program(program) => {
                 let files = self.scope.shared_files.clone().map_or_else(|| self.files(node), Ok)?;
                 (Task::Program(self.program(node, program)?), self.data("with", &program.with)?, Some(files))
@@ -134,7 +136,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn approval(&self, payload: &Template) -> Result<Answer, Failure> {
-        let json = to_json(&self.value("payload", payload)?, "`payload`", self.limits.value_bytes)?;
+        let json = to_json(&self.value("payload", payload)?, "`payload`", self.budget.value_bytes)?;
         let mut canonical: serde_json::Value =
             serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
         canonical.sort_all_objects();
@@ -147,7 +149,7 @@ impl<'a> Evaluator<'a> {
         if with.kind() != ValueKind::Map {
             return Err(Failure::expression(format!("`with` gave {}, not a map", type_name(&with))));
         }
-        let json = to_json(&with, "`with`", self.limits.value_bytes)?;
+        let json = to_json(&with, "`with`", self.budget.value_bytes)?;
         let Some(inputs) = &nested.inputs else { return Ok(Data::inline(json)) };
         let given = serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
         inputs.bind(given).map_err(|error| Failure::expression(format!("`with`: {error}")))
@@ -185,9 +187,36 @@ impl<'a> Evaluator<'a> {
         Ok(task::Program {
             argv,
             env: program.env.iter().map(|shared| variable(shared)).collect::<Result<_, Failure>>()?,
+            secrets: program.secrets.clone(),
+            network: program.network.clone(),
             capture: program.capture,
             volumes: program.volumes.clone(),
             resources: program.resources,
+            timeout: node.timeout,
+        })
+    }
+
+    fn http(&self, node: &Node, http: &Http) -> Result<task::Http, Failure> {
+        let mut url = task::http_url(&self.text("url", &http.url)?)
+            .map_err(|cause| Failure::expression(cause).within("`url`"))?;
+        for (name, value) in &http.query {
+            url.query_pairs_mut().append_pair(name, &self.text("query", value)?);
+        }
+        let save = http.save.as_ref().map(|name| self.text("save", name)).transpose()?;
+        if let Some(name) =
+            save.as_deref().filter(|name| matches!(*name, "" | "." | "..") || name.contains('/') || name.len() > 255)
+        {
+            return Err(Failure::expression(format!("`save` gave {name:?}, not the name of a file")));
+        }
+        let header = |(name, text, secret): &(String, _, Option<String>)| {
+            Ok(task::Header { name: name.clone(), text: self.text("headers", text)?, secret: secret.clone() })
+        };
+        Ok(task::Http {
+            method: self.text("method", &http.method)?.to_uppercase(),
+            url: url.into(),
+            headers: http.headers.iter().map(header).collect::<Result<_, Failure>>()?,
+            save,
+            network: http.network.clone(),
             timeout: node.timeout,
         })
     }
@@ -196,19 +225,19 @@ impl<'a> Evaluator<'a> {
         let data = Data::inline(
             serde_json::to_string(value).map_err(|cause| Failure::new(code::INTERNAL, cause.to_string()))?,
         );
-        if data.size() > self.limits.value_bytes {
-            Err(Failure::too_large(what, data.size(), self.limits.value_bytes))
+        if data.size() > self.budget.value_bytes {
+            Err(Failure::too_large(what, data.size(), self.budget.value_bytes))
         } else {
             Ok(data)
         }
     }
 
     fn value(&self, key: &str, template: &Template) -> Result<Value, Failure> {
-        template.evaluate(&self.context, self.limits.value_bytes).map_err(|failure| failure.within(&format!("`{key}`")))
+        template.evaluate(&self.context, self.budget).map_err(|failure| failure.within(&format!("`{key}`")))
     }
 
     pub fn data(&self, key: &str, template: &Template) -> Result<Data, Failure> {
-        to_json(&self.value(key, template)?, &format!("`{key}`"), self.limits.value_bytes).map(Data::inline)
+        to_json(&self.value(key, template)?, &format!("`{key}`"), self.budget.value_bytes).map(Data::inline)
     }
 
     fn text(&self, key: &str, template: &Template) -> Result<String, Failure> {
@@ -216,7 +245,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn as_text(&self, key: &str, value: &Value) -> Result<String, Failure> {
-        let text = Some(to_text(value, self.limits.value_bytes)?).filter(|text| !text.contains('\0'));
+        let text = Some(to_text(value, self.budget.value_bytes)?).filter(|text| !text.contains('\0'));
+        self.budget.spend(text.as_ref().map_or(0, String::len) as u64)?;
         text.ok_or_else(|| Failure::expression(format!("`{key}` holds a NUL character, which only `with` can carry")))
     }
 
@@ -241,6 +271,7 @@ impl<'a> Evaluator<'a> {
         if let Some(count) = value.len().filter(|count| *count > limit) {
             return Err(self.too_many(key, &count.to_string()));
         }
+        self.budget.spend((value.len().unwrap_or(0) * size_of::<Value>()) as u64)?;
         Some(items.take(limit + 1).collect::<Vec<_>>())
             .filter(|items| items.len() <= limit)
             .ok_or_else(|| self.too_many(key, &format!("over {limit}")))

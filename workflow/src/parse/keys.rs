@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-pub const KINDS: &[&str] = &["run", "shell", "echo", "value", "sleep", "approval", "graph"];
-const ON_A_WORKER: &[&str] = &["run", "shell", "echo"];
+pub const KINDS: &[&str] = &["run", "shell", "http", "echo", "value", "sleep", "approval", "graph"];
+const ON_A_WORKER: &[&str] = &["run", "shell", "http", "echo"];
 const IN_A_CONTAINER: &[&str] = &["run", "shell"];
 const WITH_INPUTS: &[&str] = &["run", "shell", "graph"];
 
@@ -12,6 +12,7 @@ const WITH_INPUTS: &[&str] = &["run", "shell", "graph"];
 pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("run", KINDS, "Starts a program in a container"),
     ("shell", KINDS, "Runs a script with /bin/sh -ec in a container; it cannot hold expressions"),
+    ("http", KINDS, "Makes one request from a worker; a status other than 2xx fails"),
     ("echo", KINDS, "Returns the value from a worker, with no container"),
     ("value", KINDS, "Computes a value on the coordinator"),
     ("sleep", KINDS, "Waits, and holds no worker slot"),
@@ -27,7 +28,7 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("tolerate", KINDS, "How many items may fail, as a count or a percentage"),
     ("loop", KINDS, "Runs, updates the state and tests it, until the test holds"),
     ("allow_failure", KINDS, "Its failure neither fails the run nor holds back other nodes"),
-    ("timeout", &["run", "shell", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
+    ("timeout", &["run", "shell", "http", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
     ("retry", ON_A_WORKER, "How often a failed task is tried, and after which failures"),
     ("at_most_once", ON_A_WORKER, "A lost worker ends it as outcome_unknown, and it is not repeated"),
     ("queue", ON_A_WORKER, "Only workers that serve this queue take it"),
@@ -39,12 +40,15 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("files", WITH_INPUTS, "What appears under /in, in place of all that its needs made"),
     ("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], oci-archive:PATH or a registry reference"),
     ("env", IN_A_CONTAINER, "Environment variables"),
+    ("secrets", IN_A_CONTAINER, "The names of secrets to set as variables"),
+    ("network", &["run", "shell", "http"], "What the node may reach, within the worker's policy"),
     ("capture", IN_A_CONTAINER, "Makes stdout the output"),
     ("resources", IN_A_CONTAINER, "Limits; memory and CPU are also reserved on the worker"),
     ("volumes", IN_A_CONTAINER, "Read-only folders that workers offer by name, and where they appear"),
 ];
 
-pub const OF_DEFAULTS: &[&str] = &["image", "env", "capture", "resources", "retry", "timeout", "queue", "priority"];
+pub const OF_DEFAULTS: &[&str] =
+    &["image", "env", "secrets", "network", "capture", "resources", "retry", "timeout", "queue", "priority"];
 pub const OF_A_GRAPH: &[&str] = &["nodes", "outputs", "artifacts", "fail_fast"];
 pub const OF_ANY_FILE: &[&str] =
     &["name", "description", "inputs", "defaults", "nodes", "outputs", "fail_fast", "artifacts", "$schema"];
@@ -69,7 +73,15 @@ fn shape(key: &str) -> Value {
         "sleep" => json!({"anyOf": [duration, expression]}),
         "approval" => object([("payload", any), ("timeout", duration)], &[]),
         "graph" => json!({"anyOf": [text, {"$ref": "#/$defs/graph"}]}),
-        "needs" => json!({"anyOf": [scalar, {"type": "array", "items": scalar}]}),
+        "http" => {
+            let secret = object([("secret", text.clone()), ("prefix", text.clone())], &["secret"]);
+            let texts = ["method", "url", "save"].map(|key| (key, text.clone()));
+            let others =
+                [("query", map_of(&scalar)), ("headers", map_of(&json!({"anyOf": [scalar, secret]}))), ("body", any)];
+            object(texts.into_iter().chain(others), &["url"])
+        }
+        "network" => object([("allow", shape("needs"))], &["allow"]),
+        "needs" | "secrets" => json!({"anyOf": [scalar, {"type": "array", "items": scalar}]}),
         "join" => json!({"enum": ["all", "any", "always"]}),
         "when" => condition,
         "assert" => object([("that", condition), ("message", text)], &["that"]),
@@ -92,7 +104,9 @@ fn shape(key: &str) -> Value {
         "files" | "volumes" => map_of(&text),
         "env" | "labels" => map_of(&scalar),
         "capture" => json!({"enum": ["text", "json", "lines"]}),
-        "resources" => object([("memory", scalar.clone()), ("cpu", scalar), ("pids", count)], &[]),
+        "resources" => {
+            object([("memory", scalar.clone()), ("disk", scalar.clone()), ("cpu", scalar), ("pids", count)], &[])
+        }
         "inputs" => {
             map_of(&json!({"type": "object", "description": "A JSON Schema; required unless it has a default"}))
         }

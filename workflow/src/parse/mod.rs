@@ -3,6 +3,7 @@
 mod control;
 mod document;
 mod graph;
+mod http;
 mod keys;
 mod nested;
 mod node;
@@ -178,6 +179,10 @@ fn is_short_line(text: &str) -> bool {
 }
 
 impl Workflow {
+    pub fn is_secret_name(name: &str) -> bool {
+        (1..=128).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    }
+
     /// Whether these can be a label's name and value.
     pub fn is_label(name: &str, value: &str) -> bool {
         !name.is_empty() && !name.contains('=') && is_short_line(name) && is_short_line(value)

@@ -8,7 +8,7 @@ use super::keys::{KINDS, OF_A_NODE};
 use super::reader::{Read, Reader, check_name, entries, expected, flag, only_keys, only_keys_like, optional, required};
 use super::settings::Settings;
 use super::templates::Templates;
-use super::{Parser, Problem, control};
+use super::{Parser, Problem, control, http};
 use crate::definition::{Join, Kind, Node, Placement, Program};
 use crate::expression::{OPEN, Template};
 
@@ -39,6 +39,7 @@ impl<'a> Parser<'a, '_, '_> {
 
         let kind = match kind.as_str() {
             "echo" => Kind::Echo(templates.value(body)?),
+            "http" => Kind::Http(Box::new(http::read(body, &settings, templates)?)),
             "value" => Kind::Value(templates.value(body)?),
             "sleep" if reader.written(body)?.contains(OPEN) => Kind::Sleep(templates.text(body)?),
             "sleep" => Kind::Sleep(reader.duration(body).and_then(|_| templates.text(body))?),
@@ -128,6 +129,8 @@ fn program<'a>(
         image: settings.image.clone(),
         with: optional(node, "with", |item| templates.value(item))?.unwrap_or_else(Template::empty_map),
         env: settings.env.clone(),
+        secrets: settings.secrets.clone(),
+        network: settings.network.clone().unwrap_or_default(),
         capture: settings.capture,
         resources: settings.resources,
         volumes,

@@ -5,19 +5,32 @@ use std::time::Duration;
 
 use super::Problem;
 use super::document::{Item, Tree};
-use super::reader::{Read, Reader, count, entries, integer, one_or_many, only_keys_like, optional};
+use super::reader::{Read, Reader, count, entries, integer, one_or_many, only_keys_like, optional, required};
 use super::templates::Templates;
-use crate::code;
 use crate::definition::{Retry, Variable};
+use crate::network::{BadRule, Rule};
 use crate::task::{Capture, Resources};
+use crate::{Workflow, code};
 
-const RETRIED_CODES: [&str; 7] =
-    [code::EXIT, code::TIMEOUT, code::OUT_OF_MEMORY, code::OUTPUT, code::START, code::IMAGE, code::INTERNAL];
+const RETRIED_CODES: [&str; 10] = [
+    code::EXIT,
+    code::TIMEOUT,
+    code::HTTP,
+    code::NETWORK,
+    code::OUT_OF_MEMORY,
+    code::OUT_OF_DISK,
+    code::OUTPUT,
+    code::START,
+    code::IMAGE,
+    code::INTERNAL,
+];
 
 #[derive(Clone)]
 pub struct Settings {
     pub image: String,
     pub env: Vec<Arc<Variable>>,
+    pub secrets: Vec<String>,
+    pub network: Option<Vec<Rule>>,
     pub capture: Option<Capture>,
     pub resources: Resources,
     pub retry: Retry,
@@ -32,6 +45,8 @@ impl Settings {
         Self {
             image,
             env: Vec::new(),
+            secrets: Vec::new(),
+            network: None,
             capture: None,
             resources: Resources::default(),
             retry: Retry::default(),
@@ -63,6 +78,11 @@ impl Settings {
         Ok(Self {
             image: optional(item, "image", |item| reader.fixed(item))?.unwrap_or(&self.image).to_owned(),
             env,
+            secrets: optional(item, "secrets", |item| {
+                one_or_many(item).iter().map(|name| secret_name(name, reader)).collect()
+            })?
+            .unwrap_or_else(|| self.secrets.clone()),
+            network: optional(item, "network", |item| network(item, reader))?.or_else(|| self.network.clone()),
             capture: optional(item, "capture", |item| reader.choice(item, &captures))?.or(self.capture),
             resources: optional(item, "resources", |item| resources(item, reader, self.resources))?
                 .unwrap_or(self.resources),
@@ -74,12 +94,29 @@ impl Settings {
     }
 }
 
+pub fn secret_name<'a>(item: &'a Item, reader: Reader<'a>) -> Read<String> {
+    let name = Some(reader.fixed(item)?).filter(|name| Workflow::is_secret_name(name)).ok_or_else(|| {
+        Problem::new(&item.span, "this cannot be the name of a secret")
+            .help("use up to 128 ASCII letters, digits and `_`")
+    })?;
+    Ok(name.to_owned())
+}
+
+fn network<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Vec<Rule>> {
+    let allow = required(only_keys_like(item, &["allow"], r#"{allow: ["*.example.com:443"]}"#)?, "allow")?;
+    let rule = |item: &'a Item| {
+        reader.fixed(item)?.parse().map_err(|cause: BadRule| Problem::new(&item.span, cause.to_string()))
+    };
+    one_or_many(allow).iter().map(rule).collect()
+}
+
 fn resources<'a>(item: &'a Item, reader: Reader<'a>, outer: Resources) -> Read<Resources> {
-    only_keys_like(item, &["memory", "cpu", "pids"], "{memory: 2GiB, cpu: 0.5}")?;
+    only_keys_like(item, &["memory", "cpu", "pids", "disk"], "{memory: 2GiB, cpu: 0.5}")?;
     Ok(Resources {
         memory_bytes: optional(item, "memory", |item| reader.bytes(item))?.or(outer.memory_bytes),
         cpu_millis: optional(item, "cpu", |item| reader.cpu_millis(item))?.or(outer.cpu_millis),
         pids: optional(item, "pids", count)?.or(outer.pids),
+        disk_bytes: optional(item, "disk", |item| reader.bytes(item))?.or(outer.disk_bytes),
     })
 }
 

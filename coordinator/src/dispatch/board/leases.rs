@@ -1,19 +1,33 @@
 //! The way of a task from its claim to the disk.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
-use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Log, Task, Ticket};
+use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Log, Task, TaskResult, Ticket, worker_message};
 use droveway_workflow::machine::{Attempt, Outcome};
 
 use super::{Action, Board, Entry, Job, Number, Origin, State};
-use crate::convert::to_value;
+use crate::access::Wanted;
+use crate::convert::{to_outcome, to_value};
 use crate::dispatch::Now;
 use crate::dispatch::gates::{Key, Party};
-use crate::dispatch::roster::WorkerId;
-use crate::run_id::RunId;
+use crate::dispatch::roster::{WorkerId, came_with};
 use crate::runs::{Finished, Message, Started};
 
 impl Board {
-    pub fn claim(&mut self, id: &WorkerId, ticket: Ticket, now: Now) {
+    pub fn hear(&mut self, id: &WorkerId, message: worker_message::Kind, now: Now) {
+        match message {
+            worker_message::Kind::Heartbeat(heartbeat) => self.heartbeat(id, heartbeat, now),
+            worker_message::Kind::Claim(ticket) => self.claim(id, ticket, now),
+            worker_message::Kind::Result(TaskResult { lease: Some(lease), outcome, log }) => {
+                self.report(id, lease, to_outcome(outcome), log)
+            }
+            worker_message::Kind::Result(_) | worker_message::Kind::Hello(_) => {}
+        }
+    }
+
+    fn claim(&mut self, id: &WorkerId, ticket: Ticket, now: Now) {
         let Some((number, entry)) =
             self.redeem(id, ticket, now).and_then(|number| Some((number, self.entries.get(&number)?)))
         else {
@@ -21,7 +35,7 @@ impl Board {
         };
         // Where a second holder would break a promise, a restart must know of the first.
         let assignment = &entry.job.assignment;
-        let must_be_recorded = assignment.node.placement().at_most_once || assignment.plan.concurrency.is_some();
+        let must_be_recorded = assignment.node.placement().at_most_once || entry.gates().next().is_some();
         let lease = Lease { epoch: self.epoch, number };
         if !must_be_recorded {
             self.grant(number, id, lease, ticket);
@@ -30,19 +44,23 @@ impl Board {
     }
 
     /// The start under this lease is on disk.
-    pub fn confirm(&mut self, lease: Lease) {
+    pub fn confirm(&mut self, lease: Lease, now: Now) {
         let Some(&number) = self.by_lease.get(&lease) else { return };
-        let Some(State::Leased { worker, owed, .. }) = self.entries.get_mut(&number).map(|entry| &mut entry.state)
+        let Some(State::Leased { worker, owed, until, .. }) =
+            self.entries.get_mut(&number).map(|entry| &mut entry.state)
         else {
             return;
         };
         if let (Some(ticket), worker) = (owed.take(), worker.clone()) {
+            // A worker that was sent the ticket twice counts from its second claim.
+            *until = now + self.lease_ms;
             self.grant(number, &worker, lease, ticket);
         }
     }
 
     fn grant(&mut self, number: Number, id: &WorkerId, lease: Lease, ticket: Ticket) {
-        let Some(Entry { job: Job { run, workflow, assignment, .. }, shape, .. }) = self.entries.get(&number) else {
+        let Some(Entry { job: Job { run, workflow, assignment, secrets, .. }, shape, .. }) = self.entries.get(&number)
+        else {
             return;
         };
         let image = assignment.node.image().and_then(|name| workflow.images.get(name));
@@ -59,8 +77,15 @@ impl Board {
             image: image.cloned().unwrap_or_default(),
             source: image.map(|_| workflow.source.clone()).unwrap_or_default(),
             reserves: self.workers.0.get(id).map(|worker| worker.share(shape)),
+            secrets: BTreeMap::new(),
         };
-        self.say(id, ToWorker::Grant(Grant { task: Some(task), ticket: Some(ticket) }));
+        let grant = Grant { task: Some(task), ticket: Some(ticket) };
+        let names: Vec<String> = assignment.node.secrets().into_iter().map(str::to_owned).collect();
+        if names.is_empty() {
+            return self.say(id, ToWorker::Grant(grant));
+        }
+        let wanted = Wanted { namespace: workflow.namespace.clone(), names, own: Arc::clone(secrets) };
+        self.actions.push(Action::Entrust(id.clone(), Box::new(grant), wanted));
     }
 
     /// A worker that has connected says that it holds this.
@@ -91,10 +116,14 @@ impl Board {
         self.by_lease.insert(lease, number);
         self.awaited.remove(&number);
         self.workers.0.entry(id.clone()).and_modify(|worker| worker.take_on(&entry.shape));
-        let (must_stop, rate) = (entry.stop, entry.job.assignment.plan.rate.clone());
+        let (must_stop, Job { assignment, workflow, .. }) = (entry.stop, &entry.job);
+        let rate = assignment
+            .plan
+            .rate
+            .as_ref()
+            .map(|(permit, period)| (Key::Rate(workflow.namespace.clone(), permit.key.clone()), *period));
         if matches!(before, State::Queued) {
-            if let Some((permit, period)) = rate {
-                let key = Key::Rate(permit.key);
+            if let Some((key, period)) = rate {
                 self.gates.leave(&key, &Party::Task(number));
                 self.gates.cool(&key, now + period.as_millis() as u64);
             }
@@ -105,7 +134,7 @@ impl Board {
         }
     }
 
-    pub fn heartbeat(&mut self, id: &WorkerId, heartbeat: Heartbeat, now: Now) {
+    fn heartbeat(&mut self, id: &WorkerId, heartbeat: Heartbeat, now: Now) {
         self.workers.0.entry(id.clone()).and_modify(|worker| worker.heard_at = now);
         for lease in heartbeat.leases {
             match self
@@ -122,7 +151,7 @@ impl Board {
     }
 
     /// A result counts once, and only under the current lease.
-    pub fn report(&mut self, id: &WorkerId, lease: Lease, outcome: Outcome, log: Option<Log>) {
+    fn report(&mut self, id: &WorkerId, lease: Lease, outcome: Outcome, log: Option<Log>) {
         let number = self.by_lease.get(&lease).copied();
         let entry = number.and_then(|number| self.entries.get_mut(&number));
         let (Some(number), Some(entry)) =
@@ -143,10 +172,11 @@ impl Board {
         }
     }
 
-    pub fn holder_of(&self, lease: Lease) -> Option<(RunId, Attempt)> {
-        let entry =
-            self.entries.get(self.by_lease.get(&lease)?).filter(|entry| matches!(entry.state, State::Leased { .. }))?;
-        Some((entry.job.run.clone(), entry.job.assignment.attempt.clone()))
+    /// `None` unless a worker that came with this token holds the lease.
+    pub fn holder_of(&self, lease: Lease, token: &str) -> Option<&Job> {
+        let is_held = |entry: &&Entry| matches!(&entry.state, State::Leased { worker, .. } if came_with(worker, token));
+        let entry = self.entries.get(self.by_lease.get(&lease)?).filter(is_held)?;
+        Some(&entry.job)
     }
 
     pub(super) fn expire_leases(&mut self, now: Now) {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
-use droveway_proto::v1::{self, Hello, Lease, Ticket};
+use droveway_proto::v1::{self, Grant, Hello, Lease, Ticket};
 use droveway_workflow::machine::{Assignment, Attempt};
 
 use super::Now;
@@ -19,6 +19,7 @@ use super::fair::Group;
 use super::gates::{Gates, Key, Party};
 use super::lane::{Lane, Shape};
 use super::roster::{Roster, Worker, WorkerId};
+use crate::access::{Sealed, Wanted};
 use crate::run_id::RunId;
 use crate::runs::{Finished, Message};
 use crate::workflows::Compiled;
@@ -30,6 +31,8 @@ pub enum Action {
     Declare(String),
     Publish(String, Ticket),
     Worker(WorkerId, ToWorker),
+    /// A grant that is to carry these secrets.
+    Entrust(WorkerId, Box<Grant>, Wanted),
     Run(RunId, Message),
 }
 
@@ -39,6 +42,7 @@ pub struct Job {
     pub workflow: Arc<Compiled>,
     pub assignment: Assignment,
     pub origin: Origin,
+    pub secrets: Arc<Sealed>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,11 +82,12 @@ enum State {
 impl Entry {
     /// Its concurrency key and its rate limit, in the order that it passes them, each with its limit.
     fn gates(&self) -> impl Iterator<Item = (Key, u64)> + use<> {
-        let plan = &self.job.assignment.plan;
-        let concurrency = plan.concurrency.as_ref().map(|permit| (Key::Tasks(permit.key.clone()), permit.limit));
-        concurrency
-            .into_iter()
-            .chain(plan.rate.as_ref().map(|(permit, _)| (Key::Rate(permit.key.clone()), permit.limit)))
+        let (plan, namespace) = (&self.job.assignment.plan, &self.job.workflow.namespace);
+        let concurrency =
+            plan.concurrency.as_ref().map(|permit| (Key::Tasks(namespace.clone(), permit.key.clone()), permit.limit));
+        concurrency.into_iter().chain(
+            plan.rate.as_ref().map(|(permit, _)| (Key::Rate(namespace.clone(), permit.key.clone()), permit.limit)),
+        )
     }
 }
 
@@ -142,7 +147,7 @@ impl Board {
             self.awaited.insert(number);
             entry
                 .gates()
-                .filter(|(key, _)| matches!(key, Key::Tasks(_)))
+                .filter(|(key, _)| matches!(key, Key::Tasks(..)))
                 .for_each(|(key, _)| self.gates.hold(&key, Party::Task(number)));
         }
         self.by_attempt.insert(key, number);
@@ -204,6 +209,11 @@ impl Board {
 
     pub fn workers(&self) -> Vec<v1::Worker> {
         self.workers.0.iter().map(|(id, worker)| worker.describe(id)).collect()
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.by_lease.is_empty() && self.run_keys.is_empty() && self.gates.keys().is_empty()
     }
 
     pub fn slots(&self) -> usize {

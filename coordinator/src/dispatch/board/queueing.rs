@@ -12,8 +12,11 @@ use crate::dispatch::fair::Group;
 use crate::dispatch::gates::{Key, Party};
 use crate::dispatch::lane::{Lane, Shape};
 use crate::dispatch::roster::WorkerId;
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::runs::Message;
+use crate::store::RateStart;
+use crate::workflows::Compiled;
 
 /// How long workers go on pulling from an empty lane that is not a queue's own.
 const LANE_IDLE_MS: u64 = 60_000;
@@ -22,13 +25,20 @@ const STARVED_MS: u64 = 5000;
 
 impl Board {
     /// A run asks for its workflow's concurrency key; or, if it `held` it before a restart, has it.
-    pub fn acquire(&mut self, run: &RunId, permit: Permit, held: bool, (priority, group): (i32, &Group), now: Now) {
-        let (key, party) = (Key::Runs(permit.key), Party::Run(run.clone()));
+    pub fn acquire(
+        &mut self,
+        run: &RunId,
+        permit: Permit,
+        held: bool,
+        (workflow, group): (&Compiled, &Group),
+        now: Now,
+    ) {
+        let (key, party) = (Key::Runs(workflow.namespace.clone(), permit.key), Party::Run(run.clone()));
         if held || self.gates.holds(&key, &party) {
             self.gates.hold(&key, party);
             self.actions.push(Action::Run(run.clone(), Message::Permitted));
         } else {
-            self.gates.line_up(&key, party, permit.limit, priority, group);
+            self.gates.line_up(&key, party, permit.limit, workflow.workflow.priority(), group);
             self.admit(&key, now);
         }
         self.run_keys.insert(run.clone(), key);
@@ -41,9 +51,10 @@ impl Board {
         }
     }
 
-    /// A start from before a restart, which counts against its rate limit until then.
-    pub fn note_start(&mut self, rate_key: String, until: Now) {
-        self.gates.cool(&Key::Rate(rate_key), until);
+    /// A start from before a restart, which still counts against its rate limit. `time_ms` is the time of day.
+    pub fn note_start(&mut self, start: RateStart, time_ms: u64, now: Now) {
+        let key = Key::Rate(Namespace::stored(&start.namespace), start.key);
+        self.gates.cool(&key, now + start.until_ms.saturating_sub(time_ms));
     }
 
     pub(super) fn admit(&mut self, key: &Key, now: Now) {

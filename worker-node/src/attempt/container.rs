@@ -1,122 +1,80 @@
-//! One attempt of one task, from its grant to its result. It is the [`Host`] of the task's runtime.
+//! An attempt's container: what goes into it, its process, and what comes out.
 
 use std::io::{self, BufWriter, Read, Write};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use droveway_proto::INLINE_BYTES_MAX;
-use droveway_proto::v1::task_result::{Abandoned, Outcome, Success};
-use droveway_proto::v1::{self, Held, Limits, TaskResult, Value};
+use bytesize::ByteSize;
+use droveway_proto::v1::{Held, Value};
 use droveway_runtime_api::{Command, Completed, Host};
 use droveway_sandbox::files::{Links, Packer};
 use droveway_sandbox::{Bind, Container, Exit, Process};
-use droveway_workflow::task::Task;
 use droveway_workflow::{Failure, code};
 use rustix::io::Errno;
-use tokio::sync::watch;
+use rustix::process::Signal;
 
+use super::Attempt;
+use crate::Shared;
 use crate::content::{Folder, Inputs};
+use crate::egress::{Guard, PROXY_PORT, proxy_variables};
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
-use crate::log::Log;
 use crate::pump::Pump;
-use crate::{Shared, program};
 
 const WORK_FOLDER: &str = "/droveway/work";
 const INPUT_FILE: &str = "/droveway/input.json";
 const OUTPUT_FILE: &str = "/droveway/output.json";
-
-/// What the session tells an attempt.
-#[derive(Clone, Copy)]
-pub struct Terms {
-    /// When the lease ends, by this host's clock; never later than by the coordinator's.
-    pub deadline: Instant,
-    pub stop: Option<Stop>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Stop {
-    Cancelled,
-    Shutdown,
-}
-
-impl Stop {
-    pub fn failure(self) -> Failure {
-        match self {
-            Self::Cancelled => Failure::new(code::CANCELLED, "cancelled"),
-            Self::Shutdown => abandoned("the worker is shutting down"),
-        }
-    }
-}
-
-pub struct Attempt {
-    shared: Arc<Shared>,
-    limits: Limits,
-    held: Held,
-    task: v1::Task,
-    terms: watch::Receiver<Terms>,
-    log: Log,
-    archive: String,
-}
+const DISK_INTERVAL: Duration = Duration::from_millis(250);
+/// No task writes this much between two looks, so under a larger limit none is needed at its end.
+const DISK_BYTES_AN_INTERVAL: u64 = 4 << 30;
 
 impl Attempt {
-    pub fn new(shared: Arc<Shared>, limits: Limits, task: v1::Task, terms: watch::Receiver<Terms>) -> Self {
-        let log = Log::new(shared.content.folder().to_owned(), limits.log_bytes);
-        Self { shared, limits, held: task.held.clone().unwrap_or_default(), task, terms, log, archive: String::new() }
-    }
-
-    pub async fn run(mut self) -> TaskResult {
-        let output = self.perform().await;
-        if let Some(failure) = output.as_ref().err().filter(|failure| failure.code == code::WORKER_LOST) {
-            tracing::warn!(run = self.held.run, node = self.held.path, "handing a task back: {failure}");
-            self.note(&format!("this attempt was given up: {failure}"));
+    pub(super) async fn run_in_container(&mut self, command: Command) -> Result<Completed, Failure> {
+        let (guard, disk_bytes) =
+            (self.guard(Some(&command.network)), command.resources.disk_bytes.unwrap_or(self.limits.task_disk_bytes));
+        let (container, _mounted) = self.unless_stopped(self.prepare(&command.volumes)).await?;
+        let process = self.process(&command, &guard, disk_bytes)?;
+        let running = container.start(&process).await.map_err(of_sandbox(code::START))?;
+        let pump = Pump {
+            client: &self.client,
+            lease: self.held.lease.unwrap_or_default(),
+            terms: &mut self.terms,
+            log: &mut self.log,
+            timeout: process.limits.time,
+            stdout_limit: command.keep_stdout.then_some(self.limits.value_bytes),
+            guard,
+        };
+        let (exit, stdout) = pump.attend(running, watch_disk(&container, disk_bytes)).await?;
+        if exit == Exit::Signal(Signal::XFSZ.as_raw()) {
+            return Err(out_of_disk(disk_bytes));
         }
-        let (output, log) = match self.log.finish(&self.shared.client).await {
-            Ok(log) => (output, log),
-            Err(failure) => (output.and(Err(failure)), None),
-        };
-        let outcome = match output {
-            Ok(output) => Outcome::Success(Success { output: Some(output), archive: self.archive }),
-            Err(failure) if failure.code == code::WORKER_LOST => {
-                Outcome::Abandoned(Abandoned { orderly: matches!(self.terms.borrow().stop, Some(Stop::Shutdown)) })
-            }
-            Err(Failure { code, message, exit_code }) => Outcome::Failure(v1::Failure { code, message, exit_code }),
-        };
-        TaskResult { lease: self.held.lease, outcome: Some(outcome), log }
-    }
-
-    /// The table of runtimes.
-    async fn perform(&mut self) -> Result<Value, Failure> {
-        let task = self.shared.client.json_text(self.task.task.as_ref()).await.map_err(of_transfer)?;
-        let unknown =
-            |cause| Failure::new(code::START, format!("this worker cannot read the task; upgrade it ({cause})"));
-        let json = match serde_json::from_str(&task).map_err(unknown)? {
-            Task::Echo => return Ok(self.task.input.take().unwrap_or_default()),
-            Task::Program(program) => Box::pin(program::run(program, self)).await?,
-        };
-        match json.len() {
-            size if size as u64 > self.limits.value_bytes => {
-                Err(Failure::too_large("the output", size as u64, self.limits.value_bytes))
-            }
-            size if size > INLINE_BYTES_MAX => {
-                self.shared.client.upload_bytes(json.into()).await.map(Value::from).map_err(of_transfer)
-            }
-            _ => Ok(Value::json(json)),
+        if disk_bytes < DISK_BYTES_AN_INTERVAL || !exit.is_success() {
+            check_disk(&container, disk_bytes).await?;
         }
+        judge(&exit, &process)?;
+        let output_file = self.read_output_file(&container)?;
+        match container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? {
+            Some(folder) => self.archive = self.collect_artifacts(folder).await?,
+            None => self.note("/out is no longer a folder, so there are no artifacts"),
+        }
+        Ok(Completed { stdout, output_file })
     }
 
     /// A container with all in place but its process, and the folders that are mounted in it.
     async fn prepare(&self, wanted_volumes: &[(String, String)]) -> Result<(Container, Vec<Arc<Folder>>), Failure> {
-        let Shared { client, sandbox, content, volumes } = &*self.shared;
-        let rootfs = content.image(&self.task.image, &self.limits).await?;
+        let (Shared { sandbox, content, volumes, .. }, client) = (&*self.shared, &self.client);
+        let rootfs = content.image(client, &self.task.image, &self.limits).await?;
         let mut folders: Vec<String> = ["/droveway", WORK_FOLDER, "/out"].map(String::from).into();
         let mut mounted = Vec::new();
         match self.task.source.as_str() {
             "" => folders.push("/src".to_owned()),
-            digest => {
-                mounted.push(("/src", content.archive(digest, "the source archive", self.limits.source_bytes).await?))
-            }
+            digest => mounted
+                .push(("/src", content.archive(client, digest, "the source archive", self.limits.source_bytes).await?)),
         }
-        match content.input_files(&self.task.files.clone().unwrap_or_else(|| Value::json("[]")), &self.limits).await? {
+        match content
+            .input_files(client, &self.task.files.clone().unwrap_or_else(|| Value::json("[]")), &self.limits)
+            .await?
+        {
             Inputs::EmptyFolders(names) => {
                 folders.extend([String::new()].into_iter().chain(names).map(|name| format!("/in/{name}")))
             }
@@ -142,11 +100,12 @@ impl Attempt {
         Ok((container, mounted.into_iter().map(|(_, folder)| folder).collect()))
     }
 
-    fn process(&self, command: &Command) -> Process {
+    fn process(&self, command: &Command, guard: &Guard, disk_bytes: u64) -> Result<Process, Failure> {
         let limits = droveway_sandbox::Limits {
             memory_bytes: command.resources.memory_bytes.unwrap_or(self.limits.task_memory_bytes),
             pids: command.resources.pids.unwrap_or(self.limits.task_pids),
             cpu_millis: command.resources.cpu_millis,
+            file_bytes: disk_bytes,
             time: command.timeout.unwrap_or(Duration::from_millis(self.limits.task_time_ms)),
         };
         let Held { run, path, attempt, .. } = &self.held;
@@ -158,14 +117,21 @@ impl Attempt {
             ("DROVEWAY_ATTEMPT", attempt.to_string()),
             ("DROVEWAY_IDEMPOTENCY_KEY", format!("{run}/{path}")),
         ];
-        let env = command.env.iter().cloned().chain(own.map(|(name, value)| (name.to_owned(), value))).collect();
-        Process {
+        let listen = (!command.network.is_empty()).then_some(PROXY_PORT);
+        let mut env = listen.map(|_| proxy_variables(guard)).unwrap_or_default();
+        env.extend_from_slice(&command.env);
+        for name in &command.secrets {
+            env.push((name.clone(), self.secret(name)?.to_owned()));
+        }
+        env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        Ok(Process {
             argv: command.argv.clone(),
             env,
             cwd: WORK_FOLDER.to_owned(),
             limits,
             deadline: Some(self.terms.borrow().deadline),
-        }
+            listen,
+        })
     }
 
     fn read_output_file(&self, container: &Container) -> Result<Option<Vec<u8>>, Failure> {
@@ -179,14 +145,11 @@ impl Attempt {
         file.read_to_end(&mut bytes).map(|_| Some(bytes)).map_err(of_disk)
     }
 
-    async fn collect_artifacts(&mut self, container: &Container) -> Result<(), Failure> {
-        let Some(folder) = container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? else {
-            self.note("/out is no longer a folder, so there are no artifacts");
-            return Ok(());
-        };
+    /// Returns the digest of their archive, or nothing if the folder is empty.
+    pub(super) async fn collect_artifacts(&mut self, folder: OwnedFd) -> Result<String, Failure> {
         // Beside `.` and `..`.
         if rustix::fs::Dir::read_from(&folder).map_err(|cause| of_disk(cause.into()))?.nth(2).is_none() {
-            return Ok(());
+            return Ok(String::new());
         }
         let (archive, limit) = (self.shared.content.scratch_file().map_err(of_disk)?, self.limits.artifact_bytes);
         let pack = move || {
@@ -206,42 +169,30 @@ impl Attempt {
                 path.display()
             ));
         }
-        self.archive = self.shared.client.upload_file(archive.path()).await.map_err(of_transfer)?.digest;
-        Ok(())
+        Ok(self.client.upload_file(archive.path()).await.map_err(of_transfer)?.digest)
     }
 }
 
-impl Host for Attempt {
-    async fn run(&mut self, command: Command) -> Result<Completed, Failure> {
-        let mut terms = self.terms.clone();
-        let stopped = async { terms.wait_for(|terms| terms.stop.is_some()).await.ok().and_then(|terms| terms.stop) };
-        let (container, _mounted) = tokio::select! {
-            biased;
-            Some(stop) = stopped => return Err(stop.failure()),
-            prepared = self.prepare(&command.volumes) => prepared?,
-        };
-        let process = self.process(&command);
-        let running = container.start(&process).await.map_err(of_sandbox(code::START))?;
-        let pump = Pump {
-            client: &self.shared.client,
-            lease: self.held.lease.unwrap_or_default(),
-            terms: &mut self.terms,
-            log: &mut self.log,
-            timeout: process.limits.time,
-            stdout_limit: command.keep_stdout.then_some(self.limits.value_bytes),
-        };
-        let (exit, stdout) = pump.attend(running).await?;
-        judge(&exit, &process)?;
-        let output_file = self.read_output_file(&container)?;
-        self.collect_artifacts(&container).await?;
-        Ok(Completed { stdout, output_file })
-    }
-
-    fn note(&mut self, line: &str) {
-        if let Err(cause) = self.log.note(line) {
-            tracing::warn!(%cause, "cannot write a task's log");
+/// A rootless worker can set no quota, so it looks. Counting many files takes a fifth of the time at most.
+async fn watch_disk(container: &Container, limit: u64) -> Failure {
+    let mut took = Duration::ZERO;
+    loop {
+        tokio::time::sleep(DISK_INTERVAL.max(took * 4)).await;
+        let began = Instant::now();
+        if let Err(failure) = check_disk(container, limit).await {
+            return failure;
         }
+        took = began.elapsed();
     }
+}
+
+async fn check_disk(container: &Container, limit: u64) -> Result<(), Failure> {
+    let measure = container.disk_use(limit);
+    off_runtime(move || if measure() > limit { Err(out_of_disk(limit)) } else { Ok(()) }).await
+}
+
+fn out_of_disk(limit: u64) -> Failure {
+    Failure::new(code::OUT_OF_DISK, format!("wrote more than its {} of disk; raise `resources.disk`", ByteSize(limit)))
 }
 
 fn judge(exit: &Exit, process: &Process) -> Result<(), Failure> {
@@ -254,7 +205,7 @@ fn judge(exit: &Exit, process: &Process) -> Result<(), Failure> {
             exited(code::EXIT, 128 + signal, format!("was killed by signal {signal} (exit code {})", 128 + signal))
         }
         Exit::OutOfMemory => {
-            let limit = bytesize::ByteSize(process.limits.memory_bytes);
+            let limit = ByteSize(process.limits.memory_bytes);
             exited(code::OUT_OF_MEMORY, 137, format!("ran out of its {limit} of memory; raise `resources.memory`"))
         }
         Exit::DeadlinePassed => abandoned("its lease was not renewed in time"),

@@ -1,9 +1,14 @@
-use std::net::SocketAddr;
+mod cluster;
+
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use droveway_sandbox::Platform;
+use ipnet::IpNet;
+
+pub use cluster::{CoordinatorArgs, DevArgs, NatsArgs, ServeArgs, WorkerArgs};
 
 use crate::limits::LimitArgs;
 
@@ -31,6 +36,12 @@ pub struct Global {
     /// A file that holds the token [env: DROVEWAY_TOKEN holds the token itself]
     #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// Authorities to trust for an https:// server, in PEM [default: the system's]
+    #[arg(long, global = true, env = "DROVEWAY_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// The tenant [default: the token's own, or default]
+    #[arg(long, global = true, env = "DROVEWAY_NAMESPACE", value_name = "NAME")]
+    pub namespace: Option<String>,
     /// Print results as JSON, one line each
     #[arg(long, global = true)]
     pub json: bool,
@@ -71,9 +82,8 @@ pub enum Command {
         /// Go on until the run has ended; with no run, print only new events, for ever
         #[arg(short, long)]
         follow: bool,
-        /// Where the events of all runs come from
-        #[arg(long, env = "DROVEWAY_NATS", hide_env_values = true, value_name = "URL")]
-        nats: Option<String>,
+        #[command(flatten)]
+        nats: NatsArgs,
     },
     /// Print a task's stdout and stderr
     Logs {
@@ -152,6 +162,36 @@ pub enum Command {
     /// List and drain a cluster's workers
     #[command(subcommand)]
     Workers(WorkersCommand),
+    /// Store secrets for the tasks of a namespace
+    #[command(subcommand)]
+    Secret(SecretCommand),
+    /// Create, list and revoke tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Show who did what, newest first
+    Audit {
+        /// Only what was done to this run
+        id: Option<String>,
+        /// The most to show
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Copy the state of a running coordinator into a file
+    Backup {
+        /// - writes to stdout
+        file: PathBuf,
+    },
+    /// Make a coordinator's data folder from a backup
+    Restore {
+        /// - reads stdin
+        file: PathBuf,
+        /// It must hold no store [default: DROVEWAY_HOME/coordinator]
+        #[arg(long, value_name = "DIR")]
+        data: Option<PathBuf>,
+        /// Put the blobs in S3 [default: the data folder]
+        #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+        blobs: Option<String>,
+    },
     /// Start a local cluster: NATS, a coordinator and workers
     Dev(DevArgs),
     /// Hold runs and serve the API
@@ -174,6 +214,9 @@ pub struct RunArgs {
     /// A file or folder that tasks see as /in/NAME
     #[arg(long = "file", value_name = "NAME=PATH", value_parser = pair)]
     pub files: Vec<(String, String)>,
+    /// Give the run a secret, from your variable of this name
+    #[arg(long = "secret", value_name = "NAME")]
+    pub secrets: Vec<String>,
     /// A label, by which `list` finds the run
     #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
     pub labels: Vec<(String, String)>,
@@ -192,6 +235,9 @@ pub struct EngineArgs {
     /// With no server: a folder that tasks may mount by name
     #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
     pub volumes: Vec<(String, PathBuf)>,
+    /// With no server: a private or local range that tasks may reach
+    #[arg(long, value_name = "CIDR", value_parser = range)]
+    pub allow_net: Vec<IpNet>,
     #[command(flatten)]
     pub limits: LimitArgs,
 }
@@ -266,6 +312,38 @@ pub enum WorkersCommand {
 }
 
 #[derive(Subcommand)]
+pub enum SecretCommand {
+    /// Create or replace a secret. Its value is stdin less one final newline, or is asked for
+    Set { name: String },
+    /// List the names of the secrets
+    List,
+    /// Remove a secret
+    Rm { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Create a token for the namespace, and print it. It cannot be shown again
+    Create {
+        /// What approvals and the audit record call its holder
+        name: String,
+        /// Give it once for each, or separate them by commas
+        #[arg(long = "role", required = true, value_delimiter = ',', value_name = "ROLE", value_parser = ["admin", "submit", "approve", "read", "worker"])]
+        roles: Vec<String>,
+        /// For the whole cluster, as a worker's token always is
+        #[arg(long)]
+        all_namespaces: bool,
+        /// How long it lasts [default: until it is revoked]
+        #[arg(long, value_parser = humantime::parse_duration, value_name = "TIME")]
+        ttl: Option<Duration>,
+    },
+    /// List the tokens
+    List,
+    /// End a token, and its open calls
+    Revoke { name: String },
+}
+
+#[derive(Subcommand)]
 pub enum ImageCommand {
     /// Build a built-in image from Debian's packages
     Build {
@@ -306,117 +384,6 @@ pub enum ImageCommand {
     },
 }
 
-#[derive(clap::Args)]
-pub struct ServeArgs {
-    /// The address of the gRPC API
-    #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
-    pub listen: SocketAddr,
-    /// The address of the HTTP server, which answers /healthz
-    #[arg(long, value_name = "ADDR")]
-    pub http: Option<SocketAddr>,
-    /// How long a worker may be silent before its tasks go to another
-    #[arg(long, default_value = "30s", value_parser = lease, value_name = "TIME")]
-    pub lease: Duration,
-    /// How long a run is kept after its end
-    #[arg(long, default_value = "30d", value_parser = humantime::parse_duration, value_name = "TIME")]
-    pub retain: Duration,
-    #[command(flatten)]
-    pub limits: LimitArgs,
-}
-
-#[derive(clap::Args)]
-pub struct CoordinatorArgs {
-    #[command(flatten)]
-    pub serve: ServeArgs,
-    /// NATS servers with JetStream, separated by commas
-    #[arg(
-        long,
-        env = "DROVEWAY_NATS",
-        hide_env_values = true,
-        default_value = "nats://127.0.0.1:4222",
-        value_name = "URL"
-    )]
-    pub nats: String,
-    /// For the store, and the files admin.token and worker.token [default: DROVEWAY_HOME/coordinator]
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-pub struct WorkerArgs {
-    /// NATS servers with JetStream, separated by commas
-    #[arg(
-        long,
-        env = "DROVEWAY_NATS",
-        hide_env_values = true,
-        default_value = "nats://127.0.0.1:4222",
-        value_name = "URL"
-    )]
-    pub nats: String,
-    /// For images and the files of running tasks [default: DROVEWAY_HOME/worker]
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-    #[command(flatten)]
-    pub offer: OfferArgs,
-    /// What `get` calls this worker [default: the host's name]
-    #[arg(long)]
-    pub name: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub struct DevArgs {
-    #[command(flatten)]
-    pub serve: ServeArgs,
-    /// [default: DROVEWAY_HOME/dev]
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-    /// How many workers to start
-    #[arg(long, default_value_t = 2, value_name = "N")]
-    pub workers: u8,
-    #[command(flatten)]
-    pub offer: OfferArgs,
-}
-
-/// What a worker offers.
-#[derive(clap::Args)]
-pub struct OfferArgs {
-    /// Tasks that a worker runs at a time
-    #[arg(long, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
-    pub slots: u32,
-    /// A queue to serve; give it once for each
-    #[arg(long = "queue", default_value = "default", value_name = "Q")]
-    pub queues: Vec<String>,
-    /// A folder that tasks may mount by name, read-only
-    #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
-    pub volumes: Vec<(String, PathBuf)>,
-    /// Memory that its tasks may reserve in all [default: the host's]
-    #[arg(long, value_name = "SIZE", value_parser = crate::limits::bytes)]
-    pub memory: Option<u64>,
-    /// Cores that its tasks may reserve in all [default: the host's]
-    #[arg(long, value_name = "CORES")]
-    pub cpu: Option<f64>,
-}
-
-impl OfferArgs {
-    pub fn settings(&self, data: PathBuf, name: Option<String>) -> droveway_worker::Settings {
-        let (queues, volumes, cpu_millis) = (
-            self.queues.clone(),
-            self.volumes.iter().cloned().collect(),
-            self.cpu.map(|cores| (cores * 1000.0) as u64),
-        );
-        droveway_worker::Settings {
-            images: data.join("images"),
-            data,
-            name,
-            slots: self.slots,
-            queues,
-            volumes,
-            memory_bytes: self.memory,
-            cpu_millis,
-        }
-    }
-}
-
 /// Tasks wait for files and for each other's start, so a core keeps several busy.
 fn usual_slots() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32).saturating_mul(2).max(8)
@@ -430,14 +397,14 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "expected an address, or a range such as 10.1.0.0/16")
+}
+
 fn volume(text: &str) -> Result<(String, PathBuf), String> {
     let (name, folder) = pair(text)?;
     let path = std::fs::canonicalize(&folder).map_err(|cause| format!("cannot open {folder}: {cause}"))?;
     if path.is_dir() { Ok((name, path)) } else { Err(format!("{folder} is not a folder")) }
-}
-
-fn lease(text: &str) -> Result<Duration, String> {
-    let lease = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
-    let allowed = Duration::from_secs(1)..=Duration::from_secs(86_400);
-    allowed.contains(&lease).then_some(lease).ok_or_else(|| "a lease lasts from 1s to 24h".to_owned())
 }

@@ -1,0 +1,162 @@
+//! The options of a cluster's own processes.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::{range, slots, usual_slots, volume};
+use crate::limits::LimitArgs;
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    /// The address of the gRPC API
+    #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
+    pub listen: SocketAddr,
+    /// The address of the HTTP server, which answers /healthz
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
+    /// How long a worker may be silent before its tasks go to another
+    #[arg(long, default_value = "30s", value_parser = lease, value_name = "TIME")]
+    pub lease: Duration,
+    /// How long a run is kept after its end
+    #[arg(long, default_value = "30d", value_parser = humantime::parse_duration, value_name = "TIME")]
+    pub retain: Duration,
+    /// How long the audit record is kept
+    #[arg(long, default_value = "400d", value_parser = humantime::parse_duration, value_name = "TIME")]
+    pub retain_audit: Duration,
+    /// Keep blobs in S3, which the AWS_* variables describe [default: the data folder]
+    #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+    pub blobs: Option<String>,
+    /// A file with the key that encrypts secrets [default: secrets.key in the data folder]
+    #[arg(long, value_name = "FILE")]
+    pub secrets_key: Option<PathBuf>,
+    /// Serve without TLS on an address that is not loopback
+    #[arg(long)]
+    pub insecure: bool,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
+
+#[derive(clap::Args)]
+pub struct CoordinatorArgs {
+    #[command(flatten)]
+    pub serve: ServeArgs,
+    /// Serve gRPC and HTTP over TLS, with this certificate and its chain in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key", conflicts_with = "insecure")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub nats: NatsArgs,
+    /// Copies of each stream that it creates [default: 3 if NATS is a cluster, else 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub nats_replicas: Option<u8>,
+    /// For the store, and the files admin.token and worker.token [default: DROVEWAY_HOME/coordinator]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct WorkerArgs {
+    #[command(flatten)]
+    pub nats: NatsArgs,
+    /// For images and the files of running tasks [default: DROVEWAY_HOME/worker]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    #[command(flatten)]
+    pub offer: OfferArgs,
+    /// What `get` calls this worker [default: the host's name]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// How long its tasks may go on after SIGTERM, before they are stopped and handed back
+    #[arg(long, default_value = "20s", value_parser = humantime::parse_duration, value_name = "TIME")]
+    pub grace: Duration,
+}
+
+#[derive(clap::Args, Default)]
+pub struct NatsArgs {
+    /// NATS servers with JetStream, separated by commas. A URL may hold USER:PASSWORD@ or TOKEN@, and start with tls://
+    /// [default for a coordinator or worker: nats://127.0.0.1:4222]
+    #[arg(long = "nats", env = "DROVEWAY_NATS", hide_env_values = true, value_name = "URL")]
+    pub urls: Option<String>,
+    /// A NATS credentials file, with a JWT and its seed
+    #[arg(long, env = "DROVEWAY_NATS_CREDS", value_name = "FILE")]
+    pub nats_creds: Option<PathBuf>,
+    /// Require TLS of NATS, and trust these authorities in PEM
+    #[arg(long, env = "DROVEWAY_NATS_CA", value_name = "FILE")]
+    pub nats_ca: Option<PathBuf>,
+    /// A client certificate for NATS, in PEM
+    #[arg(long, env = "DROVEWAY_NATS_CERT", value_name = "FILE", requires = "nats_key")]
+    pub nats_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "DROVEWAY_NATS_KEY", value_name = "FILE", requires = "nats_cert")]
+    pub nats_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct DevArgs {
+    #[command(flatten)]
+    pub serve: ServeArgs,
+    /// [default: DROVEWAY_HOME/dev]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// How many workers to start
+    #[arg(long, default_value_t = 2, value_name = "N")]
+    pub workers: u8,
+    #[command(flatten)]
+    pub offer: OfferArgs,
+}
+
+/// What a worker offers.
+#[derive(clap::Args)]
+pub struct OfferArgs {
+    /// Tasks that a worker runs at a time
+    #[arg(long, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
+    pub slots: u32,
+    /// A queue to serve; give it once for each
+    #[arg(long = "queue", default_value = "default", value_name = "Q")]
+    pub queues: Vec<String>,
+    /// A folder that tasks may mount by name, read-only
+    #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
+    pub volumes: Vec<(String, PathBuf)>,
+    /// Memory that its tasks may reserve in all [default: the host's]
+    #[arg(long, value_name = "SIZE", value_parser = crate::limits::bytes)]
+    pub memory: Option<u64>,
+    /// Cores that its tasks may reserve in all [default: the host's]
+    #[arg(long, value_name = "CORES")]
+    pub cpu: Option<f64>,
+    /// A private or local range that tasks may reach; give it once for each
+    #[arg(long, value_name = "CIDR", value_parser = range)]
+    pub allow_net: Vec<IpNet>,
+}
+
+impl OfferArgs {
+    pub fn settings(&self, data: PathBuf, name: Option<String>, grace: Duration) -> droveway_worker::Settings {
+        let (queues, volumes, cpu_millis) = (
+            self.queues.clone(),
+            self.volumes.iter().cloned().collect(),
+            self.cpu.map(|cores| (cores * 1000.0) as u64),
+        );
+        droveway_worker::Settings {
+            images: data.join("images"),
+            data,
+            name,
+            slots: self.slots,
+            queues,
+            volumes,
+            memory_bytes: self.memory,
+            cpu_millis,
+            allow_net: self.allow_net.clone(),
+            grace,
+        }
+    }
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    let lease = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(86_400);
+    allowed.contains(&lease).then_some(lease).ok_or_else(|| "a lease lasts from 1s to 24h".to_owned())
+}

@@ -1,0 +1,121 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1::{AuditEntry, Role, Token};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::namespace::Namespace;
+use crate::now_ms;
+use crate::store::Act;
+
+/// What a call needs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Right {
+    Describe,
+    Read,
+    Submit,
+    Approve,
+    Administer,
+    /// These two are about the whole cluster.
+    SeeWorkers,
+    Operate,
+    Work,
+}
+
+impl Right {
+    fn roles(self) -> &'static [Role] {
+        match self {
+            Self::Describe => &[Role::Read, Role::Submit, Role::Approve, Role::Admin, Role::Worker],
+            Self::Read | Self::SeeWorkers => &[Role::Read, Role::Submit, Role::Approve, Role::Admin],
+            Self::Submit => &[Role::Submit, Role::Admin],
+            Self::Approve => &[Role::Approve, Role::Admin],
+            Self::Administer | Self::Operate => &[Role::Admin],
+            Self::Work => &[Role::Worker],
+        }
+    }
+}
+
+/// Whose token a call came with, and the namespace that the call is about.
+#[derive(Clone)]
+pub struct Caller {
+    pub namespace: Namespace,
+    token: Arc<Token>,
+    revoked: CancellationToken,
+}
+
+impl Caller {
+    pub(super) fn new(token: Arc<Token>, revoked: CancellationToken, asked: Option<&str>) -> Result<Self, Status> {
+        let namespace = match (asked, token.namespace.as_str()) {
+            (None, "") => Namespace::default(),
+            (Some(asked), "") => Namespace::parse(asked)?,
+            (Some(asked), own) if asked != own => {
+                return Err(Status::permission_denied(format!(
+                    "the token {} is only for the namespace {own}",
+                    token.name
+                )));
+            }
+            (_, own) => Namespace::stored(own),
+        };
+        let caller = Self { namespace, token, revoked };
+        caller.lapse().map_or(Ok(caller), Err)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.token.name
+    }
+
+    pub fn is_of_the_cluster(&self) -> bool {
+        self.token.namespace.is_empty()
+    }
+
+    pub fn check(&self, right: Right) -> Result<(), Status> {
+        let (name, roles) = (self.name(), right.roles());
+        if !self.token.roles().any(|role| roles.contains(&role)) {
+            let needed = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(" or ");
+            return Err(Status::permission_denied(format!(
+                "this call needs the role {needed}, which the token {name} lacks"
+            )));
+        }
+        if matches!(right, Right::SeeWorkers | Right::Operate) && !self.is_of_the_cluster() {
+            return Err(Status::permission_denied(format!(
+                "this call is about the whole cluster, and the token {name} is only for the namespace {}",
+                self.namespace
+            )));
+        }
+        Ok(())
+    }
+
+    fn lapse(&self) -> Option<Status> {
+        let has_expired = (1..=now_ms()).contains(&self.token.expires_at_ms);
+        let how = if self.revoked.is_cancelled() { "was revoked" } else { has_expired.then_some("has expired")? };
+        Some(Status::unauthenticated(format!("the token {} {how}", self.name())))
+    }
+
+    /// Completes when the token is revoked or expires.
+    pub async fn lapsed(self) -> Status {
+        loop {
+            if let Some(status) = self.lapse() {
+                return status;
+            }
+            match self.token.expires_at_ms {
+                0 => self.revoked.cancelled().await,
+                at => {
+                    let left = Duration::from_millis(at.saturating_sub(now_ms()));
+                    let _ = tokio::time::timeout(left, self.revoked.cancelled()).await;
+                }
+            }
+        }
+    }
+
+    /// For the audit record.
+    pub fn act(&self, action: &str, runs: Vec<String>, subject: &str) -> Act {
+        let (actor, action, subject) = (self.name().to_owned(), action.to_owned(), subject.to_owned());
+        Act { namespace: self.namespace.clone(), entry: AuditEntry { at_ms: now_ms(), actor, action, runs, subject } }
+    }
+
+    /// The same, for what concerns no one tenant.
+    pub fn act_on_the_cluster(&self, action: &str, subject: &str) -> Act {
+        Act { namespace: Namespace::default(), ..self.act(action, Vec::new(), subject) }
+    }
+}

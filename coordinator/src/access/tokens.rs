@@ -1,0 +1,167 @@
+//! Only the SHA-256 of a token is kept. A token is too long to guess, so a slow hash would add nothing.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use droveway_proto::v1::{CreateTokenRequest, CreateTokenResponse, Role, Token};
+use droveway_proto::{NAMESPACE_KEY, digest_of};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::metadata::MetadataMap;
+
+use super::{Caller, random, read_private, write_private};
+use crate::namespace::check_name;
+use crate::store::{Commit, Store, StoredToken};
+use crate::{Error, Result, lock, now_ms};
+
+pub const ADMIN_TOKEN_FILE: &str = "admin.token";
+pub const WORKER_TOKEN_FILE: &str = "worker.token";
+const LENGTH_MIN: usize = 16;
+
+pub struct Tokens {
+    store: Store,
+    by_hash: Mutex<HashMap<String, (Arc<Token>, CancellationToken)>>,
+    /// Held from looking a name up to the commit.
+    changing: tokio::sync::Mutex<()>,
+}
+
+fn hash_of(text: &[u8]) -> String {
+    digest_of(text).digest
+}
+
+fn new_text() -> Result<String> {
+    Ok(format!("dw_{}", hex::encode(random::<24>()?)))
+}
+
+fn is_live(token: &Token) -> bool {
+    token.revoked_at_ms == 0 && !(1..=now_ms()).contains(&token.expires_at_ms)
+}
+
+impl Tokens {
+    /// The files in `data` set the tokens `admin` and `worker`. A missing one is written unless its token is live.
+    pub async fn open(store: Store, data: &Path) -> Result<Self> {
+        let tokens = Self { by_hash: Mutex::default(), changing: Default::default(), store };
+        tokens.store.tokens()?.into_iter().for_each(|stored| tokens.remember(None, stored));
+        let mut changes = Vec::new();
+        for (role, file) in [(Role::Admin, ADMIN_TOKEN_FILE), (Role::Worker, WORKER_TOKEN_FILE)] {
+            let (name, path) = (role.name(), data.join(file));
+            let old = tokens.find(|token| token.name == name && token.namespace.is_empty()).pop();
+            let text = match read_private(&path, LENGTH_MIN)? {
+                Some(text) => text,
+                None if old.as_ref().is_some_and(|old| is_live(&old.token)) => continue,
+                None => new_text().and_then(|text| write_private(&path, &text).map(|()| text))?,
+            };
+            let hash = hash_of(text.as_bytes());
+            if !lock(&tokens.by_hash).contains_key(&hash) {
+                let token = Token { name, roles: vec![role.into()], created_at_ms: now_ms(), ..Token::default() };
+                changes.push((old, StoredToken { token, hash }));
+            }
+        }
+        tokens.replace(changes, Commit::default()).await.map(|()| tokens)
+    }
+
+    pub fn admit(&self, metadata: &MetadataMap) -> Result<Caller, Status> {
+        let header = metadata.get("authorization").map(|value| value.as_bytes()).unwrap_or_default();
+        let text = header.strip_prefix(b"Bearer ").filter(|text| !text.is_empty());
+        let hash = hash_of(text.ok_or_else(|| Status::unauthenticated("the call carries no token"))?);
+        let known = lock(&self.by_hash).get(&hash).cloned();
+        let (token, revoked) =
+            known.ok_or_else(|| Status::unauthenticated("the coordinator does not know this token"))?;
+        let namespace = metadata.get(NAMESPACE_KEY).map(|name| String::from_utf8_lossy(name.as_bytes()));
+        Caller::new(token, revoked, namespace.as_deref())
+    }
+
+    pub async fn create(&self, caller: &Caller, request: CreateTokenRequest) -> Result<CreateTokenResponse> {
+        let CreateTokenRequest { name, mut roles, all_namespaces, ttl_ms } = request;
+        check_name("a token", &name)?;
+        roles.sort_unstable();
+        roles.dedup();
+        if roles.is_empty() || roles.iter().any(|role| Role::try_from(*role).unwrap_or_default() == Role::Unspecified) {
+            return Err(Error::Invalid(
+                "a token needs one or more of the roles admin, submit, approve, read and worker".to_owned(),
+            ));
+        }
+        let is_a_workers = roles.contains(&Role::Worker.into());
+        if is_a_workers && roles.len() > 1 {
+            return Err(Error::Invalid("a token with the role worker can have no other".to_owned()));
+        }
+        let namespace = if all_namespaces || is_a_workers { String::new() } else { caller.namespace.to_string() };
+        if namespace.is_empty() && !caller.is_of_the_cluster() {
+            return Err(Error::Denied(format!(
+                "a token of the namespace {} cannot create one for the whole cluster, as a worker's is",
+                caller.namespace
+            )));
+        }
+
+        let _alone = self.changing.lock().await;
+        // Within what one audit record shows, a name must mean one token.
+        let shares_a_record = |other: &str| other == namespace || other.is_empty() || namespace.is_empty();
+        let namesakes = self.find(|other| other.name == name && shares_a_record(&other.namespace));
+        if namesakes.iter().any(|other| is_live(&other.token)) {
+            return Err(Error::Conflict(format!("there is a token named {name}; revoke it, or take another name")));
+        }
+        let (text, now) = (new_text()?, now_ms());
+        let expires_at_ms = if ttl_ms == 0 { 0 } else { now.saturating_add(ttl_ms) };
+        let token = Token { name, roles, namespace, created_at_ms: now, expires_at_ms, revoked_at_ms: 0 };
+        let old = namesakes.into_iter().find(|other| other.token.namespace == token.namespace);
+        let new = StoredToken { token: token.clone(), hash: hash_of(text.as_bytes()) };
+        self.replace(vec![(old, new)], noted(caller, "token.create", &token)).await?;
+        Ok(CreateTokenResponse { token: Some(token), text })
+    }
+
+    pub fn list(&self, caller: &Caller) -> Vec<Token> {
+        self.find(|token| is_managed_by(caller, token)).into_iter().map(|stored| stored.token).collect()
+    }
+
+    pub async fn revoke(&self, caller: &Caller, name: &str) -> Result<Token> {
+        let _alone = self.changing.lock().await;
+        let named = self.find(|token| token.name == name && is_managed_by(caller, token));
+        let old = named.into_iter().max_by_key(|stored| is_live(&stored.token));
+        let old = old.ok_or_else(|| {
+            Error::NotFound(format!("there is no token {name:?} in the namespace {}", caller.namespace))
+        })?;
+        if old.token.revoked_at_ms > 0 {
+            return Ok(old.token);
+        }
+        let token = Token { revoked_at_ms: now_ms(), ..old.token.clone() };
+        let new = StoredToken { token: token.clone(), hash: old.hash.clone() };
+        self.replace(vec![(Some(old), new)], noted(caller, "token.revoke", &token)).await.map(|()| token)
+    }
+
+    fn find(&self, is_wanted: impl Fn(&Token) -> bool) -> Vec<StoredToken> {
+        let by_hash = lock(&self.by_hash);
+        let wanted = by_hash.iter().filter(|(_, (token, _))| is_wanted(token));
+        let mut found: Vec<_> =
+            wanted.map(|(hash, (token, _))| StoredToken { token: Token::clone(token), hash: hash.clone() }).collect();
+        found.sort_by_cached_key(|stored| (stored.token.namespace.clone(), stored.token.name.clone()));
+        found
+    }
+
+    async fn replace(&self, changes: Vec<(Option<StoredToken>, StoredToken)>, mut commit: Commit) -> Result<()> {
+        changes.iter().for_each(|(old, new)| commit.replace_token(old.as_ref(), new));
+        self.store.commit_and_wait(commit).await?;
+        changes.into_iter().for_each(|(old, new)| self.remember(old, new));
+        Ok(())
+    }
+
+    fn remember(&self, old: Option<StoredToken>, StoredToken { token, hash }: StoredToken) {
+        let (mut by_hash, revoked) = (lock(&self.by_hash), CancellationToken::new());
+        old.and_then(|old| by_hash.remove(&old.hash)).inspect(|(_, revoked)| revoked.cancel());
+        if token.revoked_at_ms > 0 {
+            revoked.cancel();
+        }
+        by_hash.insert(hash, (Arc::new(token), revoked));
+    }
+}
+
+fn is_managed_by(caller: &Caller, token: &Token) -> bool {
+    token.namespace == *caller.namespace || (token.namespace.is_empty() && caller.is_of_the_cluster())
+}
+
+fn noted(caller: &Caller, action: &str, token: &Token) -> Commit {
+    Commit::noting(match token.namespace.as_str() {
+        "" => caller.act_on_the_cluster(action, &token.name),
+        _ => caller.act(action, Vec::new(), &token.name),
+    })
+}

@@ -1,0 +1,210 @@
+//! The promises. They are judged by what workers really ran, and by what is on the disk.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use droveway_proto::v1::{Lease, Status, Task, value};
+use serde_json::Value;
+
+use super::Simulation;
+use super::worker::Execution;
+use super::workflows::{RATE_LIMIT, RATE_PERIOD_MS};
+use crate::run_id::RunId;
+use crate::store::Change;
+
+/// What was seen from outside the coordinator.
+#[derive(Default)]
+pub struct Witness {
+    pub accepted: Vec<RunId>,
+    pub executions: Vec<Execution>,
+    pub claimed_at: HashMap<Lease, u64>,
+    /// The bodies of the messages with events.
+    pub published: Vec<String>,
+    pub faults: BTreeMap<&'static str, u64>,
+}
+
+/// What one limit is shared by: for each holder its beginning, its end and its share.
+#[derive(Default)]
+struct Usage(BTreeMap<(String, u64), Vec<(u64, u64, u64)>>);
+
+impl Usage {
+    fn add(&mut self, what: String, limit: u64, (began, ended): (u64, u64), share: u64) {
+        self.0.entry((what, limit)).or_default().push((began, ended, share));
+    }
+
+    fn add_under_key(&mut self, what: &str, keyed: &Value, time: (u64, u64)) {
+        keyed["limit"]
+            .as_u64()
+            .into_iter()
+            .for_each(|limit| self.add(format!("{what} {}", keyed["key"]), limit, time, 1));
+    }
+
+    fn check(&self) {
+        for ((what, limit), holders) in &self.0 {
+            for (at, ..) in holders {
+                let in_use: u64 = holders
+                    .iter()
+                    .filter(|(began, ended, _)| (began..ended).contains(&at))
+                    .map(|holder| holder.2)
+                    .sum();
+                assert!(
+                    in_use <= *limit,
+                    "a limit was exceeded: {what} has {in_use} of {limit} at {}",
+                    at - super::BEGINNING_MS
+                );
+            }
+        }
+    }
+}
+
+impl Simulation {
+    fn changes(&self, run: &RunId) -> Vec<Change> {
+        let numbered: Vec<_> = self.disk.records().changes(run, 0).map(Result::unwrap).collect();
+        assert!(
+            numbered.iter().map(|(sequence, _)| *sequence).eq(1..=numbered.len() as u64),
+            "the changes of {run} have a gap"
+        );
+        numbered.into_iter().map(|(_, change)| change).collect()
+    }
+
+    pub(super) fn is_at_rest(&self) -> bool {
+        let records = self.disk.records();
+        self.process.as_ref().is_some_and(|process| process.is_at_rest())
+            && self.case.submissions.is_empty()
+            && self.workers.iter().all(|worker| worker.held.is_empty())
+            && records.journal_up_to(u64::MAX, 0, 1).unwrap().0.is_empty()
+    }
+
+    pub(super) fn what_is_left(&self) -> String {
+        let records = self.disk.records();
+        let open = records.active_runs().unwrap().into_iter().flat_map(|run| {
+            let latest = records.latest(&run.id).unwrap().0.into_iter().filter(|change| !change.status().has_ended());
+            latest.map(move |change| format!("{} `{}` is {}", run.id, change.path, change.status().name()))
+        });
+        format!("the board or a worker holds something, and {:?}", open.collect::<Vec<_>>())
+    }
+
+    pub(super) fn check_grant(&self, task: &Task) {
+        let held = task.held.as_ref().unwrap();
+        let queues_it = |change: &Change| {
+            change.path == held.path && change.status() == Status::Queued && change.attempts + 1 == held.attempt
+        };
+        assert!(
+            self.changes(&held.run.parse().unwrap()).iter().any(queues_it),
+            "dispatched before its commit: {held:?}"
+        );
+    }
+
+    pub(super) fn check_history(&self) {
+        let (records, mut usage) = (self.disk.records(), Usage::default());
+        for run in &self.witness.accepted {
+            assert!(records.summary(run).is_ok(), "the accepted run {run} is lost");
+        }
+        let mut last_published = self.check_events();
+        for summary in records.newest_first(None).map(Result::unwrap) {
+            let run: RunId = summary.id.parse().unwrap();
+            let changes = self.changes(&run);
+            assert!(summary.status().has_ended(), "{run} has not ended");
+            assert_eq!(last_published.remove(&summary.id), Some(changes.len() as u64), "events of {run} are missing");
+            self.check_results(&run, &changes);
+            self.add_usage(&run, &changes, &mut usage);
+        }
+        assert!(last_published.is_empty(), "events were published of runs that are not stored");
+        usage.check();
+    }
+
+    /// Returns the last sequence number of each run.
+    fn check_events(&self) -> HashMap<String, u64> {
+        let (mut last, mut seen) = (HashMap::new(), HashMap::new());
+        for event in self.witness.published.iter().flat_map(|body| serde_json::from_str::<Vec<Value>>(body).unwrap()) {
+            let (run, sequence) =
+                (event["data"]["run"].as_str().unwrap().to_owned(), event["data"]["sequence"].as_u64().unwrap());
+            let last: &mut u64 = last.entry(run).or_default();
+            assert!(sequence <= *last + 1, "the events have a gap before {event}");
+            *last = sequence.max(*last);
+            assert_eq!(
+                *seen.entry(event["id"].to_string()).or_insert_with(|| event.clone()),
+                event,
+                "an event has changed"
+            );
+        }
+        last
+    }
+
+    fn check_results(&self, run: &RunId, changes: &[Change]) {
+        let (mut ended, mut leases) = (HashSet::new(), HashMap::new());
+        for change in changes {
+            assert!(
+                !ended.contains(&change.path) && !ended.contains(&String::new()),
+                "{run} has {change:?} after its end"
+            );
+            ended.extend(change.status().has_ended().then(|| change.path.clone()));
+            leases.extend(change.lease.map(|lease| ((&change.path, change.attempts), lease)));
+            // A worker's output, or the message of its failure, is the number of the execution.
+            let result = match (&change.output, &change.error) {
+                (Some(output), _) if let Some(value::Form::Json(json)) = &output.form => json,
+                (_, Some(error)) if error.code == "exit" => &error.message,
+                _ => continue,
+            };
+            let Some(execution) = result
+                .parse()
+                .ok()
+                .filter(|_| change.attempts > 0)
+                .map(|number: usize| &self.witness.executions[number])
+            else {
+                continue;
+            };
+            let held = &execution.held;
+            let is_its_own = held.run == run.as_str() && held.path == change.path && held.attempt == change.attempts;
+            let was_current =
+                leases.get(&(&change.path, change.attempts)).is_none_or(|lease| Some(*lease) == held.lease);
+            assert!(
+                is_its_own && was_current,
+                "a result under a stale lease was recorded: {run} has {change:?} from {held:?}"
+            );
+        }
+    }
+
+    fn add_usage(&self, run: &RunId, changes: &[Change], usage: &mut Usage) {
+        let (workflow, json) = self.case.named(&self.disk.records().header(run).unwrap().workflow);
+        let executions: Vec<_> =
+            self.witness.executions.iter().filter(|execution| execution.held.run == run.as_str()).collect();
+        let namespace = &workflow.namespace;
+        if let Some(began) =
+            changes.iter().find(|change| change.status() == Status::Running).filter(|_| !executions.is_empty())
+        {
+            usage.add_under_key(
+                &format!("runs in {namespace} under"),
+                &json["concurrency"],
+                (began.at_ms, changes.last().unwrap().at_ms),
+            );
+        }
+        for execution in &executions {
+            let (path, time) = (&execution.held.path, (execution.began, execution.end()));
+            let id = path.split('[').next().unwrap();
+            let (node, hello) =
+                (json["nodes"].get(id).unwrap_or(&json["finally"][id]), &self.workers[execution.worker].hello);
+            usage.add_under_key(&format!("tasks in {namespace} under"), &node["concurrency"], time);
+            usage.add(format!("the slots of worker {}", hello.id), hello.slots.into(), time, 1);
+            usage.add(
+                format!("the memory of worker {}", hello.id),
+                hello.capacity.unwrap().memory_bytes,
+                time,
+                execution.reserves.memory_bytes,
+            );
+            if node.get("rate").is_some() {
+                let claimed_at = self.witness.claimed_at[&execution.held.lease.unwrap()];
+                usage.add(
+                    format!("the rate in {namespace}"),
+                    RATE_LIMIT as u64,
+                    (claimed_at, claimed_at + RATE_PERIOD_MS),
+                    1,
+                );
+            }
+            let times = executions.iter().filter(|other| other.held.path == *path).count();
+            assert!(
+                times == 1 || node.get("at_most_once").is_none(),
+                "`at_most_once` was broken: {run} `{path}` ran {times} times"
+            );
+        }
+    }
+}

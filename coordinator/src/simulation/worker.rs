@@ -1,0 +1,234 @@
+//! A model of a worker: it keeps to the protocol, and to nothing else. Its tasks end at their deadline even while it
+//! is frozen, as a container's init sees to.
+
+use std::collections::VecDeque;
+
+use droveway_proto::v1::coordinator_message::Kind as Heard;
+use droveway_proto::v1::task_result::{Abandoned, Outcome, Success};
+use droveway_proto::v1::worker_message::Kind as Said;
+use droveway_proto::v1::*;
+use fastrand::Rng;
+
+use super::workflows::MEMORY_UNIT;
+use super::{LEASE, Simulation, Stream};
+use crate::dispatch::{WorkerId, worker_id};
+
+const LEASE_MS: u64 = LEASE.as_millis() as u64;
+
+/// One time that a task really ran.
+pub struct Execution {
+    pub held: Held,
+    pub worker: usize,
+    pub reserves: Room,
+    pub began: u64,
+    ends: u64,
+    deadline: u64,
+}
+
+impl Execution {
+    pub fn end(&self) -> u64 {
+        self.ends.min(self.deadline)
+    }
+}
+
+#[derive(Default)]
+pub struct Worker {
+    pub hello: Hello,
+    session: Option<Session>,
+    /// Executions, each with its result once that is known.
+    pub held: Vec<(usize, Option<TaskResult>)>,
+    frozen_until: u64,
+    without_grpc_until: u64,
+    without_nats_until: u64,
+}
+
+#[derive(Default)]
+struct Session {
+    stream: usize,
+    lanes: Vec<lanes::Lane>,
+    claims: Vec<(u64, Ticket, Room)>,
+    heartbeats: VecDeque<(u64, Vec<Lease>)>,
+    next_heartbeat: u64,
+}
+
+impl Worker {
+    /// The first can take any task.
+    pub fn new(index: usize, rng: &mut Rng) -> Self {
+        let queues = ["default", "other"][..if index == 0 || rng.bool() { 2 } else { 1 }]
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        let capacity =
+            Some(Room { memory_bytes: MEMORY_UNIT * if index == 0 { 4 } else { rng.u64(1..=4) }, cpu_millis: 1000 });
+        Self {
+            hello: Hello { id: index.to_string(), slots: rng.u32(1..=3), queues, capacity, ..Hello::default() },
+            ..Self::default()
+        }
+    }
+
+    pub fn id(&self) -> WorkerId {
+        worker_id(&self.hello.id, "worker")
+    }
+}
+
+impl Simulation {
+    pub(super) fn step_worker(&mut self, index: usize) {
+        let mut worker = std::mem::take(&mut self.workers[index]);
+        self.disturb(&mut worker);
+        if self.now >= worker.frozen_until {
+            if let Some(mut session) = worker.session.take().or_else(|| self.connect(index, &worker)) {
+                self.work(index, &mut worker, &mut session);
+                worker.session =
+                    Some(session).filter(|session| !self.streams[session.stream].is_broken || self.rng.u32(..5) > 0);
+            }
+        }
+        self.workers[index] = worker;
+    }
+
+    fn disturb(&mut self, worker: &mut Worker) {
+        if self.fault(500, "a worker is frozen") {
+            worker.frozen_until = self.a_while_later();
+        }
+        if self.fault(700, "a worker is cut off from NATS") {
+            worker.without_nats_until = self.a_while_later();
+        }
+        let is_killed = self.fault(1000, "a worker is killed");
+        if is_killed || self.fault(400, "a worker is cut off from gRPC") {
+            worker.without_grpc_until = self.a_while_later();
+            worker.session.iter().for_each(|session| self.streams[session.stream].is_broken = true);
+        }
+        if is_killed {
+            worker.session = None;
+            worker.held.drain(..).for_each(|(execution, _)| self.kill(execution));
+        }
+    }
+
+    fn kill(&mut self, execution: usize) {
+        let execution = &mut self.witness.executions[execution];
+        execution.ends = execution.ends.min(self.now);
+    }
+
+    fn connect(&mut self, index: usize, worker: &Worker) -> Option<Session> {
+        self.process.as_ref().filter(|process| process.is_serving() && self.now >= worker.without_grpc_until)?;
+        self.streams.push(Stream { worker: index, ..Stream::default() });
+        let session = Session { stream: self.streams.len() - 1, ..Session::default() };
+        let held = worker.held.iter().map(|(execution, _)| self.witness.executions[*execution].held.clone()).collect();
+        self.say(&session, Said::Hello(Hello { held, ..worker.hello.clone() }));
+        worker
+            .held
+            .iter()
+            .filter_map(|(_, result)| result.clone())
+            .for_each(|result| self.say(&session, Said::Result(result)));
+        Some(session)
+    }
+
+    fn say(&mut self, session: &Session, message: Said) {
+        let arrival = self.arrival();
+        if matches!(message, Said::Result(_)) && self.fault(10, "a result is repeated") {
+            self.streams[session.stream].up.push_back((arrival, message.clone()));
+        }
+        self.streams[session.stream].up.push_back((arrival, message));
+    }
+
+    fn lease_of(&self, execution: usize) -> Lease {
+        self.witness.executions[execution].held.lease.unwrap()
+    }
+
+    fn work(&mut self, index: usize, worker: &mut Worker, session: &mut Session) {
+        while let Stream { down, is_broken: false, .. } = &mut self.streams[session.stream]
+            && let Some((_, heard)) = down.pop_front_if(|(at, _)| *at <= self.now)
+        {
+            self.hear(index, worker, session, heard);
+        }
+        for (number, result) in worker.held.iter_mut().filter(|(_, result)| result.is_none()) {
+            let execution = &self.witness.executions[*number];
+            let outcome = match self.rng.u32(..5) {
+                _ if self.now < execution.end() => continue,
+                _ if execution.deadline < execution.ends => Outcome::Abandoned(Abandoned::default()),
+                0 => Outcome::Failure(Failure {
+                    code: "exit".to_owned(),
+                    message: number.to_string(),
+                    exit_code: Some(1),
+                }),
+                _ => {
+                    Outcome::Success(Success { output: Some(Value::json(number.to_string())), archive: String::new() })
+                }
+            };
+            let report =
+                result.insert(TaskResult { lease: execution.held.lease, outcome: Some(outcome), log: None }).clone();
+            self.say(session, Said::Result(report));
+        }
+        if self.now >= session.next_heartbeat {
+            let leases: Vec<_> = worker.held.iter().map(|(execution, _)| self.lease_of(*execution)).collect();
+            session.heartbeats.push_back((self.now, leases.clone()));
+            session.next_heartbeat = self.now + LEASE_MS / 4;
+            self.say(session, Said::Heartbeat(Heartbeat { number: 0, leases }));
+        }
+        if self.now >= worker.without_nats_until {
+            self.pull(worker, session);
+        }
+    }
+
+    fn pull(&mut self, worker: &Worker, session: &mut Session) {
+        let running = worker
+            .held
+            .iter()
+            .filter(|(_, result)| result.is_none())
+            .map(|(number, _)| self.witness.executions[*number].reserves);
+        let taken: Vec<Room> = running.chain(session.claims.iter().map(|(_, _, reserves)| *reserves)).collect();
+        let room = taken.iter().copied().fold(worker.hello.capacity.unwrap(), Room::less);
+        let has_arrived = |(at, _): &(u64, Ticket)| *at <= self.now;
+        let open = session.lanes.iter().filter(|lane| {
+            taken.len() < worker.hello.slots as usize
+                && room.fits(lane.reserves.unwrap()) > 0
+                && self.lanes.get(&lane.name).is_some_and(|tickets| tickets.iter().any(has_arrived))
+        });
+        let Some(lane) = self.rng.choice(open.collect::<Vec<_>>()) else { return };
+        let tickets = self.lanes.get_mut(&lane.name).unwrap();
+        let (_, ticket) = tickets.remove(tickets.iter().position(has_arrived).unwrap());
+        session.claims.push((self.now, ticket, lane.reserves.unwrap()));
+        self.say(session, Said::Claim(ticket));
+    }
+
+    fn hear(&mut self, index: usize, worker: &mut Worker, session: &mut Session, heard: Heard) {
+        let position = |lease| worker.held.iter().position(|(execution, _)| self.lease_of(*execution) == lease);
+        match heard {
+            Heard::Lanes(named) => session.lanes = named.lanes,
+            Heard::Grant(Grant { task, ticket }) => {
+                let claim = session.claims.iter().position(|(_, claimed, _)| Some(*claimed) == ticket);
+                let (Some((claimed_at, ..)), Some(task)) = (claim.map(|claim| session.claims.remove(claim)), task)
+                else {
+                    return;
+                };
+                let ends = if self.rng.u32(..8) == 0 { self.a_while_later() } else { self.now + self.rng.u64(..300) };
+                let (held, reserves) = (task.held.unwrap(), task.reserves.unwrap_or_default());
+                self.tell(format_args!("worker {index} begins execution {}: {held:?}", self.witness.executions.len()));
+                worker.held.push((self.witness.executions.len(), None));
+                self.witness.executions.push(Execution {
+                    held,
+                    worker: index,
+                    reserves,
+                    began: self.now,
+                    ends,
+                    deadline: claimed_at + LEASE_MS,
+                });
+            }
+            Heard::Renewed(_) => {
+                let (sent_at, leases) = session.heartbeats.pop_front().unwrap();
+                for number in leases.into_iter().filter_map(position).map(|at| worker.held[at].0).collect::<Vec<_>>() {
+                    let execution = &mut self.witness.executions[number];
+                    if self.now < execution.end() {
+                        execution.deadline = sent_at + LEASE_MS;
+                    }
+                }
+            }
+            Heard::Stop(lease) => {
+                let Some(at) = position(lease) else { return };
+                let execution = &mut self.witness.executions[worker.held[at].0];
+                execution.ends = execution.ends.min(self.now + self.rng.u64(..300));
+            }
+            Heard::Release(lease) => position(lease).into_iter().for_each(|at| self.kill(worker.held.remove(at).0)),
+            Heard::Welcome(_) => {}
+        }
+    }
+}

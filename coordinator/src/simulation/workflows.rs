@@ -1,0 +1,93 @@
+//! The random workflows of one case, and when they are submitted.
+
+use std::sync::Arc;
+
+use droveway_proto::v1;
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{BEGINNING_MS, FAULTS_END_MS};
+use crate::namespace::Namespace;
+use crate::workflows::Compiled;
+
+pub const RATE_LIMIT: usize = 2;
+pub const RATE_PERIOD_MS: u64 = 700;
+pub const MEMORY_UNIT: u64 = 1 << 20;
+
+pub struct Case {
+    /// Each beside the JSON that it was read from.
+    pub workflows: Vec<(Arc<Compiled>, Value)>,
+    /// The latest first.
+    pub submissions: Vec<u64>,
+}
+
+/// A key is named after its limit.
+fn keyed(rng: &mut Rng) -> Value {
+    let limit = rng.u32(1..=2);
+    json!({"key": format!("at most {limit}"), "limit": limit})
+}
+
+fn task(rng: &mut Rng) -> Value {
+    let mut node = match rng.u32(..4) {
+        0 => json!({"shell": "true", "resources": {"memory": format!("{}MiB", rng.u32(1..=3))}}),
+        _ => json!({"echo": 1}),
+    };
+    let guard = match rng.u32(..3) {
+        0 => ("at_most_once", json!(true)),
+        _ => ("retry", json!({"attempts": rng.u32(1..=3), "backoff": "100ms"})),
+    };
+    let options = [
+        (1, guard),
+        (3, ("concurrency", keyed(rng))),
+        (6, ("rate", json!({"key": "rate", "limit": RATE_LIMIT, "per": format!("{RATE_PERIOD_MS}ms")}))),
+        (4, ("queue", json!("other"))),
+        (4, ("priority", json!(rng.i32(-1..=1)))),
+        (3, ("map", json!((0..rng.u32(..5)).collect::<Vec<_>>()))),
+        (10, ("loop", json!({"until": "${{ iteration == 1 }}"}))),
+    ];
+    options.into_iter().filter(|(times, _)| rng.u32(..times) == 0).for_each(|(_, (key, value))| node[key] = value);
+    if node.get("map").is_some() && rng.bool() {
+        node["parallel"] = json!(2);
+    }
+    node
+}
+
+fn workflow(rng: &mut Rng) -> Value {
+    let mut workflow = json!({"nodes": {}, "fail_fast": rng.u32(..5) == 0});
+    for index in 0..rng.u32(1..=5) {
+        let mut node = match rng.u32(..10) {
+            0 => json!({"sleep": "300ms"}),
+            1 => json!({"approval": {"timeout": "3s"}}),
+            _ => task(rng),
+        };
+        node["needs"] = (0..index).filter(|_| rng.bool()).map(|need| format!("n{need}")).collect();
+        node["allow_failure"] = json!(rng.bool());
+        workflow["nodes"][format!("n{index}")] = node;
+    }
+    let options =
+        [(4, ("concurrency", keyed(rng))), (4, ("finally", json!({"last": task(rng)}))), (8, ("timeout", json!("4s")))];
+    options.into_iter().filter(|(times, _)| rng.u32(..times) == 0).for_each(|(_, (key, value))| workflow[key] = value);
+    workflow
+}
+
+impl Case {
+    pub fn new(rng: &mut Rng) -> Self {
+        let compiled = |index: usize| {
+            let (json, name) = (workflow(rng), (Namespace::stored(["a", "a", "b"][index]), index.to_string()));
+            (
+                Arc::new(Compiled::new(name, v1::Workflow::from_text(json.to_string()), &Default::default()).unwrap()),
+                json,
+            )
+        };
+        let workflows = (0..3).map(compiled).collect();
+        let mut submissions: Vec<_> =
+            (0..rng.usize(4..=12)).map(|_| rng.u64(BEGINNING_MS..FAULTS_END_MS - 3000)).collect();
+        submissions.sort_by(|a, b| b.cmp(a));
+        Self { workflows, submissions }
+    }
+
+    /// A workflow's digest is its index here.
+    pub fn named(&self, digest: &str) -> &(Arc<Compiled>, Value) {
+        &self.workflows[digest.parse::<usize>().unwrap()]
+    }
+}

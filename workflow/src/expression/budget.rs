@@ -1,0 +1,56 @@
+//! What all the expressions of one step may build. Fuel bounds each of them; this bounds their sum.
+
+use std::cell::Cell;
+
+use minijinja::Value;
+use minijinja::value::ValueKind;
+
+use crate::{Failure, code};
+
+/// MiniJinja takes one fuel for this many bytes that it builds or visits, and half as much for an item of a list.
+pub const FUEL_BYTES: u64 = 64;
+const ITEM_BYTES: u64 = 32;
+pub const LIGHT_BYTES: u64 = 4 << 20;
+pub const HEAVY_BYTES: u64 = 256 << 20;
+
+pub struct Budget {
+    pub value_bytes: u64,
+    pub is_heavy: bool,
+    total: u64,
+    spent: Cell<u64>,
+}
+
+impl Budget {
+    /// For a thread that others wait on.
+    pub fn light(value_bytes: u64) -> Self {
+        Self { value_bytes: value_bytes.min(LIGHT_BYTES), is_heavy: false, total: LIGHT_BYTES, spent: Cell::new(0) }
+    }
+
+    pub fn heavy(value_bytes: u64) -> Self {
+        Self { value_bytes, is_heavy: true, total: HEAVY_BYTES.max(value_bytes.saturating_mul(4)), spent: Cell::new(0) }
+    }
+
+    pub fn spend(&self, bytes: u64) -> Result<(), Failure> {
+        self.spent.set(self.spent.get().saturating_add(bytes));
+        if self.spent.get() <= self.total {
+            return Ok(());
+        }
+        let (spent, total) = (self.spent.get(), self.total);
+        Err(Failure::new(
+            code::TOO_LARGE,
+            format!("the node's expressions build at least {spent} bytes; the limit is {total} bytes"),
+        ))
+    }
+
+    /// It stops at the limit, since a lazy or shared list can be far larger than memory.
+    pub fn spend_on(&self, value: &Value) -> Result<(), Failure> {
+        self.spend(ITEM_BYTES + value.as_str().map_or(0, str::len) as u64)?;
+        if !matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) {
+            return Ok(());
+        }
+        value.try_iter().into_iter().flatten().try_for_each(|item| {
+            let entry = (value.kind() == ValueKind::Map).then(|| value.get_item(&item).unwrap_or_default());
+            [item].iter().chain(&entry).try_for_each(|part| self.spend_on(part))
+        })
+    }
+}
