@@ -1,12 +1,13 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring
-TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv
+TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
+	strace openssl e2fsprogs
 VENV := target/venv
 PYTHON := $(shell find examples tests -name '*.py' -not -path '*/droveway/*')
-SCRIPTS := .ci/run tools/need $(shell find deploy examples tests -name '*.sh')
+SCRIPTS := .ci/run tools/need tools/conda $(shell find deploy examples tests -name '*.sh')
 # End-to-end tests make network namespaces and cgroups, and start each part as another user.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test lint bench chaos simulation fuzz
 
 build:
 	tools/need $(RUNTIME)
@@ -15,7 +16,7 @@ build:
 demo: build
 	examples/demo.sh target/release/droveway
 
-test: lint target/tools/bin/grpcurl
+test: lint target/tools/bin/weed
 	cargo $(AS_ROOT) test --workspace --locked
 	tests/install.sh
 
@@ -31,6 +32,19 @@ lint: $(VENV)/ready
 	for folder in $(sort $(dir $(filter examples/%,$(PYTHON)))); do $(VENV)/bin/mypy $$folder || exit 1; done
 	shellcheck $(SCRIPTS)
 
+chaos:
+	tools/need $(RUNTIME) $(TESTING)
+	FAULTS=200 RUNS=10000 SECONDS_OF_LOAD=600 \
+		cargo $(AS_ROOT) test --release --locked -p droveway --test e2e -- chaos:: --nocapture --test-threads 1
+
+simulation:
+	tools/need rust
+	SEEDS=100000 cargo test --release --locked -p droveway-coordinator no_fault_breaks -- --nocapture
+	tests/mutations.sh
+
+fuzz: target/tools/bin/cargo-fuzz
+	tests/fuzz/run.sh 600
+
 # WORKLOADS="burst chain" runs only those.
 bench:
 	tools/need $(RUNTIME) runc
@@ -42,8 +56,10 @@ $(VENV)/ready: tools/requirements.txt
 	$(VENV)/bin/pip install --quiet --requirement $<
 	touch $@
 
-# Debian 12 has no grpcurl. One on PATH serves; else it comes from conda-forge.
-target/tools/bin/grpcurl:
-	if command -v grpcurl; then mkdir -p $(@D) && ln -sf "$$(command -v grpcurl)" $@; \
-	elif command -v micromamba; then micromamba create --yes --quiet --prefix $(CURDIR)/target/tools --channel conda-forge grpcurl; \
-	else echo "The tests need grpcurl, or micromamba to install it." >&2; exit 1; fi
+# Debian 12 has neither grpcurl nor an S3 server.
+target/tools/bin/weed:
+	tools/conda target/tools grpcurl seaweedfs
+
+target/tools/bin/cargo-fuzz:
+	tools/need rust g++
+	cargo install --locked --root target/tools cargo-fuzz

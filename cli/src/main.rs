@@ -28,7 +28,9 @@ fn main() -> ExitCode {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let serves = matches!(args.command, Command::Coordinator(_) | Command::Worker(_) | Command::Dev(_));
     output::start_logging(serves);
-    let done = tokio::runtime::Runtime::new().map_err(Error::unavailable).and_then(|runtime| {
+    // Workflows and expressions are read by recursion, to the depth that their limits allow.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
+    let done = runtime.map_err(Error::unavailable).and_then(|runtime| {
         let done = runtime.block_on(commands::dispatch(args));
         // An unpacking that was interrupted need not be waited for.
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));

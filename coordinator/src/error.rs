@@ -71,7 +71,7 @@ impl From<Error> for Status {
             Error::Invalid(message) => Self::invalid_argument(shortened(message)),
             Error::NotFound(message) => Self::not_found(shortened(message)),
             Error::Denied(message) => Self::permission_denied(message),
-            Error::Blobs(_) | Error::Io { .. } => {
+            Error::Blobs(_) | Error::Io { .. } | Error::Store(_) => {
                 tracing::error!(%error, "a call failed");
                 Self::aborted(shortened(error.to_string()))
             }

@@ -1,34 +1,10 @@
-use droveway_proto::v1::worker_message::Kind;
-use droveway_proto::v1::{Hello, ListRequest, WorkerMessage, Workflow};
-use droveway_proto::{Client, Error};
+use droveway_proto::Error;
+use droveway_proto::v1::{ListRequest, Workflow};
 use droveway_tests::{Cluster, eventually, tool};
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use crate::{block_on, installed};
-
-#[test]
-fn each_service_takes_only_its_tokens() {
-    let cluster = Cluster::start(0, &[]);
-    let tokens = [String::new(), "dw_wrong".to_owned(), cluster.token("worker"), cluster.token("admin")];
-    let admitted = tokens.map(|token| {
-        block_on(async {
-            let client = Client::new(&cluster.server, &token).unwrap();
-            let hello = WorkerMessage { kind: Some(Kind::Hello(Hello { id: "test".to_owned(), ..Hello::default() })) };
-            let session =
-                client.workers().session(stream::iter([hello])).await.map(drop).map_err(|status| client.error(status));
-            let calls = [
-                client.list(ListRequest::default()).await.map(drop),
-                client.missing(Vec::new()).await.map(drop),
-                session,
-            ];
-            calls.map(|call| call.inspect_err(|error| assert!(matches!(error, Error::Denied(_)), "{error}")).is_ok())
-        })
-    });
-    assert_eq!(admitted, [[false; 3], [false; 3], [false, true, true], [true, true, false]]);
-    cluster.cli(&["list", "--token-file", "../coordinator/worker.token"]).exits(3, &["needs the admin token"]);
-    cluster.cli(&["worker", "--nats", &cluster.nats_url]).exits(3, &["needs the worker token"]);
-}
 
 #[test]
 fn the_server_checks_submissions_itself() {

@@ -86,7 +86,7 @@ fn each_limit_is_a_setting() {
     let fails = |workflow, limit, said| drop(place.run(workflow, &["--limit", limit]).exits(1, &[said]));
     fails("nodes: {a: {map: [1, 2, 3], value: 1}}", "map-items=2", "has 3 items; the limit is 2");
     fails("nodes: {a: {shell: 'yes', capture: text}}", "value=1KiB", "the limit is 1024 bytes");
-    fails("nodes: {a: {shell: 'truncate -s 100G /out/sparse'}}", "artifacts=1MiB", "the limit is 1048576 bytes");
+    fails("nodes: {a: {shell: 'truncate -s 10G /out/sparse'}}", "artifacts=1MiB", "the limit is 1048576 bytes");
     fails("nodes: {a: {shell: 'sleep 600'}}", "task-time=100ms", "timeout of 100ms");
     place.run("nodes: {a: {value: 1}, b: {value: 1}}", &["--limit", "nodes=1"]).exits(2, &["2 nodes; the limit is 1"]);
     place.write("big", vec![0; 20_000]);

@@ -1,8 +1,8 @@
 use std::fs;
 
-use droveway_proto::v1::{LogsRequest, Ticket};
-use droveway_tests::{Cluster, Place, eventually, processes_with, tool};
-use futures_util::StreamExt;
+use droveway_proto::v1::{LogsRequest, Ticket, Workflow};
+use droveway_tests::{Cluster, Place, eventually, processes_with, tool, words};
+use futures_util::{StreamExt, stream};
 use prost::Message;
 use rustix::process::Signal;
 use serde_json::json;
@@ -222,7 +222,7 @@ fn a_newer_nats_server_works_too() {
         ],
     );
     let program = place.path("usr/sbin/nats-server").display().to_string();
-    let mut cluster = Cluster::at(place, "127.0.0.1", &program, &[]);
+    let mut cluster = Cluster::at(place, "127.0.0.1", &[&program], &[]);
     assert!(!cluster.nats.output().contains("Version:  2.9."));
     cluster.add_worker(&[]);
     assert_eq!(cluster.run(SQUARES, &[]).ok().json()["outputs"]["sum"], 4324);
@@ -264,7 +264,8 @@ fn a_gigabyte_of_log_beside_a_follower_that_never_reads() {
 
 #[test]
 fn orderly_restarts_of_a_worker_do_not_count_against_its_task() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.add_worker(&["--grace", "0s"]);
     let id =
         cluster.submit("nodes: {a: {shell: 'echo try $DROVEWAY_ATTEMPT; test $DROVEWAY_ATTEMPT = 4 || sleep 600'}}");
     for attempt in 1..=3 {
@@ -280,11 +281,62 @@ fn orderly_restarts_of_a_worker_do_not_count_against_its_task() {
 fn a_run_whose_actor_keeps_failing_fails_alone() {
     let mut cluster = Cluster::start(0, &[]);
     let damaged = cluster.submit("nodes: {a: {echo: damaged}}");
-    tool(&cluster.path("coordinator/blobs"), &["find", "-type", "f", "-delete"]);
+    tool(&cluster.path("coordinator/blobs"), &["find", "-mindepth", "2", "-type", "f", "-delete"]);
     let sound = cluster.submit("nodes: {a: {echo: sound}}");
     cluster.restart_coordinator();
     cluster.add_worker(&[]);
     cluster.cli(&["wait", &damaged]).exits(1, &["the run cannot go on", "there is no blob"]);
     assert!(cluster.coordinator.output().contains("will be restarted"));
     assert_eq!(cluster.wait(&sound)["status"], "succeeded");
+}
+
+#[test]
+fn a_worker_that_is_told_to_stop_finishes_its_task_and_takes_no_other() {
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.add_worker(&["--grace", "10m"]);
+    let seconds = unique_seconds();
+    let first = cluster.submit(&format!("nodes: {{a: {{shell: 'sleep {seconds} || true'}}}}"));
+    let task = rustix::process::Pid::from_raw(sleeping(&seconds)).unwrap();
+    cluster.workers[0].signal(Signal::TERM);
+    cluster.workers[0].until_it_says("once the running tasks have ended");
+    let second = cluster.submit("nodes: {a: {echo: 1}}");
+    cluster.coordinator.signal(Signal::TERM);
+    assert_eq!(cluster.coordinator.exit_code(), Some(0));
+    cluster.restart_coordinator();
+    rustix::process::kill_process(task, Signal::TERM).unwrap();
+    assert_eq!(cluster.workers[0].exit_code(), Some(0));
+    assert_eq!(event_types(&cluster, &first, "a"), ["node.queued", "node.started", "node.succeeded"]);
+    assert_eq!(event_types(&cluster, &second, "a"), ["node.queued"]);
+}
+
+#[test]
+fn each_submission_is_synced_before_it_is_acknowledged() {
+    let cluster = Cluster::start(0, &[]);
+    let pid = cluster.coordinator.pid().to_string();
+    // A slow disk leaves an early answer no chance to pass for a late one.
+    let options = "-f -y -s 1000000 -o ../trace -e trace=pwrite64,fdatasync,write,writev,sendto,sendmsg \
+        -e inject=fdatasync:delay_enter=50ms -p";
+    let mut strace =
+        cluster.daemon("strace", &words(&[&["strace"][..], &options.split(' ').collect::<Vec<_>>(), &[&pid]].concat()));
+    strace.until_it_says("attached");
+    let ids = block_on(async {
+        let (client, workflow) = (cluster.client(), Workflow::from_text("nodes: {a: {echo: 1}}"));
+        let singles = stream::iter(0..20).map(|_| async { client.submit(&workflow, &json!({})).await.unwrap() });
+        let batch = client.batch(&workflow, stream::repeat(json!({})).take(20)).map(|answer| answer.unwrap().id);
+        singles.buffered(4).chain(batch).collect::<Vec<_>>().await
+    });
+    strace.signal(Signal::INT);
+    strace.exit_code();
+    let trace = fs::read_to_string(cluster.path("trace")).unwrap();
+    let lines: Vec<&str> = trace.lines().collect();
+    let after = |start: usize, is_wanted: &dyn Fn(&str) -> bool| {
+        start + lines[start..].iter().position(|line| is_wanted(line)).expect("the trace lacks a call")
+    };
+    assert_eq!(ids.len(), 40);
+    for id in &ids {
+        let written = after(0, &|line| line.contains("pwrite64(") && line.contains("store/db>") && line.contains(id));
+        let syncing = after(written, &|line| line.contains("fdatasync(") && line.contains("store/db>"));
+        let synced = after(syncing, &|line| line.contains("fdatasync") && line.contains("= 0"));
+        assert!(synced < after(0, &|line| line.contains("<socket:") && line.contains(id)), "{id} left too soon");
+    }
 }

@@ -170,7 +170,7 @@ fn an_image_is_pulled_from_a_registry_and_run_on_a_cluster() {
     workshop.0.cli(&["image", "pull", &docker]).exits(2, &["corrupt"]);
     flip_a_byte(&layer);
 
-    let mut cluster = Cluster::at(workshop.0, "127.0.0.1", "nats-server", &[]);
+    let mut cluster = Cluster::at(workshop.0, "127.0.0.1", &["nats-server"], &[]);
     cluster.add_worker(&[]);
     let digest = cluster.cli(&["image", "pull", &docker, "--json"]).ok().json()["digest"].take();
     for image in [docker, index, format!("{address}/docker@{}", digest.as_str().unwrap())] {

@@ -1,10 +1,15 @@
 //! End-to-end tests, all through the binary or the client. One test binary keeps linking short.
 
+mod access;
 mod api;
+mod backups;
 mod bad_input;
 mod batches;
+mod bombs;
+mod chaos;
 mod commands;
 mod control;
+mod egress;
 mod examples;
 mod faults;
 mod images;
@@ -12,9 +17,12 @@ mod isolation;
 mod language;
 mod nesting;
 mod networks;
+mod raw;
 mod retention;
 mod schedules;
 mod scheduling;
+mod secrets;
+mod tls;
 
 /// An argument for `sleep` by which a test finds its own processes among the host's.
 fn unique_seconds() -> String {
@@ -51,4 +59,11 @@ fn installed(path: &str) -> String {
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     runtime.block_on(async { tokio::time::timeout(2 * droveway_tests::PATIENCE, future).await }).unwrap()
+}
+
+/// The names of those beneath a folder whose plain bytes hold the text.
+fn files_that_hold(folder: &std::path::Path, text: &str) -> String {
+    let found = std::process::Command::new("grep").args(["-rlaF", "-e", text]).arg(folder).output().unwrap();
+    assert!(found.stderr.is_empty(), "{found:?}");
+    String::from_utf8(found.stdout).unwrap()
 }

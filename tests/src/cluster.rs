@@ -17,24 +17,26 @@ pub struct Cluster {
 impl Cluster {
     /// Each worker has four slots. `options` go to the coordinator.
     pub fn start(workers: usize, options: &[&str]) -> Self {
-        let mut cluster = Self::at(Place::new(), "127.0.0.1", "nats-server", options);
+        let mut cluster = Self::at(Place::new(), "127.0.0.1", &["nats-server"], options);
         (0..workers).for_each(|_| cluster.add_worker(&["--slots", "4"]));
         cluster
     }
 
-    /// With no worker yet.
-    pub fn at(mut place: Place, host: &str, nats_program: &str, options: &[&str]) -> Self {
-        let folder = |name| place.path(name).display().to_string();
-        let (nats_port, listen) = (free_port().to_string(), format!("{host}:{}", free_port()));
-        let nats_words =
-            words(&[nats_program, "--jetstream", "--addr", host, "--port", &nats_port, "--store_dir", &folder("nats")]);
-        let mut nats = place.daemon("nats", &[place.prefix.clone(), nats_words].concat());
+    /// With no worker yet. `nats` is its program and any options.
+    pub fn at(place: Place, host: &str, nats: &[&str], options: &[&str]) -> Self {
+        let (port, store) = (free_port().to_string(), place.path("nats").display().to_string());
+        let own = words(&["--jetstream", "--addr", host, "--port", &port, "--store_dir", &store]);
+        let mut nats = place.daemon("nats", &[place.prefix.clone(), words(nats), own].concat());
         nats.until_it_says("Server is ready");
-        let (server, nats_url) = (format!("http://{listen}"), format!("nats://{host}:{nats_port}"));
-        let mut coordinator = place.start(
-            &[&["coordinator", "--listen", &listen, "--nats", &nats_url, "--data", &folder("coordinator")], options]
-                .concat(),
-        );
+        Self::beside(place, host, (nats, format!("nats://{host}:{port}")), options)
+    }
+
+    /// Beside a NATS server that runs, at this URL.
+    pub fn beside(mut place: Place, host: &str, (nats, nats_url): (Daemon, String), options: &[&str]) -> Self {
+        let (listen, data) = (format!("{host}:{}", free_port()), place.path("coordinator").display().to_string());
+        let server = format!("{}://{listen}", if options.contains(&"--tls-cert") { "https" } else { "http" });
+        let mut coordinator = place
+            .start(&[&["coordinator", "--listen", &listen, "--nats", &nats_url, "--data", &data], options].concat());
         coordinator.until_it_says("listening");
         let token = std::fs::read_to_string(place.path("coordinator/admin.token")).unwrap();
         place.env.extend([("DROVEWAY_SERVER".to_owned(), server.clone()), ("DROVEWAY_TOKEN".to_owned(), token)]);

@@ -38,10 +38,19 @@ impl Daemon {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()[self.log_start..]).into_owned()
     }
 
+    /// With that of the processes before its restarts.
+    pub fn whole_output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     #[track_caller]
     pub fn until_it_says(&mut self, text: &str) {
         eventually(&format!("{} says {text:?}", self.log.display()), || {
-            let has_ended = self.child.try_wait().unwrap().is_some();
+            let has_ended = self.has_ended();
             let has_said = self.output().contains(text);
             assert!(has_said || !has_ended, "it ended before it said {text:?}");
             has_said
@@ -50,7 +59,7 @@ impl Daemon {
 
     pub fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be another's.
-        if self.child.try_wait().unwrap().is_none() {
+        if !self.has_ended() {
             rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
         }
     }
@@ -62,7 +71,7 @@ impl Daemon {
 
     #[track_caller]
     pub fn exit_code(&mut self) -> Option<i32> {
-        eventually("the process ends", || self.child.try_wait().unwrap().is_some());
+        eventually("the process ends", || self.has_ended());
         self.child.wait().unwrap().code()
     }
 
@@ -101,7 +110,7 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            let log = String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned();
+            let log = self.whole_output();
             eprintln!(
                 "--- {}\n{}",
                 self.log.display(),

@@ -4,12 +4,14 @@
 
 mod cluster;
 mod daemon;
+mod hosts;
 mod place;
 
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use daemon::{Daemon, free_port, process_ids_with, processes_with};
+pub use hosts::Hosts;
 pub use place::{Place, Ran, USER, as_user, binary, shared_folder, tool};
 
 /// Generous, as a loaded machine is slow; a test that passes never waits this long.

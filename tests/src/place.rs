@@ -1,4 +1,5 @@
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -127,10 +128,21 @@ impl Place {
         [self.prefix.clone(), vec![binary()], words(args)].concat()
     }
 
+    pub fn set(&mut self, variable: &str, value: impl Into<String>) {
+        self.env.push((variable.to_owned(), value.into()));
+    }
+
     pub fn cli(&self, args: &[&str]) -> Ran {
+        self.cli_with(&[], "", args)
+    }
+
+    /// With more variables, and a short text on stdin.
+    pub fn cli_with(&self, env: &[(&str, &str)], stdin: &str, args: &[&str]) -> Ran {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(stdin.as_bytes()).map(|()| drop(writer)).unwrap();
         let argv =
             [words(&["timeout", "--signal=KILL", &(2 * PATIENCE.as_secs()).to_string()]), self.argv(args)].concat();
-        let output = self.command(&argv).output().unwrap();
+        let output = self.command(&argv).envs(env.iter().copied()).stdin(reader).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }

@@ -19,8 +19,7 @@ pub struct Mask {
 }
 
 fn forms_of(secret: &str) -> Vec<String> {
-    let quoted = Value::from(secret).to_string();
-    let whole = [secret, secret.trim(), &quoted[1..quoted.len() - 1]].map(str::to_owned);
+    let whole = [secret, secret.trim()].map(str::to_owned);
     // In Base64 a text has three forms, by what stands before it. Characters that its neighbours share in are left out.
     let in_base64 = [&STANDARD_NO_PAD, &URL_SAFE_NO_PAD].into_iter().flat_map(|alphabet| {
         (0..3).map(|before: usize| {
@@ -35,7 +34,12 @@ fn forms_of(secret: &str) -> Vec<String> {
         .filter(|piece| piece.len() >= PIECE_BYTES_MIN);
     let in_url = utf8_percent_encode(secret, URL_RESERVED).to_string();
     let compact = serde_json::from_str(secret).ok().filter(Value::is_object).map(|object| object.to_string());
-    whole.into_iter().chain([in_url]).chain(compact).chain(pieces).filter(|form| !form.is_empty()).collect()
+    let forms = whole.into_iter().chain([in_url]).chain(compact).chain(pieces).filter(|form| !form.is_empty());
+    let in_json = |form: &str| {
+        let quoted = Value::from(form).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    forms.flat_map(|form| [in_json(&form), form]).collect()
 }
 
 impl Mask {
@@ -137,6 +141,7 @@ mod tests {
         let secret = "p@ss \"word\"/+1\nthe second line";
         let mask = mask(&[secret]);
         assert_eq!(mask.text("p%40ss%20%22word%22%2F%2B1%0Athe%20second%20line, the second line"), "***, ***");
+        assert_eq!(mask.json(r#"["p@ss \"word\"/+1"]"#).unwrap(), r#"["***"]"#);
         for user in ["", "a:", "abc:"] {
             let masked = mask.text(&STANDARD_NO_PAD.encode(format!("{user}{secret}")));
             assert!(masked.contains("***") && masked.len() <= 10, "{masked}");

@@ -93,6 +93,10 @@ impl Tokens {
                 caller.namespace
             )));
         }
+        // Its file, with a text that was revoked, would take its place again at the next start.
+        if namespace.is_empty() && [Role::Admin, Role::Worker].iter().any(|role| role.name() == name) {
+            return Err(Error::Invalid(format!("the token {name} is set by the file {name}.token; take another name")));
+        }
 
         let _alone = self.changing.lock().await;
         // Within what one audit record shows, a name must mean one token.

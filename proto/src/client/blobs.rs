@@ -63,8 +63,9 @@ impl Client {
 
     /// Writes a blob from the start of `output`, and checks it against its digest.
     pub async fn download(&self, digest: &str, output: &mut (impl AsyncWrite + AsyncSeek + Unpin)) -> Result<()> {
+        let mut failing_since = None;
         while let Err(error) = self.download_once(digest, output).await {
-            self.outlast(error).await?;
+            self.recover(error, &mut failing_since).await?;
         }
         Ok(())
     }

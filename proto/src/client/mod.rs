@@ -142,13 +142,21 @@ impl Client {
         let mut failing_since = None;
         loop {
             match call().await {
-                Err(Error::Storage(_)) if failing_since.get_or_insert_with(Instant::now).elapsed() < self.patience => {
-                    tokio::time::sleep(Duration::from_secs(1)).await
-                }
-                Err(error) => self.outlast(error).await?,
+                Err(error) => self.recover(error, &mut failing_since).await?,
                 done => return done,
             }
         }
+    }
+
+    /// Returns when it is worth trying again. `failing_since` is when the coordinator's storage first failed this call.
+    async fn recover(&self, error: Error, failing_since: &mut Option<Instant>) -> Result<()> {
+        if matches!(error, Error::Storage(_))
+            && failing_since.get_or_insert_with(Instant::now).elapsed() < self.patience
+        {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            return Ok(());
+        }
+        self.outlast(error).await
     }
 
     /// Returns once the coordinator answers again; or the error, if it is no outage or patience has run out.

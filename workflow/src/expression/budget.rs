@@ -30,6 +30,14 @@ impl Budget {
         Self { value_bytes, is_heavy: true, total: HEAVY_BYTES.max(value_bytes.saturating_mul(4)), spent: Cell::new(0) }
     }
 
+    pub fn of(total: u64) -> Self {
+        Self { total, ..Self::light(total) }
+    }
+
+    pub fn spent(&self) -> u64 {
+        self.spent.get()
+    }
+
     pub fn spend(&self, bytes: u64) -> Result<(), Failure> {
         self.spent.set(self.spent.get().saturating_add(bytes));
         if self.spent.get() <= self.total {

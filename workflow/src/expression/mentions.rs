@@ -21,29 +21,32 @@ pub fn mentions(source: &str) -> Vec<Mention> {
             continue;
         }
         match expr {
-            Expr::Var(_) | Expr::Const(_) => {}
-            Expr::Slice(e) => unseen.extend([&e.expr].into_iter().chain(&e.start).chain(&e.stop).chain(&e.step)),
-            Expr::UnaryOp(e) => unseen.push(&e.expr),
-            Expr::BinOp(e) => unseen.extend([&e.left, &e.right]),
-            Expr::Compare(e) => unseen.extend(e.ops.iter().map(|op| &op.expr).chain([&e.expr])),
-            Expr::IfExpr(e) => unseen.extend([&e.test_expr, &e.true_expr].into_iter().chain(&e.false_expr)),
-            Expr::Filter(e) => {
-                found.push(Mention::Filter(e.name.to_owned()));
-                unseen.extend(e.args.iter().map(argument).chain(&e.expr));
-            }
-            Expr::Test(e) => {
-                found.push(Mention::Test(e.name.to_owned()));
-                unseen.extend(e.args.iter().map(argument).chain([&e.expr]));
-            }
-            Expr::GetAttr(e) => unseen.push(&e.expr),
-            Expr::GetItem(e) => unseen.extend([&e.expr, &e.subscript_expr]),
-            Expr::Call(e) => unseen.extend(e.args.iter().map(argument).chain([&e.expr])),
-            Expr::List(e) => unseen.extend(&e.items),
-            Expr::Tuple(e) => unseen.extend(&e.items),
-            Expr::Map(e) => unseen.extend(e.keys.iter().chain(&e.values)),
+            Expr::Filter(e) => found.push(Mention::Filter(e.name.to_owned())),
+            Expr::Test(e) => found.push(Mention::Test(e.name.to_owned())),
+            _ => {}
         }
+        push_parts(expr, &mut unseen);
     }
     found
+}
+
+pub fn push_parts<'a, 'source>(expr: &'a Expr<'source>, parts: &mut Vec<&'a Expr<'source>>) {
+    match expr {
+        Expr::Var(_) | Expr::Const(_) => {}
+        Expr::Slice(e) => parts.extend([&e.expr].into_iter().chain(&e.start).chain(&e.stop).chain(&e.step)),
+        Expr::UnaryOp(e) => parts.push(&e.expr),
+        Expr::BinOp(e) => parts.extend([&e.left, &e.right]),
+        Expr::Compare(e) => parts.extend(e.ops.iter().map(|op| &op.expr).chain([&e.expr])),
+        Expr::IfExpr(e) => parts.extend([&e.test_expr, &e.true_expr].into_iter().chain(&e.false_expr)),
+        Expr::Filter(e) => parts.extend(e.args.iter().map(argument).chain(&e.expr)),
+        Expr::Test(e) => parts.extend(e.args.iter().map(argument).chain([&e.expr])),
+        Expr::GetAttr(e) => parts.push(&e.expr),
+        Expr::GetItem(e) => parts.extend([&e.expr, &e.subscript_expr]),
+        Expr::Call(e) => parts.extend(e.args.iter().map(argument).chain([&e.expr])),
+        Expr::List(e) => parts.extend(&e.items),
+        Expr::Tuple(e) => parts.extend(&e.items),
+        Expr::Map(e) => parts.extend(e.keys.iter().chain(&e.values)),
+    }
 }
 
 /// Whether it is a variable with keys and indices only, such as `inputs.rows[index]`.

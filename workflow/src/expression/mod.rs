@@ -3,6 +3,7 @@
 mod budget;
 mod json;
 mod mentions;
+mod weighing;
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -15,17 +16,20 @@ pub(crate) use json::{to_json, to_text};
 pub(crate) use mentions::{Mention, mentions};
 
 use self::budget::{FUEL_BYTES, HEAVY_BYTES, LIGHT_BYTES};
+use self::weighing::{WEIGHED, weighed, with_weighing};
 use crate::{Failure, code};
 
 pub(crate) const OPEN: &str = "${{";
-const RANGE_MAX: u64 = 100_000_000;
+/// No more could be paid for.
+const RANGE_MAX: u64 = 8_000_000;
 /// Bounds how many expressions one step can have, whatever they build.
 const EXPRESSION_BYTES: u64 = 16 << 10;
+/// A message is cut at its end, where the cause is.
+const QUOTED_BYTES_MAX: usize = 300;
 /// How much more room a parsed value can take than its JSON.
 const PARSED_FACTOR: u64 = 16;
 
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(LIGHT_BYTES));
-/// Fuel belongs to an environment, so an expression that needs more is compiled again in this one.
 static HEAVY_ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(HEAVY_BYTES));
 
 fn environment(bytes: u64) -> Environment<'static> {
@@ -33,6 +37,8 @@ fn environment(bytes: u64) -> Environment<'static> {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_fuel(Some(bytes / FUEL_BYTES));
     environment.add_function("range", range);
+    environment.add_function(WEIGHED, weighed);
+    environment.add_filter(WEIGHED, weighed);
     environment.remove_global("debug");
     environment.add_global("null", ());
     // The stock filter escapes for HTML.
@@ -89,25 +95,26 @@ pub(crate) struct Uses {
 
 pub(crate) struct Expression {
     source: String,
-    compiled: minijinja::Expression<'static, 'static>,
+    /// It is compiled for each use: that takes microseconds, and the result holds 12 KiB however short it is.
+    weighing: String,
     /// It only picks a part of a value that exists, and so builds nothing.
     is_lookup: bool,
 }
 
 impl Expression {
     pub fn compile(source: &str) -> Result<Self, String> {
-        let compiled = ENVIRONMENT.compile_expression_owned(source.to_owned()).map_err(|error| describe(&error))?;
-        Ok(Self { source: source.to_owned(), compiled, is_lookup: mentions::is_lookup(source) })
+        let weighing = with_weighing(source).map_err(|error| describe(&error))?;
+        minijinja::machinery::parse_expr(&weighing).map_err(|error| describe(&error))?;
+        Ok(Self { source: source.to_owned(), weighing, is_lookup: mentions::is_lookup(source) })
     }
 
     fn evaluate(&self, context: &Value, budget: &Budget) -> Result<Value, Failure> {
         let is_out_of_fuel = |error: &minijinja::Error| error.kind() == ErrorKind::OutOfFuel;
-        let mut result = self.compiled.eval(context.clone());
+        let run = |environment: &Environment| environment.compile_expression(&self.weighing)?.eval(context.clone());
+        let mut result = run(&ENVIRONMENT);
         if budget.is_heavy && result.as_ref().is_err_and(is_out_of_fuel) {
             budget.spend(LIGHT_BYTES)?;
-            result = HEAVY_ENVIRONMENT
-                .compile_expression_owned(self.source.clone())
-                .and_then(|heavy| heavy.eval(context.clone()));
+            result = run(&HEAVY_ENVIRONMENT);
         }
         let (code, cause) = match result {
             Ok(value) if value.is_undefined() => (code::EXPRESSION, UNDEFINED.to_owned()),
@@ -119,7 +126,8 @@ impl Expression {
             ),
             Err(error) => (code::EXPRESSION, describe(&error)),
         };
-        Err(Failure::new(code, format!("in `{}`: {cause}", self.source)))
+        let (start, rest) = self.source.split_at(self.source.floor_char_boundary(QUOTED_BYTES_MAX));
+        Err(Failure::new(code, format!("in `{start}{}`: {cause}", if rest.is_empty() { "" } else { "…" })))
     }
 }
 

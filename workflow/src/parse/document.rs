@@ -71,6 +71,9 @@ pub fn read(source: &str) -> Result<Item, Problem> {
     serde_saphyr::from_str_with_options(source, options).map_err(|error| {
         let mut message = error.render_with_formatter(&UserMessageFormatter);
         message.truncate(message.rfind(" at line ").unwrap_or(message.len()));
+        if ["RecordedAnchorEvents", "total_replayed_events", "ScalarBytes"].iter().any(|name| message.contains(name)) {
+            message = "the file's aliases expand past the limit of 1,000,000 values or 64 MiB".to_owned();
+        }
         let start = error.location().map_or(0, |at| offset_of(source, at));
         let line = source[start..].lines().next().unwrap_or_default();
         let line = &source[source[..start].rfind('\n').map_or(0, |newline| newline + 1)..start + line.len()];

@@ -1,0 +1,197 @@
+//! Real processes under faults. `make chaos` sets the variables that make these tests long.
+
+mod load;
+mod world;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use droveway_proto::Client;
+use droveway_proto::v1::{ListRequest, Status, Workflow};
+use droveway_tests::{Cluster, Hosts, PATIENCE, Place, eventually, processes_with, tool};
+use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use rustix::process::Signal;
+use serde_json::json;
+
+use self::load::Load;
+use self::world::{COORDINATOR, Fault, PARTS, WORKERS, World};
+use crate::unique_seconds;
+
+const BETWEEN_FAULTS: Duration = Duration::from_millis(2500);
+/// Past the lease, so that some faults end it.
+const FAULT_MS_MAX: u64 = 5000;
+
+fn setting(name: &str, usual: usize) -> usize {
+    std::env::var(name).map_or(usual, |number| number.parse().unwrap())
+}
+
+async fn all_runs(client: &Client) -> BTreeMap<String, Status> {
+    let (mut runs, mut before) = (BTreeMap::new(), String::new());
+    loop {
+        let page = client.list(ListRequest { limit: 1000, before, ..ListRequest::default() }).await.unwrap();
+        runs.extend(page.runs.iter().map(|run| (run.id.clone(), run.status())));
+        before = page.next;
+        if before.is_empty() {
+            return runs;
+        }
+    }
+}
+
+/// Strikes so many times, and then keeps the parts running until `is_done`.
+fn torment(world: &mut World, faults: usize, ended: &AtomicUsize, is_done: impl Fn() -> bool) {
+    let mut rng = fastrand::Rng::with_seed(setting("SEED", 1) as u64);
+    let (began, mut struck) = (Instant::now(), 0);
+    let (mut to_come, mut active) = (Vec::<Fault>::new(), Vec::<(Fault, Instant)>::new());
+    while struck < faults || !active.is_empty() || !is_done() {
+        active.extract_if(.., |(_, until)| *until <= Instant::now()).for_each(|(fault, _)| world.heal(&fault));
+        let suffering: Vec<usize> = active.iter().flat_map(|(fault, _)| fault.parts()).collect();
+        for part in (0..PARTS).filter(|part| !suffering.contains(part)) {
+            if world.part(part).has_ended() {
+                world.part(part).restart();
+            }
+        }
+        if to_come.is_empty() {
+            to_come = Fault::each_kind(&mut rng);
+        }
+        let is_due = struck < faults && began.elapsed() > BETWEEN_FAULTS * struck as u32;
+        if let Some(fault) =
+            to_come.pop_if(|fault| is_due && !fault.parts().iter().any(|part| suffering.contains(part)))
+        {
+            let lasts = Duration::from_millis(rng.u64(100..FAULT_MS_MAX));
+            println!(
+                "{:7.1?} {:6} runs ended; {fault:?} for {lasts:?}",
+                began.elapsed(),
+                ended.load(Ordering::Relaxed)
+            );
+            world.strike(&fault);
+            active.push((fault, Instant::now() + lasts));
+            struck += 1;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[test]
+fn no_run_is_lost_stuck_or_wrong() {
+    let (faults, runs) = (setting("FAULTS", 15), setting("RUNS", 400));
+    let (hosts, place, marker) = (Hosts::new(PARTS), Place::new(), unique_seconds());
+    hosts.within(|| {
+        let mut world = World::start(&hosts, place);
+        let image =
+            world.cluster.cli(&["image", "push", "base", "--json"]).ok().json()["digest"].as_str().unwrap().to_owned();
+        let (runtime, ended) = (tokio::runtime::Runtime::new().unwrap(), AtomicUsize::new(0));
+        let client = runtime.block_on(async { world.cluster.client().with_patience(PATIENCE) });
+        let load = Load { client: client.clone(), image, marker: marker.clone() };
+        let span = BETWEEN_FAULTS * faults as u32;
+        let one = async |n: usize| {
+            tokio::time::sleep(span.mul_f64(n as f64 / runs as f64)).await;
+            let checked = load.run_and_check(n).await;
+            ended.fetch_add(1, Ordering::Relaxed);
+            checked
+        };
+        let all = || {
+            let all = (0..runs).map(one).collect::<FuturesUnordered<_>>().collect::<Vec<_>>();
+            runtime
+                .block_on(async { tokio::time::timeout(span.mul_f64(1.5) + PATIENCE, all).await })
+                .expect("runs are stuck")
+        };
+        let checked = std::thread::scope(|scope| {
+            let running = scope.spawn(all);
+            torment(&mut world, faults, &ended, || running.is_finished());
+            running.join().unwrap()
+        });
+
+        eventually("all parts are back", || {
+            (0..PARTS).for_each(|part| {
+                if world.part(part).has_ended() {
+                    world.part(part).restart();
+                }
+            });
+            runtime
+                .block_on(client.list_workers())
+                .is_ok_and(|workers| workers.iter().filter(|worker| worker.running == 0).count() == WORKERS.len())
+        });
+        let ids: BTreeSet<_> = checked.iter().map(|(id, _)| id.clone()).collect();
+        assert_eq!((ids.len(), runtime.block_on(all_runs(&client)).into_keys().collect()), (runs, ids));
+        let leftovers = ["sh", "-c", "find worker-?/sandbox/containers coordinator/logs -mindepth 1 -maxdepth 1; true"];
+        eventually("no task has left a process or a folder", || {
+            processes_with(&marker) == 0 && tool(&world.cluster.path(""), &leftovers).is_empty()
+        });
+        for part in WORKERS.into_iter().chain([COORDINATOR]) {
+            world.part(part).signal(Signal::TERM);
+            assert_eq!(world.part(part).exit_code(), Some(0));
+            let log = world.part(part).whole_output();
+            assert!(!log.contains("panicked"), "{}", &log[log.find("panicked").unwrap()..]);
+        }
+        let root = world.cluster.path("").display().to_string();
+        assert_eq!(
+            std::fs::read_to_string("/proc/self/mountinfo").unwrap().matches(&root).count(),
+            2,
+            "only the disks"
+        );
+        assert_eq!(WORKERS.map(|host| hosts.processes(host)), [0; 3]);
+        let repeated = checked.iter().filter(|(_, is_repeated)| *is_repeated).count();
+        println!("{runs} runs ended right under {faults} faults; {repeated} of them had a task run again");
+    });
+}
+
+#[test]
+fn eight_clients_never_stall_and_all_that_was_acknowledged_outlives_a_kill() {
+    let (mut cluster, span) = (Cluster::start(1, &[]), Duration::from_secs(setting("SECONDS_OF_LOAD", 5) as u64));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (began, slowest) = (Instant::now(), std::cell::Cell::new(Duration::ZERO));
+    let workflows = ["nodes: {a: {echo: 1}, b: {needs: a, echo: 2}}", "nodes: {a: {echo: 1}, b: {sleep: 1h}}"]
+        .map(Workflow::from_text);
+    let clients = runtime.block_on(async { [(); 8].map(|()| cluster.client().with_patience(Duration::ZERO)) });
+    // Each notes what was acknowledged, and whether its cancellation was too, until the coordinator is gone.
+    let work = async |client: &Client| {
+        let mut acknowledged = Vec::new();
+        let mut round = async |is_cancelled: bool| {
+            let id = client.submit(&workflows[usize::from(is_cancelled)], &json!({})).await?;
+            acknowledged.push((id.clone(), false));
+            client.get(&id).await?;
+            if is_cancelled {
+                client.cancel(&id).await?;
+                acknowledged.last_mut().unwrap().1 = true;
+            }
+            client.list(ListRequest::default()).await
+        };
+        for is_cancelled in [false, true].into_iter().cycle() {
+            let started = Instant::now();
+            let done =
+                tokio::time::timeout(Duration::from_secs(30), round(is_cancelled)).await.expect("a call stalled");
+            slowest.set(slowest.get().max(started.elapsed()));
+            if let Err(error) = done {
+                assert!(began.elapsed() >= span, "{error}");
+                break;
+            }
+        }
+        acknowledged
+    };
+    let kill = async {
+        tokio::time::sleep(span).await;
+        cluster.coordinator.kill();
+    };
+    let acknowledged = runtime.block_on(async { tokio::join!(join_all(clients.iter().map(work)), kill).0 }).concat();
+    let restarting = Instant::now();
+    cluster.restart_coordinator();
+    let restarted_in = restarting.elapsed();
+    runtime.block_on(async {
+        let client = cluster.client();
+        let stored = all_runs(&client).await;
+        for (id, is_cancelled) in &acknowledged {
+            if *is_cancelled && stored[id] != Status::Cancelled {
+                assert_eq!(client.wait(id).await.unwrap().status(), Status::Cancelled);
+            }
+            assert!(stored.contains_key(id), "{id} is lost");
+        }
+    });
+    assert!(acknowledged.len() > 8);
+    println!(
+        "{} runs in {span:?}; the slowest round of calls took {:?}, and the restart {restarted_in:?}",
+        acknowledged.len(),
+        slowest.get()
+    );
+}

@@ -1,0 +1,26 @@
+#!/bin/bash
+# Removes each safeguard in turn from a copy of the source, and requires the simulation to notice.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+copy=$PWD/target/mutations
+export CARGO_TARGET_DIR=$copy-build
+rm -rf "$copy" && mkdir -p "$copy"
+git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --preserve=timestamps -t "$copy"
+
+mutate() {
+    local name=$1 file=coordinator/src/$2 text
+    text=$(<"$file")
+    [[ $text = *"$3"* ]] || { echo "$file no longer holds: $3" >&2; exit 1; }
+    printf '%s\n' "${text/"$3"/"$4"}" >"$copy/$file"
+    (cd "$copy" && cargo test --quiet --locked -p droveway-coordinator no_fault_breaks) >"$copy/log" 2>&1 || true
+    grep -q 'SEED=[0-9]* replays it' "$copy/log" || { cat "$copy/log"; echo "Not noticed: $name" >&2; exit 1; }
+    echo "Without $name: $(grep -m1 -A1 'panicked at' "$copy/log" | tail -n1 | cut -c1-150)"
+    cp "$file" "$copy/$file"
+}
+
+mutate "the fencing of leases" dispatch/board/leases.rs \
+    'self.entries.get(number).is_some_and(may_hold)' 'self.entries.get(number).map(may_hold).is_some()'
+mutate "the refill of tickets" dispatch/lane.rs \
+    'now < *at + PATIENCE_MS ||' 'true ||'
+mutate "the commit before the dispatch" runs/driver.rs \
+    'commit.then(announce)' '{ commit.then(|| ()); announce() }'
