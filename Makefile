@@ -7,7 +7,7 @@ SCRIPTS := .ci/run tools/need tools/conda $(shell find deploy examples tests -na
 # End-to-end tests make network namespaces and cgroups, and start each part as another user.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
 
-.PHONY: build demo test lint bench chaos simulation fuzz
+.PHONY: build demo test lint bench bench-peers chaos simulation fuzz
 
 build:
 	tools/need $(RUNTIME)
@@ -47,8 +47,15 @@ fuzz: target/tools/bin/cargo-fuzz
 
 # WORKLOADS="burst chain" runs only those.
 bench:
-	tools/need $(RUNTIME) runc
-	cargo $(AS_ROOT) bench --locked -p droveway --bench bench -- $(WORKLOADS)
+	tools/need $(RUNTIME) runc iproute2
+	cargo $(AS_ROOT) bench --locked -p droveway --bench bench -- $(PEERS) $(WORKLOADS)
+
+bench-peers: PEERS := --peers
+bench-peers: target/peers/ready bench
+
+target/peers/ready: tests/bench/peers/install.sh
+	tools/need python3-venv
+	$< target/peers
 
 $(VENV)/ready: tools/requirements.txt
 	tools/need python3-venv

@@ -1,84 +1,87 @@
-//! The cost of the engine alone, with `echo` nodes.
+//! The cost of the engine alone. The engines take turns, and each round starts them anew.
 
-use droveway_proto::Client;
-use droveway_proto::v1::Workflow;
-use droveway_tests::Cluster;
 use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
 
-use crate::{ROUNDS, cluster, mebibytes, median, seconds};
+use crate::systems::{Engine, System};
+use crate::{ROUNDS, mebibytes, median, seconds};
 
-/// Each step adds one to the output of the step before.
-pub fn chain(steps: usize) -> Workflow {
-    let step = |index: usize| match index.checked_sub(1) {
-        None => json!({"echo": "${{ inputs.n + 1 }}"}),
-        Some(last) => json!({"needs": format!("s{last}"), "echo": format!("${{{{ nodes.s{last}.output + 1 }}}}")}),
-    };
-    let nodes: Value = (0..steps).map(|index| (format!("s{index}"), step(index))).collect();
-    let outputs = json!({"n": format!("${{{{ nodes.s{}.output }}}}", steps - 1)});
-    Workflow::from_text(json!({"inputs": {"n": {"type": "integer"}}, "nodes": nodes, "outputs": outputs}).to_string())
+/// Its workload, its name, how many decimals it has, and whether more is better.
+const ROWS: [(&str, &str, usize, bool); 9] = [
+    ("burst", "burst, steps a second", 0, true),
+    ("burst", "  a run's median, ms", 0, false),
+    ("burst", "  a run's 99th percentile, ms", 0, false),
+    ("burst", "  CPU seconds a 1,000 steps", 2, false),
+    ("chain", "chain, ms a step", 2, false),
+    ("chain", "  CPU seconds a 1,000 steps", 2, false),
+    ("fan", "fan, seconds", 3, false),
+    ("fan", "  CPU seconds a 1,000 steps", 2, false),
+    ("", "the servers' peak memory, MiB", 0, false),
+];
+
+/// The seconds that it takes, and the CPU seconds of the servers and the worker.
+async fn timed(system: &System, work: impl Future<Output = ()>) -> (f64, f64) {
+    let cpu = || system.servers.iter().chain([&system.worker]).map(|part| part.cpu_seconds()).sum::<f64>();
+    let before = cpu();
+    (seconds(work).await, cpu() - before)
 }
 
-/// `n` steps side by side, and a join that adds up their outputs.
-pub fn fan() -> Workflow {
-    Workflow::from_text(
-        r#"
-inputs: {n: {type: integer}}
-nodes:
-  each: {map: "${{ range(inputs.n) }}", echo: 1}
-  join: {needs: each, echo: "${{ nodes.each.output | sum }}"}
-outputs: {n: "${{ nodes.join.output }}"}"#,
-    )
+/// The sorted milliseconds of each run.
+async fn burst(system: &System, runs: usize) -> Vec<f64> {
+    let each = stream::iter(0..runs).map(|n| seconds(system.chain(n, 3))).buffer_unordered(256);
+    let mut times: Vec<f64> = each.map(|time| time * 1000.0).collect().await;
+    times.sort_by(f64::total_cmp);
+    times
 }
 
-pub async fn checked(client: &Client, workflow: &Workflow, input: usize, output: usize) {
-    let run = client.wait(&client.submit(workflow, &json!({"n": input})).await.unwrap()).await.unwrap();
-    assert_eq!(client.json(run.outputs.as_ref()).await.unwrap(), json!({"n": output}), "{:?}", run.error);
-}
-
-async fn measure<F: Future<Output = ()>>(
-    cluster: &Cluster,
-    name: &str,
-    figure: impl Fn(f64) -> String,
-    work: impl Fn() -> F,
-) {
-    let cpu = || [&cluster.coordinator, &cluster.nats, &cluster.workers[0]].map(|part| part.cpu_seconds());
-    let (before, mut samples) = (cpu(), Vec::new());
-    for _ in 0..ROUNDS {
-        samples.push(seconds(work()).await);
+/// A figure for each of [`ROWS`], or NaN.
+async fn round(engine: Engine, wanted: &impl Fn(&str) -> bool) -> [f64; ROWS.len()] {
+    let (system, mut figures) = (engine.start().await, [f64::NAN; ROWS.len()]);
+    // At its rate, 2,000 runs would take minutes.
+    let runs = if engine == Engine::Temporal { 300 } else { 2000 };
+    burst(&system, runs / 5).await;
+    if wanted("burst") {
+        let (mut times, steps) = (Vec::new(), 3.0 * runs as f64);
+        let (time, cpu) = timed(&system, async { times = burst(&system, runs).await }).await;
+        figures[..4].copy_from_slice(&[steps / time, times[runs / 2], times[runs * 99 / 100], cpu * 1000.0 / steps]);
     }
-    let [coordinator, nats, worker] = std::array::from_fn(|part| (cpu()[part] - before[part]) / ROUNDS as f64);
-    println!("{name:8}{:>20}{coordinator:>14.2}{nats:>8.2}{worker:>8.2}", figure(median(samples)));
+    if wanted("chain") {
+        let (time, cpu) = timed(&system, system.chain(0, 200)).await;
+        (figures[4], figures[5]) = (time * 1000.0 / 200.0, cpu * 1000.0 / 200.0);
+    }
+    if wanted("fan") && engine != Engine::RestateInline {
+        (figures[6], figures[7]) = timed(&system, system.fan(1000)).await;
+    }
+    figures[8] = mebibytes(system.servers.iter().map(|server| server.peak_memory_bytes()).sum());
+    figures
 }
 
-pub async fn run(wanted: &impl Fn(&str) -> bool) {
+pub async fn run(wanted: &impl Fn(&str) -> bool, with_peers: bool) {
     if !["burst", "chain", "fan"].into_iter().any(wanted) {
         return;
     }
-    let cluster = cluster();
-    let (client, short, long, wide) = (&cluster.client(), &chain(3), &chain(200), &fan());
-    let burst = |runs| stream::iter(0..runs).for_each_concurrent(256, move |n| checked(client, short, n, n + 3));
-    burst(50).await;
-    println!(
-        "\n{:28}{:>30}\n{:8}{:>20}{:>14}{:>8}{:>8}",
-        "", "CPU seconds a round", "Engine", "", "coordinator", "NATS", "worker"
-    );
-    if wanted("burst") {
-        measure(&cluster, "burst", |time| format!("{:.0} steps/s", 6000.0 / time), || burst(2000)).await;
+    let all = [Engine::Droveway, Engine::Restate, Engine::RestateInline, Engine::Temporal];
+    let (engines, mut rounds) = (&all[..if with_peers { all.len() } else { 1 }], all.map(|_| Vec::new()));
+    for _ in 0..ROUNDS {
+        for (engine, rounds) in engines.iter().zip(&mut rounds) {
+            rounds.push(round(*engine, wanted).await);
+        }
     }
-    if wanted("chain") {
-        measure(
-            &cluster,
-            "chain",
-            |time| format!("{:.2} ms a step", time * 1000.0 / 200.0),
-            || checked(client, long, 0, 200),
-        )
-        .await;
+    println!("\n{:32}{}", "Engine", engines.iter().map(|engine| format!("{:>18}", engine.name())).collect::<String>());
+    for (row, (workload, name, decimals, more_is_better)) in ROWS.into_iter().enumerate() {
+        if !workload.is_empty() && !wanted(workload) {
+            continue;
+        }
+        let figure = |engine: usize| median(rounds[engine].iter().map(|round| round[row]).collect());
+        let cell = |engine: usize| {
+            let (ours, theirs) = (figure(0), figure(engine));
+            let ratio = if more_is_better { ours / theirs } else { theirs / ours };
+            let text = match engine {
+                0 => format!("{ours:.decimals$}"),
+                _ if theirs.is_nan() => String::new(),
+                _ => format!("{theirs:.decimals$} ({ratio:.1}x)"),
+            };
+            format!("{text:>18}")
+        };
+        println!("{name:32}{}", (0..engines.len()).map(cell).collect::<String>());
     }
-    if wanted("fan") {
-        measure(&cluster, "fan", |time| format!("{time:.3} s"), || checked(client, wide, 1000, 1000)).await;
-    }
-    let [coordinator, nats, worker] =
-        [&cluster.coordinator, &cluster.nats, &cluster.workers[0]].map(|part| mebibytes(part.peak_memory_bytes()));
-    println!("{:28}{coordinator:>14.0}{nats:>8.0}{worker:>8.0}", "peak memory, MiB");
 }

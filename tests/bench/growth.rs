@@ -1,12 +1,14 @@
 //! The cost of an item at two sizes. Each round has a new cluster, and the sizes take turns.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use droveway_proto::Client;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use droveway_tests::{Cluster, PATIENCE};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use crate::engine::{chain, checked, fan};
+use crate::workflows::{LATTICE_WIDTH, chain, checked, fan, lattice};
 use crate::{ROUNDS, cluster, mebibytes, median, seconds};
 
 const SIZES: [usize; 2] = [10_000, 100_000];
@@ -28,39 +30,117 @@ async fn batch(client: &Client, runs: usize) -> Option<f64> {
     tokio::join!(all, latecomer).1
 }
 
-async fn compare(name: &str, work: impl AsyncFn(&Client, usize) -> Option<f64>) {
-    let (mut costs, mut peak, mut latecomer) = ([Vec::new(), Vec::new()], 0, None::<f64>);
+/// `work` gives the seconds that count. The ratio is that of an item's cost, or of the whole if `is_flat`.
+async fn compare(name: &str, sizes: [usize; 2], is_flat: bool, work: impl AsyncFn(&mut Cluster, usize) -> f64) {
+    let (mut costs, mut peaks) = ([Vec::new(), Vec::new()], [0; 2]);
     for _ in 0..ROUNDS {
-        for (size, costs) in SIZES.into_iter().zip(&mut costs) {
-            let cluster = cluster();
-            let (client, mut took) = (cluster.client().with_patience(Duration::ZERO), None);
-            costs.push(seconds(async { took = work(&client, size).await }).await * 1e6 / size as f64);
-            peak = peak.max(cluster.coordinator.peak_memory_bytes());
-            latecomer = latecomer.into_iter().chain(took.filter(|_| size == SIZES[1])).reduce(f64::max);
+        for (index, size) in sizes.into_iter().enumerate() {
+            let mut cluster = cluster();
+            costs[index].push(work(&mut cluster, size).await * if is_flat { 1e3 } else { 1e6 / size as f64 });
+            peaks[index] = peaks[index].max(cluster.coordinator.peak_memory_bytes());
         }
     }
-    let [small, large] = costs.map(median);
-    println!("{name:16}{small:>9.0} µs{large:>9.0} µs{:>7.2}x{:>16.0} MiB", large / small, mebibytes(peak));
-    latecomer.inspect(|took| {
-        println!("  a run submitted in the middle of the large batch ended in {:.0} ms at worst", took * 1000.0)
-    });
+    let ([small, large], [low, high], unit) =
+        (costs.map(median), peaks.map(mebibytes), if is_flat { "ms" } else { "µs" });
+    println!("{name:32}{small:>8.0} {unit}{large:>8.0} {unit}{:>7.2}x{low:>12.0} and {high:.0} MiB", large / small);
+}
+
+fn client(cluster: &Cluster) -> Client {
+    cluster.client().with_patience(Duration::ZERO)
+}
+
+/// From a kill to the first answer about a run.
+async fn restart(cluster: &mut Cluster, runs: usize) -> f64 {
+    batch(&client(cluster), runs).await;
+    let id = cluster.submit("nodes: {a: {echo: 1}}");
+    cluster.wait(&id);
+    cluster.coordinator.kill();
+    let answered = async {
+        cluster.coordinator.restart();
+        while client(cluster).get(&id).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    seconds(tokio::time::timeout(PATIENCE, answered).map(Result::unwrap)).await
+}
+
+/// Each worker has two slots, and gets ten rounds of tasks that sleep for half a second.
+async fn workers() {
+    let mut rates = [1, 4, 16].map(|count| (count, Vec::new()));
+    for _ in 0..ROUNDS {
+        for (count, rates) in &mut rates {
+            let mut cluster = Cluster::start(0, &[]);
+            (0..*count).for_each(|_| cluster.add_worker(&["--slots", "2"]));
+            let sleepers = |tasks: usize| {
+                let nodes = json!({"nodes": {"each": {"map": vec![0; tasks], "run": ["sleep", "0.5"]}}});
+                cluster.run(&nodes.to_string(), &[]).ok();
+            };
+            sleepers(2 * *count);
+            rates.push(20.0 * *count as f64 / seconds(async { sleepers(20 * *count) }).await);
+        }
+    }
+    let rates = rates.map(|(count, rates)| (count, median(rates)));
+    println!();
+    for (count, rate) in rates {
+        let share = 100.0 * rate / count as f64 / rates[0].1;
+        println!("{count:>3} workers on tasks that sleep {rate:>7.1} a second, {share:.0}% of linear");
+    }
+}
+
+/// What workers cost the coordinator while they idle, and a map that they share.
+async fn connected() {
+    const IDLE: Duration = Duration::from_secs(10);
+    println!();
+    for count in [20, 200] {
+        let (mut cluster, mut times) = (Cluster::start(0, &[]), Vec::new());
+        (0..count).for_each(|_| cluster.add_worker(&["--slots", "2"]));
+        let before = cluster.coordinator.cpu_seconds();
+        tokio::time::sleep(IDLE).await;
+        let idle = 100.0 * (cluster.coordinator.cpu_seconds() - before) / IDLE.as_secs_f64();
+        let (memory, before) = (mebibytes(cluster.coordinator.peak_memory_bytes()), cluster.coordinator.cpu_seconds());
+        for _ in 0..ROUNDS {
+            times.push(seconds(checked(&client(&cluster), &fan(), 10_000, 10_000)).await * 100.0);
+        }
+        let (time, cpu) = (median(times), (cluster.coordinator.cpu_seconds() - before) * 100.0 / ROUNDS as f64);
+        println!(
+            "{count:>3} connected workers: idle, {idle:.1}% of a core and {memory:.0} MiB; \
+             an item of a map takes {time:.0} µs, and {cpu:.0} µs of the coordinator's CPU"
+        );
+    }
 }
 
 pub async fn run(wanted: &impl Fn(&str) -> bool) {
-    if ["batch", "map"].into_iter().any(wanted) {
-        println!(
-            "\n{:16}{:>12}{:>12}{:>8}{:>20}",
-            "Cost of an item", "10,000", "100,000", "ratio", "coordinator's peak"
-        );
+    if ["batch", "map", "graph", "restart"].into_iter().any(wanted) {
+        println!("\n{:32}{:>11}{:>11}{:>8}{:>24}", "Growth", "small", "large", "ratio", "coordinator's peak");
     }
     if wanted("batch") {
-        compare("batch", batch).await;
+        let latecomer = Cell::new(0.0_f64);
+        compare("batch of 10,000 or 100,000", SIZES, false, async |cluster, runs| {
+            let mut took = None;
+            let time = seconds(async { took = batch(&client(cluster), runs).await }).await;
+            latecomer.set(latecomer.get().max(took.unwrap_or(0.0)));
+            time
+        })
+        .await;
+        println!("  a run submitted in the middle of a batch ended in {:.0} ms at worst", latecomer.get() * 1000.0);
     }
     if wanted("map") {
-        let map = async |client: &Client, items| {
-            checked(client, &fan(), items, items).await;
-            None
+        let map = async |cluster: &mut Cluster, items| seconds(checked(&client(cluster), &fan(), items, items)).await;
+        compare("map of 10,000 or 100,000", SIZES, false, map).await;
+    }
+    if wanted("graph") {
+        let graph = async |cluster: &mut Cluster, nodes| {
+            seconds(checked(&client(cluster), &lattice(nodes), 0, nodes / LATTICE_WIDTH)).await
         };
-        compare("map", map).await;
+        compare("graph of 1,000 or 10,000", [1000, 10_000], false, graph).await;
+    }
+    if wanted("restart") {
+        compare("restart with 10,000 or 100,000", SIZES, true, restart).await;
+    }
+    if wanted("workers") {
+        workers().await;
+    }
+    if wanted("connected") {
+        connected().await;
     }
 }

@@ -1,12 +1,15 @@
-//! Prints the benchmarks of docs/performance.md. Arguments choose workloads by name; every result is checked.
+//! Prints the benchmarks of docs/performance.md. Arguments choose workloads by name, and `--peers` adds Restate
+//! and Temporal. Every result is checked.
 
 mod containers;
 mod engine;
 mod growth;
+mod systems;
+mod workflows;
 
 use std::time::Instant;
 
-use droveway_tests::Cluster;
+use droveway_tests::{Cluster, Hosts, Place};
 
 const ROUNDS: usize = 3;
 
@@ -14,12 +17,16 @@ fn main() {
     droveway_sandbox::serve_if_launcher();
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let with_peers = std::env::args().any(|argument| argument == "--peers");
+    // Images are built while there is still a network. Restate must have none, as it looks for updates.
+    drop(Place::new());
     println!("Medians of {ROUNDS} rounds on {} cores.", std::thread::available_parallelism().unwrap());
-    runtime.block_on(async {
-        engine::run(&wanted).await;
-        containers::run(&wanted).await;
-        growth::run(&wanted).await;
+    Hosts::new(1).within(|| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            engine::run(&wanted, with_peers).await;
+            containers::run(&wanted).await;
+            growth::run(&wanted).await;
+        })
     });
 }
 

@@ -92,7 +92,11 @@ impl Dispatcher {
         let (board, lines) = &mut *lock(&self.state);
         let result = change(board, lines, self.began.elapsed().as_millis() as u64);
         // A receiver that is gone belongs to a worker that will reconnect, or to a coordinator that is stopping.
-        let say = |id, kind| drop(lines.get(&id).map(|line| line.send(CoordinatorMessage { kind: Some(kind) })));
+        let say = |id, kind| {
+            if let Some(line) = lines.get(&id) {
+                let _ = line.send(CoordinatorMessage { kind: Some(kind) });
+            }
+        };
         for action in board.actions.drain(..) {
             match action {
                 Action::Declare(lane) => drop(self.tickets.send(Outgoing::Declare(lane))),
