@@ -46,7 +46,8 @@ impl NatsArgs {
             .ping_interval(Duration::from_secs(3))
             .connection_timeout(Duration::from_secs(3))
             .reconnect_delay_callback(|tries| {
-                Duration::from_millis(100 * tries.min(10) as u64).mul_f64(0.5 + fastrand::f64())
+                // It is asked before the first try too.
+                Duration::from_millis(100 * tries.saturating_sub(1).min(10) as u64).mul_f64(0.5 + fastrand::f64())
             })
             .event_callback(|event| async move {
                 match event {

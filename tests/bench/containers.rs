@@ -87,7 +87,7 @@ pub async fn run(wanted: &impl Fn(&str) -> bool) {
     println!("\n{:44}{:>14}{:>14}{:>8}", "Containers", "Droveway", "runc run", "ratio");
 
     if wanted("cold") {
-        let sandbox = Sandbox::start(&cluster.path("sandbox"), &store, &[]).await.unwrap();
+        let sandbox = Sandbox::start(&cluster.path("sandbox"), &store, &[], &[]).await.unwrap();
         let process = Process::new(vec!["/bin/true".to_owned()], Limits::default());
         let one = || async {
             let container = sandbox.create(&rootfs, &[]).await.unwrap();

@@ -10,6 +10,8 @@ mod mask;
 mod program;
 mod pump;
 mod session;
+mod shelf;
+mod spares;
 mod tickets;
 
 use std::collections::BTreeMap;
@@ -28,6 +30,7 @@ use ipnet::IpNet;
 pub use tickets::Transport;
 
 use crate::content::Content;
+use crate::spares::Spares;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -65,6 +68,7 @@ pub struct Settings {
 struct Shared {
     client: Client,
     sandbox: Sandbox,
+    spares: Spares,
     content: Content,
     opened: Arc<[IpNet]>,
     volumes: BTreeMap<String, PathBuf>,
@@ -94,7 +98,7 @@ impl Worker {
         let images = ImageStore::open(&images)?;
         let content = Content::open(&data.join("content"), images.clone()).map_err(unusable)?;
         let shared: Vec<PathBuf> = [content.folder().to_owned()].into_iter().chain(volumes.values().cloned()).collect();
-        let sandbox = Sandbox::start(&data.join("sandbox"), &images, &shared).await?;
+        let sandbox = Sandbox::start(&data.join("sandbox"), &images, &shared, attempt::COMMON_FILES).await?;
         let name = name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
         let (host, cores) =
             (rustix::system::sysinfo(), std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64));
@@ -112,7 +116,14 @@ impl Worker {
             ..Hello::default()
         };
         Ok(Self {
-            shared: Arc::new(Shared { client, sandbox, content, opened: allow_net.into(), volumes }),
+            shared: Arc::new(Shared {
+                client,
+                sandbox,
+                spares: Spares::new(),
+                content,
+                opened: allow_net.into(),
+                volumes,
+            }),
             hello,
             transport,
             grace,
@@ -129,6 +140,7 @@ impl Worker {
     /// It reconnects for as long as it takes, and fails only if the coordinator refuses it.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown).await;
+        self.shared.spares.clear();
         self.shared.sandbox.clone().shut_down().await;
         self.shared.content.clear();
         Ok(served?)

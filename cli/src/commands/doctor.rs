@@ -103,7 +103,7 @@ pub async fn doctor(global: &Global) -> Result<()> {
 async fn try_sandbox() -> Result<Enforcement> {
     let images = images::store()?;
     let scratch = tempfile::tempdir_in(home()?).map_err(Error::unavailable)?;
-    let sandbox = Sandbox::start(&scratch.path().join("sandbox"), &images, &[]).await?;
+    let sandbox = Sandbox::start(&scratch.path().join("sandbox"), &images, &[], &[]).await?;
     let enforcement = sandbox.enforcement();
     sandbox.shut_down().await;
     Ok(enforcement)

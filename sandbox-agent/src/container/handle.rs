@@ -29,15 +29,17 @@ pub(super) fn give_to_tasks(path: &Path) -> io::Result<()> {
 
 /// The writable layer of a container, removed in the background when dropped.
 pub(super) struct Scratch {
-    pub path: PathBuf,
+    pub upper: PathBuf,
+    /// The overlay's own.
+    pub work: PathBuf,
     alive: Option<OwnedRwLockReadGuard<()>>,
 }
 
 impl Scratch {
     pub fn create(path: PathBuf, alive: OwnedRwLockReadGuard<()>) -> Result<Self> {
-        let scratch = Self { path, alive: Some(alive) };
-        for folder in [scratch.path.clone(), scratch.path.join("upper"), scratch.path.join("work")] {
-            fs::create_dir(&folder).and_then(|()| give_to_tasks(&folder)).at("create", &folder)?;
+        let scratch = Self { work: path.with_extension("work"), upper: path, alive: Some(alive) };
+        for folder in [&scratch.upper, &scratch.work] {
+            fs::create_dir(folder).and_then(|()| give_to_tasks(folder)).at("create", folder)?;
         }
         Ok(scratch)
     }
@@ -45,12 +47,14 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let (path, alive) = (std::mem::take(&mut self.path), self.alive.take());
+        let (folders, alive) = ([&mut self.upper, &mut self.work].map(std::mem::take), self.alive.take());
         // Without a runtime, the next start of the sandbox removes it.
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         runtime.spawn_blocking(move || {
-            if let Err(cause) = remove_tree(&path) {
-                tracing::warn!(%cause, "cannot remove {}", path.display());
+            for folder in folders {
+                if let Err(cause) = remove_tree(&folder) {
+                    tracing::warn!(%cause, "cannot remove {}", folder.display());
+                }
             }
             drop(alive);
         });
@@ -101,7 +105,7 @@ impl Container {
     }
 
     fn upper(&self, path: &str) -> PathBuf {
-        self.scratch.path.join("upper").join(path.trim_start_matches('/'))
+        self.scratch.upper.join(path.trim_start_matches('/'))
     }
 
     /// Before the start: makes a folder in the container.
@@ -116,6 +120,11 @@ impl Container {
         File::create_new(&path).and_then(|file| give_to_tasks(&path).map(|()| file)).at("create", &path)
     }
 
+    /// Whether anything at or beneath this path was made, changed or removed.
+    pub fn has_changed(&self, path: &str) -> bool {
+        !self.upper(path).symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    }
+
     /// After the end: what the task wrote in a folder. `None` if that is no folder, or lies behind a link.
     pub fn open_folder(&self, path: &str) -> Result<Option<OwnedFd>> {
         self.open(path, FileType::Directory)
@@ -127,10 +136,10 @@ impl Container {
     }
 
     fn open(&self, path: &str, kind: FileType) -> Result<Option<OwnedFd>> {
-        let scratch = File::open(&self.scratch.path).at("open", &self.scratch.path)?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        match rustix::fs::openat2(scratch, format!("upper/{path}"), flags, Mode::empty(), resolve) {
+        let upper = rustix::fs::open(&self.scratch.upper, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        match upper.and_then(|upper| rustix::fs::openat2(upper, format!("./{path}"), flags, Mode::empty(), resolve)) {
             // NXIO and NODEV are sockets, and the overlay's marks for removed files.
             Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::NXIO | Errno::NODEV) => Ok(None),
             Err(Errno::ACCESS) => Err(Error::Invalid(format!("the task left {path} unreadable"))),
@@ -183,7 +192,7 @@ impl Container {
     /// Measures what the task has written so far, and stops counting past `limit`. The result blocks when it is called.
     pub fn disk_use(&self, limit: u64) -> impl FnOnce() -> u64 + use<> {
         let scratch = Arc::clone(&self.scratch);
-        move || File::open(scratch.path.join("upper")).map_or(0, |upper| disk_use(upper.into(), limit))
+        move || File::open(&scratch.upper).map_or(0, |upper| disk_use(upper.into(), limit))
     }
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn task_owner() -> Option<(Uid, Gid)> {
 }
 
 /// A host folder, mounted read-only. It must lie in a folder that the [`Sandbox`] was started with.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,

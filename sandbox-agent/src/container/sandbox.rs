@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::fs::{IFlags, MemfdFlags, SealFlags, ioctl_getflags, ioctl_setflags};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use tokio::io::Interest;
 use tokio::net::UnixDatagram;
@@ -43,9 +43,10 @@ impl Sandbox {
     /// Proves that this host can isolate a process, or says what it lacks.
     ///
     /// `dir` becomes the sandbox's alone, and is emptied. Containers can be given binds from `shared` folders only.
-    pub async fn start(dir: &Path, images: &ImageStore, shared: &[PathBuf]) -> Result<Self> {
+    /// Each container begins with the `common` files and their texts; a path that ends with a slash is a folder.
+    pub async fn start(dir: &Path, images: &ImageStore, shared: &[PathBuf], common: &[(&str, &str)]) -> Result<Self> {
         remove_tree(dir).at("empty", dir)?;
-        lay_out(dir).at("create", dir)?;
+        lay_out(dir, common).at("create", dir)?;
         let dir = dir.canonicalize().at("open", dir)?;
         let mut folders = vec![dir.clone(), images.unpacked_dir()];
         fs::set_permissions(&folders[1], Permissions::from_mode(0o755)).at("open up", &folders[1])?;
@@ -93,7 +94,8 @@ impl Sandbox {
         let staged_bind = |bind: &Bind| Ok(Bind { source: self.staged(&bind.source)?, target: bind.target.clone() });
         let create = Create {
             lower: vec![self.staged(&self.0.dir.join("skeleton"))?, self.staged(&rootfs.path)?],
-            scratch: self.staged(&scratch.path)?,
+            upper: self.staged(&scratch.upper)?,
+            work: self.staged(&scratch.work)?,
             binds: binds.iter().map(staged_bind).collect::<Result<_>>()?,
         };
         let (ours, theirs) = std::os::unix::net::UnixStream::pair().doing("make a socket")?;
@@ -136,20 +138,25 @@ impl Sandbox {
     }
 }
 
-/// The skeleton lies over every image, so that no container has to create its own mount points.
-fn lay_out(dir: &Path) -> io::Result<()> {
-    let folders =
-        ["", "containers", "empty", "skeleton", "skeleton/proc", "skeleton/dev", "skeleton/etc", "skeleton/tmp"];
-    fs::create_dir_all(dir.join("skeleton/etc"))?;
-    fs::write(dir.join("skeleton/etc/hosts"), "127.0.0.1 localhost droveway\n::1 localhost\n")?;
-    super::handle::give_to_tasks(&dir.join("skeleton/etc/hosts"))?;
-    for name in folders {
-        let path = dir.join(name);
-        fs::create_dir_all(&path)?;
-        fs::set_permissions(&path, Permissions::from_mode(if name == "skeleton/tmp" { 0o1777 } else { 0o755 }))?;
-        super::handle::give_to_tasks(&path)?;
-    }
-    Ok(())
+/// The skeleton lies over every image. Making and removing files is the largest cost of a short task that can be
+/// avoided, so the skeleton holds all that containers have in common.
+fn lay_out(dir: &Path, common: &[(&str, &str)]) -> io::Result<()> {
+    let place = |path: PathBuf, text: Option<&str>| {
+        text.map_or_else(|| fs::create_dir_all(&path), |text| fs::write(&path, text))?;
+        let folder_mode = if path.ends_with("skeleton/tmp") { 0o1777 } else { 0o755 };
+        fs::set_permissions(&path, Permissions::from_mode(if text.is_some() { 0o644 } else { folder_mode }))?;
+        super::handle::give_to_tasks(&path)
+    };
+    ["", "containers", "empty", "skeleton"].into_iter().try_for_each(|name| place(dir.join(name), None))?;
+    // ext4 then spreads containers over the disk. Side by side, each new inode is sought past all that were just freed.
+    let containers = fs::File::open(dir.join("containers"))?;
+    let _ = ioctl_getflags(&containers).and_then(|flags| ioctl_setflags(&containers, flags | IFlags::TOPDIR));
+    let hosts = ("/etc/hosts", "127.0.0.1 localhost droveway\n::1 localhost\n");
+    [("/proc/", ""), ("/dev/", ""), ("/tmp/", ""), ("/etc/", ""), hosts].iter().chain(common).try_for_each(
+        |(path, text)| {
+            place(dir.join("skeleton").join(path.trim_start_matches('/')), Some(*text).filter(|_| !path.ends_with('/')))
+        },
+    )
 }
 
 struct Launcher {

@@ -6,11 +6,11 @@ use super::wire::Create;
 /// The OCI runtime configuration of a container. The init drops capabilities and loads the filter itself.
 pub fn runtime_config(create: &Create) -> Value {
     let lower: Vec<_> = create.lower.iter().map(|path| path.to_string_lossy()).collect();
-    let scratch = create.scratch.display();
+    let (upper, work) = (create.upper.display(), create.work.display());
     let mut mounts = vec![
         // Without `volatile`, each unmount would sync the whole file system beneath.
         json!({"destination": "/", "type": "overlay", "source": "overlay", "options": [
-            format!("lowerdir={}", lower.join(":")), format!("upperdir={scratch}/upper"), format!("workdir={scratch}/work"),
+            format!("lowerdir={}", lower.join(":")), format!("upperdir={upper}"), format!("workdir={work}"),
             "userxattr", "volatile", "nosuid", "nodev",
         ]}),
         json!({"destination": "/proc", "type": "proc", "source": "proc", "options": ["ro", "nosuid", "nodev", "noexec"]}),

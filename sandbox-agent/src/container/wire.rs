@@ -29,7 +29,8 @@ pub struct Setup {
 pub struct Create {
     /// Topmost first.
     pub lower: Vec<PathBuf>,
-    pub scratch: PathBuf,
+    pub upper: PathBuf,
+    pub work: PathBuf,
     pub binds: Vec<Bind>,
 }
 

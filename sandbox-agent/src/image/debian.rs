@@ -58,7 +58,7 @@ impl ImageStore {
         let rootfs = off_runtime(move || store.unpack(&bare, u64::MAX)).await?;
 
         progress("running the setup script");
-        let sandbox = Sandbox::start(&scratch.path().join("sandbox"), self, &[]).await?;
+        let sandbox = Sandbox::start(&scratch.path().join("sandbox"), self, &[], &[]).await?;
         let container = sandbox.create(&rootfs, &[]).await?;
         let script = format!("exec 2>&1\n{}", recipe.setup);
         let process =

@@ -2,7 +2,6 @@
 
 use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -16,14 +15,18 @@ use rustix::process::Signal;
 
 use super::Attempt;
 use crate::Shared;
-use crate::content::{Folder, Inputs};
+use crate::content::Inputs;
 use crate::egress::{Guard, PROXY_PORT, proxy_variables};
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
 use crate::pump::Pump;
+use crate::spares::Mounted;
 
 const WORK_FOLDER: &str = "/droveway/work";
 const INPUT_FILE: &str = "/droveway/input.json";
 const OUTPUT_FILE: &str = "/droveway/output.json";
+const NO_INPUT: &str = "{}";
+pub const COMMON_FILES: &[(&str, &str)] =
+    &[("/src/", ""), ("/in/", ""), ("/out/", ""), ("/droveway/", ""), ("/droveway/work/", ""), (INPUT_FILE, NO_INPUT)];
 const DISK_INTERVAL: Duration = Duration::from_millis(250);
 /// No task writes this much between two looks, so under a larger limit none is needed at its end.
 const DISK_BYTES_AN_INTERVAL: u64 = 4 << 30;
@@ -32,7 +35,8 @@ impl Attempt {
     pub(super) async fn run_in_container(&mut self, command: Command) -> Result<Completed, Failure> {
         let (guard, disk_bytes) =
             (self.guard(Some(&command.network)), command.resources.disk_bytes.unwrap_or(self.limits.task_disk_bytes));
-        let (container, _mounted) = self.unless_stopped(self.prepare(&command.volumes)).await?;
+        let mounted = self.unless_stopped(self.prepare(&command.volumes)).await?;
+        let container = &mounted.container;
         let process = self.process(&command, &guard, disk_bytes)?;
         let running = container.start(&process).await.map_err(of_sandbox(code::START))?;
         let pump = Pump {
@@ -44,37 +48,37 @@ impl Attempt {
             stdout_limit: command.keep_stdout.then_some(self.limits.value_bytes),
             guard,
         };
-        let (exit, stdout) = pump.attend(running, watch_disk(&container, disk_bytes)).await?;
+        let (exit, stdout) = pump.attend(running, watch_disk(container, disk_bytes)).await?;
         if exit == Exit::Signal(Signal::XFSZ.as_raw()) {
             return Err(out_of_disk(disk_bytes));
         }
         if disk_bytes < DISK_BYTES_AN_INTERVAL || !exit.is_success() {
-            check_disk(&container, disk_bytes).await?;
+            check_disk(container, disk_bytes).await?;
         }
         judge(&exit, &process)?;
-        let output_file = self.read_output_file(&container)?;
+        let output_file = self.read_output_file(container)?;
         match container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? {
             Some(folder) => self.archive = self.collect_artifacts(folder).await?,
-            None => self.note("/out is no longer a folder, so there are no artifacts"),
+            None if container.has_changed("/out") => self.note("/out is no longer a folder, so there are no artifacts"),
+            None => {}
         }
         Ok(Completed { stdout, output_file })
     }
 
-    /// A container with all in place but its process, and the folders that are mounted in it.
-    async fn prepare(&self, wanted_volumes: &[(String, String)]) -> Result<(Container, Vec<Arc<Folder>>), Failure> {
-        let (Shared { sandbox, content, volumes, .. }, client) = (&*self.shared, &self.client);
+    /// A container with all in place but its process.
+    async fn prepare(&self, wanted_volumes: &[(String, String)]) -> Result<Mounted, Failure> {
+        let (Shared { sandbox, spares, content, volumes, .. }, client) = (&*self.shared, &self.client);
         let rootfs = content.image(client, &self.task.image, &self.limits).await?;
-        let mut folders: Vec<String> = ["/droveway", WORK_FOLDER, "/out"].map(String::from).into();
-        let mut mounted = Vec::new();
-        match self.task.source.as_str() {
-            "" => folders.push("/src".to_owned()),
-            digest => mounted
-                .push(("/src", content.archive(client, digest, "the source archive", self.limits.source_bytes).await?)),
+        let (mut folders, mut mounted) = (Vec::new(), Vec::new());
+        if !self.task.source.is_empty() {
+            let source = content.archive(client, &self.task.source, "the source archive", self.limits.source_bytes);
+            mounted.push(("/src", source.await?));
         }
         match content
             .input_files(client, &self.task.files.clone().unwrap_or_else(|| Value::json("[]")), &self.limits)
             .await?
         {
+            Inputs::EmptyFolders(names) if names.is_empty() => {}
             Inputs::EmptyFolders(names) => {
                 folders.extend([String::new()].into_iter().chain(names).map(|name| format!("/in/{name}")))
             }
@@ -90,14 +94,15 @@ impl Attempt {
             let source = volumes.get(name).ok_or_else(|| abandoned(format!("this worker has no volume {name}")))?;
             binds.push(Bind { source: source.clone(), target: target.into() });
         }
-        let container = sandbox.create(&rootfs, &binds).await.map_err(of_sandbox(code::START))?;
+        let held = mounted.into_iter().map(|(_, folder)| folder).collect();
+        let mounted = spares.container(sandbox, rootfs, binds, held).await.map_err(of_sandbox(code::START))?;
+        let container = &mounted.container;
         folders.iter().try_for_each(|folder| container.add_folder(folder)).map_err(of_sandbox(code::START))?;
-        container
-            .add_file(INPUT_FILE)
-            .map_err(of_sandbox(code::START))?
-            .write_all(input.as_bytes())
-            .map_err(of_disk)?;
-        Ok((container, mounted.into_iter().map(|(_, folder)| folder).collect()))
+        if input != NO_INPUT {
+            let file = container.add_folder("/droveway").and_then(|()| container.add_file(INPUT_FILE));
+            file.map_err(of_sandbox(code::START))?.write_all(input.as_bytes()).map_err(of_disk)?;
+        }
+        Ok(mounted)
     }
 
     fn process(&self, command: &Command, guard: &Guard, disk_bytes: u64) -> Result<Process, Failure> {

@@ -15,6 +15,7 @@ use droveway_workflow::task::Task;
 use droveway_workflow::{Failure, code};
 use tokio::sync::watch;
 
+pub use self::container::COMMON_FILES;
 use crate::egress::Guard;
 use crate::failures::{abandoned, of_transfer, off_runtime};
 use crate::log::Log;

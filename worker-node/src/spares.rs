@@ -1,0 +1,66 @@
+//! Containers that are created while the task before is running. Each is used once.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_sandbox::{Bind, Container, Error, Rootfs, Sandbox};
+use futures_util::FutureExt;
+
+use crate::content::Folder;
+use crate::shelf::Shelf;
+
+/// Long enough for the next step of a quick chain. A longer task has little to gain.
+const LIFE: Duration = Duration::from_secs(1);
+const SPARES_MAX: usize = 16;
+
+/// The image, and what is mounted.
+pub type Shape = (PathBuf, Vec<Bind>);
+
+/// A container, and the folders that must outlast it.
+pub struct Mounted {
+    pub container: Container,
+    _folders: Vec<Arc<Folder>>,
+}
+
+pub struct Spares {
+    containers: Shelf<Shape, Mounted>,
+    /// A spare is made only for a shape that has been wanted twice, since many are wanted once.
+    wanted: Shelf<Shape, ()>,
+}
+
+impl Spares {
+    pub fn new() -> Self {
+        Self { containers: Shelf::new(SPARES_MAX, LIFE), wanted: Shelf::new(SPARES_MAX, LIFE) }
+    }
+
+    pub async fn container(
+        &self,
+        sandbox: &Sandbox,
+        rootfs: Rootfs,
+        binds: Vec<Bind>,
+        folders: Vec<Arc<Folder>>,
+    ) -> droveway_sandbox::Result<Mounted> {
+        let shape = (rootfs.path.clone(), binds.clone());
+        let create = || {
+            let (sandbox, rootfs, binds, _folders) = (sandbox.clone(), rootfs.clone(), binds.clone(), folders.clone());
+            // In a task of its own, so that its files are not removed while the launcher is mounting them.
+            let creating =
+                async move { sandbox.create(&rootfs, &binds).await.map(|container| Mounted { container, _folders }) };
+            async { tokio::spawn(creating).await.unwrap_or_else(|ended| Err(Error::Isolation(ended.to_string()))) }
+        };
+        let spare = self.containers.take(&shape);
+        if self.wanted.take(&shape).await.is_some() {
+            self.containers.put(shape.clone(), create().map(Result::ok));
+        }
+        self.wanted.put(shape, async { Some(()) });
+        match spare.await {
+            Some(spare) => Ok(spare),
+            None => create().await,
+        }
+    }
+
+    pub fn clear(&self) {
+        self.containers.clear();
+    }
+}
