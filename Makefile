@@ -1,13 +1,13 @@
-RUNTIME := rust nats-server mmdebstrap debian-archive-keyring
+RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
 	strace openssl e2fsprogs
 VENV := target/venv
-PYTHON := $(shell find examples tests -name '*.py' -not -path '*/droveway/*')
+PYTHON := $(shell find examples runtimes tests -name '*.py' -not -path '*/droveway/*')
 SCRIPTS := .ci/run tools/need tools/conda $(shell find deploy examples tests -name '*.sh')
 # End-to-end tests make network namespaces and cgroups, and start each part as another user.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
 
-.PHONY: build demo test lint bench bench-peers chaos simulation fuzz
+.PHONY: build demo test lint bench bench-peers chaos simulation fuzz conformance
 
 build:
 	tools/need $(RUNTIME)
@@ -30,6 +30,7 @@ lint: $(VENV)/ready
 	$(VENV)/bin/python -m grpc_tools.protoc -I proto --python_out target/python --pyi_out target/python \
 		--grpc_python_out target/python proto/droveway/v1/*.proto
 	for folder in $(sort $(dir $(filter examples/%,$(PYTHON)))); do $(VENV)/bin/mypy $$folder || exit 1; done
+	$(VENV)/bin/mypy runtimes/airalogy/droveway_runner
 	shellcheck $(SCRIPTS)
 
 chaos:
@@ -44,6 +45,10 @@ simulation:
 
 fuzz: target/tools/bin/cargo-fuzz
 	tests/fuzz/run.sh 600
+
+# DIR holds cases with the results of airalogy-engine.
+conformance: build
+	python3 tests/conformance.py target/release/droveway $(DIR)
 
 # WORKLOADS="burst chain" runs only those.
 bench:

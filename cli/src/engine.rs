@@ -121,6 +121,15 @@ impl Engine {
         Self { client, parts: Vec::new(), local: None }
     }
 
+    /// The server, or else an embedded engine. The same key leads to the same store, and so to the same runs.
+    pub async fn for_new_runs(global: &Global, args: &EngineArgs, key: &str) -> Result<Self> {
+        if let Some(client) = global.remote()? {
+            return Ok(Self::remote(client));
+        }
+        remove_old_stores();
+        Self::local(&new_store_tag(key.as_bytes()), &Embedded::working(args)).await
+    }
+
     pub fn is_remote(&self) -> bool {
         self.local.is_none()
     }
@@ -284,7 +293,7 @@ pub fn local_stores() -> Result<Vec<String>> {
 }
 
 /// Removes the local stores that no command has written to for a month. What cannot be removed is tried again next time.
-pub fn remove_old_stores() {
+fn remove_old_stores() {
     let stores = home().ok().and_then(|home| std::fs::read_dir(home.join("runs")).ok());
     for store in stores.into_iter().flatten().flatten().map(|entry| entry.path()) {
         let written = store.join("store/db").metadata().and_then(|file| file.modified());

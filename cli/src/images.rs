@@ -2,31 +2,12 @@
 
 use std::path::Path;
 
-use droveway_sandbox::{Image, ImageStore, Platform, Recipe};
+use droveway_sandbox::{Image, ImageStore, Platform};
 
 use crate::engine::home;
 use crate::output::spinner;
+use crate::recipes::{self, built_in_names};
 use crate::{Error, Result};
-
-const BASE_SETUP: &str = include_str!("../../deploy/images/base.sh");
-
-/// Each setup script runs after [`BASE_SETUP`].
-const BUILT_IN: [(&str, Recipe); 2] = [
-    ("base", Recipe { packages: &[], setup: "", env: &["LANG=C.UTF-8"] }),
-    (
-        "python",
-        Recipe {
-            packages: &["python3", "libc-bin", "ca-certificates"],
-            setup: include_str!("../../deploy/images/python.sh"),
-            // Unbuffered, so that what a task prints reaches its live log.
-            env: &["LANG=C.UTF-8", "PYTHONUNBUFFERED=1", "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"],
-        },
-    ),
-];
-
-pub fn built_in_names() -> [&'static str; BUILT_IN.len()] {
-    BUILT_IN.map(|(name, _)| name)
-}
 
 pub fn store() -> Result<ImageStore> {
     Ok(ImageStore::open(&home()?.join("images"))?)
@@ -44,7 +25,7 @@ pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &P
     {
         Some(image) if image.platform == *platform || !is_reference => image,
         _ if is_reference => pull(store, name, name, platform).await?,
-        _ if built_in_names().contains(&name) => build(store, name, false).await?,
+        _ if built_in_names().contains(&name) => build(store, name, false, false).await?,
         // Taking any word for a name on Docker Hub would run a stranger's image after a slip of the finger.
         _ => {
             let mut known: Vec<String> = store.names()?.into_keys().chain(built_in_names().map(String::from)).collect();
@@ -67,19 +48,14 @@ pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &P
 }
 
 /// Unless `anew`, an image that another process built in the meantime is good enough.
-pub async fn build(store: &ImageStore, name: &str, anew: bool) -> Result<Image> {
-    let (_, recipe) = BUILT_IN
-        .into_iter()
-        .find(|(known, _)| *known == name)
-        .ok_or_else(|| Error::input(format!("there is no recipe for {name}")))?;
-    let progress = spinner(format!("building the image {name} from Debian's packages"));
+pub async fn build(store: &ImageStore, name: &str, anew: bool, science: bool) -> Result<Image> {
+    let progress = spinner(format!("building the image {name}"));
     let (before, locking, purpose) = (store.names()?.remove(name), store.clone(), format!("build-{name}"));
     let _alone = tokio::task::spawn_blocking(move || locking.lock(&purpose)).await??;
     if let Some(image) = store.named(name)?.filter(|image| !anew && Some(&image.digest) != before.as_ref()) {
         return Ok(image);
     }
-    let setup = format!("{BASE_SETUP}\n{}", recipe.setup);
-    let image = store.build(&Recipe { setup: &setup, ..recipe }, |step| progress.set_message(step.to_owned())).await?;
+    let image = recipes::build(store, name, science, |step| progress.set_message(step.to_owned())).await?;
     store.set_name(name, &image)?;
     Ok(image)
 }

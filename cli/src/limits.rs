@@ -25,7 +25,7 @@ const SETTINGS: [(&str, Field, Unit); 13] = [
 pub struct LimitArgs {
     /// Change a limit of the coordinator that this starts, as in value=128MiB: workflow, nodes, depth, map-items, value,
     /// source, artifacts, image, log, task-memory, task-disk, task-pids or task-time
-    #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = setting)]
+    #[arg(long = "limit", global = true, value_name = "NAME=VALUE", value_parser = setting)]
     changes: Vec<(Field, u64)>,
 }
 

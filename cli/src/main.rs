@@ -10,6 +10,7 @@ mod limits;
 mod nats;
 mod output;
 mod progress;
+mod recipes;
 mod report;
 mod source;
 mod submission;

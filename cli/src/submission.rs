@@ -14,14 +14,25 @@ use crate::engine::{Engine, home};
 use crate::output::{spinner, tell};
 use crate::{Error, Result, images, source};
 
+/// `-` is standard input.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let unreadable = |cause| Error::input(format!("cannot read {}: {cause}", path.display()));
+    if path == "-" {
+        let text = std::io::read_to_string(std::io::stdin()).map_err(unreadable)?;
+        return Ok(text.trim_start_matches('\u{feff}').to_owned());
+    }
     let size = std::fs::metadata(path).map_err(unreadable)?.len();
     if size > limit {
         return Err(Error::input(droveway_workflow::Failure::too_large(&path.display().to_string(), size, limit)));
     }
     let text = std::fs::read_to_string(path).map_err(unreadable)?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+pub fn read_json(path: &Path) -> Result<Value> {
+    // Indentation can take several times the room of the value itself.
+    let text = read_text(path, 4 * Limits::USUAL.value_bytes)?;
+    serde_json::from_str(&text).map_err(|cause| Error::input(format!("{} is not JSON: {cause}", path.display())))
 }
 
 pub struct WorkflowFile {
@@ -100,24 +111,32 @@ impl WorkflowFile {
     /// Pins the images, and uploads what the coordinator lacks.
     pub async fn upload(&self, engine: &Engine, limits: &Limits, platform: &Platform) -> Result<v1::Workflow> {
         let mut submitted = self.texts.clone();
-        if self.workflow.images().is_empty() {
-            return Ok(submitted);
+        for path in self.workflow.packages() {
+            let digest = engine.client.upload_package(&self.folder.join(path)).await;
+            let digest = digest.map_err(|error| Error::from(error).within(&format!("the package `{path}`")))?;
+            submitted.packages.insert(path.to_owned(), digest);
         }
-        let store = images::store()?;
-        let (folder, home, limit) = (self.folder.clone(), home()?, limits.source_bytes);
-        let archive = tokio::task::spawn_blocking(move || source::pack(&folder, home, limit)).await??;
+        if self.workflow.has_source() {
+            let (folder, home, limit) = (self.folder.clone(), home()?, limits.source_bytes);
+            let archive = tokio::task::spawn_blocking(move || source::pack(&folder, home, limit)).await??;
+            submitted.source = engine.client.upload_file(archive.path()).await?.digest;
+        }
         for name in self.workflow.images() {
-            let image = images::resolve(&store, name, &self.folder, platform)
-                .await
-                .map_err(|error| error.within(&format!("the image `{name}`")))?;
-            if engine.is_remote() {
-                upload_image(engine, &store, name, &image).await?;
-            }
-            submitted.images.insert(name.to_owned(), image.digest.to_string());
+            submitted.images.insert(name.to_owned(), pin_image(engine, name, &self.folder, platform).await?);
         }
-        submitted.source = engine.client.upload_file(archive.path()).await?.digest;
         Ok(submitted)
     }
+}
+
+/// Returns its digest, once the engine's workers can get it.
+pub async fn pin_image(engine: &Engine, name: &str, folder: &Path, platform: &Platform) -> Result<String> {
+    let store = images::store()?;
+    let image = images::resolve(&store, name, folder, platform).await;
+    let image = image.map_err(|error| error.within(&format!("the image `{name}`")))?;
+    if engine.is_remote() {
+        upload_image(engine, &store, name, &image).await?;
+    }
+    Ok(image.digest.to_string())
 }
 
 /// Uploads what `--file` names, and returns the digest of each name's archive.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::{self, stream};
 use droveway_proto::subjects;
-use droveway_proto::v1::{Event, Status};
+use droveway_proto::v1::{Approval, Event, Node, Status};
 use serde_json::json;
 
 use crate::run_id::RunId;
@@ -16,6 +16,9 @@ use crate::{Error, Result};
 
 /// Waiting this long puts most events of a short run in one message.
 const GATHERING: Duration = Duration::from_millis(50);
+/// When so many changes came in that time, runs queue for longer too, and each message is worth saving.
+const BUSY_CHANGES: u64 = 500;
+const BUSY_GATHERING: Duration = Duration::from_millis(400);
 const DRAINING: Duration = Duration::from_secs(3);
 const ROUND_CHANGES: u64 = 20_000;
 /// Well below the 1 MiB that a NATS server takes by default.
@@ -49,6 +52,7 @@ pub async fn publish(store: Store, client: async_nats::Client, replicas: usize) 
         {
             Ok(0) => drop(durable.changed().await),
             Ok(ROUND_CHANGES..) => continue,
+            Ok(BUSY_CHANGES..) => tokio::time::sleep(BUSY_GATHERING - GATHERING).await,
             Ok(_) => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot publish events; they wait in the store");
@@ -118,7 +122,7 @@ pub fn messages(store: &Records, spans: Vec<Span>) -> Result<Vec<(String, String
         for change in store.changes(&run, after).take((last - after) as usize) {
             let (sequence, change) = change?;
             body.push(if body.is_empty() { '[' } else { ',' });
-            body += &cloud_event(&event(&namespace, &run, sequence, &change)).to_string();
+            body += &cloud_event(&event(&namespace, &run, sequence, &change));
             if body.len() >= MESSAGE_BYTES || sequence == last {
                 messages.push((subject.clone(), std::mem::take(&mut body) + "]"));
             }
@@ -127,31 +131,27 @@ pub fn messages(store: &Records, spans: Vec<Span>) -> Result<Vec<(String, String
     Ok(messages)
 }
 
-/// An event in the JSON format of CloudEvents 1.0.
-pub fn cloud_event(event: &Event) -> serde_json::Value {
-    let Event { run, sequence, namespace, .. } = event;
-    let node = event.node.clone().unwrap_or_default();
-    let mut data = json!({"run": run, "sequence": sequence, "status": node.status().name()});
-    let mut envelope = json!({
-        "specversion": "1.0",
-        "id": format!("{run}-{sequence}"),
-        "source": format!("/droveway/{namespace}/{run}"),
-        "type": event.r#type,
-        "time": jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default().to_string(),
-        // The sequence extension is a string that sorts.
-        "sequence": format!("{sequence:010}"),
-    });
+/// An event in the JSON format of CloudEvents 1.0. It is written as text, as a tree would cost more than the step did.
+pub fn cloud_event(event: &Event) -> String {
+    let (Event { run, sequence, namespace, r#type, .. }, no_node) = (event, Node::default());
+    let node = event.node.as_ref().unwrap_or(&no_node);
+    let (time, status) =
+        (jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default(), node.status().name());
+    let (mut subject, mut details) = (String::new(), String::new());
     if !node.path.is_empty() {
-        (data["node"], data["attempts"]) = (node.path.as_str().into(), node.attempts.into());
-        envelope["subject"] = node.path.into();
+        let path = json!(node.path);
+        (subject, details) =
+            (format!(r#""subject":{path},"#), format!(r#","node":{path},"attempts":{}"#, node.attempts));
     }
-    if let Some(approval) = node.approval {
-        data["approval"] =
-            json!({"digest": approval.digest, "actor": Some(approval.actor).filter(|actor| !actor.is_empty())});
+    if let Some(Approval { digest, actor, .. }) = &node.approval {
+        let actor = Some(actor).filter(|actor| !actor.is_empty());
+        details += &format!(r#","approval":{}"#, json!({"digest": digest, "actor": actor}));
     }
-    if let Some(error) = node.error {
-        data["error"] = json!({"code": error.code, "message": error.message});
+    if let Some(error) = &node.error {
+        details += &format!(r#","error":{}"#, json!({"code": error.code, "message": error.message}));
     }
-    envelope["data"] = data;
-    envelope
+    // Ids, namespaces and types hold nothing that JSON escapes. The sequence extension is a string that sorts.
+    format!(
+        r#"{{"specversion":"1.0","id":"{run}-{sequence}","source":"/droveway/{namespace}/{run}","type":"{type}","time":"{time}","sequence":"{sequence:010}",{subject}"data":{{"run":"{run}","sequence":{sequence},"status":"{status}"{details}}}}}"#
+    )
 }

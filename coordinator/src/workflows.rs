@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use droveway_proto::{digest_of, v1};
-use droveway_workflow::{Limits, Workflow};
+use droveway_workflow::{Limits, Node, Workflow};
 use prost::Message;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -26,8 +26,9 @@ pub struct Compiled {
     pub namespace: Namespace,
     pub digest: String,
     pub workflow: Workflow,
-    pub source: String,
-    pub images: BTreeMap<String, String>,
+    source: String,
+    packages: BTreeMap<String, String>,
+    images: BTreeMap<String, String>,
     /// Of its text and the files that it includes.
     pub text_digest: String,
     /// The names of all that its nodes use.
@@ -78,6 +79,11 @@ impl Workflows {
         if !compiled.source.is_empty() {
             blobs.check_uploaded(&compiled.source, "the source archive", self.limits.source_bytes).await?;
         }
+        for path in compiled.workflow.packages() {
+            let missing = || Error::Invalid(format!("the package `{path}` is not among the workflow's `packages`"));
+            let archive = compiled.packages.get(path).ok_or_else(missing)?;
+            blobs.check_uploaded(archive, &format!("the package `{path}`"), self.limits.source_bytes).await?;
+        }
         for name in compiled.workflow.images() {
             let manifest = compiled.images.get(name).ok_or_else(|| {
                 Error::Invalid(format!("the image `{name}` is not pinned to a digest: put the one that `droveway image push` prints in `Workflow.images`"))
@@ -95,6 +101,7 @@ impl Workflows {
         let stored =
             v1::Workflow::decode(or_nothing(self.blobs.of(namespace).read(digest, "the workflow", u64::MAX).await)?)?;
         let mut blobs = vec![digest.to_owned(), stored.source];
+        blobs.extend(stored.packages.into_values());
         for manifest in stored.images.into_values() {
             blobs.extend(self.parts_of_image(namespace, &manifest).await?.into_iter().chain([manifest]));
         }
@@ -155,8 +162,14 @@ async fn compile(name: (Namespace, String), submitted: v1::Workflow, limits: Lim
 }
 
 impl Compiled {
+    /// The digests of a node's image and of its /src, if it runs in a container.
+    pub fn content_of(&self, node: &Node) -> Option<[&str; 2]> {
+        let source = node.package().and_then(|path| self.packages.get(path)).unwrap_or(&self.source);
+        Some([self.images.get(node.image()?)?, source])
+    }
+
     pub fn new((namespace, digest): (Namespace, String), submitted: v1::Workflow, limits: &Limits) -> Result<Self> {
-        let v1::Workflow { text, file_name, source, mut images, graphs } = submitted;
+        let v1::Workflow { text, file_name, source, mut images, graphs, packages } = submitted;
         let read = &mut |path: &str| {
             graphs.get(path).cloned().ok_or_else(|| "it is not among the workflow's `graphs`".to_owned())
         };
@@ -171,6 +184,7 @@ impl Compiled {
             secrets: workflow.secrets().into_iter().map(str::to_owned).collect(),
             workflow,
             source,
+            packages,
             images,
             text_digest: texts.digest,
             text_bytes: texts.size,

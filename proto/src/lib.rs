@@ -9,7 +9,7 @@
 //! let client = Client::new("http://127.0.0.1:7420", token)?;
 //! let workflow = Workflow::from_text(std::fs::read_to_string("double.yaml")?);
 //!
-//! let run = client.wait(&client.submit(&workflow, &json!({"n": 21})).await?).await?;
+//! let run = client.execute(&workflow, &json!({"n": 21})).await?;
 //! println!("{}", client.json(run.outputs.as_ref()).await?);
 //!
 //! let mut answers = client.batch(&workflow, stream::iter((0..100_000).map(|n| json!({"n": n}))));
@@ -20,6 +20,7 @@
 //! # }
 //! ```
 
+pub mod airalogy;
 mod client;
 mod digest;
 mod messages;

@@ -1,6 +1,8 @@
 //! The cost of the engine alone. The engines take turns, and each round starts them anew.
 
-use futures_util::{StreamExt, stream};
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt, stream};
 
 use crate::systems::{Engine, System};
 use crate::{ROUNDS, mebibytes, median, seconds};
@@ -18,11 +20,15 @@ const ROWS: [(&str, &str, usize, bool); 9] = [
     ("", "the servers' peak memory, MiB", 0, false),
 ];
 
+/// What an engine does after its answer counts as this workload's CPU time, and stays out of the next one's.
+const SETTLING: Duration = Duration::from_millis(500);
+
 /// The seconds that it takes, and the CPU seconds of the servers and the worker.
 async fn timed(system: &System, work: impl Future<Output = ()>) -> (f64, f64) {
     let cpu = || system.servers.iter().chain([&system.worker]).map(|part| part.cpu_seconds()).sum::<f64>();
-    let before = cpu();
-    (seconds(work).await, cpu() - before)
+    let (before, time) = (cpu(), seconds(work).await);
+    tokio::time::sleep(SETTLING).await;
+    (time, cpu() - before)
 }
 
 /// The sorted milliseconds of each run.
@@ -37,8 +43,8 @@ async fn burst(system: &System, runs: usize) -> Vec<f64> {
 async fn round(engine: Engine, wanted: &impl Fn(&str) -> bool) -> [f64; ROWS.len()] {
     let (system, mut figures) = (engine.start().await, [f64::NAN; ROWS.len()]);
     // At its rate, 2,000 runs would take minutes.
-    let runs = if engine == Engine::Temporal { 300 } else { 2000 };
-    burst(&system, runs / 5).await;
+    let runs = if engine == Engine::Temporal { 150 } else { 2000 };
+    timed(&system, burst(&system, runs / 5).map(drop)).await;
     if wanted("burst") {
         let (mut times, steps) = (Vec::new(), 3.0 * runs as f64);
         let (time, cpu) = timed(&system, async { times = burst(&system, runs).await }).await;

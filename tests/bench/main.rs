@@ -4,6 +4,7 @@
 mod containers;
 mod engine;
 mod growth;
+mod runtimes;
 mod systems;
 mod workflows;
 
@@ -19,12 +20,16 @@ fn main() {
     let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
     let with_peers = std::env::args().any(|argument| argument == "--peers");
     // Images are built while there is still a network. Restate must have none, as it looks for updates.
-    drop(Place::new());
+    let place = Place::new();
+    if wanted("assign") {
+        place.build_image("airalogy");
+    }
     println!("Medians of {ROUNDS} rounds on {} cores.", std::thread::available_parallelism().unwrap());
     Hosts::new(1).within(|| {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             engine::run(&wanted, with_peers).await;
             containers::run(&wanted).await;
+            runtimes::run(&wanted).await;
             growth::run(&wanted).await;
         })
     });

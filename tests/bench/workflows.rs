@@ -43,6 +43,6 @@ outputs: {n: "${{ nodes.join.output }}"}"#,
 }
 
 pub async fn checked(client: &Client, workflow: &Workflow, input: usize, output: usize) {
-    let run = client.wait(&client.submit(workflow, &json!({"n": input})).await.unwrap()).await.unwrap();
+    let run = client.execute(workflow, &json!({"n": input})).await.unwrap();
     assert_eq!(client.json(run.outputs.as_ref()).await.unwrap(), json!({"n": output}), "{:?}", run.error);
 }

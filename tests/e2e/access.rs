@@ -54,7 +54,8 @@ impl Belongings {
         let hello = worker_message::Kind::Hello(Hello { id: "test".to_owned(), ..Hello::default() });
         vec![
             ("Runs/Describe", "root admin submit approve read worker", false, vec![]),
-            ("Runs/Submit", submitters, false, SubmitRequest { submission, inputs: None }.encode_to_vec()),
+            ("Runs/Submit", submitters, false, SubmitRequest { submission: submission.clone(), inputs: None }.encode_to_vec()),
+            ("Runs/Execute", submitters, false, SubmitRequest { submission, inputs: None }.encode_to_vec()),
             ("Runs/SubmitBatch", submitters, false, BatchRequest { kind: Some(start) }.encode_to_vec()),
             ("Runs/Get", readers, true, run.clone()),
             ("Runs/Wait", readers, true, run.clone()),
@@ -85,6 +86,8 @@ impl Belongings {
             ("Operations/ListAudit", admins, false, vec![]),
             ("Workers/Session", "worker", false, WorkerMessage { kind: Some(hello) }.encode_to_vec()),
             ("Workers/AppendLog", "worker", false, vec![]),
+            ("Workers/Record", "worker", false, vec![]),
+            ("Workers/Recall", "worker", false, vec![]),
         ]
     }
 }
@@ -139,6 +142,7 @@ fn every_call_and_route_is_tried_with_every_kind_of_token() {
                     _ if !allowed.split(' ').any(|role| role == *who) => Code::PermissionDenied,
                     _ if is_about_red && *namespace == "blue" => Code::NotFound,
                     _ if method == "Workers/AppendLog" => Code::FailedPrecondition,
+                    _ if method.starts_with("Workers/Rec") => Code::Unavailable,
                     _ => Code::Ok,
                 };
                 let answer = raw::call(&client, method, request).await;

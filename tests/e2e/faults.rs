@@ -138,9 +138,7 @@ fn thirty_two_containers_start_at_once_twenty_times_over() {
             .all(|wave| wave["items"]["succeeded"] == 32 && wave["attempts"] == 1),
         "{run}"
     );
-    eventually("their folders are gone", || {
-        fs::read_dir(cluster.path("worker-0/sandbox/containers")).unwrap().count() == 0
-    });
+    eventually("their folders are gone", || crate::has_no_container(&cluster));
 }
 
 #[test]

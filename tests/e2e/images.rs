@@ -13,10 +13,9 @@ impl Workshop {
     fn new() -> Self {
         let builder = Place::new();
         builder.run("nodes: {a: {shell: 'true'}}", &[]).ok();
-        let base = builder.cli(&["image", "list", "--json"]).ok().json_lines()[0]["digest"]
-            .as_str()
-            .unwrap()
-            .replace("sha256:", "");
+        let images = builder.cli(&["image", "list", "--json"]).ok().json_lines();
+        let base = images.iter().find(|image| image["name"] == "base").unwrap();
+        let base = base["digest"].as_str().unwrap().replace("sha256:", "");
         let workshop = Self(Place::empty());
         workshop.sh(&format!(
             "tar -C {}/home/images/unpacked/{base} --owner 0 --group 0 -cf base.tar .",

@@ -1,6 +1,7 @@
 //! End-to-end tests, all through the binary or the client. One test binary keeps linking short.
 
 mod access;
+mod aimd;
 mod api;
 mod backups;
 mod bad_input;
@@ -17,6 +18,7 @@ mod isolation;
 mod language;
 mod nesting;
 mod networks;
+mod protocols;
 mod raw;
 mod retention;
 mod schedules;
@@ -37,6 +39,11 @@ fn sleeping(seconds: &str) -> i32 {
         !found.is_empty()
     });
     found[0]
+}
+
+fn has_no_container(cluster: &droveway_tests::Cluster) -> bool {
+    let buckets = cluster.path("worker-0/sandbox/containers").read_dir().unwrap();
+    buckets.flat_map(|bucket| bucket.unwrap().path().read_dir().unwrap()).count() == 0
 }
 
 fn statuses(run: &serde_json::Value) -> serde_json::Value {

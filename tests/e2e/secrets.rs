@@ -46,9 +46,7 @@ fn a_secret_reaches_its_task_and_nothing_else() {
     assert!(log.stderr.starts_with("***"), "{log:?}");
     assert_eq!(cluster.cli(&["logs", &id, "fails"]).ok().stdout, "bad key ***\n");
     assert!(![traffic, ran.stderr, cluster.cli(&["secret", "list", "--json"]).ok().stdout].concat().contains("s3cr3t"));
-    eventually("the worker has cleaned up", || {
-        !cluster.path("worker-0/sandbox/containers").read_dir().unwrap().any(|_| true)
-    });
+    eventually("the worker has cleaned up", || crate::has_no_container(&cluster));
     // That covers the store, the blobs, NATS's files and the logs of all three.
     assert_eq!(files_that_hold(&cluster.path(""), "s3cr3t"), "");
     assert!(files_that_hold(&cluster.path("coordinator"), &VALUE.to_uppercase()).contains("store/db"));

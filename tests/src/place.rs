@@ -3,7 +3,7 @@ use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{LazyLock, Once};
+use std::sync::{LazyLock, Mutex, Once};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::{Daemon, PATIENCE, words};
 
 pub const USER: u32 = 65534;
+const FOR_FETCHING: [&str; 4] = ["pip_cert", "pip_index_url", "node_extra_ca_certs", "npm_config_registry"];
 
 /// Holds the binary and the images where any user reaches them. The next test process removes it.
 pub fn shared_folder() -> &'static Path {
@@ -76,6 +77,16 @@ impl Place {
         place
     }
 
+    /// Makes sure of one more built-in image.
+    pub fn build_image(&self, name: &str) {
+        static BUILT: Mutex<Vec<String>> = Mutex::new(Vec::new());
+        let mut built = BUILT.lock().unwrap();
+        if !built.iter().any(|known| known == name) {
+            self.cli(&["image", "build", name]).ok();
+            built.push(name.to_owned());
+        }
+    }
+
     /// With no images.
     pub fn empty() -> Self {
         let root = tempfile::tempdir_in(shared_folder()).unwrap();
@@ -113,8 +124,9 @@ impl Place {
     pub fn command(&self, argv: &[String]) -> Command {
         let mut command = Command::new(&argv[0]);
         command.args(&argv[1..]).current_dir(self.path("project")).stdin(Stdio::null());
-        // apt may need the proxy settings; the rest of the caller's environment must not matter.
-        let inherited = std::env::vars().filter(|(name, _)| name.to_lowercase().ends_with("_proxy"));
+        // apt, pip and npm may need these; the rest of the caller's environment must not matter.
+        let is_for_fetching = |name: &str| name.ends_with("_proxy") || FOR_FETCHING.contains(&name);
+        let inherited = std::env::vars().filter(|(name, _)| is_for_fetching(&name.to_lowercase()));
         command
             .env_clear()
             .envs(inherited)

@@ -29,7 +29,9 @@ use ipnet::IpNet;
 
 pub use tickets::Transport;
 
+use crate::attempt::resident::{self, Likeness, Resident};
 use crate::content::Content;
+use crate::shelf::Shelf;
 use crate::spares::Spares;
 
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +71,7 @@ struct Shared {
     client: Client,
     sandbox: Sandbox,
     spares: Spares,
+    residents: Shelf<Likeness, Resident>,
     content: Content,
     opened: Arc<[IpNet]>,
     volumes: BTreeMap<String, PathBuf>,
@@ -120,6 +123,7 @@ impl Worker {
                 client,
                 sandbox,
                 spares: Spares::new(),
+                residents: resident::shelf(slots),
                 content,
                 opened: allow_net.into(),
                 volumes,
@@ -141,6 +145,7 @@ impl Worker {
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown).await;
         self.shared.spares.clear();
+        self.shared.residents.clear();
         self.shared.sandbox.clone().shut_down().await;
         self.shared.content.clear();
         Ok(served?)

@@ -9,10 +9,8 @@ use crate::failures::off_runtime;
 
 /// Returns the output as JSON.
 pub async fn run(program: Program, host: &mut impl Host) -> Result<String, Failure> {
-    let Program { argv, env, secrets, network, capture, volumes, resources, timeout } = program;
-    let completed = host
-        .run(Command { argv, env, volumes, secrets, network, resources, timeout, keep_stdout: capture.is_some() })
-        .await?;
+    let Program { argv, capture, container } = program;
+    let completed = host.run(Command { argv, container, keep_stdout: capture.is_some() }).await?;
     if capture.is_some() && completed.output_file.is_some() {
         host.note("$DROVEWAY_OUTPUT is ignored, because `capture` makes stdout the output");
     }

@@ -9,8 +9,9 @@ use droveway_proto::v1::{AppendLogRequest, Lease};
 use droveway_sandbox::{Exit, Running};
 use droveway_workflow::{Failure, code};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Fuse, FusedFuture};
-use tokio::io::AsyncReadExt;
+use futures_util::future::{BoxFuture, Fuse, FusedFuture, OptionFuture};
+use tokio::io::{AsyncReadExt, Interest};
+use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -22,6 +23,8 @@ use crate::log::Log;
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
 const READ_BYTES: usize = 64 << 10;
+/// Several times what a pipe can be made to hold.
+const PIPE_BYTES_MAX: usize = 16 << 20;
 /// A task that ends sooner costs no call for its live log.
 const LIVE_INTERVAL: Duration = Duration::from_millis(200);
 const LIVE_BYTES_MAX: usize = 2 << 20;
@@ -39,21 +42,32 @@ pub struct Pump<'a> {
     pub guard: Guard,
 }
 
+pub enum Ending {
+    Exit(Exit),
+    /// It goes on, and has written this on its socket.
+    Said(String),
+}
+
+#[derive(Default)]
+pub struct Kept {
+    pub stdout: Vec<u8>,
+    pub stderr_end: Vec<u8>,
+}
+
 impl Pump<'_> {
-    /// Returns how the process ended by itself, and its stdout if that is kept.
-    ///
-    /// It is killed at once if `overflow` completes.
+    /// Returns when the process has ended by itself, or says something. It fails at once if `overflow` completes.
     pub async fn attend(
         mut self,
-        running: Running,
+        running: &mut Running,
         overflow: impl Future<Output = Failure>,
-    ) -> Result<(Exit, Vec<u8>), Failure> {
-        let Running { mut stdout, mut stderr, mut controls, listener } = running;
+    ) -> Result<(Ending, Kept), Failure> {
+        let Running { stdout, stderr, controls, listener, socket } = running;
+        let (mut socket, mut said) = (socket.clone(), [0; 16]);
         let ((note, mut notes), mut noted, mut proxy) = (mpsc::channel(NOTES_MAX), HashSet::new(), JoinSet::new());
-        listener.map(|listener| proxy.spawn(serve_proxy(listener, self.guard.clone(), note)));
+        listener.clone().map(|listener| proxy.spawn(serve_proxy(listener, self.guard.clone(), note)));
         let mut overflow = std::pin::pin!(overflow);
         let (mut out, mut err) = (Vec::with_capacity(READ_BYTES), Vec::with_capacity(READ_BYTES));
-        let (mut out_is_open, mut err_is_open, mut kept) = (true, true, Vec::new());
+        let (mut out_is_open, mut err_is_open, mut kept) = (true, true, Kept::default());
         let mut timeout = std::pin::pin!(tokio::time::sleep(self.timeout));
         let mut stopped_for: Option<Failure> = None;
         let mut live_tick = tokio::time::interval_at(tokio::time::Instant::now() + LIVE_INTERVAL, LIVE_INTERVAL);
@@ -61,10 +75,14 @@ impl Pump<'_> {
         let (mut live_length, mut live_call) = (0, Fuse::<BoxFuture<Option<u64>>>::terminated());
         self.terms.mark_changed();
 
-        let exit = loop {
+        let ending = loop {
             let mut stop = None;
             tokio::select! {
-                exit = controls.wait() => break exit.map_err(abandoned)?,
+                exit = controls.wait() => break Ending::Exit(exit.map_err(abandoned)?),
+                Some(read) = OptionFuture::from(socket.as_deref().map(|socket| hear(socket, &mut said))), if stopped_for.is_none() => match read {
+                    0 => socket = None,
+                    length => break Ending::Said(String::from_utf8_lossy(&said[..length]).trim().to_owned()),
+                },
                 read = stdout.read_buf(&mut out), if out_is_open => out_is_open = read.is_ok_and(|count| count > 0),
                 read = stderr.read_buf(&mut err), if err_is_open => err_is_open = read.is_ok_and(|count| count > 0),
                 () = &mut timeout, if stopped_for.is_none() => stop = Some(timed_out(self.timeout)),
@@ -87,16 +105,17 @@ impl Pump<'_> {
         while let Ok(line) = notes.try_recv() {
             self.note_once(line, &mut noted)?;
         }
-        // Every process is gone, so what is not in the pipes now will never come.
-        loop {
+        // Every process of the task is gone, so what is not in the pipes now will never come.
+        for _ in 0..PIPE_BYTES_MAX / READ_BYTES {
             let drain = |pipe, buffer: &mut Vec<u8>| {
                 rustix::io::read(pipe, rustix::buffer::spare_capacity(buffer)).unwrap_or(0)
             };
-            if drain(&stdout, &mut out) + drain(&stderr, &mut err) == 0 {
-                return stopped_for.map_or(Ok((exit, kept)), Err);
+            if drain(&*stdout, &mut out) + drain(&*stderr, &mut err) == 0 {
+                break;
             }
             self.take(&mut out, &mut err, &mut kept)?;
         }
+        stopped_for.map_or(Ok((ending, kept)), Err)
     }
 
     fn note_once(&mut self, line: String, noted: &mut HashSet<String>) -> Result<(), Failure> {
@@ -107,9 +126,11 @@ impl Pump<'_> {
         }
     }
 
-    fn take(&mut self, out: &mut Vec<u8>, err: &mut Vec<u8>, kept: &mut Vec<u8>) -> Result<(), Failure> {
+    fn take(&mut self, out: &mut Vec<u8>, err: &mut Vec<u8>, kept: &mut Kept) -> Result<(), Failure> {
         self.log.write(Stream::Stdout, out).and_then(|()| self.log.write(Stream::Stderr, err)).map_err(of_disk)?;
-        if let Some(limit) = self.stdout_limit {
+        kept.stderr_end.extend_from_slice(err);
+        kept.stderr_end.drain(..kept.stderr_end.len().saturating_sub(READ_BYTES));
+        if let (Some(limit), kept) = (self.stdout_limit, &mut kept.stdout) {
             kept.extend_from_slice(out);
             if kept.len() as u64 > limit {
                 return Err(Failure::new(
@@ -135,4 +156,9 @@ impl Pump<'_> {
             .boxed()
             .fuse())
     }
+}
+
+/// Returns how much it has read, which is 0 once the socket is closed. It is safe to cancel.
+pub async fn hear(socket: &UnixStream, buffer: &mut [u8]) -> usize {
+    socket.async_io(Interest::READABLE, || Ok(rustix::io::read(socket, &mut *buffer)?)).await.unwrap_or(0)
 }

@@ -49,6 +49,15 @@ impl Workflow {
         self.all_nodes().filter_map(Node::image).collect()
     }
 
+    pub fn packages(&self) -> BTreeSet<&str> {
+        self.all_nodes().filter_map(Node::package).collect()
+    }
+
+    /// Whether any task sees the workflow's folder.
+    pub fn has_source(&self) -> bool {
+        self.all_nodes().any(|node| node.image().is_some() && node.package().is_none())
+    }
+
     pub fn volumes(&self) -> BTreeSet<&str> {
         self.all_nodes().flat_map(|node| &node.placement.volumes).map(String::as_str).collect()
     }
@@ -133,6 +142,12 @@ impl Node {
         }
     }
 
+    /// The path of the Airalogy package that is its /src, in place of the workflow's folder.
+    pub fn package(&self) -> Option<&str> {
+        let Kind::Program(program) = &self.kind else { return None };
+        if let Action::Airalogy { package, .. } = &program.action { package.as_deref() } else { None }
+    }
+
     pub fn image(&self) -> Option<&str> {
         match &self.kind {
             Kind::Program(program) => Some(&program.image),
@@ -197,7 +212,7 @@ pub(crate) struct Keyed {
 }
 
 pub(crate) enum Kind {
-    /// `run` and `shell`.
+    /// All kinds that run in a container.
     Program(Box<Program>),
     Http(Box<Http>),
     Echo(Template),
@@ -218,17 +233,30 @@ pub(crate) struct Nested {
 }
 
 pub(crate) struct Program {
-    pub is_shell: bool,
-    pub argv: Template,
+    pub action: Action,
     pub image: String,
     pub with: Template,
     /// Those of `defaults` first, since the last of a name counts.
     pub env: Vec<Arc<Variable>>,
     pub secrets: Vec<String>,
     pub network: Vec<Rule>,
-    pub capture: Option<Capture>,
     pub resources: Resources,
     pub volumes: Vec<(String, String)>,
+}
+
+pub(crate) enum Action {
+    Run {
+        is_shell: bool,
+        argv: Template,
+        capture: Option<Capture>,
+    },
+    /// `package` is the path, if that is relative to the workflow's folder.
+    Airalogy {
+        is_aimd: bool,
+        path: Template,
+        package: Option<String>,
+        lenient: bool,
+    },
 }
 
 pub(crate) struct Http {

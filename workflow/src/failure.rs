@@ -1,5 +1,6 @@
 /// The values of [`Failure::code`].
 pub mod code {
+    pub const AIRALOGY: &str = "airalogy";
     pub const ASSERT: &str = "assert";
     pub const CANCELLED: &str = "cancelled";
     pub const EGRESS: &str = "egress";
@@ -7,6 +8,7 @@ pub mod code {
     pub const EXPRESSION: &str = "expression";
     pub const HTTP: &str = "http";
     pub const IMAGE: &str = "image";
+    pub const INPUT: &str = "input";
     pub const INTERNAL: &str = "internal";
     pub const LOOP_LIMIT: &str = "loop_limit";
     pub const NETWORK: &str = "network";

@@ -42,6 +42,15 @@ impl FromStr for Rule {
 }
 
 impl Hosts {
+    fn cover(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Any, _) => true,
+            (Self::Under(domain), Self::Name(name) | Self::Under(name)) => name.ends_with(domain),
+            (Self::Range(wide), Self::Range(narrow)) => wide.contains(narrow),
+            _ => self == other,
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         if text == "*" {
             return Some(Self::Any);
@@ -61,6 +70,22 @@ impl Hosts {
 }
 
 impl Rule {
+    /// A URL stands for its host and port.
+    pub fn of_host_or_url(text: &str) -> Option<Self> {
+        text.parse().ok().or_else(|| {
+            let url = url::Url::parse(text).ok()?;
+            Some(Self { hosts: Hosts::parse(url.host_str()?)?, port: url.port_or_known_default() })
+        })
+    }
+
+    /// What both allow. A name and a range have nothing in common here, as no name is looked up.
+    pub fn within(&self, other: &Self) -> Option<Self> {
+        let hosts =
+            [(self, other), (other, self)].into_iter().find(|(wide, narrow)| wide.hosts.cover(&narrow.hosts))?;
+        let port = self.port.or(other.port);
+        port.is_none_or(|port| other.allows_port(port)).then(|| Self { hosts: hosts.1.hosts.clone(), port })
+    }
+
     /// `name` is in lower case, as a URL has it.
     pub fn allows_name(&self, name: &str, port: u16) -> bool {
         let name = name.trim_end_matches('.');

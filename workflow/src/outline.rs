@@ -1,7 +1,7 @@
 //! The shape of a workflow, for drawing it.
 
 use crate::Workflow;
-use crate::definition::{Graph, Join, Kind, Node, Over};
+use crate::definition::{Action, Graph, Join, Kind, Node, Over};
 
 pub struct Outline {
     pub id: String,
@@ -32,8 +32,12 @@ fn outline(graph: &Graph) -> Vec<Outline> {
 
 fn traits(node: &Node) -> Vec<&'static str> {
     let kind = match &node.kind {
-        Kind::Program(program) if program.is_shell => "shell",
-        Kind::Program(_) => "run",
+        Kind::Program(program) => match program.action {
+            Action::Run { is_shell: true, .. } => "shell",
+            Action::Run { .. } => "run",
+            Action::Airalogy { is_aimd: true, .. } => "aimd",
+            Action::Airalogy { .. } => "protocol",
+        },
         Kind::Http(_) => "http",
         Kind::Echo(_) => "echo",
         Kind::Value(_) => "value",

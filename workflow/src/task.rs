@@ -15,20 +15,50 @@ pub enum Task {
     Program(Program),
     /// The input is the body.
     Http(Http),
+    /// For these two, the input holds the node's arguments.
+    Protocol(Airalogy),
+    Aimd(Airalogy),
+}
+
+impl Task {
+    pub fn container(&self) -> Option<&Container> {
+        match self {
+            Self::Program(Program { container, .. })
+            | Self::Protocol(Airalogy { container, .. })
+            | Self::Aimd(Airalogy { container, .. }) => Some(container),
+            Self::Echo | Self::Http(_) => None,
+        }
+    }
+}
+
+/// What a container is given, whatever runs in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub env: Vec<(String, String)>,
+    /// The names of those that become variables. Their values come with the claim.
+    pub secrets: Vec<String>,
+    /// What it may reach through the proxy. With none, there is no proxy.
+    pub network: Vec<Rule>,
+    /// The name of each volume, and where it is mounted.
+    pub volumes: Vec<(String, String)>,
+    pub resources: Resources,
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub argv: Vec<String>,
-    pub env: Vec<(String, String)>,
-    /// The names of those that become variables. Their values come with the claim.
-    pub secrets: Vec<String>,
-    pub network: Vec<Rule>,
     pub capture: Option<Capture>,
-    /// The name of each volume, and where it is mounted.
-    pub volumes: Vec<(String, String)>,
-    pub resources: Resources,
-    pub timeout: Option<Duration>,
+    pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Airalogy {
+    /// As the node has it. Unless it is absolute, the package is the task's source.
+    pub path: String,
+    /// The result object is the output even if its `success` is false.
+    pub lenient: bool,
+    pub container: Container,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

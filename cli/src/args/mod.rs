@@ -1,3 +1,4 @@
+mod airalogy;
 mod cluster;
 
 use std::net::IpAddr;
@@ -8,6 +9,7 @@ use clap::{Parser, Subcommand};
 use droveway_sandbox::Platform;
 use ipnet::IpNet;
 
+pub use airalogy::{AimdCommand, CallArgs, ProtocolCommand};
 pub use cluster::{CoordinatorArgs, DevArgs, NatsArgs, ServeArgs, WorkerArgs};
 
 use crate::limits::LimitArgs;
@@ -138,6 +140,20 @@ pub enum Command {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
+    /// Make a call on an Airalogy protocol package, and print its result
+    Protocol {
+        #[command(subcommand)]
+        command: ProtocolCommand,
+        #[command(flatten)]
+        args: CallArgs,
+    },
+    /// Run or check an AIMD workflow
+    Aimd {
+        #[command(subcommand)]
+        command: AimdCommand,
+        #[command(flatten)]
+        args: CallArgs,
+    },
     /// Validate a workflow file without running it
     Check {
         #[arg(required = true, value_name = "FILE")]
@@ -227,16 +243,16 @@ pub struct RunArgs {
 #[derive(clap::Args)]
 pub struct EngineArgs {
     /// Which build of a multi-platform image the workers need
-    #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+    #[arg(long, global = true, default_value_t = Platform::host(), value_name = "OS/ARCH")]
     pub platform: Platform,
     /// With no server: tasks to run at a time
-    #[arg(long, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
+    #[arg(long, global = true, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
     pub slots: u32,
     /// With no server: a folder that tasks may mount by name
-    #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
+    #[arg(long = "volume", global = true, value_name = "NAME=DIR", value_parser = volume)]
     pub volumes: Vec<(String, PathBuf)>,
     /// With no server: a private or local range that tasks may reach
-    #[arg(long, value_name = "CIDR", value_parser = range)]
+    #[arg(long, global = true, value_name = "CIDR", value_parser = range)]
     pub allow_net: Vec<IpNet>,
     #[command(flatten)]
     pub limits: LimitArgs,
@@ -347,8 +363,11 @@ pub enum TokenCommand {
 pub enum ImageCommand {
     /// Build a built-in image from Debian's packages
     Build {
-        #[arg(value_parser = crate::images::built_in_names())]
+        #[arg(value_parser = crate::recipes::built_in_names())]
         name: String,
+        /// For airalogy: add numpy, pandas, scipy, matplotlib and the other packages of its official image
+        #[arg(long)]
+        science: bool,
     },
     /// Copy an OCI layout or archive into the store
     Import {

@@ -41,7 +41,7 @@ pub async fn of_run(global: &Global, id: &str, follow: bool) -> Result<()> {
         };
         while let Some(event) = events.try_next().await? {
             if event.sequence > shown {
-                show(global, &cloud_event(&event))?;
+                show(global, &serde_json::from_str(&cloud_event(&event)).map_err(Error::unavailable)?)?;
                 shown = event.sequence;
             }
         }

@@ -13,7 +13,7 @@ use crate::{Error, Result, images};
 pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
     let store = images::store()?;
     let shown = match command {
-        ImageCommand::Build { name } => vec![(images::build(&store, &name, true).await?, name)],
+        ImageCommand::Build { name, science } => vec![(images::build(&store, &name, true, science).await?, name)],
         ImageCommand::Pull { reference, name, platform } => {
             let name = name.unwrap_or_else(|| reference.clone());
             vec![(images::pull(&store, &reference, &name, &platform).await?, name)]
@@ -54,7 +54,9 @@ pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
     let row = |(image, name): &(Image, String)| {
         vec![name.clone(), image.digest.to_string(), image.platform.to_string(), ByteSize(image.size()).to_string()]
     };
-    let if_none =
-        format!("no images yet; a built-in one ({}) is built on first use", images::built_in_names().join(", "));
+    let if_none = format!(
+        "no images yet; a built-in one ({}) is built on first use",
+        crate::recipes::built_in_names().join(", ")
+    );
     print_list(global.json, &shown, as_json, "NAME DIGEST PLATFORM SIZE", row, &if_none)
 }

@@ -1,5 +1,6 @@
 mod access;
 mod act;
+mod airalogy;
 mod backup;
 mod batch;
 mod describe;
@@ -37,6 +38,8 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Delete { ids } => act::delete(global, &ids).await,
         Command::Approve(args) => act::decide(global, args, true, None).await,
         Command::Reject { decision, comment } => act::decide(global, decision, false, comment).await,
+        Command::Protocol { command, args } => airalogy::protocol(global, command, &args).await,
+        Command::Aimd { command, args } => airalogy::aimd(global, command, &args).await,
         Command::Check { files } => describe::check(&files, global.json),
         Command::Graph { file, format } => describe::graph(&file, format),
         Command::Schema => print(format!("{:#}", droveway_workflow::json_schema())),

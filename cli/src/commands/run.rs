@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use droveway_coordinator::new_store_tag;
 use droveway_proto::v1::{Limits, Submission};
 
 use super::batch::Batch;
 use crate::args::{EngineArgs, Global, RunArgs};
 use crate::batch::BatchFile;
-use crate::engine::{Embedded, Engine, remove_old_stores};
+use crate::engine::{Embedded, Engine};
 use crate::output::{plain, print, tell};
 use crate::progress::Progress;
 use crate::report::{print_ending, print_json, verdict};
@@ -42,20 +41,15 @@ async fn with_submission(
 ) -> Result<()> {
     let key = key.map_or_else(|| format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)), str::to_owned);
     let secrets = file.secrets(args)?;
-    let engine = match global.remote()? {
-        Some(client) => Engine::remote(client),
-        None => {
-            file.check_volumes(&args.engine)?;
-            if let Some(name) = file.workflow.secrets().into_iter().find(|name| !secrets.contains_key(*name)) {
-                return Err(Error::input(format!(
-                    "the workflow needs the secret {name}; set that variable, and give --secret {name}"
-                )));
-            }
-            remove_old_stores();
-            // The same key leads to the same store, and so to the same runs.
-            Engine::local(&new_store_tag(key.as_bytes()), &Embedded::working(&args.engine)).await?
+    if global.remote()?.is_none() {
+        file.check_volumes(&args.engine)?;
+        if let Some(name) = file.workflow.secrets().into_iter().find(|name| !secrets.contains_key(*name)) {
+            return Err(Error::input(format!(
+                "the workflow needs the secret {name}; set that variable, and give --secret {name}"
+            )));
         }
-    };
+    }
+    let engine = Engine::for_new_runs(global, &args.engine, &key).await?;
     let done = async {
         let uploads = async {
             Ok((
@@ -102,7 +96,7 @@ async fn follow(global: &Global, engine: &Engine, id: &str, after: u64) -> Resul
 }
 
 /// The first Ctrl-C cancels the run and goes on waiting; the second gives up.
-async fn cancelling_on_interruption<T>(
+pub async fn cancelling_on_interruption<T>(
     engine: &Engine,
     id: &str,
     waiting: impl Future<Output = Result<T>>,

@@ -6,13 +6,15 @@ use droveway_proto::v1::blobs_server::Blobs;
 use droveway_proto::v1::*;
 use droveway_workflow::machine::Plan;
 use droveway_workflow::task::InputFiles;
-use droveway_workflow::{Data, Form};
+use droveway_workflow::{Data, Form, Node};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use quick_cache::sync::Cache;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Items, Reply, allowed, while_valid};
 use crate::access::{Caller, Right};
+use crate::convert::to_data;
+use crate::run_id::RunId;
 use crate::workflows::Compiled;
 use crate::{Error, Result};
 
@@ -29,7 +31,9 @@ impl Default for ListedArchives {
 struct Leased {
     workflow: Arc<Compiled>,
     plan: Plan,
-    image: Option<String>,
+    node: Arc<Node>,
+    run: RunId,
+    task: String,
 }
 
 fn archives_in(list: &[u8]) -> Arc<HashSet<String>> {
@@ -47,19 +51,24 @@ impl Api {
         let (mut caller, message) = allowed(request, Right::Work)?;
         let leased = self.core.dispatcher.with(|board, _| {
             let job = board.holder_of(lease?, caller.name())?;
-            let image = job.assignment.node.image().and_then(|name| job.workflow.images.get(name)).cloned();
-            Some(Leased { workflow: Arc::clone(&job.workflow), plan: job.assignment.plan.clone(), image })
+            let (plan, node) = (job.assignment.plan.clone(), Arc::clone(&job.assignment.node));
+            Some(Leased {
+                workflow: Arc::clone(&job.workflow),
+                plan,
+                node,
+                run: job.run.clone(),
+                task: job.task_digest(),
+            })
         });
-        // After a restart, a lease is current again once its worker has connected.
-        let leased = leased.ok_or_else(|| Status::unavailable("the lease is not current"))?;
+        let leased = leased.ok_or_else(super::workers::not_current)?;
         caller.namespace = leased.workflow.namespace.clone();
         Ok((caller, Some(leased), message))
     }
 
-    async fn names(&self, Leased { workflow, plan, image }: &Leased, digest: &str) -> Result<bool> {
+    async fn names(&self, Leased { workflow, plan, node, run, task }: &Leased, digest: &str) -> Result<bool> {
         let values = [&plan.task, &plan.input].into_iter().chain(&plan.files).map(Data::identity);
-        if values.chain(image.iter().flat_map(|image| [image.as_str(), &workflow.source])).any(|named| named == digest)
-        {
+        let content = workflow.content_of(node);
+        if values.chain(content.into_iter().flatten()).any(|named| named == digest) {
             return Ok(true);
         }
         let archives = match plan.files.as_ref().map(Data::form) {
@@ -74,13 +83,17 @@ impl Api {
                 self.listed_archives.0.get_or_insert_async(&**digest, read).await?
             }
         };
-        Ok(match image {
-            _ if archives.contains(digest) => true,
-            Some(image) => {
-                self.core.workflows.parts_of_image(&workflow.namespace, image).await?.iter().any(|part| part == digest)
-            }
-            None => false,
-        })
+        if archives.contains(digest) {
+            return Ok(true);
+        }
+        if let Some([image, _]) = content
+            && self.core.workflows.parts_of_image(&workflow.namespace, image).await?.iter().any(|part| part == digest)
+        {
+            return Ok(true);
+        }
+        let (run, task) = (run.clone(), task.clone());
+        let checkpoints = self.core.store.read(move |store| store.checkpoints(&run, &task)).await?;
+        Ok(checkpoints.into_iter().any(|entry| to_data(Some(entry)).identity() == digest))
     }
 }
 

@@ -21,6 +21,15 @@ const WATCH_PAGE: usize = 4096;
 /// Inputs of a batch that share a commit.
 const BATCH_STRETCH: usize = 256;
 
+impl Api {
+    async fn ended(&self, caller: Caller, id: &RunId) -> Reply<Run> {
+        tokio::select! {
+            run = manage::wait(&self.core, id) => Ok(Response::new(run?)),
+            status = caller.lapsed() => Err(status),
+        }
+    }
+}
+
 #[tonic::async_trait]
 impl Runs for Api {
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
@@ -38,6 +47,13 @@ impl Runs for Api {
         let (caller, SubmitRequest { submission, inputs }) = allowed(request, Right::Submit)?;
         let template = Template::check(&self.core, &caller, submission.unwrap_or_default()).await?;
         Ok(Response::new(SubmitResponse { id: to_the_end(submit::one(self.core(), caller, template, inputs)).await? }))
+    }
+
+    async fn execute(&self, request: Request<SubmitRequest>) -> Reply<Run> {
+        let (caller, SubmitRequest { submission, inputs }) = allowed(request, Right::Submit)?;
+        let template = Template::check(&self.core, &caller, submission.unwrap_or_default()).await?;
+        let id = to_the_end(submit::one(self.core(), caller.clone(), template, inputs)).await?;
+        self.ended(caller, &id.parse()?).await
     }
 
     type SubmitBatchStream = Items<BatchResponse>;
@@ -61,10 +77,7 @@ impl Runs for Api {
     async fn wait(&self, request: Request<GetRequest>) -> Reply<Run> {
         let (caller, request) = allowed(request, Right::Read)?;
         let id = self.own_run(&caller, &request.id)?;
-        tokio::select! {
-            run = manage::wait(&self.core, &id) => Ok(Response::new(run?)),
-            status = caller.lapsed() => Err(status),
-        }
+        self.ended(caller, &id).await
     }
 
     type WatchStream = Items<Event>;

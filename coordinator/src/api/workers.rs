@@ -1,17 +1,25 @@
+use droveway_proto::INLINE_BYTES_MAX;
 use droveway_proto::v1::workers_server::Workers;
 use droveway_proto::v1::*;
 use futures_util::StreamExt;
-use tokio::sync::mpsc;
+use prost::Message;
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Items, Reply, allowed, while_valid};
 use crate::Error;
 use crate::access::Right;
-use crate::dispatch::worker_id;
+use crate::dispatch::{Job, worker_id};
 use crate::namespace::check_name;
+use crate::store::Commit;
 
 const SLOTS_MAX: u32 = 10_000;
+
+/// After a restart, a lease is current again once its worker has connected, so the worker is to try again.
+pub(super) fn not_current() -> Status {
+    Status::unavailable("the lease is not current")
+}
 
 #[tonic::async_trait]
 impl Workers for Api {
@@ -53,6 +61,34 @@ impl Workers for Api {
             tracing::info!(worker = name, "a worker disconnected");
         });
         while_valid(caller, UnboundedReceiverStream::new(outgoing).map(Ok))
+    }
+
+    async fn record(&self, request: Request<RecordRequest>) -> Reply<RecordResponse> {
+        let (caller, RecordRequest { lease, index, entry }) = allowed(request, Right::Work)?;
+        let (entry, (done, durable)) = (entry.unwrap_or_default(), oneshot::channel());
+        if entry.encoded_len() > 2 * INLINE_BYTES_MAX {
+            return Err(Status::invalid_argument("a large checkpoint must be a blob"));
+        }
+        // Under the board's lock, it is committed before anything that a later holder of the task could do.
+        let committed = self.core.dispatcher.with(|board, _| {
+            let (job, mut commit) = (board.holder_of(lease?, caller.name())?, Commit::default());
+            commit.add_checkpoint(&job.run, &job.task_digest(), index, &entry);
+            commit.then(move || done.send(RecordResponse {}).unwrap_or_default());
+            self.core.store.commit(commit);
+            Some(durable)
+        });
+        Ok(Response::new(committed.ok_or_else(not_current)?.await.map_err(|_| Error::Stopping)?))
+    }
+
+    type RecallStream = Items<Value>;
+
+    async fn recall(&self, request: Request<Lease>) -> Reply<Self::RecallStream> {
+        let (caller, lease) = allowed(request, Right::Work)?;
+        let held = |job: &Job| (job.run.clone(), job.task_digest());
+        let holder = self.core.dispatcher.with(|board, _| board.holder_of(lease, caller.name()).map(held));
+        let (run, task) = holder.ok_or_else(not_current)?;
+        let entries = self.core.store.read(move |store| store.checkpoints(&run, &task)).await?;
+        while_valid(caller, futures_util::stream::iter(entries).map(Ok))
     }
 
     async fn append_log(&self, request: Request<AppendLogRequest>) -> Reply<AppendLogResponse> {

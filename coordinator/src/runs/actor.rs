@@ -86,8 +86,7 @@ impl RunActor {
         let driver = match begin {
             Begin::New(new) => Driver::of_new(core, *new, answer),
             Begin::FromStore { cancel } => {
-                let run = self.id.clone();
-                let stored = core.store.read(move |store| Stored::read(store, &run)).await?;
+                let stored = core.store.read_run(&self.id, |store, run| Stored::read(store, run)).await?;
                 let workflow = core.workflows.load(&stored.header.namespace, &stored.header.workflow).await?;
                 let mut driver = Driver::of_stored(core, self.id.clone(), workflow, stored, answer);
                 cancel.into_iter().for_each(|cancel| driver.cancel(cancel));

@@ -9,12 +9,11 @@ use crate::workflows::Compiled;
 pub fn key(workflow: &Compiled, assignment: &Assignment) -> String {
     let plan = &assignment.plan;
     let values = [&plan.task, &plan.input].into_iter().chain(&plan.files).map(Data::identity);
-    let image = assignment.node.image().and_then(|name| workflow.images.get(name));
     let mut hasher = Hasher::default();
     for part in [&*workflow.namespace]
         .into_iter()
         .chain(values)
-        .chain(image.into_iter().flat_map(|image| [image.as_str(), &workflow.source]))
+        .chain(workflow.content_of(&assignment.node).into_iter().flatten())
     {
         hasher.update(&part.len().to_le_bytes());
         hasher.update(part.as_bytes());

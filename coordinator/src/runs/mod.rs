@@ -1,7 +1,7 @@
 //! The active runs: an actor for each, under one supervisor.
 
 mod actor;
-mod cache;
+pub mod cache;
 pub mod driver;
 mod evaluate;
 pub mod manage;

@@ -18,9 +18,10 @@ pub fn is_nested(path: &str) -> bool {
 
 pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
     let was_active = core.runs.is_active(id);
-    let run = id.clone();
-    let (header, mut summary, mut fold) =
-        core.store.read(move |store| Ok((store.header(&run)?, store.summary(&run)?, Fold::of(store, &run)?))).await?;
+    let (header, mut summary, mut fold) = core
+        .store
+        .read_run(id, |store, run| Ok((store.header(run)?, store.summary(run)?, Fold::of(store, run)?)))
+        .await?;
     if was_active {
         core.store.settle().await?;
     }

@@ -22,9 +22,12 @@ pub struct Witness {
     pub faults: BTreeMap<&'static str, u64>,
 }
 
-/// What one limit is shared by: for each holder its beginning, its end and its share.
+/// Its beginning, its end and its share.
+type Holding = (u64, u64, u64);
+
+/// What each limit is shared by.
 #[derive(Default)]
-struct Usage(BTreeMap<(String, u64), Vec<(u64, u64, u64)>>);
+struct Usage(BTreeMap<(String, u64), Vec<Holding>>);
 
 impl Usage {
     fn add(&mut self, what: String, limit: u64, (began, ended): (u64, u64), share: u64) {

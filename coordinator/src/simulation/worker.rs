@@ -75,12 +75,12 @@ impl Simulation {
     pub(super) fn step_worker(&mut self, index: usize) {
         let mut worker = std::mem::take(&mut self.workers[index]);
         self.disturb(&mut worker);
-        if self.now >= worker.frozen_until {
-            if let Some(mut session) = worker.session.take().or_else(|| self.connect(index, &worker)) {
-                self.work(index, &mut worker, &mut session);
-                worker.session =
-                    Some(session).filter(|session| !self.streams[session.stream].is_broken || self.rng.u32(..5) > 0);
-            }
+        if self.now >= worker.frozen_until
+            && let Some(mut session) = worker.session.take().or_else(|| self.connect(index, &worker))
+        {
+            self.work(index, &mut worker, &mut session);
+            worker.session =
+                Some(session).filter(|session| !self.streams[session.stream].is_broken || self.rng.u32(..5) > 0);
         }
         self.workers[index] = worker;
     }

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use droveway_proto::v1::{AuditEntry, Lease, Log, RunSummary};
+use droveway_proto::v1::{AuditEntry, Lease, Log, RunSummary, Value};
 use prost::Message;
 
 use super::keys;
@@ -22,7 +23,9 @@ pub struct Act {
 #[derive(Default)]
 pub struct Commit {
     pub(super) writes: Vec<Write>,
-    spans: Vec<Span>,
+    /// One entry for each run, so that its turns in a group cost one write.
+    changes: BTreeMap<RunId, (Span, Vec<u8>)>,
+    changes_count: usize,
     acts: Vec<Act>,
     pub(super) then: Vec<Box<dyn FnOnce() + Send>>,
     pub(super) is_awaited: bool,
@@ -39,21 +42,31 @@ impl Commit {
 
     pub(super) fn join(&mut self, next: Self) {
         self.writes.extend(next.writes);
-        self.spans.extend(next.spans);
+        self.changes_count += next.changes_count;
+        next.changes.into_iter().for_each(|(run, (span, encoded))| self.append_changes(run, span, encoded));
         self.acts.extend(next.acts);
         self.then.extend(next.then);
         self.is_awaited |= next.is_awaited;
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.writes.is_empty() && self.acts.is_empty()
+        self.size() == 0 && self.acts.is_empty()
+    }
+
+    /// How many writes and changes it has.
+    pub(super) fn size(&self) -> usize {
+        self.writes.len() + self.changes_count
     }
 
     /// Takes out all that it writes as the commit of this number.
     pub(super) fn seal(&mut self, epoch: u64, number: u64, keeps_journal: bool) -> Vec<Write> {
-        if keeps_journal && !self.spans.is_empty() {
-            let entry = JournalEntry { spans: std::mem::take(&mut self.spans) };
-            self.put(keys::journal(epoch, number), &entry);
+        let mut spans = Vec::new();
+        for (run, (span, encoded)) in std::mem::take(&mut self.changes) {
+            self.put_encoded(&keys::changes(&run, span.last), &encoded);
+            spans.push(span);
+        }
+        if keeps_journal && !spans.is_empty() {
+            self.put(keys::journal(epoch, number), &JournalEntry { spans });
         }
         let mut audit: BTreeMap<Namespace, AuditEntries> = BTreeMap::new();
         self.acts.drain(..).for_each(|act| audit.entry(act.namespace).or_default().entries.push(act.entry));
@@ -132,8 +145,20 @@ impl Commit {
     pub fn add_changes(&mut self, namespace: &str, run: &RunId, after: u64, changes: Vec<Change>) {
         if !changes.is_empty() {
             let last = after + changes.len() as u64;
-            self.put(keys::changes(run, last), &Changes { changes });
-            self.spans.push(Span { run: run.to_string(), after, last, namespace: namespace.to_owned() });
+            self.changes_count += changes.len();
+            let span = Span { run: run.to_string(), after, last, namespace: namespace.to_owned() };
+            self.append_changes(run.clone(), span, Changes { changes }.encode_to_vec());
+        }
+    }
+
+    /// Two encoded lists, one after the other, are the encoding of both.
+    fn append_changes(&mut self, run: RunId, span: Span, encoded: Vec<u8>) {
+        match self.changes.entry(run) {
+            Entry::Vacant(entry) => drop(entry.insert((span, encoded))),
+            Entry::Occupied(mut entry) => {
+                entry.get_mut().0.last = span.last;
+                entry.get_mut().1.extend(encoded);
+            }
         }
     }
 
@@ -141,17 +166,24 @@ impl Commit {
         self.put(keys::log(run, path, attempt), log);
     }
 
+    pub fn add_checkpoint(&mut self, run: &RunId, task: &str, index: u64, entry: &Value) {
+        self.put([keys::checkpoints(run, task), index.to_be_bytes().into()].concat(), entry);
+    }
+
     pub(super) fn delete(&mut self, key: Vec<u8>) {
         self.writes.push((key, None));
     }
 
     pub(super) fn put(&mut self, key: Vec<u8>, value: &impl Message) {
-        let encoded = value.encode_to_vec();
+        self.put_encoded(&key, &value.encode_to_vec());
+    }
+
+    fn put_encoded(&mut self, key: &[u8], encoded: &[u8]) {
         self.writes.extend(
             encoded
                 .chunks(keys::PART_BYTES)
                 .enumerate()
-                .map(|(number, part)| (keys::part(&key, number), Some(part.to_vec()))),
+                .map(|(number, part)| (keys::part(key, number), Some(part.to_vec()))),
         );
     }
 

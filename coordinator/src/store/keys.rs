@@ -29,6 +29,8 @@ pub const SCHEDULE: u8 = b'z';
 pub const JOURNAL: u8 = b'j';
 /// Run, digest of the path, attempt → `droveway.v1.Log`, in parts.
 pub const LOG: u8 = b'l';
+/// Run, digest of the task, index → `droveway.v1.Value`, in parts.
+pub const CHECKPOINT: u8 = b'p';
 /// Run → `droveway.v1.RunSummary`, in parts.
 pub const SUMMARY: u8 = b's';
 /// Digest of the namespace and name → `StoredToken`, in parts.
@@ -71,6 +73,10 @@ pub fn log(run: &RunId, path: &str, attempt: u32) -> Vec<u8> {
 /// Short and of one length, whatever the path.
 pub fn log_name(path: &str, attempt: u32) -> String {
     format!("{}-{attempt:08x}", &digest_of(path.as_bytes()).digest["sha256:".len()..][..24])
+}
+
+pub fn checkpoints(run: &RunId, task: &str) -> Vec<u8> {
+    [&of_run(CHECKPOINT, run)[..], task.as_bytes()].concat()
 }
 
 pub fn key_use(header: &Header) -> Vec<u8> {

@@ -25,12 +25,14 @@ pub use records::{CachedResult, Change, Header, KeyUse, RateStart, ScheduleState
 pub use snapshot::Restored;
 pub use upkeep::Named;
 
+use crate::run_id::RunId;
 use crate::{Error, Result, now_ms};
 
 /// The version of the layout in `keys` and `records`.
 pub const FORMAT: u64 = 1;
 /// sled counts the size on disk, and takes several times as much.
 const CACHE_BYTES: u64 = 16 << 20;
+const SHORT_RUN_CHANGES: u64 = 32;
 
 /// Reads block, and may see a commit a moment before it is durable: [`Store::settle`] waits that moment out.
 #[derive(Clone)]
@@ -164,6 +166,19 @@ impl Store {
     pub async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Store) -> Result<T> + Send + 'static) -> Result<T> {
         let store = self.clone();
         tokio::task::spawn_blocking(move || read(&store)).await?
+    }
+
+    /// The same for a read of one run, which is not worth a change of threads if the run is short.
+    pub async fn read_run<T: Send + 'static>(
+        &self,
+        run: &RunId,
+        read: impl FnOnce(&Store, &RunId) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.last_sequence(run)? <= SHORT_RUN_CHANGES {
+            return read(self, run);
+        }
+        let run = run.clone();
+        self.read(move |store| read(store, &run)).await
     }
 
     /// The oldest durable spans of the journal, of about `changes_max` changes, and the commit that takes them out of it.

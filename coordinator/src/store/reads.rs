@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use droveway_proto::v1::{AuditEntry, Log, RunSummary};
+use droveway_proto::v1::{AuditEntry, Log, RunSummary, Value};
 use prost::Message;
 use sled::IVec;
 
@@ -143,6 +143,10 @@ impl Records {
 
     pub fn log(&self, run: &RunId, path: &str, attempt: u32) -> Result<Option<Log>> {
         self.get(keys::log(run, path, attempt))
+    }
+
+    pub fn checkpoints(&self, run: &RunId, task: &str) -> Result<Vec<Value>> {
+        joined(self.under(keys::checkpoints(run, task))).map(|found| found.map(|(_, entry)| entry)).collect()
     }
 
     pub fn last_sequence(&self, run: &RunId) -> Result<u64> {

@@ -28,7 +28,8 @@ impl Records {
     /// Adds the removal of all that is stored of a run, its idempotency key included.
     pub fn remove_run(&self, run: &RunId, commit: &mut Commit) -> Result<()> {
         let header = self.header(run)?;
-        let own = [keys::SUMMARY, keys::HEADER, keys::CHANGES, keys::LOG].map(|kind| keys::of_run(kind, run));
+        let own = [keys::SUMMARY, keys::HEADER, keys::CHANGES, keys::LOG, keys::CHECKPOINT]
+            .map(|kind| keys::of_run(kind, run));
         for prefix in own.into_iter().chain((!header.key.is_empty()).then(|| keys::key_use(&header))) {
             self.under(prefix).try_for_each(|part| part.map(|(key, _)| commit.delete(key.to_vec())))?;
         }
@@ -97,6 +98,9 @@ impl Records {
                 if let Some(log::Form::Blob(blob)) = found?.1.form {
                     digests.push(blob.digest);
                 }
+            }
+            for found in joined::<Value>(self.under(keys::of_run(keys::CHECKPOINT, &run))) {
+                digests.extend(of_value(Some(found?.1)));
             }
             let namespace = Namespace::stored(&header.namespace);
             blobs.extend(digests.into_iter().map(|digest| (namespace.clone(), digest)));

@@ -10,6 +10,9 @@ use crate::{Error, Result, lock};
 
 /// How long a commit that nobody waits for may wait for one that somebody does.
 const LEISURE: Duration = Duration::from_millis(25);
+/// After a group of so many commits, the next begins a moment late: under load, a sync costs more than that wait.
+const BUSY_COMMITS: usize = 12;
+const BUSY_PAUSE: Duration = Duration::from_millis(4);
 const GROUP_WRITES_MAX: usize = 8192;
 
 /// `None` asks the writer to stop.
@@ -17,21 +20,28 @@ pub type Inbox = Receiver<Option<Commit>>;
 
 pub fn run(shared: &Shared, inbox: &Inbox, file: &File) -> Result<()> {
     while let Ok(Some(mut group)) = inbox.recv() {
-        let mut open = true;
+        let (mut open, mut commits) = (true, 1);
         let leisure_ends = Instant::now() + LEISURE;
-        while open && group.writes.len() < GROUP_WRITES_MAX {
+        while open && group.size() < GROUP_WRITES_MAX {
             let wait =
                 if group.is_awaited { Duration::ZERO } else { leisure_ends.saturating_duration_since(Instant::now()) };
             match inbox.recv_timeout(wait) {
-                Ok(Some(next)) => group.join(next),
+                Ok(Some(next)) => {
+                    group.join(next);
+                    commits += 1;
+                }
                 Ok(None) => open = false,
                 Err(_) => break,
             }
         }
+        let is_busy = commits >= BUSY_COMMITS && group.size() < GROUP_WRITES_MAX;
         write(shared, &mut group, file)?;
         group.then.into_iter().for_each(|action| action());
         if !open {
             break;
+        }
+        if is_busy {
+            std::thread::sleep(BUSY_PAUSE);
         }
     }
     Ok(())

@@ -1,4 +1,5 @@
 mod blobs;
+mod checkpoints;
 mod error;
 mod operations;
 mod runs;

@@ -35,6 +35,13 @@ impl Client {
         Ok(self.persist(|| async { self.answer(self.runs().submit(request.clone()).await) }).await?.id)
     }
 
+    /// The same, and waits for the run to end, through restarts of the coordinator.
+    pub async fn execute(&self, submission: impl Into<Submission>, inputs: &serde_json::Value) -> Result<Run> {
+        let request =
+            SubmitRequest { submission: Some(keyed(submission.into())?), inputs: Some(self.value(inputs).await?) };
+        self.persist(|| async { self.answer(self.runs().execute(request.clone()).await) }).await
+    }
+
     /// Starts a run for each of the inputs, and yields the answers in their order. Inputs are taken only as fast as
     /// answers are read. After a broken connection it goes on where it was, and no run is made twice.
     pub fn batch(

@@ -19,7 +19,7 @@ use super::cgroup::Cgroup;
 use super::wire::{self, Order, Report, Rlimits, Start};
 use super::{DEFAULT_PATH, Exit, Limits, Process, Sandbox, task_owner};
 use crate::error::Context;
-use crate::files::{disk_use, remove_tree};
+use crate::files::{disk_use, fingerprint, remove_tree};
 use crate::{Error, Result};
 
 pub(super) fn give_to_tasks(path: &Path) -> io::Result<()> {
@@ -74,7 +74,9 @@ pub struct Running {
     pub stderr: Receiver,
     pub controls: Controls,
     /// For [`Process::listen`], unless the process could not start.
-    pub listener: Option<TcpListener>,
+    pub listener: Option<Arc<TcpListener>>,
+    /// For [`Process::converses`].
+    pub socket: Option<Arc<UnixStream>>,
 }
 
 /// The line to a container's init. Dropping it kills the task.
@@ -160,7 +162,9 @@ impl Container {
 
         let (stdout, stdout_inside) = pipe().doing("make a pipe")?;
         let (stderr, stderr_inside) = pipe().doing("make a pipe")?;
+        let conversation = process.converses.then(conversation).transpose().doing("make a socket")?;
         let mut descriptors = vec![stdout_inside.as_fd(), stderr_inside.as_fd()];
+        descriptors.extend(conversation.iter().map(|(_, inside)| inside.as_fd()));
         descriptors.extend(line.cgroup.iter().flat_map(Cgroup::doors));
         let hatch = process.listen.map(|_| UnixStream::pair()).transpose().doing("make a socket")?;
         descriptors.extend(hatch.iter().map(|(_, inside)| inside.as_fd()));
@@ -180,13 +184,20 @@ impl Container {
             file_bytes: process.limits.file_bytes,
             deadline: process.deadline.map(wire::monotonic),
             listen: process.listen,
+            converses: process.converses,
         };
         line.send(&Order::Start(start)).await.doing("reach the container")?;
         let listener = match hatch.map(|(ours, _)| ours) {
-            Some(hatch) => receive_listener(&hatch).await.doing("listen in the container")?,
+            Some(hatch) => receive_listener(&hatch).await.doing("listen in the container")?.map(Arc::new),
             None => None,
         };
-        Ok(Running { stdout, stderr, controls, listener })
+        Ok(Running { stdout, stderr, controls, listener, socket: conversation.map(|(ours, _)| Arc::new(ours)) })
+    }
+
+    /// A digest of all that differs from the image, apart from the times of folders. The result blocks when it is called.
+    pub fn changes(&self) -> impl FnOnce() -> Option<u64> + use<> {
+        let scratch = Arc::clone(&self.scratch);
+        move || File::open(&scratch.upper).and_then(|upper| fingerprint(upper.into())).ok()
     }
 
     /// Measures what the task has written so far, and stops counting past `limit`. The result blocks when it is called.
@@ -202,6 +213,13 @@ async fn receive_listener(hatch: &UnixStream) -> io::Result<Option<TcpListener>>
         hatch.async_io(Interest::READABLE, || wire::receive(hatch, &mut [0], rustix::net::RecvFlags::empty())).await?;
     let listener = descriptors.pop().map(std::net::TcpListener::from);
     listener.map(|listener| listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener))).transpose()
+}
+
+/// The other end blocks, as a program expects of its input.
+fn conversation() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
 }
 
 fn rlimits(limits: &Limits) -> Rlimits {
@@ -226,6 +244,11 @@ impl Controls {
             self.0.as_mut().ok_or_else(|| Error::Isolation("the task has already ended".to_owned()))?.ended().await;
         self.0 = None;
         exit
+    }
+
+    /// Whether any of its processes has been killed for its memory so far. Only cgroups can tell.
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.0.as_ref().and_then(|line| line.cgroup.as_ref()).is_some_and(Cgroup::ran_out_of_memory)
     }
 
     pub async fn extend(&mut self, deadline: Instant) {

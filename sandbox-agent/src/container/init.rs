@@ -152,10 +152,11 @@ fn spawn(start: &Start, descriptors: Vec<OwnedFd>) -> io::Result<Pid> {
     else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
+    let stdin = start.converses.then(|| descriptors.next()).flatten().map_or_else(Stdio::inherit, Stdio::from);
     let (cgroups, rlimits, file_bytes): (Vec<OwnedFd>, _, _) = (descriptors.collect(), start.rlimits, start.file_bytes);
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(start.env.iter().map(|(name, value)| (name, value)));
-    command.current_dir(&start.cwd).stdin(Stdio::inherit()).stdout(stdout).stderr(stderr);
+    command.current_dir(&start.cwd).stdin(stdin).stdout(stdout).stderr(stderr);
     // SAFETY: the init has one thread, so its forked child may run any code; the signal set is initialised before use.
     unsafe {
         command.pre_exec(move || {

@@ -94,11 +94,13 @@ pub struct Process {
     pub deadline: Option<Instant>,
     /// A port on the container's loopback whose connections the caller accepts.
     pub listen: Option<u16>,
+    /// Its standard input is a socket to the caller, and not /dev/null.
+    pub converses: bool,
 }
 
 impl Process {
     pub fn new(argv: Vec<String>, limits: Limits) -> Self {
-        Self { argv, env: Vec::new(), cwd: "/".to_owned(), limits, deadline: None, listen: None }
+        Self { argv, env: Vec::new(), cwd: "/".to_owned(), limits, deadline: None, listen: None, converses: false }
     }
 }
 

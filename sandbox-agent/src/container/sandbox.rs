@@ -25,6 +25,9 @@ use crate::{Error, ImageStore, Result, Rootfs};
 /// Starting a container is mostly kernel work under shared locks, which more launchers than this do not speed up.
 const LAUNCHERS_MAX: usize = 8;
 
+/// ext4 seeks each new inode past all that were just freed near it, so containers take turns in folders that lie apart.
+const BUCKETS: u64 = 64;
+
 /// Creates containers. Clones share one launcher.
 #[derive(Clone)]
 pub struct Sandbox(pub(super) Arc<Shared>);
@@ -89,7 +92,12 @@ impl Sandbox {
 
     /// Makes a container that waits for its one process.
     pub async fn create(&self, rootfs: &Rootfs, binds: &[Bind]) -> Result<Container> {
-        let path = self.0.dir.join("containers").join(self.0.created.fetch_add(1, Ordering::Relaxed).to_string());
+        let number = self.0.created.fetch_add(1, Ordering::Relaxed);
+        let bucket = self.0.dir.join(format!("containers/{}", number % BUCKETS));
+        if !bucket.exists() {
+            place(&bucket, None).at("create", &bucket)?;
+        }
+        let path = bucket.join(number.to_string());
         let scratch = Scratch::create(path, Arc::clone(&self.0.containers).read_owned().await)?;
         let staged_bind = |bind: &Bind| Ok(Bind { source: self.staged(&bind.source)?, target: bind.target.clone() });
         let create = Create {
@@ -141,22 +149,27 @@ impl Sandbox {
 /// The skeleton lies over every image. Making and removing files is the largest cost of a short task that can be
 /// avoided, so the skeleton holds all that containers have in common.
 fn lay_out(dir: &Path, common: &[(&str, &str)]) -> io::Result<()> {
-    let place = |path: PathBuf, text: Option<&str>| {
-        text.map_or_else(|| fs::create_dir_all(&path), |text| fs::write(&path, text))?;
-        let folder_mode = if path.ends_with("skeleton/tmp") { 0o1777 } else { 0o755 };
-        fs::set_permissions(&path, Permissions::from_mode(if text.is_some() { 0o644 } else { folder_mode }))?;
-        super::handle::give_to_tasks(&path)
-    };
-    ["", "containers", "empty", "skeleton"].into_iter().try_for_each(|name| place(dir.join(name), None))?;
-    // ext4 then spreads containers over the disk. Side by side, each new inode is sought past all that were just freed.
+    ["", "containers", "empty", "skeleton"].into_iter().try_for_each(|name| place(&dir.join(name), None))?;
+    // This has ext4 spread the buckets over the disk.
     let containers = fs::File::open(dir.join("containers"))?;
     let _ = ioctl_getflags(&containers).and_then(|flags| ioctl_setflags(&containers, flags | IFlags::TOPDIR));
     let hosts = ("/etc/hosts", "127.0.0.1 localhost droveway\n::1 localhost\n");
     [("/proc/", ""), ("/dev/", ""), ("/tmp/", ""), ("/etc/", ""), hosts].iter().chain(common).try_for_each(
         |(path, text)| {
-            place(dir.join("skeleton").join(path.trim_start_matches('/')), Some(*text).filter(|_| !path.ends_with('/')))
+            place(
+                &dir.join("skeleton").join(path.trim_start_matches('/')),
+                Some(*text).filter(|_| !path.ends_with('/')),
+            )
         },
     )
+}
+
+/// Makes a file or a folder that belongs to tasks, whatever the umask.
+fn place(path: &Path, text: Option<&str>) -> io::Result<()> {
+    text.map_or_else(|| fs::create_dir_all(path), |text| fs::write(path, text))?;
+    let folder_mode = if path.ends_with("skeleton/tmp") { 0o1777 } else { 0o755 };
+    fs::set_permissions(path, Permissions::from_mode(if text.is_some() { 0o644 } else { folder_mode }))?;
+    super::handle::give_to_tasks(path)
 }
 
 struct Launcher {

@@ -52,6 +52,8 @@ pub struct Start {
     pub deadline: Option<Duration>,
     /// The last of the descriptors is then a socket, on which the init sends back a listener on this port.
     pub listen: Option<u16>,
+    /// The third of the descriptors is then standard input.
+    pub converses: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -1,17 +1,20 @@
 //! File trees that may be hostile. Nothing here follows a link out of the folder it was given.
 
+mod fingerprint;
 mod pack;
 mod remove;
 mod unpack;
 mod usage;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
+pub(crate) use fingerprint::fingerprint;
 pub use pack::{Links, Packer, link_stays_inside};
 pub use remove::remove_tree;
 pub(crate) use unpack::Unpacker;
@@ -36,6 +39,15 @@ fn open_entry(parent: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<Owne
         rustix::fs::chmod(format!("/proc/self/fd/{}", entry.as_raw_fd()), mode | needed)?;
     }
     Ok(rustix::fs::openat(parent, name, flags | OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?)
+}
+
+/// The regular files directly in a folder, opened one at a time. Names that are not UTF-8 are left out.
+pub fn files_in(folder: &OwnedFd) -> io::Result<impl Iterator<Item = io::Result<(String, File)>>> {
+    let names = names_in(folder)?.into_iter().filter(move |name| kind_of(folder, name) == Ok(FileType::RegularFile));
+    Ok(names.filter_map(move |name| {
+        let opened = open_entry(folder, &name, OFlags::empty());
+        name.into_string().ok().map(|name| Ok((name, opened?.into())))
+    }))
 }
 
 fn names_in(folder: impl AsFd) -> io::Result<Vec<OsString>> {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -33,9 +34,11 @@ const LEFT_OUT: [&str; 7] = [
 pub struct Recipe<'a> {
     /// Unpacked with what they depend on. No maintainer script runs. `busybox` is always included.
     pub packages: &'a [&'a str],
-    /// A shell script that runs in a container of those packages. The files it adds become a second layer.
+    /// A shell script that runs in a container of those packages. The files it adds become the last layer.
     pub setup: &'a str,
     pub env: &'a [&'a str],
+    /// A folder whose content joins the packages, at the root.
+    pub files: Option<&'a Path>,
 }
 
 /// A layer as stored, and the digest of its tar.
@@ -53,7 +56,11 @@ impl ImageStore {
         let packages =
             off_runtime(move || store.add_layer(|layer| copy_packages(&extracted, layer).doing("pack the packages")))
                 .await?;
-        let bare = self.add_manifest(&[&packages], recipe.env)?;
+        let (store, files) =
+            (self.clone(), recipe.files.map(|folder| File::open(folder).at("open", folder)).transpose()?);
+        let mut layers = vec![packages];
+        layers.extend(off_runtime(move || files.map(|folder| store.add_tree(folder)).transpose()).await?);
+        let bare = self.add_manifest(&layers, recipe.env)?;
         let store = self.clone();
         let rootfs = off_runtime(move || store.unpack(&bare, u64::MAX)).await?;
 
@@ -75,15 +82,19 @@ impl ImageStore {
         }
         let added =
             container.open_folder("/")?.ok_or_else(|| Error::Invalid("the container's files are gone".to_owned()))?;
-        let setup = self.add_layer(|layer| {
-            let mut packer = Packer::new(BufWriter::new(layer), "the layer", Links::All, u64::MAX);
-            packer.add_tree(added)?;
-            packer.finish().map(drop)
-        })?;
+        layers.push(self.add_tree(added)?);
         drop(container);
         sandbox.shut_down().await;
         crate::files::remove_tree(&rootfs.path).at("remove", &rootfs.path)?;
-        self.add_manifest(&[&packages, &setup], recipe.env)
+        self.add_manifest(&layers, recipe.env)
+    }
+
+    fn add_tree(&self, folder: impl AsFd) -> Result<Layer> {
+        self.add_layer(|layer| {
+            let mut packer = Packer::new(BufWriter::new(layer), "the layer", Links::All, u64::MAX);
+            packer.add_tree(folder)?;
+            packer.finish().map(drop)
+        })
     }
 
     fn add_layer(&self, write: impl FnOnce(&File) -> Result<()>) -> Result<Layer> {
@@ -102,7 +113,7 @@ impl ImageStore {
         ))
     }
 
-    fn add_manifest(&self, layers: &[&Layer], env: &[&str]) -> Result<Image> {
+    fn add_manifest(&self, layers: &[Layer], env: &[&str]) -> Result<Image> {
         let path = format!("PATH={DEFAULT_PATH}");
         let mut config = json!(Platform::host());
         config["config"] = json!({"Env": ([&[path.as_str()], env].concat())});

@@ -159,7 +159,7 @@ impl ImageStore {
         NamedTempFile::new_in(self.root.join("tmp")).at("create a file in", &self.root)
     }
 
-    pub(super) fn scratch_dir(&self) -> Result<TempDir> {
+    pub fn scratch_dir(&self) -> Result<TempDir> {
         TempDir::new_in(self.root.join("tmp")).at("create a folder in", &self.root)
     }
 

@@ -115,7 +115,8 @@ fn no_run_is_lost_stuck_or_wrong() {
         });
         let ids: BTreeSet<_> = checked.iter().map(|(id, _)| id.clone()).collect();
         assert_eq!((ids.len(), runtime.block_on(all_runs(&client)).into_keys().collect()), (runs, ids));
-        let leftovers = ["sh", "-c", "find worker-?/sandbox/containers coordinator/logs -mindepth 1 -maxdepth 1; true"];
+        let leftovers =
+            ["sh", "-c", "find worker-?/sandbox/containers/* coordinator/logs -mindepth 1 -maxdepth 1; true"];
         eventually("no task has left a process or a folder", || {
             processes_with(&marker) == 0 && tool(&world.cluster.path(""), &leftovers).is_empty()
         });

@@ -5,20 +5,21 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use droveway_proto::v1::{Held, Value};
+use droveway_proto::v1::Held;
 use droveway_runtime_api::{Command, Completed, Host};
 use droveway_sandbox::files::{Links, Packer};
-use droveway_sandbox::{Bind, Container, Exit, Process};
+use droveway_sandbox::{Container, Exit, Process};
+use droveway_workflow::task::Container as Settings;
 use droveway_workflow::{Failure, code};
 use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::Attempt;
+use super::mounts::Mounts;
 use crate::Shared;
-use crate::content::Inputs;
-use crate::egress::{Guard, PROXY_PORT, proxy_variables};
+use crate::egress::{PROXY_PORT, proxy_variables};
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
-use crate::pump::Pump;
+use crate::pump::{Ending, Pump};
 use crate::spares::Mounted;
 
 const WORK_FOLDER: &str = "/droveway/work";
@@ -33,28 +34,20 @@ const DISK_BYTES_AN_INTERVAL: u64 = 4 << 30;
 
 impl Attempt {
     pub(super) async fn run_in_container(&mut self, command: Command) -> Result<Completed, Failure> {
-        let (guard, disk_bytes) =
-            (self.guard(Some(&command.network)), command.resources.disk_bytes.unwrap_or(self.limits.task_disk_bytes));
-        let mounted = self.unless_stopped(self.prepare(&command.volumes)).await?;
-        let container = &mounted.container;
-        let process = self.process(&command, &guard, disk_bytes)?;
-        let running = container.start(&process).await.map_err(of_sandbox(code::START))?;
-        let pump = Pump {
-            client: &self.client,
-            lease: self.held.lease.unwrap_or_default(),
-            terms: &mut self.terms,
-            log: &mut self.log,
-            timeout: process.limits.time,
-            stdout_limit: command.keep_stdout.then_some(self.limits.value_bytes),
-            guard,
+        let Command { argv, container: settings, keep_stdout } = command;
+        let mounted = self.unless_stopped(self.prepare(true)).await?;
+        let (container, mut process) = (&mounted.container, self.process(argv, &settings)?);
+        process.env.extend(self.own_variables());
+        let mut running = container.start(&process).await.map_err(of_sandbox(code::START))?;
+        let (disk_bytes, stdout_limit) = (process.limits.file_bytes, keep_stdout.then_some(self.limits.value_bytes));
+        let pump = Pump { stdout_limit, ..self.pump(&settings, process.limits.time) };
+        let (Ending::Exit(exit), kept) = pump.attend(&mut running, watch_disk(container, disk_bytes)).await? else {
+            return Err(abandoned("a process with no socket has spoken"));
         };
-        let (exit, stdout) = pump.attend(running, watch_disk(container, disk_bytes)).await?;
         if exit == Exit::Signal(Signal::XFSZ.as_raw()) {
             return Err(out_of_disk(disk_bytes));
         }
-        if disk_bytes < DISK_BYTES_AN_INTERVAL || !exit.is_success() {
-            check_disk(container, disk_bytes).await?;
-        }
+        check_disk_at_the_end(container, disk_bytes, exit.is_success()).await?;
         judge(&exit, &process)?;
         let output_file = self.read_output_file(container)?;
         match container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? {
@@ -62,57 +55,42 @@ impl Attempt {
             None if container.has_changed("/out") => self.note("/out is no longer a folder, so there are no artifacts"),
             None => {}
         }
-        Ok(Completed { stdout, output_file })
+        Ok(Completed { stdout: kept.stdout, output_file })
+    }
+
+    pub(super) fn pump(&mut self, settings: &Settings, timeout: Duration) -> Pump<'_> {
+        Pump {
+            guard: self.guard(Some(&settings.network)),
+            client: &self.client,
+            lease: self.held.lease.unwrap_or_default(),
+            terms: &mut self.terms,
+            log: &mut self.log,
+            timeout,
+            stdout_limit: None,
+        }
     }
 
     /// A container with all in place but its process.
-    async fn prepare(&self, wanted_volumes: &[(String, String)]) -> Result<Mounted, Failure> {
-        let (Shared { sandbox, spares, content, volumes, .. }, client) = (&*self.shared, &self.client);
+    pub(super) async fn prepare(&self, with_input: bool) -> Result<Mounted, Failure> {
+        let (Shared { sandbox, spares, content, .. }, client) = (&*self.shared, &self.client);
         let rootfs = content.image(client, &self.task.image, &self.limits).await?;
-        let (mut folders, mut mounted) = (Vec::new(), Vec::new());
-        if !self.task.source.is_empty() {
-            let source = content.archive(client, &self.task.source, "the source archive", self.limits.source_bytes);
-            mounted.push(("/src", source.await?));
-        }
-        match content
-            .input_files(client, &self.task.files.clone().unwrap_or_else(|| Value::json("[]")), &self.limits)
-            .await?
-        {
-            Inputs::EmptyFolders(names) if names.is_empty() => {}
-            Inputs::EmptyFolders(names) => {
-                folders.extend([String::new()].into_iter().chain(names).map(|name| format!("/in/{name}")))
-            }
-            Inputs::Folder(folder) => mounted.push(("/in", folder)),
-        }
-        let input = client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?;
-
-        let mut binds: Vec<Bind> = mounted
-            .iter()
-            .map(|(target, folder)| Bind { source: folder.path.clone(), target: target.into() })
-            .collect();
-        for (name, target) in wanted_volumes {
-            let source = volumes.get(name).ok_or_else(|| abandoned(format!("this worker has no volume {name}")))?;
-            binds.push(Bind { source: source.clone(), target: target.into() });
-        }
-        let held = mounted.into_iter().map(|(_, folder)| folder).collect();
-        let mounted = spares.container(sandbox, rootfs, binds, held).await.map_err(of_sandbox(code::START))?;
+        let Mounts { binds, held, empty_folders } = self.mounts().await?;
+        let input = match with_input {
+            true => client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?,
+            false => NO_INPUT.to_owned(),
+        };
+        let unusable = of_sandbox(code::START);
+        let mounted = spares.container(sandbox, rootfs, binds.clone(), held.clone()).await.map_err(&unusable)?;
         let container = &mounted.container;
-        folders.iter().try_for_each(|folder| container.add_folder(folder)).map_err(of_sandbox(code::START))?;
+        empty_folders.iter().try_for_each(|folder| container.add_folder(folder)).map_err(&unusable)?;
         if input != NO_INPUT {
             let file = container.add_folder("/droveway").and_then(|()| container.add_file(INPUT_FILE));
-            file.map_err(of_sandbox(code::START))?.write_all(input.as_bytes()).map_err(of_disk)?;
+            file.map_err(unusable)?.write_all(input.as_bytes()).map_err(of_disk)?;
         }
         Ok(mounted)
     }
 
-    fn process(&self, command: &Command, guard: &Guard, disk_bytes: u64) -> Result<Process, Failure> {
-        let limits = droveway_sandbox::Limits {
-            memory_bytes: command.resources.memory_bytes.unwrap_or(self.limits.task_memory_bytes),
-            pids: command.resources.pids.unwrap_or(self.limits.task_pids),
-            cpu_millis: command.resources.cpu_millis,
-            file_bytes: disk_bytes,
-            time: command.timeout.unwrap_or(Duration::from_millis(self.limits.task_time_ms)),
-        };
+    pub(super) fn own_variables(&self) -> [(String, String); 6] {
         let Held { run, path, attempt, .. } = &self.held;
         let own = [
             ("DROVEWAY_INPUT", INPUT_FILE.to_owned()),
@@ -122,24 +100,28 @@ impl Attempt {
             ("DROVEWAY_ATTEMPT", attempt.to_string()),
             ("DROVEWAY_IDEMPOTENCY_KEY", format!("{run}/{path}")),
         ];
-        let listen = (!command.network.is_empty()).then_some(PROXY_PORT);
-        let mut env = listen.map(|_| proxy_variables(guard)).unwrap_or_default();
-        env.extend_from_slice(&command.env);
-        for name in &command.secrets {
-            env.push((name.clone(), self.secret(name)?.to_owned()));
-        }
-        env.extend(own.map(|(name, value)| (name.to_owned(), value)));
-        Ok(Process {
-            argv: command.argv.clone(),
-            env,
-            cwd: WORK_FOLDER.to_owned(),
-            limits,
-            deadline: Some(self.terms.borrow().deadline),
-            listen,
-        })
+        own.map(|(name, value)| (name.to_owned(), value))
     }
 
-    fn read_output_file(&self, container: &Container) -> Result<Option<Vec<u8>>, Failure> {
+    pub(super) fn process(&self, argv: Vec<String>, settings: &Settings) -> Result<Process, Failure> {
+        let limits = droveway_sandbox::Limits {
+            memory_bytes: settings.resources.memory_bytes.unwrap_or(self.limits.task_memory_bytes),
+            pids: settings.resources.pids.unwrap_or(self.limits.task_pids),
+            cpu_millis: settings.resources.cpu_millis,
+            file_bytes: settings.resources.disk_bytes.unwrap_or(self.limits.task_disk_bytes),
+            time: settings.timeout.unwrap_or(Duration::from_millis(self.limits.task_time_ms)),
+        };
+        let listen = (!settings.network.is_empty()).then_some(PROXY_PORT);
+        let mut env = listen.map(|_| proxy_variables(&self.guard(Some(&settings.network)))).unwrap_or_default();
+        env.extend_from_slice(&settings.env);
+        for name in &settings.secrets {
+            env.push((name.clone(), self.secret(name)?.to_owned()));
+        }
+        let deadline = Some(self.terms.borrow().deadline);
+        Ok(Process { env, cwd: WORK_FOLDER.to_owned(), deadline, listen, ..Process::new(argv, limits) })
+    }
+
+    pub(super) fn read_output_file(&self, container: &Container) -> Result<Option<Vec<u8>>, Failure> {
         let Some(mut file) = container.open_file(OUTPUT_FILE).map_err(of_sandbox(code::OUTPUT))? else {
             return Ok(None);
         };
@@ -179,7 +161,7 @@ impl Attempt {
 }
 
 /// A rootless worker can set no quota, so it looks. Counting many files takes a fifth of the time at most.
-async fn watch_disk(container: &Container, limit: u64) -> Failure {
+pub async fn watch_disk(container: &Container, limit: u64) -> Failure {
     let mut took = Duration::ZERO;
     loop {
         tokio::time::sleep(DISK_INTERVAL.max(took * 4)).await;
@@ -191,6 +173,10 @@ async fn watch_disk(container: &Container, limit: u64) -> Failure {
     }
 }
 
+pub async fn check_disk_at_the_end(container: &Container, limit: u64, has_succeeded: bool) -> Result<(), Failure> {
+    if limit < DISK_BYTES_AN_INTERVAL || !has_succeeded { check_disk(container, limit).await } else { Ok(()) }
+}
+
 async fn check_disk(container: &Container, limit: u64) -> Result<(), Failure> {
     let measure = container.disk_use(limit);
     off_runtime(move || if measure() > limit { Err(out_of_disk(limit)) } else { Ok(()) }).await
@@ -200,7 +186,7 @@ fn out_of_disk(limit: u64) -> Failure {
     Failure::new(code::OUT_OF_DISK, format!("wrote more than its {} of disk; raise `resources.disk`", ByteSize(limit)))
 }
 
-fn judge(exit: &Exit, process: &Process) -> Result<(), Failure> {
+pub fn judge(exit: &Exit, process: &Process) -> Result<(), Failure> {
     let exited = |code, exit_code, message| Failure { exit_code: Some(exit_code), ..Failure::new(code, message) };
     let program = process.argv.first().map_or("", String::as_str);
     Err(match *exit {

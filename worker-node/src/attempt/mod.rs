@@ -1,21 +1,27 @@
 //! One attempt of one task, from its grant to its result. It is the [`Host`] of the task's runtime.
 
 mod container;
+mod mounts;
 mod request;
+pub mod resident;
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use droveway_airalogy::{aimd, protocol};
 use droveway_proto::v1::task_result::{Abandoned, Outcome, Success};
 use droveway_proto::v1::{self, Held, Limits, TaskResult, Value};
 use droveway_proto::{Client, INLINE_BYTES_MAX};
-use droveway_runtime_api::{Command, Completed, Host, Request, Response};
+use droveway_runtime_api::{Call, Called, Command, Completed, Host, Request, Response};
 use droveway_workflow::network::Rule;
 use droveway_workflow::task::Task;
 use droveway_workflow::{Failure, code};
-use tokio::sync::watch;
+use futures_util::FutureExt;
+use tokio::sync::{OnceCell, watch};
 
 pub use self::container::COMMON_FILES;
+use self::mounts::Mounts;
 use crate::egress::Guard;
 use crate::failures::{abandoned, of_transfer, off_runtime};
 use crate::log::Log;
@@ -55,6 +61,9 @@ pub struct Attempt {
     terms: watch::Receiver<Terms>,
     log: Log,
     archive: String,
+    volumes: Vec<(String, String)>,
+    mounts: OnceCell<Mounts>,
+    checkpoints: u64,
 }
 
 impl Attempt {
@@ -70,6 +79,9 @@ impl Attempt {
             terms,
             log,
             archive: String::new(),
+            volumes: Vec::new(),
+            mounts: OnceCell::new(),
+            checkpoints: 0,
         }
     }
 
@@ -104,14 +116,24 @@ impl Attempt {
         let task = self.client.json_text(self.task.task.as_ref()).await.map_err(of_transfer)?;
         let unknown =
             |cause| Failure::new(code::START, format!("this worker cannot read the task; upgrade it ({cause})"));
-        let mut json = match serde_json::from_str(&task).map_err(unknown)? {
+        let task: Task = serde_json::from_str(&task).map_err(unknown)?;
+        self.volumes = task.container().map(|container| container.volumes.clone()).unwrap_or_default();
+        let json = match task {
             Task::Echo => return Ok(self.task.input.take().unwrap_or_default()),
             Task::Program(program) => Box::pin(program::run(program, self)).await?,
-            Task::Http(request) => {
-                let body = self.client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?;
-                Box::pin(http::run(request, body, self)).await?
-            }
+            Task::Http(request) => Box::pin(http::run(request, self.input().await?, self)).await?,
+            Task::Protocol(task) => Box::pin(protocol::run(task, &self.input().await?, self)).await?,
+            Task::Aimd(task) => Box::pin(aimd::run(task, &self.input().await?, self)).await?,
         };
+        self.value(json).await
+    }
+
+    async fn input(&self) -> Result<String, Failure> {
+        self.client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)
+    }
+
+    /// For the coordinator to keep, so with no secret in it.
+    async fn value(&self, mut json: String) -> Result<Value, Failure> {
         if !self.log.mask.is_empty() {
             let mask = Arc::clone(&self.log.mask);
             json = off_runtime(move || Ok(mask.json(&json).unwrap_or(json))).await?;
@@ -162,6 +184,50 @@ impl Attempt {
 impl Host for Attempt {
     async fn run(&mut self, command: Command) -> Result<Completed, Failure> {
         self.run_in_container(command).await
+    }
+
+    async fn call(&mut self, call: Call) -> Result<Called, Failure> {
+        self.call_resident(call).await
+    }
+
+    async fn has_file(&mut self, path: &Path) -> Result<bool, Failure> {
+        Ok(self.host_file(path).await?.is_some())
+    }
+
+    async fn read_file(&mut self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
+        self.read_host_file(path).await
+    }
+
+    async fn record(&mut self, entry: String) -> Result<(), Failure> {
+        let (lease, index) = (self.held.lease.unwrap_or_default(), self.checkpoints);
+        self.checkpoints += 1;
+        let send = async { self.client.record(lease, index, self.value(entry).await?).await.map_err(of_transfer) };
+        self.unless_stopped(send).await
+    }
+
+    async fn recorded(&mut self) -> Result<Vec<String>, Failure> {
+        let fetch = async {
+            let mut entries = Vec::new();
+            for entry in self.client.recall(self.held.lease.unwrap_or_default()).await? {
+                entries.push(self.client.json_text(Some(&entry)).await?);
+            }
+            Ok(entries)
+        };
+        let entries = self.unless_stopped(async { fetch.await.map_err(of_transfer) }).await?;
+        self.checkpoints = entries.len() as u64;
+        Ok(entries)
+    }
+
+    async fn pause(&mut self) -> Result<(), Failure> {
+        self.unless_stopped(tokio::task::yield_now().map(Ok)).await
+    }
+
+    fn usual_timeout(&self) -> Duration {
+        Duration::from_millis(self.limits.task_time_ms)
+    }
+
+    fn value_bytes(&self) -> u64 {
+        self.limits.value_bytes
     }
 
     async fn request(&mut self, request: Request) -> Result<Response, Failure> {

@@ -42,7 +42,7 @@ pub fn proxy_variables(guard: &Guard) -> Vec<(String, String)> {
 }
 
 /// Dropping it closes every connection. Why one could not be made goes to `notes`.
-pub async fn serve_proxy(listener: TcpListener, guard: Guard, notes: mpsc::Sender<String>) {
+pub async fn serve_proxy(listener: Arc<TcpListener>, guard: Guard, notes: mpsc::Sender<String>) {
     let (proxy, mut connections) = (Arc::new(Proxy { guard, notes }), JoinSet::new());
     loop {
         tokio::select! {

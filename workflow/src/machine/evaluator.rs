@@ -8,7 +8,7 @@ use super::files::Mount;
 use super::map::Items;
 use super::scope::Scope;
 use super::{Approval, Permit, Plan};
-use crate::definition::{Assert, Http, Keyed, Kind, Nested, Node, Over, Program, Variable};
+use crate::definition::{Action, Assert, Http, Keyed, Kind, Nested, Node, Over, Program, Variable};
 use crate::expression::{Budget, Template, Uses, to_json, to_text, type_name};
 use crate::parse::DURATION_MAX;
 use crate::task::{self, Task};
@@ -96,7 +96,7 @@ impl<'a> Evaluator<'a> {
             Kind::Http(http) => (Task::Http(self.http(node, http)?), self.data("body", &http.body)?, None),
             Kind::Program(program) => {
                 let files = self.scope.shared_files.clone().map_or_else(|| self.files(node), Ok)?;
-                (Task::Program(self.program(node, program)?), self.data("with", &program.with)?, Some(files))
+                (self.program(node, program)?, self.data("with", &program.with)?, Some(files))
             }
         };
         Ok(Answer::Task(Plan {
@@ -168,15 +168,25 @@ impl<'a> Evaluator<'a> {
         )
     }
 
-    fn program(&self, node: &Node, program: &Program) -> Result<task::Program, Failure> {
-        let argv = self
-            .list("run", &program.argv)?
-            .iter()
-            .map(|argument| self.as_text("run", argument))
-            .collect::<Result<Vec<_>, _>>()?;
-        if argv.is_empty() {
-            return Err(Failure::expression("`run` gave an empty list"));
-        }
+    fn program(&self, node: &Node, program: &Program) -> Result<Task, Failure> {
+        let container = self.container(node, program)?;
+        Ok(match &program.action {
+            Action::Run { argv, capture, .. } => {
+                let argv = self.list("run", argv)?;
+                let argv = argv.iter().map(|argument| self.as_text("run", argument)).collect::<Result<Vec<_>, _>>()?;
+                if argv.is_empty() {
+                    return Err(Failure::expression("`run` gave an empty list"));
+                }
+                Task::Program(task::Program { argv, capture: *capture, container })
+            }
+            Action::Airalogy { is_aimd, path, lenient, .. } => {
+                let task = task::Airalogy { path: self.text("path", path)?, lenient: *lenient, container };
+                if *is_aimd { Task::Aimd(task) } else { Task::Protocol(task) }
+            }
+        })
+    }
+
+    fn container(&self, node: &Node, program: &Program) -> Result<task::Container, Failure> {
         let variable = |Variable { name, value, inputs_depth }: &Variable| {
             let text = match inputs_depth.and_then(|depth| self.scope.inputs.get(depth)) {
                 Some(inputs) => self.seeing("inputs", inputs.value()?).text("env", value),
@@ -184,12 +194,10 @@ impl<'a> Evaluator<'a> {
             };
             Ok((name.clone(), text?))
         };
-        Ok(task::Program {
-            argv,
+        Ok(task::Container {
             env: program.env.iter().map(|shared| variable(shared)).collect::<Result<_, Failure>>()?,
             secrets: program.secrets.clone(),
             network: program.network.clone(),
-            capture: program.capture,
             volumes: program.volumes.clone(),
             resources: program.resources,
             timeout: node.timeout,

@@ -2,16 +2,17 @@
 
 use serde_json::{Value, json};
 
-pub const KINDS: &[&str] = &["run", "shell", "http", "echo", "value", "sleep", "approval", "graph"];
-const ON_A_WORKER: &[&str] = &["run", "shell", "http", "echo"];
-const IN_A_CONTAINER: &[&str] = &["run", "shell"];
-const WITH_INPUTS: &[&str] = &["run", "shell", "graph"];
+pub const KINDS: &[&str] = &["run", "shell", "protocol", "aimd", "http", "echo", "value", "sleep", "approval", "graph"];
+const ON_A_WORKER: &[&str] = &["run", "shell", "protocol", "aimd", "http", "echo"];
+const IN_A_CONTAINER: &[&str] = &["run", "shell", "protocol", "aimd"];
 
 /// A key of a node, the kinds that take it, and what it means.
 #[rustfmt::skip]
 pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("run", KINDS, "Starts a program in a container"),
     ("shell", KINDS, "Runs a script with /bin/sh -ec in a container; it cannot hold expressions"),
+    ("protocol", KINDS, "Makes one call on an Airalogy protocol package, in a container"),
+    ("aimd", KINDS, "Runs an AIMD workflow, or one of its transitions"),
     ("http", KINDS, "Makes one request from a worker; a status other than 2xx fails"),
     ("echo", KINDS, "Returns the value from a worker, with no container"),
     ("value", KINDS, "Computes a value on the coordinator"),
@@ -28,7 +29,7 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("tolerate", KINDS, "How many items may fail, as a count or a percentage"),
     ("loop", KINDS, "Runs, updates the state and tests it, until the test holds"),
     ("allow_failure", KINDS, "Its failure neither fails the run nor holds back other nodes"),
-    ("timeout", &["run", "shell", "http", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
+    ("timeout", &["run", "shell", "protocol", "aimd", "http", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
     ("retry", ON_A_WORKER, "How often a failed task is tried, and after which failures"),
     ("at_most_once", ON_A_WORKER, "A lost worker ends it as outcome_unknown, and it is not repeated"),
     ("queue", ON_A_WORKER, "Only workers that serve this queue take it"),
@@ -36,13 +37,13 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("concurrency", ON_A_WORKER, "At most `limit` tasks with this key run at a time, across all runs"),
     ("rate", ON_A_WORKER, "At most `limit` tasks with this key start in any period, across all runs"),
     ("cache", ON_A_WORKER, "Reuses a result with the same definition, image, source, input and input files"),
-    ("with", WITH_INPUTS, "The JSON in the file $DROVEWAY_INPUT, or a graph's inputs"),
-    ("files", WITH_INPUTS, "What appears under /in, in place of all that its needs made"),
+    ("with", &["run", "shell", "graph"], "The JSON in the file $DROVEWAY_INPUT, or a graph's inputs"),
+    ("files", &["run", "shell", "protocol", "aimd", "graph"], "What appears under /in, in place of all that its needs made"),
     ("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], oci-archive:PATH or a registry reference"),
     ("env", IN_A_CONTAINER, "Environment variables"),
     ("secrets", IN_A_CONTAINER, "The names of secrets to set as variables"),
-    ("network", &["run", "shell", "http"], "What the node may reach, within the worker's policy"),
-    ("capture", IN_A_CONTAINER, "Makes stdout the output"),
+    ("network", &["run", "shell", "protocol", "aimd", "http"], "What the node may reach, within the worker's policy"),
+    ("capture", &["run", "shell"], "Makes stdout the output"),
     ("resources", IN_A_CONTAINER, "Limits; memory and CPU are also reserved on the worker"),
     ("volumes", IN_A_CONTAINER, "Read-only folders that workers offer by name, and where they appear"),
 ];
@@ -73,6 +74,17 @@ fn shape(key: &str) -> Value {
         "sleep" => json!({"anyOf": [duration, expression]}),
         "approval" => object([("payload", any), ("timeout", duration)], &[]),
         "graph" => json!({"anyOf": [text, {"$ref": "#/$defs/graph"}]}),
+        "protocol" => {
+            let call = ("call", json!({"enum": super::airalogy::CALLS.map(|(name, _)| name)}));
+            let values = ["data", "manifest", "options", "file_bridge"].map(|key| (key, any.clone()));
+            let others =
+                [call, ("path", text.clone()), ("var", text), ("debug", condition), ("lenient", shape("lenient"))];
+            object(others.into_iter().chain(values), &["path", "call"])
+        }
+        "aimd" => {
+            let values = [("records", any.clone()), ("options", any), ("lenient", shape("lenient"))];
+            object([("path", text.clone()), ("transition", text)].into_iter().chain(values), &["path"])
+        }
         "http" => {
             let secret = object([("secret", text.clone()), ("prefix", text.clone())], &["secret"]);
             let texts = ["method", "url", "save"].map(|key| (key, text.clone()));
@@ -91,7 +103,7 @@ fn shape(key: &str) -> Value {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, {"type": "string", "pattern": r"^[\d.]+%$"}]})
         }
         "loop" => object([("state", any.clone()), ("update", any), ("until", condition), ("max", count)], &["until"]),
-        "allow_failure" | "at_most_once" | "fail_fast" => json!({"type": "boolean"}),
+        "allow_failure" | "at_most_once" | "fail_fast" | "lenient" => json!({"type": "boolean"}),
         "timeout" => duration,
         "retry" => object(
             [("attempts", count), ("backoff", duration.clone()), ("max_backoff", duration), ("on", shape("needs"))],

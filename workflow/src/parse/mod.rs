@@ -1,5 +1,6 @@
 //! From the text of a file to a checked [`Workflow`].
 
+mod airalogy;
 mod control;
 mod document;
 mod graph;

@@ -8,8 +8,8 @@ use super::keys::{KINDS, OF_A_NODE};
 use super::reader::{Read, Reader, check_name, entries, expected, flag, only_keys, only_keys_like, optional, required};
 use super::settings::Settings;
 use super::templates::Templates;
-use super::{Parser, Problem, control, http};
-use crate::definition::{Join, Kind, Node, Placement, Program};
+use super::{Parser, Problem, airalogy, control, http};
+use crate::definition::{Action, Join, Kind, Node, Placement, Program};
 use crate::expression::{OPEN, Template};
 
 /// Droveway's own folders in a container.
@@ -53,7 +53,7 @@ impl<'a> Parser<'a, '_, '_> {
                 timeout: optional(body, "timeout", |item| reader.period(item))?,
             },
             "graph" => Kind::Graph(self.nested(body, item.get("with"), around, templates)?),
-            kind => Kind::Program(Box::new(program(kind == "shell", body, item, &settings, volumes, templates)?)),
+            kind => Kind::Program(Box::new(program(kind, body, item, &settings, volumes, templates)?)),
         };
         let reserved = if let Kind::Program(program) = &kind { program.resources } else { Default::default() };
         let joins = [("all", Join::All), ("any", Join::Any), ("always", Join::Always)];
@@ -115,7 +115,7 @@ fn kind_of(node: &Entry) -> Read<&Entry> {
 }
 
 fn program<'a>(
-    is_shell: bool,
+    kind: &str,
     body: &'a Item,
     node: &'a Item,
     settings: &Settings,
@@ -123,15 +123,26 @@ fn program<'a>(
     templates: &mut Templates<'a, '_>,
 ) -> Read<Program> {
     templates.uses.inputs.extend(settings.env.iter().filter_map(|variable| variable.inputs_depth));
+    let (action, with, image) = match kind {
+        "protocol" | "aimd" => {
+            let (action, arguments) = airalogy::read(kind == "aimd", body, templates)?;
+            let own_image = optional(node, "image", |item| templates.reader.fixed(item))?;
+            (action, Some(arguments), own_image.unwrap_or("airalogy"))
+        }
+        _ => {
+            let is_shell = kind == "shell";
+            let argv = if is_shell { shell(body, templates)? } else { argv(body, templates)? };
+            let with = optional(node, "with", |item| templates.value(item))?;
+            (Action::Run { is_shell, argv, capture: settings.capture }, with, settings.image.as_str())
+        }
+    };
     Ok(Program {
-        is_shell,
-        argv: if is_shell { shell(body, templates)? } else { argv(body, templates)? },
-        image: settings.image.clone(),
-        with: optional(node, "with", |item| templates.value(item))?.unwrap_or_else(Template::empty_map),
+        action,
+        image: image.to_owned(),
+        with: with.unwrap_or_else(Template::empty_map),
         env: settings.env.clone(),
         secrets: settings.secrets.clone(),
         network: settings.network.clone().unwrap_or_default(),
-        capture: settings.capture,
         resources: settings.resources,
         volumes,
     })

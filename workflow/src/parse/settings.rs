@@ -12,7 +12,7 @@ use crate::network::{BadRule, Rule};
 use crate::task::{Capture, Resources};
 use crate::{Workflow, code};
 
-const RETRIED_CODES: [&str; 10] = [
+const RETRIED_CODES: [&str; 11] = [
     code::EXIT,
     code::TIMEOUT,
     code::HTTP,
@@ -23,6 +23,7 @@ const RETRIED_CODES: [&str; 10] = [
     code::START,
     code::IMAGE,
     code::INTERNAL,
+    code::AIRALOGY,
 ];
 
 #[derive(Clone)]

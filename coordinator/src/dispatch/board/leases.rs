@@ -63,7 +63,7 @@ impl Board {
         else {
             return;
         };
-        let image = assignment.node.image().and_then(|name| workflow.images.get(name));
+        let [image, source] = workflow.content_of(&assignment.node).unwrap_or_default().map(str::to_owned);
         let task = Task {
             held: Some(Held {
                 lease: Some(lease),
@@ -74,8 +74,9 @@ impl Board {
             task: Some(to_value(&assignment.plan.task)),
             input: Some(to_value(&assignment.plan.input)),
             files: assignment.plan.files.as_ref().map(to_value),
-            image: image.cloned().unwrap_or_default(),
-            source: image.map(|_| workflow.source.clone()).unwrap_or_default(),
+            image,
+            source,
+            namespace: workflow.namespace.to_string(),
             reserves: self.workers.0.get(id).map(|worker| worker.share(shape)),
             secrets: BTreeMap::new(),
         };

@@ -45,6 +45,14 @@ pub struct Job {
     pub secrets: Arc<Sealed>,
 }
 
+impl Job {
+    /// Names its checkpoints. Attempts share them, unless a corrected workflow has changed the task.
+    pub fn task_digest(&self) -> String {
+        let task = crate::runs::cache::key(&self.workflow, &self.assignment);
+        droveway_proto::digest_of(format!("{task} {}", self.assignment.attempt.path).as_bytes()).digest
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     Fresh,

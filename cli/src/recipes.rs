@@ -1,0 +1,81 @@
+//! The built-in images.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use droveway_sandbox::{Image, ImageStore, Recipe};
+
+use crate::{Error, Result};
+
+macro_rules! text {
+    ($name:literal) => {
+        include_str!(concat!("../../deploy/images/", $name))
+    };
+}
+
+const PYTHON_PACKAGES: [&str; 3] = ["python3", "libc-bin", "ca-certificates"];
+// Unbuffered, so that what a task prints reaches its live log.
+const PYTHON_ENV: &[&str] = &["LANG=C.UTF-8", "PYTHONUNBUFFERED=1", "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"];
+
+pub fn built_in_names() -> [&'static str; 3] {
+    ["base", "python", "airalogy"]
+}
+
+pub async fn build(store: &ImageStore, name: &str, science: bool, progress: impl Fn(&str)) -> Result<Image> {
+    if science && name != "airalogy" {
+        return Err(Error::input("--science is for the image airalogy"));
+    }
+    let scratch = store.scratch_dir()?;
+    let base = Recipe { packages: &[], setup: text!("base.sh"), env: &["LANG=C.UTF-8"], files: None };
+    let python = concat!(text!("base.sh"), text!("python.sh"));
+    let python = Recipe { packages: &PYTHON_PACKAGES, setup: python, env: PYTHON_ENV, files: None };
+    let recipe = match name {
+        "base" => base,
+        "python" => python,
+        "airalogy" => {
+            progress("fetching Python packages");
+            install_wheels(scratch.path(), science).await?;
+            let packages = &["python3", "libc-bin", "ca-certificates", "libstdc++6", "media-types"];
+            let setup = concat!(text!("base.sh"), text!("python.sh"), text!("airalogy.sh"));
+            Recipe { packages, setup, files: Some(scratch.path()), ..python }
+        }
+        _ => return Err(Error::input(format!("there is no recipe for {name}"))),
+    };
+    Ok(store.build(&recipe, progress).await?)
+}
+
+/// The host's pip knows its mirrors and authorities. It fetches for the image's Python, and runs no package's code.
+async fn install_wheels(root: &Path, science: bool) -> Result<()> {
+    let pip = |action: &str| {
+        let mut pip = tokio::process::Command::new("python3");
+        pip.args(["-m", "pip", action, "--quiet", "--only-binary=:all:", "--python-version=3.13"]);
+        let platform = |tag| format!("--platform=manylinux{tag}_{}", std::env::consts::ARCH);
+        pip.args(["2014", "_2_24", "_2_27", "_2_28", "_2_34"].map(platform));
+        pip
+    };
+    let wheels = tempfile::tempdir_in(root).map_err(Error::unavailable)?;
+    let (mut download, mut install) = (pip("download"), pip("install"));
+    let lists = [text!("airalogy.txt"), if science { text!("airalogy-science.txt") } else { "" }];
+    download.args(lists.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#')));
+    download.arg("--dest").arg(wheels.path());
+    fetch(download, "pip", "python3-pip").await?;
+    // In one step, an older pip would hold the packages to the host's version of Python.
+    install.args(["--no-compile", "--no-deps", "--no-index", "--ignore-requires-python", "--target"]);
+    install.arg(root.join("usr/local/lib/python3.13/dist-packages"));
+    install.args(wheels.path().read_dir().map_err(Error::unavailable)?.flatten().map(|wheel| wheel.path()));
+    fetch(install, "pip", "python3-pip").await
+}
+
+/// `package` is the Debian package that has the tool.
+async fn fetch(mut command: tokio::process::Command, tool: &str, package: &str) -> Result<()> {
+    let complaint = match command.stdin(Stdio::null()).kill_on_drop(true).output().await {
+        Ok(output) if output.status.success() => return Ok(()),
+        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+        Err(cause) => cause.to_string(),
+    };
+    let lines: Vec<&str> = complaint.lines().collect();
+    Err(Error::unavailable(format!(
+        "{tool} could not fetch the image's libraries; check the network, or run `apt-get install {package}`:\n{}",
+        lines[lines.len().saturating_sub(10)..].join("\n")
+    )))
+}

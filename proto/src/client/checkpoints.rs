@@ -1,0 +1,17 @@
+use futures_util::TryStreamExt;
+
+use super::{Client, Result};
+use crate::v1::{Lease, RecordRequest, Value};
+
+#[doc(hidden)]
+impl Client {
+    pub async fn record(&self, lease: Lease, index: u64, entry: Value) -> Result<()> {
+        let request = RecordRequest { lease: Some(lease), index, entry: Some(entry) };
+        self.persist(|| async { self.answer(self.workers().record(request.clone()).await).map(drop) }).await
+    }
+
+    pub async fn recall(&self, lease: Lease) -> Result<Vec<Value>> {
+        self.persist(|| async { self.items(self.answer(self.workers().recall(lease).await)?).try_collect().await })
+            .await
+    }
+}

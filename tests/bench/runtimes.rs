@@ -1,0 +1,72 @@
+//! The runtimes on a running cluster, beside a new process that does the same with no sandbox. The two take turns.
+
+use std::path::Path;
+
+use droveway_proto::airalogy::{Call, Options, Package};
+use droveway_sandbox::{ImageStore, Rootfs};
+use droveway_tests::{Cluster, shared_folder, tool};
+use serde_json::json;
+
+use crate::{ROUNDS, cluster, median, seconds};
+
+const CALLS: usize = 50;
+const COLD_CALLS: usize = 10;
+
+/// Its digest on the cluster, and its files.
+fn pushed(cluster: &Cluster, name: &str) -> (String, Rootfs) {
+    cluster.cli(&["image", "push", name]).ok();
+    let store = ImageStore::open(&shared_folder().join("home/images")).unwrap();
+    let image = store.named(name).unwrap().unwrap();
+    (image.digest.to_string(), store.unpack(&image, u64::MAX).unwrap())
+}
+
+async fn compare(name: &str, ours: impl AsyncFn(), theirs: impl Fn()) {
+    let (mut droveway, mut peer) = (Vec::new(), Vec::new());
+    ours().await;
+    for _ in 0..ROUNDS {
+        let all = async {
+            for _ in 0..CALLS {
+                ours().await;
+            }
+        };
+        droveway.push(seconds(all).await * 1000.0 / CALLS as f64);
+        peer.push(seconds(async { (0..COLD_CALLS).for_each(|_| theirs()) }).await * 1000.0 / COLD_CALLS as f64);
+    }
+    let (droveway, peer) = (median(droveway), median(peer));
+    println!("{name:44}{droveway:>11.1} ms{peer:>11.1} ms{:>7.1}x", peer / droveway);
+}
+
+/// The peer is the image's own Python, with the same runner.
+async fn assign(cluster: &Cluster) {
+    let ((image, rootfs), project) = (pushed(cluster, "airalogy"), cluster.path("project"));
+    let (folder, data) =
+        (project.join("examples/airalogy/titration"), json!({"volume_ml": 20, "titrant_molarity": 0.1}));
+    let package = Package::upload(&cluster.client(), &folder, &image).await.unwrap();
+    let ours = async || {
+        let call = Call::Assign { var: "molarity".to_owned(), data: data.clone() };
+        let result = package.call(call, &Options::default()).await.unwrap();
+        assert_eq!(result["data"]["assigned_fields"]["molarity"], 0.08, "{result}");
+    };
+    let (root, runner) =
+        (project.join("root"), concat!(env!("CARGO_MANIFEST_DIR"), "/../runtimes/airalogy/droveway_runner"));
+    let text = |path: &Path| path.display().to_string();
+    tool(&project, &["cp", "-a", &text(&rootfs.path), "root"]);
+    tool(&project, &["cp", "-r", runner, "root/"]);
+    tool(&project, &["cp", "-r", &text(&folder), "root/protocol"]);
+    let program = format!(
+        "import pathlib; from droveway_runner import protocol; print(protocol.answer(pathlib.Path('/protocol'), {}))",
+        json!({"call": "assign", "var": "molarity", "data": data})
+    );
+    let theirs = || assert!(tool(&project, &["chroot", &text(&root), "python3", "-c", &program]).contains("0.08"));
+    compare("assign, against a new Python process", ours, theirs).await;
+}
+
+pub async fn run(wanted: &impl Fn(&str) -> bool) {
+    if !wanted("assign") {
+        return;
+    }
+    let cluster = cluster();
+    cluster.add_examples();
+    println!("\n{:44}{:>14}{:>14}{:>8}", "Runtimes", "Droveway", "peer", "ratio");
+    assign(&cluster).await;
+}
