@@ -1,7 +1,9 @@
-RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip
+RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
-	strace openssl e2fsprogs
+	strace openssl e2fsprogs fonts-droid-fallback
 VENV := target/venv
+NODE := target/node
+TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
 PYTHON := $(shell find examples runtimes tests -name '*.py' -not -path '*/droveway/*')
 SCRIPTS := .ci/run tools/need tools/conda $(shell find deploy examples tests -name '*.sh')
 # End-to-end tests make network namespaces and cgroups, and start each part as another user.
@@ -20,7 +22,7 @@ test: lint target/tools/bin/weed
 	cargo $(AS_ROOT) test --workspace --locked
 	tests/install.sh
 
-lint: $(VENV)/ready
+lint: $(VENV)/ready $(NODE)/ready
 	tools/need $(RUNTIME) $(TESTING)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
@@ -31,6 +33,9 @@ lint: $(VENV)/ready
 		--grpc_python_out target/python proto/droveway/v1/*.proto
 	for folder in $(sort $(dir $(filter examples/%,$(PYTHON)))); do $(VENV)/bin/mypy $$folder || exit 1; done
 	$(VENV)/bin/mypy runtimes/airalogy/droveway_runner
+	$(NODE)/node_modules/.bin/biome ci --error-on-warnings
+	$(TSC) --lib esnext runtimes/script/js/*
+	$(TSC) --lib esnext examples/report/*.js examples/report/*.ts
 	shellcheck $(SCRIPTS)
 
 chaos:
@@ -66,6 +71,12 @@ $(VENV)/ready: tools/requirements.txt
 	tools/need python3-venv
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(NODE)/ready: tools/package.json
+	tools/need npm
+	mkdir -p $(NODE) && cp $< $(NODE)
+	npm install --prefix $(NODE) --ignore-scripts --no-package-lock --loglevel error
 	touch $@
 
 # Debian 12 has neither grpcurl nor an S3 server.

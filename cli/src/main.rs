@@ -23,7 +23,7 @@ use crate::args::{Args, Command};
 use crate::error::{Error, Result};
 
 fn main() -> ExitCode {
-    droveway_sandbox::serve_if_launcher();
+    droveway_sandbox::serve_if_launcher(droveway_worker::BUILT_IN);
     let args = Args::parse();
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is already here and builds in seconds")]
     let _ = rustls::crypto::ring::default_provider().install_default();

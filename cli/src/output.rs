@@ -116,3 +116,8 @@ pub fn start_logging(serves: bool) {
         .with_target(false);
     tracing_subscriber::registry().with(format).with(Targets::new().with_target("droveway", level)).init();
 }
+
+/// A result object: indented for a person, and on one line for a program.
+pub fn show(global: &crate::args::Global, result: &serde_json::Value) -> Result<()> {
+    if global.json || !console::user_attended() { print(result) } else { print(format!("{result:#}")) }
+}

@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::process::Stdio;
 
+use droveway_sandbox::files::unpack_bundle;
 use droveway_sandbox::{Image, ImageStore, Recipe};
+use droveway_script::libraries::{self, LIBRARIES, Library};
 
 use crate::{Error, Result};
 
@@ -17,8 +19,8 @@ const PYTHON_PACKAGES: [&str; 3] = ["python3", "libc-bin", "ca-certificates"];
 // Unbuffered, so that what a task prints reaches its live log.
 const PYTHON_ENV: &[&str] = &["LANG=C.UTF-8", "PYTHONUNBUFFERED=1", "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"];
 
-pub fn built_in_names() -> [&'static str; 3] {
-    ["base", "python", "airalogy"]
+pub fn built_in_names() -> [&'static str; 4] {
+    ["base", "python", "airalogy", "office"]
 }
 
 pub async fn build(store: &ImageStore, name: &str, science: bool, progress: impl Fn(&str)) -> Result<Image> {
@@ -38,6 +40,11 @@ pub async fn build(store: &ImageStore, name: &str, science: bool, progress: impl
             let packages = &["python3", "libc-bin", "ca-certificates", "libstdc++6", "media-types"];
             let setup = concat!(text!("base.sh"), text!("python.sh"), text!("airalogy.sh"));
             Recipe { packages, setup, files: Some(scratch.path()), ..python }
+        }
+        "office" => {
+            progress("fetching JavaScript libraries");
+            install_libraries(scratch.path()).await?;
+            Recipe { files: Some(scratch.path()), ..base }
         }
         _ => return Err(Error::input(format!("there is no recipe for {name}"))),
     };
@@ -64,6 +71,37 @@ async fn install_wheels(root: &Path, science: bool) -> Result<()> {
     install.arg(root.join("usr/local/lib/python3.13/dist-packages"));
     install.args(wheels.path().read_dir().map_err(Error::unavailable)?.flatten().map(|wheel| wheel.path()));
     fetch(install, "pip", "python3-pip").await
+}
+
+/// The host's npm knows its mirrors and authorities, and checks what it fetches. It runs no package's code.
+async fn install_libraries(root: &Path) -> Result<()> {
+    let fetched = tempfile::tempdir_in(root).map_err(Error::unavailable)?;
+    let mut npm = tokio::process::Command::new("npm");
+    npm.args(["pack", "--loglevel=error", "--ignore-scripts", "--cache=cache"]).current_dir(&fetched);
+    npm.args(LIBRARIES.map(|library| library.package));
+    fetch(npm, "npm", "npm").await?;
+    let root = root.join(libraries::FOLDER);
+    let install = move |Library { global, package, file }: &Library| -> Result<(), Box<dyn std::error::Error>> {
+        let (unpacked, target) = (fetched.path().join(global), root.join(global));
+        let archive = format!("{}.tgz", package.trim_start_matches('@').replace(['@', '/'], "-"));
+        let archive = flate2::read::GzDecoder::new(std::fs::File::open(fetched.path().join(archive))?);
+        std::fs::create_dir(&unpacked).and(std::fs::create_dir_all(&target))?;
+        unpack_bundle(archive, &unpacked, package, 1 << 30)?;
+        let source = std::fs::read_to_string(unpacked.join("package").join(file))?;
+        std::fs::write(target.join(libraries::BYTECODE), libraries::compile(global, &source)?)?;
+        // The source also carries the notices of the code that is bundled in it.
+        std::fs::write(target.join(libraries::SOURCE), source)?;
+        for entry in unpacked.join("package").read_dir()? {
+            let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            if name == "package.json" || name.to_string_lossy().starts_with("LICENSE") {
+                std::fs::copy(path, target.join(name))?;
+            }
+        }
+        Ok(())
+    };
+    let failed = |library: &Library, cause| Error::unavailable(format!("cannot install {}: {cause}", library.package));
+    let all = move || LIBRARIES.iter().try_for_each(|library| install(library).map_err(|cause| failed(library, cause)));
+    tokio::task::spawn_blocking(all).await?
 }
 
 /// `package` is the Debian package that has the tool.

@@ -10,21 +10,34 @@ use tempfile::NamedTempFile;
 use crate::output::tell;
 use crate::{Error, Result};
 
-const NEVER: [&str; 2] = [".git", ".env"];
+pub const NEVER: [&str; 2] = [".git", ".env"];
+
+/// An archive, and the special files and links that lead outside, which it lacks.
+type Packed = (NamedTempFile, Vec<PathBuf>);
+
+pub fn pack(folder: &Path, home: PathBuf, limit: u64) -> Result<NamedTempFile> {
+    pack_folder(folder, home, limit, true).map(noted)
+}
+
+/// For a script, whose documents git may well ignore.
+pub fn pack_project(folder: &Path, home: PathBuf, limit: u64) -> Result<Packed> {
+    pack_folder(folder, home, limit, false)
+}
 
 /// `home` is left out too, as it holds tokens.
-pub fn pack(folder: &Path, home: PathBuf, limit: u64) -> Result<NamedTempFile> {
+fn pack_folder(folder: &Path, home: PathBuf, limit: u64, as_git_does: bool) -> Result<Packed> {
     let walk = folder.canonicalize().map_err(Error::input).and_then(|folder| {
         // Inside a repository the rules of its upper folders hold, as they do for git. Outside one, they are nobody's.
-        let in_repository = folder.ancestors().any(|ancestor| ancestor.join(".git").exists());
+        let in_repository = as_git_does && folder.ancestors().any(|ancestor| ancestor.join(".git").exists());
         let (mut walk, own) = (WalkBuilder::new(&folder), home.canonicalize().ok());
         walk.standard_filters(false)
-            .git_ignore(true)
+            .git_ignore(as_git_does)
             .parents(in_repository)
             .require_git(in_repository)
             .add_custom_ignore_filename(".drovewayignore");
+        let built: &[&str] = if as_git_does { &[] } else { &["node_modules", "target"] };
         walk.filter_entry(move |entry| {
-            !NEVER.iter().any(|never| entry.file_name() == *never) && Some(entry.path()) != own.as_deref()
+            !NEVER.iter().chain(built).any(|never| entry.file_name() == *never) && Some(entry.path()) != own.as_deref()
         });
         archive(walk, &folder, Path::new(""), &home, limit)
     });
@@ -48,10 +61,10 @@ pub fn pack_as(name: &str, path: &Path, home: &Path, limit: u64) -> Result<Named
     }
     let mut walk = WalkBuilder::new(&path);
     walk.standard_filters(false);
-    archive(walk, &path, Path::new(name), home, limit)
+    archive(walk, &path, Path::new(name), home, limit).map(noted)
 }
 
-fn archive(mut walk: WalkBuilder, root: &Path, name: &Path, home: &Path, limit: u64) -> Result<NamedTempFile> {
+fn archive(mut walk: WalkBuilder, root: &Path, name: &Path, home: &Path, limit: u64) -> Result<Packed> {
     let archive = std::fs::create_dir_all(home).and_then(|()| NamedTempFile::new_in(home));
     let archive =
         archive.map_err(|cause| Error::unavailable(format!("cannot write in {}: {cause}", home.display())))?;
@@ -64,11 +77,16 @@ fn archive(mut walk: WalkBuilder, root: &Path, name: &Path, home: &Path, limit: 
             packer.add_path(entry.path(), &inside).map_err(Error::input)?;
         }
     }
-    for path in packer.finish()?.iter().take(5) {
+    let left_out = packer.finish()?;
+    Ok((archive, left_out))
+}
+
+fn noted((archive, left_out): Packed) -> NamedTempFile {
+    for path in left_out.iter().take(5) {
         tell!(
             "note: tasks will not see {}: it is a special file, or a link that leads out of its folder",
             path.display()
         );
     }
-    Ok(archive)
+    archive
 }

@@ -7,11 +7,11 @@ nodes:
       path: titration
       call: assign
       var: curve
-      data: {readings: airalogy.id.file.readings.csv}
+      data: { readings: airalogy.id.file.readings.csv }
       file_bridge:
-        inputs: [{id: airalogy.id.file.readings.csv, path: /in/readings}]
+        inputs: [{ id: airalogy.id.file.readings.csv, path: /in/readings }]
     # The library's client insists on these, even where it uses only the bridge.
-    env: {AIRALOGY_BASE_URL: unused, AIRALOGY_API_KEY: unused}
+    env: { AIRALOGY_BASE_URL: unused, AIRALOGY_API_KEY: unused }
   publish:
     needs: draw
     run: [cp, "/in/draw/${{ nodes.draw.output.files[0].path }}", /out/curve.svg]

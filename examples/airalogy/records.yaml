@@ -2,7 +2,7 @@
 name: titrations
 description: Validates records against a protocol, and computes the molarity of those that are valid.
 inputs:
-  count: {type: integer, default: 1000}
+  count: { type: integer, default: 1000 }
 nodes:
   # Made-up records. Every hundredth has more in it than a burette holds.
   records:
@@ -14,11 +14,11 @@ nodes:
   validate:
     needs: records
     map: ${{ nodes.records.output }}
-    protocol: {path: titration, call: validate, data: "${{ item }}"}
+    protocol: { path: titration, call: validate, data: "${{ item }}" }
   assign:
     needs: validate
     map: ${{ nodes.validate.output | map(attribute='data') | rejectattr('errors', 'defined') | map(attribute='data') | list }}
-    protocol: {path: titration, call: assign, var: molarity, data: "${{ item }}"}
+    protocol: { path: titration, call: assign, var: molarity, data: "${{ item }}" }
 outputs:
   valid: ${{ nodes.assign.output | length }}
   invalid: ${{ nodes.validate.output | selectattr('data.errors', 'defined') | map(attribute='data.data.sample_id') | list }}

@@ -1,16 +1,16 @@
 name: orders-etl
 description: Loads a file of orders into SQLite each night, and writes a notice if that fails.
 inputs:
-  file: {type: string, default: orders.csv}
-schedule: {cron: "30 2 * * *", timezone: America/New_York, overlap: skip, catch_up: latest}
-labels: {team: data}
+  file: { type: string, default: orders.csv }
+schedule: { cron: "30 2 * * *", timezone: America/New_York, overlap: skip, catch_up: latest }
+labels: { team: data }
 timeout: 30m
-defaults: {image: python}
+defaults: { image: python }
 nodes:
   extract:
     shell: cp "/src/$FILE" /out/orders.csv
-    env: {FILE: "${{ inputs.file }}"}
-    retry: {attempts: 2, backoff: 1s, on: [exit]}
+    env: { FILE: "${{ inputs.file }}" }
+    retry: { attempts: 2, backoff: 1s, on: [exit] }
   transform:
     needs: [extract]
     run: [python3, /src/etl.py, transform]
@@ -18,7 +18,7 @@ nodes:
     needs: [transform]
     run: [python3, /src/etl.py, load]
     capture: json
-    concurrency: {key: warehouse, limit: 1}
+    concurrency: { key: warehouse, limit: 1 }
 finally:
   notice:
     when: ${{ run.status != 'succeeded' }}

@@ -3,17 +3,17 @@ description: Each text goes through three steps on its own, and each step hands 
 inputs:
   texts:
     type: array
-    items: {type: string}
+    items: { type: string }
     default: [The drove follows the road and the road follows the river, Sheep go where sheep have gone]
 nodes:
   download:
     map: ${{ inputs.texts }}
     shell: printf '%s\n' "$TEXT" | gzip > /out/text.gz
-    env: {TEXT: "${{ item }}"}
+    env: { TEXT: "${{ item }}" }
   pipe:
     needs: [download]
     map: ${{ inputs.texts }}
-    files: {raw: "download/${{ index }}"}
+    files: { raw: "download/${{ index }}" }
     graph:
       nodes:
         unpack:

@@ -1,6 +1,6 @@
 name: sweep
 description: Fits a curve with 60 settings. Some diverge and fail; the best of the others wins.
-defaults: {image: python}
+defaults: { image: python }
 nodes:
   fit:
     map:
@@ -12,8 +12,8 @@ nodes:
     run: [python3, /src/fit.py]
     with: ${{ item }}
     capture: json
-    resources: {memory: 128MiB}
-    cache: {ttl: 1d}
+    resources: { memory: 128MiB }
+    cache: { ttl: 1d }
   best:
     needs: [fit]
     value: ${{ nodes.fit.output | reject('none') | sort(attribute='error') | first }}

@@ -9,7 +9,7 @@ pub mod files;
 mod image;
 
 pub use container::{
-    Bind, Container, Controls, Enforcement, Exit, Limits, Process, Running, Sandbox, serve_if_launcher,
+    Bind, BuiltIn, Container, Controls, Enforcement, Exit, Limits, Process, Running, Sandbox, serve_if_launcher,
 };
 pub use digest::Digest;
 pub use error::Error;

@@ -15,14 +15,16 @@ use droveway_tests::{Cluster, Hosts, Place};
 const ROUNDS: usize = 3;
 
 fn main() {
-    droveway_sandbox::serve_if_launcher();
+    droveway_sandbox::serve_if_launcher(&[]);
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
     let with_peers = std::env::args().any(|argument| argument == "--peers");
     // Images are built while there is still a network. Restate must have none, as it looks for updates.
     let place = Place::new();
-    if wanted("assign") {
-        place.build_image("airalogy");
+    for (workload, image) in [("assign", "airalogy"), ("documents", "office")] {
+        if wanted(workload) {
+            place.build_image(image);
+        }
     }
     println!("Medians of {ROUNDS} rounds on {} cores.", std::thread::available_parallelism().unwrap());
     Hosts::new(1).within(|| {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use droveway_proto::airalogy::{Call, Options, Package};
+use droveway_proto::v1::Workflow;
 use droveway_sandbox::{ImageStore, Rootfs};
 use droveway_tests::{Cluster, shared_folder, tool};
 use serde_json::json;
@@ -61,12 +62,40 @@ async fn assign(cluster: &Cluster) {
     compare("assign, against a new Python process", ours, theirs).await;
 }
 
+/// The peer is Node, with the same builds of the libraries and the scripts of examples/report.
+async fn documents(cluster: &Cluster) {
+    let ((image, rootfs), client) = (pushed(cluster, "office"), cluster.client());
+    let (folder, libraries) = (cluster.path("project/examples/report"), rootfs.path.join("usr/local/lib/office"));
+    let input = json!({"rows": [{"region": "Beijing", "local": "北京", "units": 120, "price": 9.5}]});
+    tool(&folder, &["tar", "-cf", "../source.tar", "."]);
+    let source = client.upload_file(&folder.join("../source.tar")).await.unwrap().digest;
+    for (name, kind) in [("workbook", "xlsx"), ("document", "docx"), ("deck", "pptx"), ("handout", "pdf")] {
+        let (script, file) = (format!("{name}.js"), format!("sales.{kind}"));
+        let text = json!({"nodes": {"a": {"script": {"path": script}, "with": input}}}).to_string();
+        let images = [("office".to_owned(), image.clone())].into();
+        let workflow = Workflow { images, source: source.clone(), ..Workflow::from_text(text) };
+        let ours = async || {
+            let run = client.execute(&workflow, &json!({})).await.unwrap();
+            assert_eq!(client.json(run.nodes[0].output.as_ref()).await.unwrap(), file, "{run:?}");
+        };
+        let peer = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/peers/documents.cjs");
+        let argv = ["node", peer, &libraries.display().to_string(), &script, &input.to_string()];
+        compare(&format!("{kind}, against a new Node process"), ours, || assert_eq!(tool(&folder, &argv).trim(), file))
+            .await;
+    }
+}
+
 pub async fn run(wanted: &impl Fn(&str) -> bool) {
-    if !wanted("assign") {
+    if !wanted("assign") && !wanted("documents") {
         return;
     }
     let cluster = cluster();
     cluster.add_examples();
     println!("\n{:44}{:>14}{:>14}{:>8}", "Runtimes", "Droveway", "peer", "ratio");
-    assign(&cluster).await;
+    if wanted("assign") {
+        assign(&cluster).await;
+    }
+    if wanted("documents") {
+        documents(&cluster).await;
+    }
 }

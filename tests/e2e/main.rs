@@ -23,6 +23,7 @@ mod raw;
 mod retention;
 mod schedules;
 mod scheduling;
+mod scripts;
 mod secrets;
 mod tls;
 

@@ -17,7 +17,8 @@ awk -v to="$work/workflow/doc" '/^```/ {inside = /yaml/; count++; next} inside {
     tar --format=pax -b1 -cf ../layer/pax-extended n* up --transform 's,^n*$,up/&,'
 )
 target/tools/bin/cargo-fuzz fuzz build --fuzz-dir tests/fuzz --sanitizer none --debug-assertions --target-dir "$work/build"
-fuzz() { "$work"/build/*/release/"$1" -max_total_time="$2" -timeout=10 -max_len=8192 -artifact_prefix="$work/$1-" "$work/$1" 2>"$work/$1.log"; }
+built=$work/build/$(rustc --print host-tuple)/release
+fuzz() { "$built/$1" -max_total_time="$2" -timeout=10 -max_len=8192 -artifact_prefix="$work/$1-" "$work/$1" 2>"$work/$1.log"; }
 fuzz workflow "$1" &
 status=0
 fuzz layer "$1" || status=$?

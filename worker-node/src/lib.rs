@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use droveway_proto::Client;
 use droveway_proto::v1::{Hello, Room};
-use droveway_sandbox::{Enforcement, ImageStore, Sandbox};
+use droveway_sandbox::{BuiltIn, Enforcement, ImageStore, Sandbox};
 use ipnet::IpNet;
 
 pub use tickets::Transport;
@@ -33,6 +33,9 @@ use crate::attempt::resident::{self, Likeness, Resident};
 use crate::content::Content;
 use crate::shelf::Shelf;
 use crate::spares::Spares;
+
+/// For [`droveway_sandbox::serve_if_launcher`].
+pub const BUILT_IN: &[BuiltIn] = &[(droveway_script::PROGRAM, droveway_script::main)];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

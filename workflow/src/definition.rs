@@ -250,6 +250,10 @@ pub(crate) enum Action {
         argv: Template,
         capture: Option<Capture>,
     },
+    Script {
+        code: Source,
+        project: Option<Template>,
+    },
     /// `package` is the path, if that is relative to the workflow's folder.
     Airalogy {
         is_aimd: bool,
@@ -257,6 +261,11 @@ pub(crate) enum Action {
         package: Option<String>,
         lenient: bool,
     },
+}
+
+pub(crate) enum Source {
+    Text(String),
+    Path(Template),
 }
 
 pub(crate) struct Http {

@@ -17,6 +17,7 @@ pub mod code {
     pub const OUT_OF_DISK: &str = "out_of_disk";
     pub const OUT_OF_MEMORY: &str = "out_of_memory";
     pub const REJECTED: &str = "rejected";
+    pub const SCRIPT: &str = "script";
     pub const START: &str = "start";
     pub const TIMEOUT: &str = "timeout";
     pub const TOO_LARGE: &str = "too_large";

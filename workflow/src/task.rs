@@ -13,6 +13,7 @@ pub enum Task {
     /// The output is the input.
     Echo,
     Program(Program),
+    Script(Script),
     /// The input is the body.
     Http(Http),
     /// For these two, the input holds the node's arguments.
@@ -24,6 +25,7 @@ impl Task {
     pub fn container(&self) -> Option<&Container> {
         match self {
             Self::Program(Program { container, .. })
+            | Self::Script(Script { container, .. })
             | Self::Protocol(Airalogy { container, .. })
             | Self::Aimd(Airalogy { container, .. }) => Some(container),
             Self::Echo | Self::Http(_) => None,
@@ -50,6 +52,31 @@ pub struct Program {
     pub argv: Vec<String>,
     pub capture: Option<Capture>,
     pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    pub code: Code,
+    /// With one, it works on a copy of /src, and its output is the reply or the error object of `skill_run`.
+    pub project: Option<Project>,
+    pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Text(String),
+    /// From /src, unless it is absolute.
+    Path(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Project {
+    /// The folder's path on its owner's host.
+    pub name: String,
+    /// What that folder holds and the script may not use: links that lead outside, and special files.
+    #[serde(default)]
+    pub closed: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

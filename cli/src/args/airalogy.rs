@@ -123,6 +123,6 @@ pub struct CallArgs {
     pub engine: EngineArgs,
 }
 
-fn seconds(text: &str) -> Result<Duration, humantime::DurationError> {
+pub fn seconds(text: &str) -> Result<Duration, humantime::DurationError> {
     humantime::parse_duration(text).or_else(|error| humantime::parse_duration(&format!("{text}s")).map_err(|_| error))
 }

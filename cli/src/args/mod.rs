@@ -154,6 +154,8 @@ pub enum Command {
         #[command(flatten)]
         args: CallArgs,
     },
+    /// Run JavaScript with the Office libraries on a folder, and print its reply
+    Script(ScriptArgs),
     /// Validate a workflow file without running it
     Check {
         #[arg(required = true, value_name = "FILE")]
@@ -236,6 +238,26 @@ pub struct RunArgs {
     /// A label, by which `list` finds the run
     #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
     pub labels: Vec<(String, String)>,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ScriptArgs {
+    /// - reads stdin
+    pub file: PathBuf,
+    /// The folder that it may read and write
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub project: PathBuf,
+    /// A JSON file, for the global `input`
+    #[arg(long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+    /// In seconds, or with a unit
+    #[arg(long, value_name = "TIME", default_value = "30", value_parser = airalogy::seconds)]
+    pub timeout: Duration,
+    /// Such as 512MiB [default: that of any task]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<bytesize::ByteSize>,
     #[command(flatten)]
     pub engine: EngineArgs,
 }

@@ -9,10 +9,10 @@ use droveway_proto::v1::{Limits, LogsRequest};
 use futures_util::TryStreamExt;
 use serde_json::{Map, Value, json};
 
-use super::run::{cancelling_on_interruption, limits};
+use super::run::{cancelling_on_interruption, with_engine};
 use crate::args::{AimdCommand, CallArgs, Global, ProtocolCommand};
 use crate::engine::Engine;
-use crate::output::print;
+use crate::output::show;
 use crate::submission::{pin_image, read_json, read_text};
 use crate::{Error, Result, interruptible};
 
@@ -127,28 +127,21 @@ fn image(args: &CallArgs, options: &Options) -> Result<String> {
 
 async fn perform(global: &Global, path: &Path, call: Call, options: Options, args: &CallArgs) -> Result<()> {
     let image = image(args, &options)?;
-    limits(global, &args.engine, None).await?;
-    let engine = Engine::for_new_runs(global, &args.engine, &fastrand::u64(..).to_string()).await?;
-    let done = async {
+    with_engine(global, &args.engine, async |engine, _| {
         let start = async {
-            let digest = pin_image(&engine, &image, Path::new(""), &args.engine.platform).await?;
+            let digest = pin_image(engine, &image, Path::new(""), &args.engine.platform).await?;
             Ok(Package::upload(&engine.client, path, &digest).await?.start(call, &options).await?)
         };
         let started = interruptible(start).await?;
-        let result = cancelling_on_interruption(&engine, started.id(), async { Ok(started.result().await?) }).await?;
+        let result = cancelling_on_interruption(engine, started.id(), async { Ok(started.result().await?) }).await?;
         show(global, &result)?;
         if options.engine.get("debug") == Some(&json!(true)) {
             let file = options.engine.get("logFile").and_then(Value::as_str).unwrap_or("protocol_debug.log");
-            append_log(&engine, started.id(), file).await?;
+            append_log(engine, started.id(), file).await?;
         }
         if result["success"] == true { Ok(()) } else { Err(Error::Failed) }
-    };
-    let done = done.await;
-    engine.close(done).await
-}
-
-fn show(global: &Global, result: &Value) -> Result<()> {
-    if global.json || !console::user_attended() { print(result) } else { print(format!("{result:#}")) }
+    })
+    .await
 }
 
 async fn append_log(engine: &Engine, id: &str, path: &str) -> Result<()> {

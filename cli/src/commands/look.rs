@@ -128,18 +128,21 @@ pub async fn artifacts(global: &Global, id: &str, to: &Path) -> Result<()> {
                 )));
             }
             let target = to.join(folder);
-            let unwritable = |cause| Error::input(format!("cannot write in {}: {cause}", target.display()));
-            let archive =
-                std::fs::create_dir_all(&target).and_then(|()| tempfile::tempfile_in(&target)).map_err(unwritable)?;
-            let mut archive = tokio::fs::File::from_std(archive);
-            client.download(&digest, &mut archive).await?;
-            let mut archive = archive.into_std().await;
-            archive.rewind().map_err(unwritable)?;
-            let size = archive.metadata().map_err(unwritable)?.len();
-            unpack_bundle(archive, &target, "the archive", size)?;
+            unpack_artifact(client, &digest, &target).await?;
             print(target.display())?;
         }
         Ok(())
     })
     .await
+}
+
+pub async fn unpack_artifact(client: &droveway_proto::Client, digest: &str, target: &Path) -> Result<()> {
+    let unwritable = |cause| Error::input(format!("cannot write in {}: {cause}", target.display()));
+    let archive = std::fs::create_dir_all(target).and_then(|()| tempfile::tempfile_in(target)).map_err(unwritable)?;
+    let mut archive = tokio::fs::File::from_std(archive);
+    client.download(digest, &mut archive).await?;
+    let mut archive = archive.into_std().await;
+    archive.rewind().map_err(unwritable)?;
+    let size = archive.metadata().map_err(unwritable)?.len();
+    Ok(unpack_bundle(archive, target, "the archive", size)?)
 }

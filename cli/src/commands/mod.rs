@@ -11,6 +11,7 @@ mod image;
 mod look;
 mod operate;
 mod run;
+mod script;
 mod serve;
 
 use crate::args::{Args, Command};
@@ -40,6 +41,7 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Reject { decision, comment } => act::decide(global, decision, false, comment).await,
         Command::Protocol { command, args } => airalogy::protocol(global, command, &args).await,
         Command::Aimd { command, args } => airalogy::aimd(global, command, &args).await,
+        Command::Script(args) => script::script(global, &args).await,
         Command::Check { files } => describe::check(&files, global.json),
         Command::Graph { file, format } => describe::graph(&file, format),
         Command::Schema => print(format!("{:#}", droveway_workflow::json_schema())),

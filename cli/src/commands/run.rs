@@ -31,6 +31,18 @@ pub async fn limits(global: &Global, args: &EngineArgs, file: Option<&Path>) -> 
     }
 }
 
+/// Starts or finds the engine, acts, and stops what it started.
+pub async fn with_engine<T>(
+    global: &Global,
+    args: &EngineArgs,
+    act: impl AsyncFnOnce(&Engine, Limits) -> Result<T>,
+) -> Result<T> {
+    let limits = limits(global, args, None).await?;
+    let engine = Engine::for_new_runs(global, args, &fastrand::u64(..).to_string()).await?;
+    let done = act(&engine, limits).await;
+    engine.close(done).await
+}
+
 /// Starts or finds the engine, uploads what the runs need, acts, and stops what it started.
 async fn with_submission(
     global: &Global,

@@ -1,5 +1,7 @@
 //! What a worker offers to the runtime of a node kind. A runtime reaches the world through its [`Host`] alone.
 
+mod folder;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
@@ -7,6 +9,8 @@ use std::time::Duration;
 use droveway_workflow::Failure;
 use droveway_workflow::network::Rule;
 use droveway_workflow::task::{Container, Header};
+
+pub use folder::{Entry, Folder, Refusal};
 
 /// A process in a new container of the task's image, with the task's source, input and artifacts in their places.
 pub struct Command {

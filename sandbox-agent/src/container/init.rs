@@ -25,13 +25,14 @@ use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptio
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 
-use super::Exit;
 use super::wire::{self, Order, Report, Rlimits, Start, monotonic_now};
+use super::{BuiltIn, Exit};
 
 #[derive(Clone)]
 pub struct Init {
     pub control: RawFd,
     pub deny_list: Rc<BpfProgram>,
+    pub programs: &'static [BuiltIn],
 }
 
 impl Executor for Init {
@@ -43,7 +44,7 @@ impl Executor for Init {
     }
 
     fn exec(&self, _: &Spec) -> Result<(), ExecutorError> {
-        let served = keep_only(self.control).and_then(|control| serve(&control));
+        let served = keep_only(self.control).and_then(|control| serve(&control, self.programs));
         // SAFETY: `_exit` runs none of the launcher's destructors, whose descriptors are closed by now.
         unsafe { libc::_exit(served.is_err().into()) }
     }
@@ -99,7 +100,7 @@ fn keep_only(control: RawFd) -> io::Result<UnixStream> {
     }
 }
 
-fn serve(mut control: &UnixStream) -> io::Result<()> {
+fn serve(mut control: &UnixStream, programs: &[BuiltIn]) -> io::Result<()> {
     rustix::process::set_parent_process_death_signal(None)?;
     control.write_all(&wire::line(&Report::Ready)?)?;
     let (_, descriptors) = wire::receive(control, &mut [0], RecvFlags::empty())?;
@@ -109,7 +110,7 @@ fn serve(mut control: &UnixStream) -> io::Result<()> {
     let exit = if start.deadline.is_some_and(|deadline| deadline <= monotonic_now()) {
         Exit::DeadlinePassed
     } else {
-        match spawn(&start, descriptors) {
+        match spawn(&start, descriptors, programs) {
             Ok(task) => supervise(task, start.deadline, &mut orders, &children).unwrap_or(Exit::Signal(libc::SIGKILL)),
             Err(error) => Exit::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL)),
         }
@@ -142,7 +143,7 @@ fn signal_all(signal: libc::c_int) {
     unsafe { libc::kill(-1, signal) };
 }
 
-fn spawn(start: &Start, descriptors: Vec<OwnedFd>) -> io::Result<Pid> {
+fn spawn(start: &Start, descriptors: Vec<OwnedFd>, programs: &[BuiltIn]) -> io::Result<Pid> {
     let mut descriptors = descriptors.into_iter();
     if let Some((port, hatch)) = start.listen.and_then(|port| Some((port, descriptors.next_back()?))) {
         wire::send(hatch, &[0], &[TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.as_fd()])?;
@@ -154,10 +155,13 @@ fn spawn(start: &Start, descriptors: Vec<OwnedFd>) -> io::Result<Pid> {
     };
     let stdin = start.converses.then(|| descriptors.next()).flatten().map_or_else(Stdio::inherit, Stdio::from);
     let (cgroups, rlimits, file_bytes): (Vec<OwnedFd>, _, _) = (descriptors.collect(), start.rlimits, start.file_bytes);
+    let built_in = programs.iter().find(|(name, _)| name == program);
+    let built_in = built_in.map(|(_, main)| (*main, arguments.to_vec(), start.env.clone()));
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(start.env.iter().map(|(name, value)| (name, value)));
     command.current_dir(&start.cwd).stdin(stdin).stdout(stdout).stderr(stderr);
     // SAFETY: the init has one thread, so its forked child may run any code; the signal set is initialised before use.
+    // A built-in program never returns to the owners of the descriptors that are closed for it.
     unsafe {
         command.pre_exec(move || {
             // Whatever started the worker may have blocked or ignored signals, and both outlive `exec`.
@@ -167,7 +171,11 @@ fn spawn(start: &Start, descriptors: Vec<OwnedFd>) -> io::Result<Pid> {
             for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
                 libc::signal(signal, libc::SIG_DFL);
             }
-            limit_self(&cgroups, rlimits, file_bytes)
+            limit_self(&cgroups, rlimits, file_bytes)?;
+            let Some((main, arguments, env)) = &built_in else { return Ok(()) };
+            // As `exec` would. Among them are the line to the sandbox, and the pipe whose end tells `spawn` to return.
+            checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) as _)?;
+            libc::_exit(main(arguments, env))
         });
     }
     Ok(Pid::from_child(&command.spawn()?))

@@ -16,7 +16,7 @@ use seccompiler::BpfProgram;
 
 use super::init::Init;
 use super::wire::{self, Create, PACKET_BYTES_MAX, Report, Setup};
-use super::{seccomp, spec, staging};
+use super::{BuiltIn, seccomp, spec, staging};
 use crate::error::{Context, with_causes};
 use crate::{Error, Result};
 
@@ -24,12 +24,14 @@ use crate::{Error, Result};
 pub const NAME: &str = "droveway-launcher";
 
 /// Never returns if this process was started as a launcher. Call it before any thread is spawned.
-pub fn serve_if_launcher() {
+pub fn serve_if_launcher(programs: &'static [BuiltIn]) {
     if std::env::args_os().next().is_none_or(|name| name != NAME) {
         return;
     }
     let socket = rustix::stdio::stdin();
-    if let Err(error) = set_up(socket).and_then(|deny_list| serve(socket, &Rc::new(deny_list))) {
+    if let Err(error) = set_up(socket)
+        .and_then(|deny_list| serve(socket, &Init { control: -1, deny_list: Rc::new(deny_list), programs }))
+    {
         // Nobody is left to tell if this fails too.
         let _ = report(socket, &Report::Failed(error.to_string()));
         std::process::exit(1);
@@ -78,7 +80,7 @@ fn fork() -> io::Result<libc::pid_t> {
 }
 
 /// Launchers take requests from one shared socket, until the sandbox closes it.
-fn serve(socket: BorrowedFd, deny_list: &Rc<BpfProgram>) -> Result<()> {
+fn serve(socket: BorrowedFd, init: &Init) -> Result<()> {
     let bundle = Path::new(staging::STATE).join(std::process::id().to_string());
     fs::create_dir(&bundle).at("create", &bundle)?;
     let mut packet = vec![0; PACKET_BYTES_MAX];
@@ -96,7 +98,7 @@ fn serve(socket: BorrowedFd, deny_list: &Rc<BpfProgram>) -> Result<()> {
             received => received.doing("read a request")?,
         };
         let Some(control) = descriptors.pop() else { break };
-        if let Err(error) = launch(&packet[..length], &control, &bundle, deny_list) {
+        if let Err(error) = launch(&packet[..length], &control, &bundle, init) {
             // The caller may have given up on this container.
             let _ = report(&control, &Report::Failed(with_causes(&*error)));
         }
@@ -108,17 +110,12 @@ fn serve(socket: BorrowedFd, deny_list: &Rc<BpfProgram>) -> Result<()> {
     Ok(())
 }
 
-fn launch(
-    request: &[u8],
-    control: &OwnedFd,
-    bundle: &Path,
-    deny_list: &Rc<BpfProgram>,
-) -> Result<(), Box<dyn std::error::Error>> {
+fn launch(request: &[u8], control: &OwnedFd, bundle: &Path, init: &Init) -> Result<(), Box<dyn std::error::Error>> {
     let create: Create = serde_json::from_slice(request)?;
     fs::write(bundle.join("config.json"), spec::runtime_config(&create).to_string())?;
     let container = ContainerBuilder::new("container".to_owned(), SyscallType::Linux)
         .with_root_path(bundle)?
-        .with_executor(Init { control: control.as_raw_fd(), deny_list: Rc::clone(deny_list) })
+        .with_executor(Init { control: control.as_raw_fd(), ..init.clone() })
         .as_init(bundle)
         .with_systemd(false)
         .build()?;

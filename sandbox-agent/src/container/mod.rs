@@ -43,6 +43,10 @@ pub(crate) fn task_owner() -> Option<(Uid, Gid)> {
     *OWNER
 }
 
+/// A program of this binary, which any container runs under this name without its image holding it. It is given its
+/// arguments and variables, and returns its exit status.
+pub type BuiltIn = (&'static str, fn(&[String], &[(String, String)]) -> i32);
+
 /// A host folder, mounted read-only. It must lie in a folder that the [`Sandbox`] was started with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bind {

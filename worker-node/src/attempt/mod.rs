@@ -121,6 +121,7 @@ impl Attempt {
         let json = match task {
             Task::Echo => return Ok(self.task.input.take().unwrap_or_default()),
             Task::Program(program) => Box::pin(program::run(program, self)).await?,
+            Task::Script(script) => Box::pin(droveway_script::run(script, self)).await?,
             Task::Http(request) => Box::pin(http::run(request, self.input().await?, self)).await?,
             Task::Protocol(task) => Box::pin(protocol::run(task, &self.input().await?, self)).await?,
             Task::Aimd(task) => Box::pin(aimd::run(task, &self.input().await?, self)).await?,

@@ -8,7 +8,7 @@ use super::files::Mount;
 use super::map::Items;
 use super::scope::Scope;
 use super::{Approval, Permit, Plan};
-use crate::definition::{Action, Assert, Http, Keyed, Kind, Nested, Node, Over, Program, Variable};
+use crate::definition::{Action, Assert, Http, Keyed, Kind, Nested, Node, Over, Program, Source, Variable};
 use crate::expression::{Budget, Template, Uses, to_json, to_text, type_name};
 use crate::parse::DURATION_MAX;
 use crate::task::{self, Task};
@@ -179,6 +179,14 @@ impl<'a> Evaluator<'a> {
                 }
                 Task::Program(task::Program { argv, capture: *capture, container })
             }
+            Action::Script { code, project } => Task::Script(task::Script {
+                code: match code {
+                    Source::Text(text) => task::Code::Text(text.clone()),
+                    Source::Path(path) => task::Code::Path(self.text("path", path)?),
+                },
+                project: project.as_ref().map(|project| self.typed("project", project)).transpose()?,
+                container,
+            }),
             Action::Airalogy { is_aimd, path, lenient, .. } => {
                 let task = task::Airalogy { path: self.text("path", path)?, lenient: *lenient, container };
                 if *is_aimd { Task::Aimd(task) } else { Task::Protocol(task) }
@@ -246,6 +254,11 @@ impl<'a> Evaluator<'a> {
 
     pub fn data(&self, key: &str, template: &Template) -> Result<Data, Failure> {
         to_json(&self.value(key, template)?, &format!("`{key}`"), self.budget.value_bytes).map(Data::inline)
+    }
+
+    fn typed<T: serde::de::DeserializeOwned>(&self, key: &str, template: &Template) -> Result<T, Failure> {
+        let json = to_json(&self.value(key, template)?, &format!("`{key}`"), self.budget.value_bytes)?;
+        serde_json::from_str(&json).map_err(|cause| Failure::expression(format!("`{key}`: {cause}")))
     }
 
     fn text(&self, key: &str, template: &Template) -> Result<String, Failure> {

@@ -2,15 +2,17 @@
 
 use serde_json::{Value, json};
 
-pub const KINDS: &[&str] = &["run", "shell", "protocol", "aimd", "http", "echo", "value", "sleep", "approval", "graph"];
-const ON_A_WORKER: &[&str] = &["run", "shell", "protocol", "aimd", "http", "echo"];
-const IN_A_CONTAINER: &[&str] = &["run", "shell", "protocol", "aimd"];
+pub const KINDS: &[&str] =
+    &["run", "shell", "script", "protocol", "aimd", "http", "echo", "value", "sleep", "approval", "graph"];
+const ON_A_WORKER: &[&str] = &["run", "shell", "script", "protocol", "aimd", "http", "echo"];
+const IN_A_CONTAINER: &[&str] = &["run", "shell", "script", "protocol", "aimd"];
 
 /// A key of a node, the kinds that take it, and what it means.
 #[rustfmt::skip]
 pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("run", KINDS, "Starts a program in a container"),
     ("shell", KINDS, "Runs a script with /bin/sh -ec in a container; it cannot hold expressions"),
+    ("script", KINDS, "Runs JavaScript with the Office libraries, in a container; it cannot hold expressions"),
     ("protocol", KINDS, "Makes one call on an Airalogy protocol package, in a container"),
     ("aimd", KINDS, "Runs an AIMD workflow, or one of its transitions"),
     ("http", KINDS, "Makes one request from a worker; a status other than 2xx fails"),
@@ -29,7 +31,7 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("tolerate", KINDS, "How many items may fail, as a count or a percentage"),
     ("loop", KINDS, "Runs, updates the state and tests it, until the test holds"),
     ("allow_failure", KINDS, "Its failure neither fails the run nor holds back other nodes"),
-    ("timeout", &["run", "shell", "protocol", "aimd", "http", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
+    ("timeout", &["run", "shell", "script", "protocol", "aimd", "http", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
     ("retry", ON_A_WORKER, "How often a failed task is tried, and after which failures"),
     ("at_most_once", ON_A_WORKER, "A lost worker ends it as outcome_unknown, and it is not repeated"),
     ("queue", ON_A_WORKER, "Only workers that serve this queue take it"),
@@ -37,8 +39,8 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("concurrency", ON_A_WORKER, "At most `limit` tasks with this key run at a time, across all runs"),
     ("rate", ON_A_WORKER, "At most `limit` tasks with this key start in any period, across all runs"),
     ("cache", ON_A_WORKER, "Reuses a result with the same definition, image, source, input and input files"),
-    ("with", &["run", "shell", "graph"], "The JSON in the file $DROVEWAY_INPUT, or a graph's inputs"),
-    ("files", &["run", "shell", "protocol", "aimd", "graph"], "What appears under /in, in place of all that its needs made"),
+    ("with", &["run", "shell", "script", "graph"], "The JSON in the file $DROVEWAY_INPUT, a script's `input`, or a graph's inputs"),
+    ("files", &["run", "shell", "script", "protocol", "aimd", "graph"], "What appears under /in, in place of all that its needs made"),
     ("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], oci-archive:PATH or a registry reference"),
     ("env", IN_A_CONTAINER, "Environment variables"),
     ("secrets", IN_A_CONTAINER, "The names of secrets to set as variables"),
@@ -71,6 +73,7 @@ fn shape(key: &str) -> Value {
     match key {
         "run" => json!({"anyOf": [{"type": "array", "items": scalar, "minItems": 1}, expression]}),
         "shell" => json!({"type": ["string", "number", "boolean"], "not": expression}),
+        "script" => json!({"anyOf": [shape("shell"), object([("path", text), ("project", any)], &["path"])]}),
         "sleep" => json!({"anyOf": [duration, expression]}),
         "approval" => object([("payload", any), ("timeout", duration)], &[]),
         "graph" => json!({"anyOf": [text, {"$ref": "#/$defs/graph"}]}),

@@ -9,7 +9,7 @@ use super::reader::{Read, Reader, check_name, entries, expected, flag, only_keys
 use super::settings::Settings;
 use super::templates::Templates;
 use super::{Parser, Problem, airalogy, control, http};
-use crate::definition::{Action, Join, Kind, Node, Placement, Program};
+use crate::definition::{Action, Join, Kind, Node, Placement, Program, Source};
 use crate::expression::{OPEN, Template};
 
 /// Droveway's own folders in a container.
@@ -123,16 +123,17 @@ fn program<'a>(
     templates: &mut Templates<'a, '_>,
 ) -> Read<Program> {
     templates.uses.inputs.extend(settings.env.iter().filter_map(|variable| variable.inputs_depth));
+    let own_image = optional(node, "image", |item| templates.reader.fixed(item))?;
+    let with = optional(node, "with", |item| templates.value(item))?;
     let (action, with, image) = match kind {
         "protocol" | "aimd" => {
             let (action, arguments) = airalogy::read(kind == "aimd", body, templates)?;
-            let own_image = optional(node, "image", |item| templates.reader.fixed(item))?;
             (action, Some(arguments), own_image.unwrap_or("airalogy"))
         }
+        "script" => (script(body, templates)?, with, own_image.unwrap_or("office")),
         _ => {
             let is_shell = kind == "shell";
             let argv = if is_shell { shell(body, templates)? } else { argv(body, templates)? };
-            let with = optional(node, "with", |item| templates.value(item))?;
             (Action::Run { is_shell, argv, capture: settings.capture }, with, settings.image.as_str())
         }
     };
@@ -157,16 +158,28 @@ fn argv<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Template>
     }
 }
 
+fn code<'a>(kind: &str, item: &'a Item, templates: &Templates<'a, '_>, help: &str) -> Read<&'a str> {
+    let code = templates.reader.written(item)?;
+    let refusal = format!("`{kind}` cannot hold an expression, because its value would run as code");
+    if code.contains(OPEN) { Err(Problem::new(&templates.locate(item, OPEN), refusal).help(help)) } else { Ok(code) }
+}
+
 fn shell<'a>(item: &'a Item, templates: &Templates<'a, '_>) -> Read<Template> {
-    let script = templates.reader.written(item)?;
-    if script.contains(OPEN) {
-        return Err(Problem::new(
-            &templates.locate(item, OPEN),
-            "`shell` cannot hold an expression, because its value would run as code",
-        )
-        .help("pass the value in `env` and read it as \"$NAME\", or in `with` and read the file $DROVEWAY_INPUT"));
+    let help = "pass the value in `env` and read it as \"$NAME\", or in `with` and read the file $DROVEWAY_INPUT";
+    let argv = ["/bin/sh", "-ec", code("shell", item, templates, help)?];
+    Ok(Template::Constant(argv.into_iter().map(minijinja::Value::from).collect()))
+}
+
+fn script<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Action> {
+    if !matches!(item.tree, Tree::Map(_)) {
+        let help = "pass the value in `with` and read it from `input`, or in `env` and read `process.env`";
+        return Ok(Action::Script {
+            code: Source::Text(code("script", item, templates, help)?.to_owned()),
+            project: None,
+        });
     }
-    Ok(Template::Constant(["/bin/sh", "-ec", script].into_iter().map(minijinja::Value::from).collect()))
+    let code = Source::Path(templates.text(required(only_keys(item, &["path", "project"])?, "path")?)?);
+    Ok(Action::Script { code, project: optional(item, "project", |item| templates.value(item))? })
 }
 
 fn files<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Vec<(String, Template)>> {

@@ -12,7 +12,7 @@ use crate::network::{BadRule, Rule};
 use crate::task::{Capture, Resources};
 use crate::{Workflow, code};
 
-const RETRIED_CODES: [&str; 11] = [
+const RETRIED_CODES: [&str; 12] = [
     code::EXIT,
     code::TIMEOUT,
     code::HTTP,
@@ -24,6 +24,7 @@ const RETRIED_CODES: [&str; 11] = [
     code::IMAGE,
     code::INTERNAL,
     code::AIRALOGY,
+    code::SCRIPT,
 ];
 
 #[derive(Clone)]

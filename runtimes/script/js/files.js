@@ -1,0 +1,116 @@
+// The file API, `fs`, `path` and the log.
+
+/** @typedef {string | {encoding?: string | null} | null} Encoding */
+
+/** @param {string} name @param {unknown} argument @returns {Foreign} */
+function callHost(name, argument) {
+  return JSON.parse(host.call(name, JSON.stringify(argument ?? null)));
+}
+
+/** @param {unknown} path @returns {string} */
+function pathOf(path) {
+  if (typeof path !== "string") throw new TypeError(`a path must be a string, not ${typeof path}`);
+  return path;
+}
+
+/** @param {Encoding} [options] @returns {string | null | undefined} */
+function encodingOf(options) {
+  return typeof options === "string" ? options : options?.encoding;
+}
+
+/** @param {string} [path] @returns {{name: string, is_dir: boolean}[]} */
+function doc_list(path) {
+  return callHost("list", path ?? ".");
+}
+
+/** @type {Record<string, Foreign>} */
+const fs = {
+  /** @param {unknown} path @returns {boolean} */
+  existsSync: (path) => typeof path === "string" && callHost("exists", path),
+  /** @param {string} [path] @returns {string[]} */
+  readdirSync: (path) => doc_list(path).map((entry) => entry.name),
+  /** @param {string} path @returns {void} */
+  mkdirSync: (path) => void callHost("mkdir", pathOf(path)),
+
+  /** @param {string} path @param {Encoding} [options] @returns {Foreign} */
+  readFileSync(path, options) {
+    const bytes = host.read(pathOf(path));
+    const encoding = encodingOf(options) ?? "";
+    return /^(utf-?8|base64)$/i.test(encoding) ? decode(bytes, encoding) : new Buffer(bytes.buffer);
+  },
+
+  /** @param {string} path @param {unknown} data @param {Encoding} [options] @returns {void} */
+  writeFileSync(path, data, options) {
+    const encoding = encodingOf(options) ?? "utf8";
+    if (typeof data === "string" && !/^utf-?8$/i.test(encoding)) {
+      throw new TypeError(`text is written as UTF-8, not ${encoding}; pass Buffer.from(text, "${encoding}")`);
+    }
+    host.write(pathOf(path), typeof data === "string" ? host.encode(data) : bytesOf(data));
+  },
+
+  /** @type {Record<string, (...all: Foreign[]) => Promise<unknown>>} */
+  promises: {
+    readFile: async (path, options) => fs.readFileSync(path, options),
+    writeFile: async (path, data, options) => fs.writeFileSync(path, data, options),
+    readdir: async (path) => fs.readdirSync(path),
+    mkdir: async (path) => fs.mkdirSync(path),
+  },
+};
+
+const path = {
+  sep: "/",
+  /** @param {...string} parts @returns {string} */
+  join: (...parts) => parts.filter(Boolean).join("/").replace(/\/+/g, "/") || ".",
+  /** @param {string} path @returns {string} */
+  dirname: (path) => path.replace(/\/*[^/]*\/*$/, "") || (path.startsWith("/") ? "/" : "."),
+  /** @param {string} path @returns {string} */
+  extname: (path) => /[^/](\.[^./]*)$/.exec(path)?.[1] ?? "",
+
+  /** @param {string} path @param {string} [ending] @returns {string} */
+  basename(path, ending) {
+    const name = path.replace(/\/+$/, "").replace(/^.*\//s, "");
+    return ending && name.endsWith(ending) ? name.slice(0, -ending.length) : name;
+  },
+};
+
+/** @param {...unknown} values @returns {void} */
+function doc_log(...values) {
+  /** @param {unknown} value @returns {string} */
+  const shown = (value) => {
+    try {
+      return JSON.stringify(value instanceof Error ? String(value) : value) ?? "null";
+    } catch {
+      return JSON.stringify(Object.prototype.toString.call(value));
+    }
+  };
+  host.log(`[${values.map(shown).join(",")}]`);
+}
+
+/** @param {string} name @param {string[]} keys @returns {(...all: Foreign[]) => Foreign} one that also takes the values in order */
+function tool(name, keys) {
+  return (...all) =>
+    callHost(name, typeof all[0] === "string" ? Object.fromEntries(keys.map((key, at) => [key, all[at]])) : all[0]);
+}
+
+Object.assign(globalThis, {
+  fs,
+  path,
+  doc_list,
+  doc_log,
+  doc_exists: fs.existsSync,
+  /** @param {string} path @returns {string} */
+  doc_read: (path) => fs.readFileSync(path, "base64"),
+  /** @param {string} path @param {unknown} data @returns {void} */
+  doc_write: (path, data) => fs.writeFileSync(path, typeof data === "string" ? encode(data, "base64") : data),
+  /** @param {string} path @param {unknown} data @returns {void} */
+  doc_write_bytes: (path, data) => fs.writeFileSync(path, bytesOf(data)),
+  ooxml_unpack: tool("ooxml_unpack", ["path", "out_dir"]),
+  ooxml_pack: tool("ooxml_pack", ["dir", "out_path"]),
+  /** @param {...unknown} all @returns {unknown} */
+  fs_patch(...all) {
+    const answer = tool("fs_patch", ["path", "edits"])(...all);
+    if (!answer.missed) return answer;
+    throw Object.assign(new Error(`${answer.path} was not patched: ${JSON.stringify(answer.missed)}`), answer);
+  },
+  console: { log: doc_log, info: doc_log, warn: doc_log, error: doc_log, debug() {} },
+});

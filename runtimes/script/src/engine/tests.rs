@@ -1,0 +1,127 @@
+use droveway_runtime_api::Folder;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn run_in(folder: &std::path::Path, source: &str) -> Value {
+    let project = Rc::new(Project::new(Folder::open(folder).unwrap(), Vec::new(), "unpacked".into()));
+    match run(&Call { source, input: r#"{"n": 2}"#, env: Vec::new(), needs_result: true }, &project) {
+        Ok(json) => serde_json::from_str(&json).unwrap(),
+        Err(report) => json!(report),
+    }
+}
+
+fn result(source: &str) -> Value {
+    run_in(tempfile::tempdir().unwrap().path(), source)
+}
+
+#[test]
+fn main_runs_once_however_it_is_declared_and_called() {
+    let declarations = [
+        "async function main() { return ++calls }",
+        "function main() { return ++calls }",
+        "const main = async () => ++calls;",
+        "export const main = async () => ++calls;",
+        "export default async function main() { return ++calls }",
+    ];
+    let calls = [
+        "",
+        "main()",
+        "await main();",
+        "void main() // go",
+        "Promise.resolve(main()).then(console.log).catch(e => { console.error(e); process.exit(1) })",
+        "Promise.resolve(main()).then(() => process.exit(0))",
+        "(async () => { try { await main() } catch {} })()",
+        "if (require.main === module) main();",
+        "if (import.meta.main) { await main() }",
+        "setTimeout(main, 1)",
+        "module.exports = { main }",
+    ];
+    for (declaration, call) in declarations.iter().flat_map(|declaration| calls.map(|call| (declaration, call))) {
+        let script = format!("\u{feff}#!/usr/bin/env node\r\nlet calls = 0;\r\n{declaration}\r\n{call}");
+        assert_eq!(result(&script), 1, "{script}");
+    }
+    for script in
+        ["return await input.n", "(async () => input.n)()", "export default () => 2", "exports.main = () => 2"]
+    {
+        assert_eq!(result(script), 2, "{script}");
+    }
+}
+
+#[test]
+fn imports_are_bound_in_every_spelling() {
+    let script = "const early = j('a', 'b');
+        import fs, {
+            existsSync as exists,
+        } from 'node:fs'
+        import * as p from 'PATH'; import { join as j } from \"path\";
+        const fs = require('fs');
+        const { basename } = require('path'), text = `
+        import x from 'nothing'`;
+        return [early, exists('.'), p.dirname('a/b/c'), basename('a/b.txt', '.txt'), (await import('fs')) === fs, text.trim()]";
+    assert_eq!(result(script), json!(["a/b", true, "a/b", "b", true, "import x from 'nothing'"]));
+}
+
+#[test]
+fn failures_name_their_place_in_the_authors_text() {
+    let cases = [
+        ("import {\n a } from 'fs'\nconst 名 = “x”;", "parse", "SyntaxError", 3, 11),
+        ("let a = 1;\nlet a = 2;", "parse", "SyntaxError", 2, 7),
+        ("import fs from 'fs'\nconst main = () => 1; '名'; missing()", "runtime", "missing is not defined", 2, 28),
+        ("async function main() {\n  await 1;\n  throw 'text'\n}\nmain().catch(() => {})", "runtime", "text", 3, 3),
+        ("\nimport _ from 'lodash'", "runtime", "exceljs, docx, pptxgenjs, pdf-lib", 2, 15),
+        ("setTimeout(() => {\n fetch('x') }, 1); return 1", "runtime", "no network", 2, 2),
+    ];
+    for (script, kind, detail, line, column) in cases {
+        let report = result(script);
+        assert_eq!(report["error"], format!("JavaScript {kind} error"), "{report}");
+        assert!(report["detail"].as_str().unwrap().contains(detail), "{report}");
+        assert_eq!(json!([report["line"], report["column"]]), json!([line, column]), "{report}");
+        assert_eq!(report["source"], script.lines().nth(line - 1).unwrap());
+    }
+    assert_eq!(result("x = “a”")["quote_diagnostics"][0]["code_point"], "U+201C");
+    for (script, detail) in [
+        ("function main() {}", "undefined"),
+        ("await new Promise(() => {})", "never settles"),
+        ("const a = {}; a.a = a; return a", "not JSON"),
+    ] {
+        assert!(result(script)["detail"].as_str().unwrap().contains(detail), "{script}");
+    }
+}
+
+#[test]
+fn timers_fire_in_order_and_those_left_over_do_not_delay_the_end() {
+    let script = "const seen = [], note = (what) => seen.push(what);
+        setTimeout(note, 30, 'late'); setTimeout(note, 0, 'first'); setImmediate(note, 'second');
+        clearTimeout(setTimeout(note, 1, 'cleared')); setTimeout(note, 10, 'middle'); process.nextTick(note, 'tick');
+        setTimeout(() => {}, 1e9); setInterval(() => {}, 5);
+        await new Promise((done) => setTimeout(done, 30));
+        return seen";
+    assert_eq!(result(script), json!(["tick", "first", "second", "middle", "late"]));
+}
+
+#[test]
+fn files_stay_inside_the_project() {
+    let outer = tempfile::tempdir().unwrap();
+    let project = outer.path().join("project");
+    std::fs::create_dir_all(project.join("node_modules")).unwrap();
+    std::fs::write(outer.path().join("secret"), "x").unwrap();
+    for (target, name) in [("..", "up"), ("../new", "dangling"), ("z/a.txt", "inside")] {
+        std::os::unix::fs::symlink(target, project.join(name)).unwrap();
+    }
+    for call in ["doc_read('../secret')", "doc_read('up/secret')", "doc_list('up')", "doc_read('/etc/passwd')"]
+        .into_iter()
+        .chain(["doc_write('a/../../new', '')", "doc_write('up/a/b', '')", "doc_write('dangling', '')"])
+    {
+        let report = run_in(&project, &format!("return {call}"));
+        assert!(report["detail"].as_str().unwrap().contains("leads outside"), "{report}");
+    }
+    assert_eq!(outer.path().read_dir().unwrap().count(), 2);
+    let script = "fs.writeFileSync('z/a.txt', 'one two two 名'); doc_write('.hidden', ''); doc_write_bytes('~$lock', [1]);
+        fs_patch({path: 'inside', edits: [{old: 'one', new: '1'}, {old: 'two', new: '2', replace_all: true}]});
+        let missed;
+        try { fs_patch('z/a.txt', [{old: '1', new: 'x'}, {old: '2', new: 'y'}, {old: '3', new: 'z'}]) } catch (e) { missed = e.missed }
+        return [fs.readdirSync('.'), doc_exists('up/secret'), fs.readFileSync('z/a.txt').toString(), missed.map(m => m.reason)]";
+    let expected = json!([["z", "dangling", "inside", "up"], false, "1 2 2 名", ["multiple matches", "not found"]]);
+    assert_eq!(run_in(&project, script), expected);
+}

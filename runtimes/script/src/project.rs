@@ -1,0 +1,87 @@
+//! The files that a script sees, and the record of what it has changed.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use droveway_runtime_api::{Folder, Refusal};
+use serde_json::{Map, Value, json};
+
+use crate::office;
+
+#[derive(Default)]
+pub struct Changes {
+    /// By a script's own calls.
+    pub written: BTreeSet<PathBuf>,
+    /// The folders that `ooxml_unpack` has emptied and filled.
+    pub unpacked: BTreeSet<PathBuf>,
+}
+
+pub struct Project {
+    pub folder: Folder,
+    /// Other folders, which absolute paths may read.
+    readable: Vec<Folder>,
+    /// Where Office files are unpacked unless the caller says.
+    pub unpack_root: PathBuf,
+    pub changes: RefCell<Changes>,
+}
+
+impl Project {
+    pub fn new(folder: Folder, readable: Vec<Folder>, unpack_root: PathBuf) -> Self {
+        Self { folder, readable, unpack_root, changes: RefCell::default() }
+    }
+
+    fn holding(&self, path: &str) -> &Folder {
+        let holds = |folder: &&Folder| Path::new(path).is_absolute() && folder.relative(path).is_ok();
+        self.readable.iter().find(holds).unwrap_or(&self.folder)
+    }
+
+    pub fn read(&self, path: &str) -> Result<Vec<u8>, Refusal> {
+        self.holding(path).read(path)
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.holding(path).exists(path)
+    }
+
+    pub fn list(&self, path: &str) -> Result<Value, Refusal> {
+        let is_hidden =
+            |name: &str| ["node_modules", "target"].contains(&name) || name.starts_with('.') || name.starts_with("~$");
+        let shown = self.holding(path).list(path)?.into_iter().filter(|entry| !is_hidden(&entry.name));
+        Ok(shown.map(|entry| json!({"name": entry.name, "is_dir": entry.is_dir})).collect())
+    }
+
+    pub fn make_folder(&self, path: &str) -> Result<(), Refusal> {
+        self.folder.dir().create_dir_all(self.folder.relative(path)?).map_err(Refusal::of_io("make", path))
+    }
+
+    pub fn write(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
+        let written = self.folder.write(path, content)?;
+        self.changes.borrow_mut().written.insert(written);
+        Ok(())
+    }
+
+    /// The findings on each Word file that was written.
+    pub fn style_warnings(&self) -> Map<String, Value> {
+        let check = |path: &PathBuf| {
+            let findings = office::style_findings(&self.folder.read(path).ok()?)?;
+            (!findings.is_empty()).then(|| (path.display().to_string(), json!(findings)))
+        };
+        let changes = self.changes.borrow();
+        changes.written.iter().filter(|path| office::has_extension(path, &["docx"])).filter_map(check).collect()
+    }
+
+    /// The answer of `skill_run` for a script that gave this result.
+    pub fn reply(&self, result: Value) -> Value {
+        let (mut reply, written) = (json!({"result": result}), &self.changes.borrow().written);
+        if !written.is_empty() {
+            reply["written_paths"] = written.iter().map(|path| path.display().to_string()).collect();
+        }
+        if let Some(warnings) = Some(self.style_warnings()).filter(|warnings| !warnings.is_empty()) {
+            reply["style_warnings"] = warnings.into();
+            reply["style_hint"] =
+                json!("The files were written. To mend these points, patch the script and run it again.");
+        }
+        reply
+    }
+}
