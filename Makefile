@@ -1,6 +1,6 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
-	strace openssl e2fsprogs fonts-droid-fallback
+	strace openssl e2fsprogs fonts-droid-fallback poppler-utils
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
@@ -9,7 +9,7 @@ SCRIPTS := .ci/run tools/need tools/conda $(shell find deploy examples tests -na
 # End-to-end tests make network namespaces and cgroups, and start each part as another user.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
 
-.PHONY: build demo test lint bench bench-peers chaos simulation fuzz conformance
+.PHONY: build demo test test-models lint bench bench-peers chaos simulation fuzz conformance
 
 build:
 	tools/need $(RUNTIME)
@@ -37,6 +37,10 @@ lint: $(VENV)/ready $(NODE)/ready
 	$(TSC) --lib esnext runtimes/script/js/*
 	$(TSC) --lib esnext examples/report/*.js examples/report/*.ts
 	shellcheck $(SCRIPTS)
+
+test-models: target/models/whisper
+	tools/need $(RUNTIME) $(TESTING) espeak-ng
+	cargo $(AS_ROOT) test --workspace --locked --test e2e -- --ignored models::
 
 chaos:
 	tools/need $(RUNTIME) $(TESTING)
@@ -82,6 +86,12 @@ $(NODE)/ready: tools/package.json
 # Debian 12 has neither grpcurl nor an S3 server.
 target/tools/bin/weed:
 	tools/conda target/tools grpcurl seaweedfs
+
+target/models/whisper:
+	tools/conda target/models python=3.12 'pytorch-cpu>=2.4' transformers accelerate fastapi uvicorn openai pillow pip
+	target/models/bin/pip install --quiet ctranslate2
+	target/models/bin/ct2-transformers-converter --model openai/whisper-tiny --output_dir $@ \
+		--copy_files tokenizer.json preprocessor_config.json
 
 target/tools/bin/cargo-fuzz:
 	tools/need rust g++

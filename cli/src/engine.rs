@@ -30,6 +30,17 @@ pub fn home() -> Result<PathBuf> {
         .ok_or_else(|| Error::input("this user has no home folder; set DROVEWAY_HOME"))
 }
 
+pub fn is_model_setting(name: &str) -> bool {
+    droveway_agent::SETTINGS.iter().any(|start| name.starts_with(start))
+}
+
+/// Those of this process's variables that set up models and MCP servers.
+pub fn model_settings() -> BTreeMap<String, String> {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    variables.filter(|(name, _)| is_model_setting(name)).collect()
+}
+
 pub fn read_token(file: &Path) -> Result<String> {
     std::fs::read_to_string(file)
         .map_err(|cause| Error::input(format!("cannot read the token in {}: {cause}", file.display())))
@@ -101,10 +112,17 @@ pub struct Embedded {
     slots: Option<u32>,
     volumes: BTreeMap<String, PathBuf>,
     allow_net: Vec<ipnet::IpNet>,
+    variables: BTreeMap<String, String>,
 }
 
 impl Embedded {
-    pub const LOOK: Self = Self { limits: Limits::USUAL, slots: None, volumes: BTreeMap::new(), allow_net: Vec::new() };
+    pub const LOOK: Self = Self {
+        limits: Limits::USUAL,
+        slots: None,
+        volumes: BTreeMap::new(),
+        allow_net: Vec::new(),
+        variables: BTreeMap::new(),
+    };
 
     pub fn working(args: &EngineArgs) -> Self {
         Self {
@@ -112,6 +130,7 @@ impl Embedded {
             slots: Some(args.slots),
             volumes: args.volumes.iter().cloned().collect(),
             allow_net: args.allow_net.clone(),
+            variables: args.variables.clone().into_iter().chain(model_settings()).collect(),
         }
     }
 }
@@ -245,6 +264,7 @@ impl Engine {
                 memory_bytes: None,
                 cpu_millis: None,
                 allow_net: embedded.allow_net.clone(),
+                variables: embedded.variables.clone(),
                 grace: Duration::ZERO,
             };
             let worker =

@@ -6,7 +6,7 @@ use droveway_sandbox::{Image, ImageStore, Platform};
 
 use crate::engine::home;
 use crate::output::spinner;
-use crate::recipes::{self, built_in_names};
+use crate::recipes::{self, Extras, built_in_names};
 use crate::{Error, Result};
 
 pub fn store() -> Result<ImageStore> {
@@ -25,7 +25,7 @@ pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &P
     {
         Some(image) if image.platform == *platform || !is_reference => image,
         _ if is_reference => pull(store, name, name, platform).await?,
-        _ if built_in_names().contains(&name) => build(store, name, false, false).await?,
+        _ if built_in_names().contains(&name) => build(store, name, false, &Extras::default()).await?,
         // Taking any word for a name on Docker Hub would run a stranger's image after a slip of the finger.
         _ => {
             let mut known: Vec<String> = store.names()?.into_keys().chain(built_in_names().map(String::from)).collect();
@@ -48,14 +48,14 @@ pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &P
 }
 
 /// Unless `anew`, an image that another process built in the meantime is good enough.
-pub async fn build(store: &ImageStore, name: &str, anew: bool, science: bool) -> Result<Image> {
+pub async fn build(store: &ImageStore, name: &str, anew: bool, extras: &Extras) -> Result<Image> {
     let progress = spinner(format!("building the image {name}"));
     let (before, locking, purpose) = (store.names()?.remove(name), store.clone(), format!("build-{name}"));
     let _alone = tokio::task::spawn_blocking(move || locking.lock(&purpose)).await??;
     if let Some(image) = store.named(name)?.filter(|image| !anew && Some(&image.digest) != before.as_ref()) {
         return Ok(image);
     }
-    let image = recipes::build(store, name, science, |step| progress.set_message(step.to_owned())).await?;
+    let image = recipes::build(store, name, extras, |step| progress.set_message(step.to_owned())).await?;
     store.set_name(name, &image)?;
     Ok(image)
 }

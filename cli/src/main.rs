@@ -14,6 +14,7 @@ mod recipes;
 mod report;
 mod source;
 mod submission;
+mod transcript;
 
 use std::process::ExitCode;
 

@@ -19,14 +19,35 @@ const PYTHON_PACKAGES: [&str; 3] = ["python3", "libc-bin", "ca-certificates"];
 // Unbuffered, so that what a task prints reaches its live log.
 const PYTHON_ENV: &[&str] = &["LANG=C.UTF-8", "PYTHONUNBUFFERED=1", "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"];
 
-pub fn built_in_names() -> [&'static str; 4] {
-    ["base", "python", "airalogy", "office"]
+pub fn built_in_names() -> [&'static str; 5] {
+    ["base", "python", "airalogy", "office", "agent"]
 }
 
-pub async fn build(store: &ImageStore, name: &str, science: bool, progress: impl Fn(&str)) -> Result<Image> {
-    if science && name != "airalogy" {
+#[derive(clap::Args, Default)]
+pub struct Extras {
+    /// For airalogy: add numpy, pandas, scipy, matplotlib and the other packages of its official image
+    #[arg(long)]
+    science: bool,
+    /// Debian packages to add to Python's. Their maintainer scripts do not run
+    #[arg(long, value_name = "PACKAGE,...", value_delimiter = ',')]
+    apt: Vec<String>,
+    /// Python packages that have wheels
+    #[arg(long, value_name = "REQUIREMENT")]
+    pip: Vec<String>,
+}
+
+pub async fn build(store: &ImageStore, name: &str, extras: &Extras, progress: impl Fn(&str)) -> Result<Image> {
+    if extras.science && name != "airalogy" {
         return Err(Error::input("--science is for the image airalogy"));
     }
+    if built_in_names().contains(&name) != (extras.apt.is_empty() && extras.pip.is_empty()) {
+        return Err(Error::input(format!(
+            "name one of {}; or give a name of your own, with --apt or --pip",
+            built_in_names().join(", ")
+        )));
+    }
+    let own: Vec<&str> =
+        PYTHON_PACKAGES.into_iter().chain(["libstdc++6"]).chain(extras.apt.iter().map(String::as_str)).collect();
     let scratch = store.scratch_dir()?;
     let base = Recipe { packages: &[], setup: text!("base.sh"), env: &["LANG=C.UTF-8"], files: None };
     let python = concat!(text!("base.sh"), text!("python.sh"));
@@ -36,23 +57,36 @@ pub async fn build(store: &ImageStore, name: &str, science: bool, progress: impl
         "python" => python,
         "airalogy" => {
             progress("fetching Python packages");
-            install_wheels(scratch.path(), science).await?;
+            let lists = [text!("airalogy.txt"), if extras.science { text!("airalogy-science.txt") } else { "" }];
+            install_wheels(
+                scratch.path(),
+                lists.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#')).collect(),
+            )
+            .await?;
             let packages = &["python3", "libc-bin", "ca-certificates", "libstdc++6", "media-types"];
-            let setup = concat!(text!("base.sh"), text!("python.sh"), text!("airalogy.sh"));
+            let setup =
+                concat!(text!("base.sh"), text!("python.sh"), text!("wheels.sh"), "python3 -c 'import airalogy.types'");
             Recipe { packages, setup, files: Some(scratch.path()), ..python }
         }
-        "office" => {
+        "office" | "agent" => {
             progress("fetching JavaScript libraries");
             install_libraries(scratch.path()).await?;
-            Recipe { files: Some(scratch.path()), ..base }
+            let packages = &["python3", "libc-bin", "ca-certificates", "git"];
+            Recipe { files: Some(scratch.path()), ..if name == "agent" { Recipe { packages, ..python } } else { base } }
         }
-        _ => return Err(Error::input(format!("there is no recipe for {name}"))),
+        _ if extras.pip.is_empty() => Recipe { packages: &own, ..python },
+        _ => {
+            progress("fetching Python packages");
+            install_wheels(scratch.path(), extras.pip.iter().map(String::as_str).collect()).await?;
+            let setup = concat!(text!("base.sh"), text!("python.sh"), text!("wheels.sh"));
+            Recipe { packages: &own, setup, files: Some(scratch.path()), ..python }
+        }
     };
     Ok(store.build(&recipe, progress).await?)
 }
 
 /// The host's pip knows its mirrors and authorities. It fetches for the image's Python, and runs no package's code.
-async fn install_wheels(root: &Path, science: bool) -> Result<()> {
+async fn install_wheels(root: &Path, wanted: Vec<&str>) -> Result<()> {
     let pip = |action: &str| {
         let mut pip = tokio::process::Command::new("python3");
         pip.args(["-m", "pip", action, "--quiet", "--only-binary=:all:", "--python-version=3.13"]);
@@ -62,9 +96,7 @@ async fn install_wheels(root: &Path, science: bool) -> Result<()> {
     };
     let wheels = tempfile::tempdir_in(root).map_err(Error::unavailable)?;
     let (mut download, mut install) = (pip("download"), pip("install"));
-    let lists = [text!("airalogy.txt"), if science { text!("airalogy-science.txt") } else { "" }];
-    download.args(lists.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#')));
-    download.arg("--dest").arg(wheels.path());
+    download.arg("--dest").arg(wheels.path()).arg("--").args(wanted);
     fetch(download, "pip", "python3-pip").await?;
     // In one step, an older pip would hold the packages to the host's version of Python.
     install.args(["--no-compile", "--no-deps", "--no-index", "--ignore-requires-python", "--target"]);

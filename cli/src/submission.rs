@@ -9,7 +9,7 @@ use droveway_sandbox::{ImageStore, Platform};
 use droveway_workflow::Workflow;
 use serde_json::{Map, Value};
 
-use crate::args::{EngineArgs, RunArgs};
+use crate::args::{EngineArgs, Given};
 use crate::engine::{Engine, home};
 use crate::output::{spinner, tell};
 use crate::{Error, Result, images, source};
@@ -46,6 +46,10 @@ impl WorkflowFile {
     pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
         let (text, file_name) = (read_text(path, limits.workflow_bytes)?, path.display().to_string());
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
+        Self::parse(text, file_name, folder, limits)
+    }
+
+    pub fn parse(text: String, file_name: String, folder: PathBuf, limits: &Limits) -> Result<Self> {
         let mut graphs = BTreeMap::new();
         let mut read = |name: &str| match read_text(&folder.join(name), limits.workflow_bytes) {
             Ok(text) => Ok(graphs.entry(name.to_owned()).or_insert(text).clone()),
@@ -56,7 +60,7 @@ impl WorkflowFile {
     }
 
     /// The inputs on the command line.
-    pub fn given_inputs(&self, args: &RunArgs, limits: &Limits) -> Result<Map<String, Value>> {
+    pub fn given_inputs(&self, args: &Given, limits: &Limits) -> Result<Map<String, Value>> {
         let mut given = Map::new();
         if let Some(path) = &args.inputs {
             // Indentation can take several times the room of the value itself.
@@ -71,7 +75,7 @@ impl WorkflowFile {
     }
 
     /// The same, when they must be all that the workflow needs.
-    pub fn checked_inputs(&self, args: &RunArgs, limits: &Limits) -> Result<Value> {
+    pub fn checked_inputs(&self, args: &Given, limits: &Limits) -> Result<Value> {
         let given = self.given_inputs(args, limits)?;
         self.workflow.bind_inputs(given.clone()).map_err(|error| match &error {
             droveway_workflow::InputError::Missing { name } => {
@@ -83,7 +87,7 @@ impl WorkflowFile {
     }
 
     /// The values of what `--secret` names.
-    pub fn secrets(&self, args: &RunArgs) -> Result<BTreeMap<String, String>> {
+    pub fn secrets(&self, args: &Given) -> Result<BTreeMap<String, String>> {
         let value = |name: &String| {
             // What is no name may be a value, given by mistake, and is not repeated.
             if !Workflow::is_secret_name(name) {
@@ -96,6 +100,19 @@ impl WorkflowFile {
             Ok((name.clone(), std::env::var(name).map_err(unset)?))
         };
         args.secrets.iter().map(value).collect()
+    }
+
+    /// Uploads all that a run needs. It has no key and no secrets yet.
+    pub async fn submission(
+        &self,
+        engine: &Engine,
+        given: &Given,
+        limits: &Limits,
+        platform: &Platform,
+    ) -> Result<v1::Submission> {
+        let (workflow, files) =
+            (Some(self.upload(engine, limits, platform).await?), upload_files(engine, &given.files, limits).await?);
+        Ok(v1::Submission { workflow, files, labels: given.labels.iter().cloned().collect(), ..Default::default() })
     }
 
     /// No other worker will come to the embedded engine, so a task without its volume would wait for ever.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{self, task_result, value};
-use droveway_workflow::machine::{Approval, Outcome, Record, Start, Status, Stopping};
+use droveway_workflow::machine::{Approval, Outcome, Pause, Record, Start, Status, Stopping};
 use droveway_workflow::{Data, Failure, Form};
 
 use crate::run_id::RunId;
@@ -79,6 +79,7 @@ pub fn to_change(record: &Record, at_ms: u64) -> Change {
             digest,
             actor: actor.unwrap_or_default(),
         }),
+        is_paused: record.is_paused,
         worker: String::new(),
         lease: None,
     }
@@ -100,6 +101,7 @@ pub fn to_record(change: Change) -> Record {
         stopping: STOPPINGS.get(change.stopping as usize).copied().unwrap_or_default(),
         lineage: change.lineage,
         cached: change.cached,
+        is_paused: change.is_paused,
         approval: change.approval.map(|v1::Approval { payload, digest, actor }| Approval {
             payload: to_data(payload),
             digest,
@@ -127,6 +129,9 @@ pub fn to_outcome(outcome: Option<v1::task_result::Outcome>) -> Outcome {
     match outcome {
         Some(task_result::Outcome::Success(task_result::Success { output, archive })) => {
             Outcome::Succeeded { output: to_data(output), archive: Some(archive).filter(|digest| !digest.is_empty()) }
+        }
+        Some(task_result::Outcome::Paused(paused)) => {
+            Outcome::Paused(if paused.briefly { Pause::Briefly } else { Pause::Until(None) })
         }
         Some(task_result::Outcome::Failure(failure)) => Outcome::Failed(to_failure(failure)),
         Some(task_result::Outcome::Abandoned(task_result::Abandoned { orderly: true })) => Outcome::HandedBack,

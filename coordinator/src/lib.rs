@@ -16,6 +16,7 @@ mod retention;
 mod run_id;
 mod runs;
 mod schedules;
+mod sessions;
 #[cfg(test)]
 mod simulation;
 mod store;
@@ -150,6 +151,7 @@ impl Coordinator {
         core.schedules.load(&core).await?;
         background.spawn(schedules::keep(Arc::clone(&core)));
         settings.retain.map(|retain| background.spawn(retention::keep(Arc::clone(&core), retain)));
+        background.spawn(sessions::expire(Arc::clone(&core)));
         let ticking = Arc::clone(&core);
         background.spawn(async move { ticking.dispatcher.keep_time().await });
         Ok(Self { core, background, publisher })

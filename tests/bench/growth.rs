@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use droveway_proto::Client;
+use droveway_proto::v1;
 use droveway_tests::{Cluster, PATIENCE};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde_json::json;
@@ -109,6 +110,34 @@ async fn connected() {
     }
 }
 
+/// Each waits for the approval of a command.
+async fn sessions() {
+    const SESSIONS: usize = 1000;
+    let replies = json!([{"calls": [{"name": "run_command", "arguments": {"command": "touch a"}}], "times": SESSIONS}]);
+    let mut cluster = Cluster::start(0, &[]);
+    let _model = droveway_tests::Model::start(&mut cluster.place, replies);
+    cluster.add_worker(&[]);
+    let image = cluster.cli(&["image", "push", "base", "--json"]).ok().json()["digest"].as_str().unwrap().to_owned();
+    let workflow = v1::Workflow {
+        images: [("base".to_owned(), image)].into(),
+        ..v1::Workflow::from_text("nodes: {agent: {agent: {prompt: go}}}")
+    };
+    let (client, request) =
+        (client(&cluster), v1::CreateSessionRequest { submission: Some((&workflow).into()), ..Default::default() });
+    for _ in 0..SESSIONS {
+        client.create_session(request.clone()).await.unwrap();
+    }
+    let busy = || cluster.cli(&["workers", "list", "--json"]).ok().json()["running"].clone();
+    let pending =
+        || cluster.cli(&["session", "list", "--most", "9999"]).ok().stdout.matches("pending_approval").count();
+    droveway_tests::eventually("all sessions wait", || pending() == SESSIONS && busy() == 0);
+    let memory = mebibytes(cluster.coordinator.peak_memory_bytes());
+    println!(
+        "\n{SESSIONS} suspended sessions: {} worker slots, and a peak of {memory:.0} MiB in the coordinator",
+        busy()
+    );
+}
+
 pub async fn run(wanted: &impl Fn(&str) -> bool) {
     if ["batch", "map", "graph", "restart"].into_iter().any(wanted) {
         println!("\n{:32}{:>11}{:>11}{:>8}{:>24}", "Growth", "small", "large", "ratio", "coordinator's peak");
@@ -139,6 +168,9 @@ pub async fn run(wanted: &impl Fn(&str) -> bool) {
     }
     if wanted("workers") {
         workers().await;
+    }
+    if wanted("sessions") {
+        sessions().await;
     }
     if wanted("connected") {
         connected().await;

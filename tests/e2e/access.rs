@@ -49,6 +49,7 @@ impl Belongings {
         let (readers, submitters, admins) = ("root admin submit approve read", "root admin submit", "root admin");
         let (id, path, name) = (|| self.failed[0].clone(), || "a".to_owned(), || "red-yearly".to_owned());
         let run = GetRequest { id: id() }.encode_to_vec();
+        let target = || Some(Target { id: id(), path: path() });
         let submission = Some(Submission::from(&Workflow::from_text("nodes: {a: {value: 1}}")));
         let start = batch_request::Kind::Start(BatchStart { submission: submission.clone(), first_position: 0 });
         let hello = worker_message::Kind::Hello(Hello { id: "test".to_owned(), ..Hello::default() });
@@ -63,6 +64,15 @@ impl Belongings {
             ("Runs/List", readers, false, vec![]),
             ("Runs/Logs", readers, true, LogsRequest { id: id(), path: path(), ..Default::default() }.encode_to_vec()),
             ("Runs/ListArtifacts", readers, true, run.clone()),
+            ("Sessions/Create", submitters, false, vec![]),
+            ("Sessions/List", readers, false, vec![]),
+            ("Sessions/Get", readers, true, run.clone()),
+            ("Sessions/Watch", readers, true, WatchSessionRequest { target: target(), ..Default::default() }.encode_to_vec()),
+            ("Sessions/Send", submitters, true, SendRequest { target: target(), ..Default::default() }.encode_to_vec()),
+            ("Sessions/ChangeQueue", submitters, true, ChangeQueueRequest { target: target(), ..Default::default() }.encode_to_vec()),
+            ("Sessions/Answer", "root admin approve", true, AnswerRequest { target: target(), ..Default::default() }.encode_to_vec()),
+            ("Sessions/Stop", submitters, true, StopRequest { target: target(), flush: false }.encode_to_vec()),
+            ("Sessions/Delete", submitters, true, run.clone()),
             ("Runs/Decide", "root admin approve", true, DecideRequest { id: self.waiting.clone(), path: path(), ..Default::default() }.encode_to_vec()),
             ("Runs/Resume", submitters, true, run.clone()),
             ("Runs/Cancel", submitters, true, run),
@@ -88,6 +98,7 @@ impl Belongings {
             ("Workers/AppendLog", "worker", false, vec![]),
             ("Workers/Record", "worker", false, vec![]),
             ("Workers/Recall", "worker", false, vec![]),
+            ("Workers/Exchange", "worker", false, vec![]),
         ]
     }
 }
@@ -142,7 +153,14 @@ fn every_call_and_route_is_tried_with_every_kind_of_token() {
                     _ if !allowed.split(' ').any(|role| role == *who) => Code::PermissionDenied,
                     _ if is_about_red && *namespace == "blue" => Code::NotFound,
                     _ if method == "Workers/AppendLog" => Code::FailedPrecondition,
-                    _ if method.starts_with("Workers/Rec") => Code::Unavailable,
+                    _ if method.starts_with("Workers/Rec") || method == "Workers/Exchange" => Code::Unavailable,
+                    // They are let in, and find no agent.
+                    _ if ["Create", "Send", "ChangeQueue", "Answer", "Stop", "Delete"]
+                        .iter()
+                        .any(|name| method == format!("Sessions/{name}")) =>
+                    {
+                        Code::InvalidArgument
+                    }
                     _ => Code::Ok,
                 };
                 let answer = raw::call(&client, method, request).await;

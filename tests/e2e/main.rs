@@ -1,6 +1,7 @@
 //! End-to-end tests, all through the binary or the client. One test binary keeps linking short.
 
 mod access;
+mod agents;
 mod aimd;
 mod api;
 mod backups;
@@ -16,16 +17,22 @@ mod faults;
 mod images;
 mod isolation;
 mod language;
+mod mcp;
+mod models;
 mod nesting;
 mod networks;
 mod protocols;
 mod raw;
 mod retention;
+mod routing;
 mod schedules;
 mod scheduling;
 mod scripts;
 mod secrets;
+mod sessions;
+mod stages;
 mod tls;
+mod tools;
 
 /// An argument for `sleep` by which a test finds its own processes among the host's.
 fn unique_seconds() -> String {

@@ -5,6 +5,7 @@
 mod cluster;
 mod daemon;
 mod hosts;
+mod model;
 mod place;
 
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use cluster::Cluster;
 pub use daemon::{Daemon, free_port, process_ids_with, processes_with};
 pub use hosts::Hosts;
+pub use model::{MODEL_KEY, Model, call};
 pub use place::{Place, Ran, USER, as_user, binary, shared_folder, tool};
 
 /// Generous, as a loaded machine is slow; a test that passes never waits this long.

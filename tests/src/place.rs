@@ -112,6 +112,11 @@ impl Place {
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
     }
 
+    /// Lets the user write in the folders that [`Place::write`] has made.
+    pub fn hand_over(&self) {
+        tool(&self.path("project"), &["chown", "-R", &format!("{USER}:{USER}"), "."]);
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path("project").join(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
     }

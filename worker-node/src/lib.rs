@@ -35,7 +35,10 @@ use crate::shelf::Shelf;
 use crate::spares::Spares;
 
 /// For [`droveway_sandbox::serve_if_launcher`].
-pub const BUILT_IN: &[BuiltIn] = &[(droveway_script::PROGRAM, droveway_script::main)];
+pub const BUILT_IN: &[BuiltIn] = &[
+    (droveway_script::PROGRAM, droveway_script::main),
+    (droveway_agent::PROGRAM, |arguments, env| droveway_agent::main(arguments, env, droveway_script::tool)),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -65,6 +68,8 @@ pub struct Settings {
     pub cpu_millis: Option<u64>,
     /// The private and local ranges that tasks may reach.
     pub allow_net: Vec<IpNet>,
+    /// Those that set up models and MCP servers count, and no task sees any.
+    pub variables: BTreeMap<String, String>,
     /// How long its tasks may go on once it is told to shut down.
     pub grace: Duration,
 }
@@ -77,6 +82,7 @@ struct Shared {
     residents: Shelf<Likeness, Resident>,
     content: Content,
     opened: Arc<[IpNet]>,
+    variables: BTreeMap<String, String>,
     volumes: BTreeMap<String, PathBuf>,
 }
 
@@ -91,8 +97,19 @@ pub struct Worker {
 impl Worker {
     /// Clears what an earlier worker left in the data folder, and proves that this host can isolate a task.
     pub async fn start(settings: Settings, client: Client, transport: Transport) -> Result<Self, Error> {
-        let Settings { data, images, name, slots, queues, volumes, memory_bytes, cpu_millis, allow_net, grace } =
-            settings;
+        let Settings {
+            data,
+            images,
+            name,
+            slots,
+            queues,
+            volumes,
+            memory_bytes,
+            cpu_millis,
+            allow_net,
+            variables,
+            grace,
+        } = settings;
         let unusable = |cause| Error::Data { path: data.clone(), cause };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&data).map_err(unusable)?;
         let lock = File::open(&data).map_err(unusable)?;
@@ -129,6 +146,7 @@ impl Worker {
                 residents: resident::shelf(slots),
                 content,
                 opened: allow_net.into(),
+                variables,
                 volumes,
             }),
             hello,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::agent::Family;
 use crate::expression::{Template, Uses};
 use crate::inputs::Inputs;
 use crate::network::Rule;
@@ -136,7 +137,10 @@ impl Node {
 
     pub fn secrets(&self) -> Vec<&str> {
         match &self.kind {
-            Kind::Program(program) => program.secrets.iter().map(String::as_str).collect(),
+            Kind::Program(program) => {
+                let more = if let Action::Agentic { secrets, .. } = &program.action { &secrets[..] } else { &[] };
+                program.secrets.iter().chain(more).map(String::as_str).collect()
+            }
             Kind::Http(http) => http.headers.iter().filter_map(|(_, _, secret)| secret.as_deref()).collect(),
             _ => Vec::new(),
         }
@@ -150,9 +154,14 @@ impl Node {
 
     pub fn image(&self) -> Option<&str> {
         match &self.kind {
+            Kind::Program(program) if matches!(program.action, Action::Agentic { has_container: false, .. }) => None,
             Kind::Program(program) => Some(&program.image),
             _ => None,
         }
+    }
+
+    pub fn is_agent(&self) -> bool {
+        matches!(&self.kind, Kind::Program(program) if matches!(program.action, Action::Agentic { family: Family::Agent, .. }))
     }
 }
 
@@ -212,7 +221,7 @@ pub(crate) struct Keyed {
 }
 
 pub(crate) enum Kind {
-    /// All kinds that run in a container.
+    /// All kinds that may run in a container.
     Program(Box<Program>),
     Http(Box<Http>),
     Echo(Template),
@@ -249,6 +258,14 @@ pub(crate) enum Action {
         is_shell: bool,
         argv: Template,
         capture: Option<Capture>,
+    },
+    /// The node's value is the task's input.
+    Agentic {
+        family: Family,
+        has_container: bool,
+        /// Those of MCP servers, which are no variables of the container.
+        secrets: Vec<String>,
+        is_narrowed: bool,
     },
     Script {
         code: Source,

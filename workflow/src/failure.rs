@@ -1,8 +1,11 @@
 /// The values of [`Failure::code`].
 pub mod code {
+    pub const AGENT: &str = "agent";
     pub const AIRALOGY: &str = "airalogy";
     pub const ASSERT: &str = "assert";
+    pub const BUDGET: &str = "budget";
     pub const CANCELLED: &str = "cancelled";
+    pub const CONFIG: &str = "config";
     pub const EGRESS: &str = "egress";
     pub const EXIT: &str = "exit";
     pub const EXPRESSION: &str = "expression";
@@ -11,6 +14,8 @@ pub mod code {
     pub const INPUT: &str = "input";
     pub const INTERNAL: &str = "internal";
     pub const LOOP_LIMIT: &str = "loop_limit";
+    pub const MCP: &str = "mcp";
+    pub const MODEL: &str = "model";
     pub const NETWORK: &str = "network";
     pub const OUTCOME_UNKNOWN: &str = "outcome_unknown";
     pub const OUTPUT: &str = "output";

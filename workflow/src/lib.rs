@@ -2,6 +2,8 @@
 //!
 //! Nothing here performs I/O, reads a clock or is asynchronous.
 
+pub mod agent;
+pub mod conversation;
 mod data;
 mod definition;
 mod expression;
@@ -13,6 +15,7 @@ pub mod network;
 mod outline;
 mod parse;
 mod schedule;
+pub mod stages;
 pub mod task;
 
 pub use data::{Data, Form};

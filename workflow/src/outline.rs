@@ -35,6 +35,7 @@ fn traits(node: &Node) -> Vec<&'static str> {
         Kind::Program(program) => match program.action {
             Action::Run { is_shell: true, .. } => "shell",
             Action::Run { .. } => "run",
+            Action::Agentic { family, .. } => family.name(),
             Action::Script { .. } => "script",
             Action::Airalogy { is_aimd: true, .. } => "aimd",
             Action::Airalogy { .. } => "protocol",

@@ -19,6 +19,8 @@ pub enum Task {
     /// For these two, the input holds the node's arguments.
     Protocol(Airalogy),
     Aimd(Airalogy),
+    /// The input is the node's value.
+    Agentic(Agentic),
 }
 
 impl Task {
@@ -26,6 +28,7 @@ impl Task {
         match self {
             Self::Program(Program { container, .. })
             | Self::Script(Script { container, .. })
+            | Self::Agentic(Agentic { container, .. })
             | Self::Protocol(Airalogy { container, .. })
             | Self::Aimd(Airalogy { container, .. }) => Some(container),
             Self::Echo | Self::Http(_) => None,
@@ -51,6 +54,14 @@ pub struct Container {
 pub struct Program {
     pub argv: Vec<String>,
     pub capture: Option<Capture>,
+    pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agentic {
+    pub family: crate::agent::Family,
+    /// The node has `network`, which then holds for the worker's own requests too.
+    pub is_narrowed: bool,
     pub container: Container,
 }
 

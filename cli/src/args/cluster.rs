@@ -150,6 +150,7 @@ impl OfferArgs {
             memory_bytes: self.memory,
             cpu_millis,
             allow_net: self.allow_net.clone(),
+            variables: crate::engine::model_settings(),
             grace,
         }
     }

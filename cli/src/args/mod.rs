@@ -1,3 +1,4 @@
+mod agents;
 mod airalogy;
 mod cluster;
 
@@ -9,6 +10,7 @@ use clap::{Parser, Subcommand};
 use droveway_sandbox::Platform;
 use ipnet::IpNet;
 
+pub use agents::{AgentArgs, NewSession, ScriptedArgs, SessionCommand, StagesCommand};
 pub use airalogy::{AimdCommand, CallArgs, ProtocolCommand};
 pub use cluster::{CoordinatorArgs, DevArgs, NatsArgs, ServeArgs, WorkerArgs};
 
@@ -156,6 +158,20 @@ pub enum Command {
     },
     /// Run JavaScript with the Office libraries on a folder, and print its reply
     Script(ScriptArgs),
+    /// Chat with an agent that outlives this terminal
+    Agent(AgentArgs),
+    /// Create, steer and read agents' sessions
+    Session {
+        #[command(subcommand)]
+        command: SessionCommand,
+        #[command(flatten)]
+        engine: EngineArgs,
+    },
+    /// Run a staged agent workflow of an Aether project
+    #[command(subcommand)]
+    Stages(StagesCommand),
+    /// Serve scripted replies as a model, to test workflows with no key
+    ScriptedModel(ScriptedArgs),
     /// Validate a workflow file without running it
     Check {
         #[arg(required = true, value_name = "FILE")]
@@ -223,6 +239,14 @@ pub struct RunArgs {
     /// A workflow in YAML or JSON
     #[arg(value_name = "FILE")]
     pub workflow: PathBuf,
+    #[command(flatten)]
+    pub given: Given,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Given {
     /// An input: text if its type is string, else JSON
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = pair)]
     pub input: Vec<(String, String)>,
@@ -238,8 +262,6 @@ pub struct RunArgs {
     /// A label, by which `list` finds the run
     #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
     pub labels: Vec<(String, String)>,
-    #[command(flatten)]
-    pub engine: EngineArgs,
 }
 
 #[derive(clap::Args)]
@@ -278,6 +300,9 @@ pub struct EngineArgs {
     pub allow_net: Vec<IpNet>,
     #[command(flatten)]
     pub limits: LimitArgs,
+    /// Settings for models, beneath those of the environment.
+    #[arg(skip)]
+    pub variables: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(clap::Args)]
@@ -383,13 +408,12 @@ pub enum TokenCommand {
 
 #[derive(Subcommand)]
 pub enum ImageCommand {
-    /// Build a built-in image from Debian's packages
+    /// Build an image from Debian's packages
     Build {
-        #[arg(value_parser = crate::recipes::built_in_names())]
+        /// base, python, airalogy, office or agent; or with --apt or --pip, a name of your own
         name: String,
-        /// For airalogy: add numpy, pandas, scipy, matplotlib and the other packages of its official image
-        #[arg(long)]
-        science: bool,
+        #[command(flatten)]
+        extras: crate::recipes::Extras,
     },
     /// Copy an OCI layout or archive into the store
     Import {
@@ -448,4 +472,9 @@ fn volume(text: &str) -> Result<(String, PathBuf), String> {
     let (name, folder) = pair(text)?;
     let path = std::fs::canonicalize(&folder).map_err(|cause| format!("cannot open {folder}: {cause}"))?;
     if path.is_dir() { Ok((name, path)) } else { Err(format!("{folder} is not a folder")) }
+}
+
+#[test]
+fn no_two_options_clash() {
+    <Args as clap::CommandFactory>::command().debug_assert();
 }

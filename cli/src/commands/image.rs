@@ -13,7 +13,7 @@ use crate::{Error, Result, images};
 pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
     let store = images::store()?;
     let shown = match command {
-        ImageCommand::Build { name, science } => vec![(images::build(&store, &name, true, science).await?, name)],
+        ImageCommand::Build { name, extras } => vec![(images::build(&store, &name, true, &extras).await?, name)],
         ImageCommand::Pull { reference, name, platform } => {
             let name = name.unwrap_or_else(|| reference.clone());
             vec![(images::pull(&store, &reference, &name, &platform).await?, name)]

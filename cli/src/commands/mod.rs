@@ -3,6 +3,7 @@ mod act;
 mod airalogy;
 mod backup;
 mod batch;
+mod chat;
 mod describe;
 mod dev;
 mod doctor;
@@ -12,9 +13,12 @@ mod look;
 mod operate;
 mod run;
 mod script;
+mod scripted;
 mod serve;
+mod session;
+mod stages;
 
-use crate::args::{Args, Command};
+use crate::args::{Args, Command, StagesCommand};
 use crate::output::print;
 use crate::{Result, interruptible};
 
@@ -42,6 +46,10 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Protocol { command, args } => airalogy::protocol(global, command, &args).await,
         Command::Aimd { command, args } => airalogy::aimd(global, command, &args).await,
         Command::Script(args) => script::script(global, &args).await,
+        Command::Agent(args) => chat::chat(global, &args).await,
+        Command::Session { command, engine } => session::session(global, command, &engine).await,
+        Command::Stages(StagesCommand::Run { name, vars, engine }) => stages::run(global, &name, vars, engine).await,
+        Command::ScriptedModel(args) => interruptible(scripted::serve(args)).await,
         Command::Check { files } => describe::check(&files, global.json),
         Command::Graph { file, format } => describe::graph(&file, format),
         Command::Schema => print(format!("{:#}", droveway_workflow::json_schema())),

@@ -12,7 +12,7 @@ use crate::engine::{Embedded, Engine};
 use crate::output::{plain, print, tell};
 use crate::progress::Progress;
 use crate::report::{print_ending, print_json, verdict};
-use crate::submission::{WorkflowFile, upload_files};
+use crate::submission::WorkflowFile;
 use crate::{Error, Result, interruptible, interruption};
 
 /// The limits that the run will be under.
@@ -52,7 +52,7 @@ async fn with_submission(
     act: impl AsyncFnOnce(&Engine, &Submission) -> Result<()>,
 ) -> Result<()> {
     let key = key.map_or_else(|| format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)), str::to_owned);
-    let secrets = file.secrets(args)?;
+    let secrets = file.secrets(&args.given)?;
     if global.remote()?.is_none() {
         file.check_volumes(&args.engine)?;
         if let Some(name) = file.workflow.secrets().into_iter().find(|name| !secrets.contains_key(*name)) {
@@ -63,24 +63,8 @@ async fn with_submission(
     }
     let engine = Engine::for_new_runs(global, &args.engine, &key).await?;
     let done = async {
-        let uploads = async {
-            Ok((
-                file.upload(&engine, &limits, &args.engine.platform).await?,
-                upload_files(&engine, &args.files, &limits).await?,
-            ))
-        };
-        let (workflow, files) = interruptible(uploads).await?;
-        act(
-            &engine,
-            &Submission {
-                workflow: Some(workflow),
-                key,
-                files,
-                secrets,
-                labels: args.labels.iter().cloned().collect(),
-            },
-        )
-        .await
+        let submission = interruptible(file.submission(&engine, &args.given, &limits, &args.engine.platform)).await?;
+        act(&engine, &Submission { key, secrets, ..submission }).await
     };
     let done = done.await;
     engine.close(done).await
@@ -89,7 +73,7 @@ async fn with_submission(
 pub async fn run(global: &Global, args: &RunArgs) -> Result<()> {
     let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
     let file = WorkflowFile::read(&args.workflow, &limits)?;
-    let inputs = file.checked_inputs(args, &limits)?;
+    let inputs = file.checked_inputs(&args.given, &limits)?;
     with_submission(global, args, (&file, limits), None, async |engine, submission| {
         follow(global, engine, &engine.client.submit(submission, &inputs).await?, 0).await
     })
@@ -142,13 +126,13 @@ pub async fn submit(
     let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
     let file = Arc::new(WorkflowFile::read(&args.workflow, &limits)?);
     if let Some(path) = batch {
-        let batch = Batch::check(BatchFile::open(path)?, Arc::clone(&file), file.given_inputs(args, &limits)?)?;
+        let batch = Batch::check(BatchFile::open(path)?, Arc::clone(&file), file.given_inputs(&args.given, &limits)?)?;
         return with_submission(global, args, (&file, limits), key, async |engine, submission| {
             batch.submit(global, engine, submission, wait).await
         })
         .await;
     }
-    let inputs = file.checked_inputs(args, &limits)?;
+    let inputs = file.checked_inputs(&args.given, &limits)?;
     with_submission(global, args, (&file, limits), key, async |engine, submission| {
         let id = engine.client.submit(submission, &inputs).await?;
         if !(wait && global.json) {

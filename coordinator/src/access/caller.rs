@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_proto::v1::{AuditEntry, Role, Token};
+use droveway_proto::v1::{AuditEntry, Role, RunSummary, Token};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -63,6 +63,15 @@ impl Caller {
 
     pub fn name(&self) -> &str {
         &self.token.name
+    }
+
+    /// As the owner of sessions. A token of the whole cluster may have the name of a namespace's.
+    pub fn owner(&self) -> String {
+        format!("{}@{}", self.name(), if self.is_of_the_cluster() { "*" } else { &self.token.namespace })
+    }
+
+    pub fn may_see(&self, run: &RunSummary) -> bool {
+        run.namespace == *self.namespace && (run.owner.is_empty() || run.owner == self.owner())
     }
 
     pub fn is_of_the_cluster(&self) -> bool {

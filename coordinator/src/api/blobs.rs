@@ -91,6 +91,9 @@ impl Api {
         {
             return Ok(true);
         }
+        if self.core.store.entries_name(run, digest) {
+            return Ok(true);
+        }
         let (run, task) = (run.clone(), task.clone());
         let checkpoints = self.core.store.read(move |store| store.checkpoints(&run, &task)).await?;
         Ok(checkpoints.into_iter().any(|entry| to_data(Some(entry)).identity() == digest))

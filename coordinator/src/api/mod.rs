@@ -3,6 +3,7 @@
 mod blobs;
 mod operations;
 mod runs;
+mod sessions;
 mod workers;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use droveway_proto::v1::blobs_server::BlobsServer;
 use droveway_proto::v1::operations_server::OperationsServer;
 use droveway_proto::v1::runs_server::RunsServer;
+use droveway_proto::v1::sessions_server::SessionsServer;
 use droveway_proto::v1::workers_server::WorkersServer;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
@@ -72,7 +74,14 @@ pub async fn serve(core: Arc<Core>, listener: Listener) -> Result<()> {
             with_token.clone(),
         ))
         .add_service(BlobsServer::with_interceptor(api.clone(), with_token.clone()))
-        .add_service(WorkersServer::with_interceptor(api, with_token));
+        .add_service(InterceptedService::new(
+            SessionsServer::new(api.clone()).max_decoding_message_size(request_bytes),
+            with_token.clone(),
+        ))
+        .add_service(InterceptedService::new(
+            WorkersServer::new(api).max_decoding_message_size(request_bytes),
+            with_token,
+        ));
     listener.serve(server).await
 }
 
@@ -88,10 +97,10 @@ impl Api {
         Arc::clone(&self.core)
     }
 
-    /// To a caller, a run of another namespace is one that never was.
+    /// To a caller, a run of another namespace, or a session of another owner, is one that never was.
     fn own_run(&self, caller: &Caller, id: &str) -> Result<RunId> {
         let run: RunId = id.parse()?;
-        if self.core.store.summary(&run)?.namespace == *caller.namespace { Ok(run) } else { Err(run.unknown()) }
+        if caller.may_see(&self.core.store.summary(&run)?) { Ok(run) } else { Err(run.unknown()) }
     }
 }
 

@@ -93,7 +93,7 @@ impl Runs for Api {
         let limit = Some(limit as usize).filter(|limit| *limit > 0).unwrap_or(LIST_DEFAULT).min(LIST_MAX);
         let before: Option<RunId> = Some(before).filter(|id| !id.is_empty()).map(|id| id.parse()).transpose()?;
         let is_wanted = move |run: &RunSummary| {
-            run.namespace == *caller.namespace
+            caller.may_see(run)
                 && (status == 0 || run.status == status)
                 && labels.iter().all(|(name, value)| run.labels.get(name) == Some(value))
         };

@@ -1,6 +1,7 @@
 use droveway_proto::INLINE_BYTES_MAX;
 use droveway_proto::v1::workers_server::Workers;
 use droveway_proto::v1::*;
+use droveway_workflow::machine::Assignment;
 use futures_util::StreamExt;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -8,11 +9,12 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Items, Reply, allowed, while_valid};
-use crate::Error;
 use crate::access::Right;
 use crate::dispatch::{Job, worker_id};
 use crate::namespace::check_name;
+use crate::runs::{self, Talk};
 use crate::store::Commit;
+use crate::{Error, sessions};
 
 const SLOTS_MAX: u32 = 10_000;
 
@@ -89,6 +91,23 @@ impl Workers for Api {
         let (run, task) = holder.ok_or_else(not_current)?;
         let entries = self.core.store.read(move |store| store.checkpoints(&run, &task)).await?;
         while_valid(caller, futures_util::stream::iter(entries).map(Ok))
+    }
+
+    async fn exchange(&self, request: Request<ExchangeRequest>) -> Reply<ExchangeResponse> {
+        let (caller, request) = allowed(request, Right::Work)?;
+        let (lease, after, wait, (answer, answered)) = (request.lease, request.after, request.wait, oneshot::channel());
+        // Under the board's lock, it reaches the run before anything that a later holder of the task could send.
+        let held = self.core.dispatcher.with(|board, _| {
+            let Job { run, assignment: Assignment { attempt, .. }, .. } = board.holder_of(lease?, caller.name())?;
+            let talk = Talk::Exchange { attempt: attempt.clone(), request };
+            (wait || self.core.runs.send(run, runs::Message::Talk(Box::new(talk), answer)))
+                .then(|| (run.clone(), attempt.path.clone()))
+        });
+        let (run, path) = held.ok_or_else(not_current)?;
+        if !wait {
+            answered.await.map_err(|_| not_current())??;
+        }
+        Ok(Response::new(sessions::page_for_task(&self.core, &run, &path, after, wait).await?))
     }
 
     async fn append_log(&self, request: Request<AppendLogRequest>) -> Reply<AppendLogResponse> {

@@ -107,6 +107,7 @@ impl RunActor {
             core.runs.set_busy(&self.id, is_busy);
             super::admit(core, &driver.batch)?;
         }
+        driver.check()?;
         driver.commit_turn();
         if driver.machine().has_ended() {
             myself.stop(None);

@@ -1,5 +1,7 @@
 //! Feeds one run's state machine, and performs its effects in the order that keeps the store ahead of the world.
 
+mod talk;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +17,7 @@ use crate::access::Sealed;
 use crate::convert::{to_change, to_data, to_record, to_start, to_value};
 use crate::dispatch::{Board, Group, Job, Now, Origin};
 use crate::run_id::RunId;
-use crate::store::{CachedResult, Change, Commit, Header, RateStart, Records};
+use crate::store::{CachedResult, Change, Commit, Folded, Header, RateStart, Records};
 use crate::workflows::Compiled;
 use crate::{Error, Result};
 
@@ -65,6 +67,11 @@ pub struct Driver<W> {
     restoring: Option<HashMap<String, Lease>>,
     /// Where and for how long the result of each task with `cache` is to be kept, by path.
     to_cache: HashMap<Arc<str>, (String, Duration)>,
+    /// Those of its agents that have been needed since it began, by path.
+    conversations: HashMap<Arc<str>, Folded>,
+    ttl_ms: u64,
+    /// The store could not be read, so this turn must not be committed.
+    fault: Option<Error>,
     turn: Turn,
 }
 
@@ -109,6 +116,7 @@ impl<W: World> Driver<W> {
         let restoring = (sequence > 0).then(|| leases.collect());
         let (now, batch, secrets) =
             (world.now_ms(), Group::from(header.batch.as_str()), std::mem::take(&mut header.secrets));
+        let ttl_ms = header.ttl_ms;
         let (machine, effects) =
             Run::start(&workflow.workflow, to_start(&id, header), latest.into_iter().map(to_record).collect(), now);
         let mut driver = Self {
@@ -124,6 +132,9 @@ impl<W: World> Driver<W> {
             evaluations: VecDeque::new(),
             restoring,
             to_cache: HashMap::new(),
+            conversations: HashMap::new(),
+            ttl_ms,
+            fault: None,
             turn,
         };
         driver.gather(effects, now);
@@ -140,6 +151,10 @@ impl<W: World> Driver<W> {
                 self.turn.answer = Some(answer);
                 self.cancel(cancel);
             }
+            Message::Talk(talk, answer) => self.answer(answer, |driver| driver.talk(*talk)),
+            Message::Decide(decided, answer) if self.is_agent(&decided.0.path) => {
+                self.answer(answer, |driver| driver.decide_for_agent(decided.0, decided.1))
+            }
             Message::Decide(decided, answer) => {
                 let ((decision, act), now) = (*decided, self.world.now_ms());
                 match self.machine.decide(decision, now) {
@@ -154,6 +169,17 @@ impl<W: World> Driver<W> {
             Message::Wake => self.apply(Event::Wake),
             Message::Continue => {}
         }
+    }
+
+    fn answer(&mut self, answer: Answer, act: impl FnOnce(&mut Self) -> Result<()>) {
+        match act(self) {
+            Ok(()) => self.turn.answer = Some(answer),
+            refused => drop(answer.send(refused)),
+        }
+    }
+
+    pub fn check(&mut self) -> Result<()> {
+        self.fault.take().map_or(Ok(()), Err)
     }
 
     pub fn cancel(&mut self, Cancel { force, act }: Cancel) {
@@ -195,6 +221,7 @@ impl<W: World> Driver<W> {
             );
         }
         self.turn.orders.extend(lease.map(Order::Release));
+        let outcome = self.as_its_conversation_stands(&attempt.path, outcome);
         self.apply(Event::Finished(attempt, outcome));
     }
 
@@ -205,10 +232,11 @@ impl<W: World> Driver<W> {
     }
 
     fn gather(&mut self, effects: Vec<Effect>, now: Millis) {
-        let mut hits = Vec::new();
+        let (mut hits, mut helpers) = (Vec::new(), Vec::new());
         for effect in effects {
             match effect {
                 Effect::Record(record) => self.turn.changes.push(to_change(&record, now)),
+                Effect::HelperEnded { task, number, helper } => helpers.push((task, number, helper)),
                 Effect::Evaluate(evaluation) => self.evaluations.push_back(evaluation),
                 Effect::Acquire { permit, held } => self.turn.orders.push(Order::Acquire { permit, held }),
                 Effect::Stop { attempt, running } => self.turn.orders.push(Order::Stop { attempt, running }),
@@ -236,6 +264,7 @@ impl<W: World> Driver<W> {
             }
         }
         hits.into_iter().for_each(|hit| self.apply(hit));
+        helpers.into_iter().for_each(|(task, number, helper)| self.helper_ended(&task, number, &helper));
     }
 
     fn cached(&mut self, assignment: &Assignment, now: Millis) -> Option<CachedResult> {

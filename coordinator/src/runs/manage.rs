@@ -39,7 +39,7 @@ pub async fn wait(core: &Core, id: &RunId) -> Result<v1::Run> {
 }
 
 /// `None` if the run has no actor, or it gave no answer.
-async fn ask(core: &Core, id: &RunId, message: impl FnOnce(Answer) -> Message) -> Option<Result<()>> {
+pub async fn ask(core: &Core, id: &RunId, message: impl FnOnce(Answer) -> Message) -> Option<Result<()>> {
     let (answer, answered) = oneshot::channel();
     core.runs.send(id, message(answer));
     answered.await.ok()

@@ -13,7 +13,8 @@ pub mod view;
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_proto::v1::{Lease, Log};
+use droveway_proto::v1::{ExchangeRequest, Lease, Log};
+use droveway_workflow::conversation::Order;
 use droveway_workflow::machine::{Attempt, Decision, Outcome};
 use ractor::{Actor, ActorRuntime};
 use tokio::sync::oneshot;
@@ -35,9 +36,16 @@ pub enum Message {
     Finished(Finished),
     Cancel(Cancel, Answer),
     Decide(Box<(Decision, Act)>, Answer),
+    Talk(Box<Talk>, Answer),
     Wake,
     /// Go on with the evaluations that are waiting.
     Continue,
+}
+
+/// What is added to the conversation of an agent.
+pub enum Talk {
+    Order { path: Arc<str>, order: Order, act: Act },
+    Exchange { attempt: Attempt, request: ExchangeRequest },
 }
 
 #[derive(Clone)]

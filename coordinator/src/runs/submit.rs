@@ -52,6 +52,8 @@ pub struct Template {
     key: String,
     /// What a submission under the same key must agree in, apart from its inputs.
     content: Vec<u8>,
+    /// For a session: its owner, and how long it may be idle.
+    pub session: (String, u64),
 }
 
 pub struct NewRun {
@@ -68,6 +70,9 @@ impl NewRun {
         commit.note(self.act.clone());
         commit.put_run(&self.id, &self.header, &self.summary);
         commit.mark_active(&self.id, &self.header.batch, is_admitted);
+        if !self.summary.owner.is_empty() {
+            commit.put_session(&self.id, &crate::sessions::new_session(&self.summary, self.header.ttl_ms));
+        }
         if !self.header.key.is_empty() {
             commit.add_key_use(&self.header, &KeyUse { run: self.id.to_string(), content: self.content.clone() });
         }
@@ -128,6 +133,7 @@ impl Template {
             secrets: Sealed::new(),
             key: String::new(),
             content: Vec::new(),
+            session: Default::default(),
         })
     }
 
@@ -152,6 +158,7 @@ impl Template {
                 position,
                 namespace: self.workflow.namespace.to_string(),
                 secrets: self.secrets.clone(),
+                ttl_ms: self.session.1,
             },
             summary: RunSummary {
                 id: id.to_string(),
@@ -160,10 +167,11 @@ impl Template {
                 created_at_ms: now,
                 ended_at_ms: 0,
                 labels: self.labels.clone(),
+                owner: self.session.0.clone(),
                 namespace: self.workflow.namespace.to_string(),
             },
             act: None,
-            content: short_digest(&[&self.content, inputs.identity().as_bytes()].concat()),
+            content: short_digest(&[&self.content, inputs.identity().as_bytes(), self.session.0.as_bytes()].concat()),
             workflow: Arc::clone(&self.workflow),
             id,
         }

@@ -78,6 +78,7 @@ pub fn reason(core: &Core, run: &RunId, node: &Node, wake_at: Option<u64>) -> St
         (Status::Waiting, left) if node.approval.is_some() => {
             format!("waiting for approval{}", left.map(|left| format!(", for another {left}")).unwrap_or_default())
         }
+        (Status::Waiting, None) if !node.path.is_empty() => "waiting for a message, or for a sub-agent".to_owned(),
         (Status::Waiting, Some(left)) if node.error.is_some() => {
             format!("attempt {} failed; the next starts in {left}", node.attempts)
         }

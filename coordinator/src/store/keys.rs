@@ -15,6 +15,12 @@ pub const TAG: &[u8] = b"!tag";
 pub const ACTIVE: u8 = b'a';
 /// Run, last sequence number → `Changes`, in parts.
 pub const CHANGES: u8 = b'c';
+/// Run, digest of the path, id → `droveway.v1.Entry`, in parts.
+pub const ENTRY: u8 = b'e';
+/// Run, digest → `droveway.v1.Blob`, for each that an entry names.
+pub const ENTRY_BLOB: u8 = b'f';
+/// Run → `droveway.v1.Session`, in one part.
+pub const SESSION: u8 = b'o';
 /// Run → `Header`, in parts.
 pub const HEADER: u8 = b'h';
 /// Digest of the idempotency key, position → `KeyUse`, in parts.
@@ -77,6 +83,14 @@ pub fn log_name(path: &str, attempt: u32) -> String {
 
 pub fn checkpoints(run: &RunId, task: &str) -> Vec<u8> {
     [&of_run(CHECKPOINT, run)[..], task.as_bytes()].concat()
+}
+
+pub fn entry(run: &RunId, path: &str, id: u64) -> Vec<u8> {
+    [&of_run(ENTRY, run)[..], log_name(path, 0).as_bytes(), &id.to_be_bytes()].concat()
+}
+
+pub fn entry_blob(run: &RunId, digest: &str) -> Vec<u8> {
+    [&of_run(ENTRY_BLOB, run)[..], digest.as_bytes(), &[0]].concat()
 }
 
 pub fn key_use(header: &Header) -> Vec<u8> {

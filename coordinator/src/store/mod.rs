@@ -1,6 +1,7 @@
 //! The truth about every run, in sled.
 
 mod commit;
+mod conversations;
 mod keys;
 #[cfg(test)]
 pub mod memory;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use tokio::sync::{oneshot, watch};
 
 pub use commit::{Act, Commit, Write};
+pub use conversations::{Folded, inline_data};
 pub use keys::log_name;
 pub use reads::Records;
 pub use records::{CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken};

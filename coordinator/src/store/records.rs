@@ -36,6 +36,9 @@ pub struct Header {
     /// The run's own, sealed.
     #[prost(btree_map = "string, bytes", tag = 11)]
     pub secrets: BTreeMap<String, Vec<u8>>,
+    /// For a session: how long it may be idle.
+    #[prost(uint64, tag = 12)]
+    pub ttl_ms: u64,
 }
 
 /// A new state of one path of a run. Each is one event.
@@ -78,6 +81,8 @@ pub struct Change {
     pub cached: bool,
     #[prost(message, tag = 18)]
     pub approval: Option<Approval>,
+    #[prost(bool, tag = 19)]
+    pub is_paused: bool,
 }
 
 #[derive(Clone, Message)]

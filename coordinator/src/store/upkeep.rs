@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use droveway_proto::v1::{Log, RunSummary, Value, log, value};
+use droveway_proto::v1::{Blob, Log, RunSummary, Value, log, value};
 
 use super::reads::joined;
 use super::records::{AuditEntries, CachedResult, Changes, Header, RateStart};
@@ -28,8 +28,17 @@ impl Records {
     /// Adds the removal of all that is stored of a run, its idempotency key included.
     pub fn remove_run(&self, run: &RunId, commit: &mut Commit) -> Result<()> {
         let header = self.header(run)?;
-        let own = [keys::SUMMARY, keys::HEADER, keys::CHANGES, keys::LOG, keys::CHECKPOINT]
-            .map(|kind| keys::of_run(kind, run));
+        let own = [
+            keys::SUMMARY,
+            keys::HEADER,
+            keys::CHANGES,
+            keys::LOG,
+            keys::CHECKPOINT,
+            keys::ENTRY,
+            keys::ENTRY_BLOB,
+            keys::SESSION,
+        ]
+        .map(|kind| keys::of_run(kind, run));
         for prefix in own.into_iter().chain((!header.key.is_empty()).then(|| keys::key_use(&header))) {
             self.under(prefix).try_for_each(|part| part.map(|(key, _)| commit.delete(key.to_vec())))?;
         }
@@ -101,6 +110,9 @@ impl Records {
             }
             for found in joined::<Value>(self.under(keys::of_run(keys::CHECKPOINT, &run))) {
                 digests.extend(of_value(Some(found?.1)));
+            }
+            for found in joined::<Blob>(self.under(keys::of_run(keys::ENTRY_BLOB, &run))) {
+                digests.push(found?.1.digest);
             }
             let namespace = Namespace::stored(&header.namespace);
             blobs.extend(digests.into_iter().map(|digest| (namespace.clone(), digest)));

@@ -1,13 +1,17 @@
 use futures_util::TryStreamExt;
 
 use super::{Client, Result};
-use crate::v1::{Lease, RecordRequest, Value};
+use crate::v1::{ExchangeRequest, ExchangeResponse, Lease, RecordRequest, Value};
 
 #[doc(hidden)]
 impl Client {
     pub async fn record(&self, lease: Lease, index: u64, entry: Value) -> Result<()> {
         let request = RecordRequest { lease: Some(lease), index, entry: Some(entry) };
         self.persist(|| async { self.answer(self.workers().record(request.clone()).await).map(drop) }).await
+    }
+
+    pub async fn exchange(&self, request: ExchangeRequest) -> Result<ExchangeResponse> {
+        self.persist(|| async { self.answer(self.workers().exchange(request.clone()).await) }).await
     }
 
     pub async fn recall(&self, lease: Lease) -> Result<Vec<Value>> {

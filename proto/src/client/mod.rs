@@ -3,6 +3,7 @@ mod checkpoints;
 mod error;
 mod operations;
 mod runs;
+mod sessions;
 mod submit;
 
 use std::sync::Arc;

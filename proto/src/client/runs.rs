@@ -27,23 +27,35 @@ impl Client {
 
     /// Each event of a run after the sequence number `after`, once and in order, until the run has ended.
     pub fn watch(&self, id: &str, after: u64) -> BoxStream<'static, Result<Event>> {
-        let start =
-            (self.clone(), WatchRequest { id: id.to_owned(), after, replay_only: false }, None::<Streaming<Event>>);
-        stream::try_unfold(start, |(client, mut request, mut open)| async move {
+        let id = id.to_owned();
+        let open = move |client: Client, after| {
+            let request = WatchRequest { id: id.clone(), after, replay_only: false };
+            async move { client.answer(client.runs().watch(request).await) }
+        };
+        self.resuming(after, open, |event| event.sequence)
+    }
+
+    /// Opens a stream again after each outage, from the position of its last item.
+    pub(super) fn resuming<T: Send + 'static, F: Future<Output = Result<Streaming<T>>> + Send>(
+        &self,
+        after: u64,
+        open: impl Fn(Client, u64) -> F + Send + Sync + 'static,
+        position: fn(&T) -> u64,
+    ) -> BoxStream<'static, Result<T>> {
+        stream::try_unfold((self.clone(), open, after, None), move |(client, open, after, mut opened)| async move {
+            let mut failing_since = None;
             loop {
-                let mut events = match open.take() {
-                    Some(events) => events,
-                    None => {
-                        client.persist(|| async { client.answer(client.runs().watch(request.clone()).await) }).await?
-                    }
+                let mut items: Streaming<T> = match opened.take() {
+                    Some(items) => items,
+                    None => client.persist(|| open(client.clone(), after)).await?,
                 };
-                match events.message().await {
-                    Ok(None) => return Ok(None),
-                    Ok(Some(event)) => {
-                        request.after = event.sequence;
-                        return Ok(Some((event, (client, request, Some(events)))));
+                match items.message().await {
+                    Ok(item) => {
+                        return Ok(item
+                            .map(|item| (position(&item), item))
+                            .map(|(at, item)| (item, (client, open, at, Some(items)))));
                     }
-                    Err(status) => client.outlast(client.error(status)).await?,
+                    Err(status) => client.recover(client.error(status), &mut failing_since).await?,
                 }
             }
         })

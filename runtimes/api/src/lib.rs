@@ -1,5 +1,6 @@
 //! What a worker offers to the runtime of a node kind. A runtime reaches the world through its [`Host`] alone.
 
+pub mod desk;
 mod folder;
 
 use std::collections::BTreeMap;

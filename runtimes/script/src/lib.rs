@@ -10,6 +10,7 @@ mod program;
 mod project;
 mod report;
 mod rewrite;
+mod tools;
 
 use droveway_runtime_api::{Command, Host};
 use droveway_workflow::task::Script;
@@ -19,6 +20,7 @@ use serde_json::json;
 use program::Ending;
 pub use program::main;
 use report::Report;
+pub use tools::tool;
 
 /// The name of [`main`] among the programs that are built into containers.
 pub const PROGRAM: &str = "droveway:script";

@@ -2,9 +2,11 @@
 
 use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use droveway_proto::Client;
 use droveway_proto::v1::Held;
 use droveway_runtime_api::{Command, Completed, Host};
 use droveway_sandbox::files::{Links, Packer};
@@ -72,9 +74,13 @@ impl Attempt {
 
     /// A container with all in place but its process.
     pub(super) async fn prepare(&self, with_input: bool) -> Result<Mounted, Failure> {
+        self.prepare_with(self.mounts().await?, with_input).await
+    }
+
+    pub(super) async fn prepare_with(&self, mounts: &Mounts, with_input: bool) -> Result<Mounted, Failure> {
         let (Shared { sandbox, spares, content, .. }, client) = (&*self.shared, &self.client);
         let rootfs = content.image(client, &self.task.image, &self.limits).await?;
-        let Mounts { binds, held, empty_folders } = self.mounts().await?;
+        let Mounts { binds, held, empty_folders } = mounts;
         let input = match with_input {
             true => client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?,
             false => NO_INPUT.to_owned(),
@@ -132,32 +138,36 @@ impl Attempt {
         file.read_to_end(&mut bytes).map(|_| Some(bytes)).map_err(of_disk)
     }
 
-    /// Returns the digest of their archive, or nothing if the folder is empty.
     pub(super) async fn collect_artifacts(&mut self, folder: OwnedFd) -> Result<String, Failure> {
-        // Beside `.` and `..`.
-        if rustix::fs::Dir::read_from(&folder).map_err(|cause| of_disk(cause.into()))?.nth(2).is_none() {
-            return Ok(String::new());
-        }
-        let (archive, limit) = (self.shared.content.scratch_file().map_err(of_disk)?, self.limits.artifact_bytes);
-        let pack = move || {
-            let mut packer = Packer::new(
-                BufWriter::with_capacity(256 << 10, archive.as_file()),
-                "the content of /out",
-                Links::Inside,
-                limit,
-            );
-            let left_out = packer.add_tree(folder).and_then(|()| packer.finish()).map_err(of_sandbox(code::OUTPUT))?;
-            Ok((archive, left_out))
-        };
-        let (archive, left_out) = off_runtime(pack).await?;
-        for path in left_out {
-            self.note(&format!(
-                "/out/{} is not kept: it is a special file, or a link that leads out of /out",
-                path.display()
-            ));
-        }
-        Ok(self.client.upload_file(archive.path()).await.map_err(of_transfer)?.digest)
+        let (digest, notes) = upload_artifacts(&self.shared, &self.client, self.limits.artifact_bytes, folder).await?;
+        notes.iter().for_each(|note| self.note(note));
+        Ok(digest)
     }
+}
+
+/// Returns the digest of their archive, or nothing if the folder is empty; and notes on what was left out.
+pub async fn upload_artifacts(
+    shared: &Shared,
+    client: &Client,
+    limit: u64,
+    folder: OwnedFd,
+) -> Result<(String, Vec<String>), Failure> {
+    // Beside `.` and `..`.
+    if rustix::fs::Dir::read_from(&folder).map_err(|cause| of_disk(cause.into()))?.nth(2).is_none() {
+        return Ok(Default::default());
+    }
+    let archive = shared.content.scratch_file().map_err(of_disk)?;
+    let pack = move || {
+        let output = BufWriter::with_capacity(256 << 10, archive.as_file());
+        let mut packer = Packer::new(output, "the content of /out", Links::Inside, limit);
+        let left_out = packer.add_tree(folder).and_then(|()| packer.finish()).map_err(of_sandbox(code::OUTPUT))?;
+        Ok((archive, left_out))
+    };
+    let (archive, left_out) = off_runtime(pack).await?;
+    let note = |path: &PathBuf| {
+        format!("/out/{} is not kept: it is a special file, or a link that leads out of /out", path.display())
+    };
+    Ok((client.upload_file(archive.path()).await.map_err(of_transfer)?.digest, left_out.iter().map(note).collect()))
 }
 
 /// A rootless worker can set no quota, so it looks. Counting many files takes a fifth of the time at most.

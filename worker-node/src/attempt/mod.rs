@@ -1,16 +1,18 @@
 //! One attempt of one task, from its grant to its result. It is the [`Host`] of the task's runtime.
 
 mod container;
+mod desk;
 mod mounts;
 mod request;
 pub mod resident;
+mod room;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use droveway_airalogy::{aimd, protocol};
-use droveway_proto::v1::task_result::{Abandoned, Outcome, Success};
+use droveway_proto::v1::task_result::{Abandoned, Outcome, Paused, Success};
 use droveway_proto::v1::{self, Held, Limits, TaskResult, Value};
 use droveway_proto::{Client, INLINE_BYTES_MAX};
 use droveway_runtime_api::{Call, Called, Command, Completed, Host, Request, Response};
@@ -64,6 +66,7 @@ pub struct Attempt {
     volumes: Vec<(String, String)>,
     mounts: OnceCell<Mounts>,
     checkpoints: u64,
+    paused: Option<Paused>,
 }
 
 impl Attempt {
@@ -82,6 +85,7 @@ impl Attempt {
             volumes: Vec::new(),
             mounts: OnceCell::new(),
             checkpoints: 0,
+            paused: None,
         }
     }
 
@@ -99,7 +103,9 @@ impl Attempt {
             Err(failure) => (output.and(Err(failure)), None),
         };
         let outcome = match output {
-            Ok(output) => Outcome::Success(Success { output: Some(output), archive: self.archive }),
+            Ok(output) => self
+                .paused
+                .map_or(Outcome::Success(Success { output: Some(output), archive: self.archive }), Outcome::Paused),
             Err(failure) if failure.code == code::WORKER_LOST => {
                 Outcome::Abandoned(Abandoned { orderly: matches!(self.terms.borrow().stop, Some(Stop::Shutdown)) })
             }
@@ -122,6 +128,7 @@ impl Attempt {
             Task::Echo => return Ok(self.task.input.take().unwrap_or_default()),
             Task::Program(program) => Box::pin(program::run(program, self)).await?,
             Task::Script(script) => Box::pin(droveway_script::run(script, self)).await?,
+            Task::Agentic(task) => Box::pin(self.run_at_desk(task)).await?,
             Task::Http(request) => Box::pin(http::run(request, self.input().await?, self)).await?,
             Task::Protocol(task) => Box::pin(protocol::run(task, &self.input().await?, self)).await?,
             Task::Aimd(task) => Box::pin(aimd::run(task, &self.input().await?, self)).await?,

@@ -11,7 +11,7 @@ use super::Attempt;
 use crate::content::{Folder, Inputs};
 use crate::failures::{abandoned, of_disk};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mounts {
     pub binds: Vec<Bind>,
     pub held: Vec<Arc<Folder>>,
@@ -20,7 +20,7 @@ pub struct Mounts {
 }
 
 impl Mounts {
-    fn add(&mut self, target: &str, folder: Arc<Folder>) {
+    pub fn add(&mut self, target: &str, folder: Arc<Folder>) {
         self.binds.push(Bind { source: folder.path.clone(), target: target.into() });
         self.held.push(folder);
     }

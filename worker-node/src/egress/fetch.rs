@@ -7,7 +7,7 @@ use bytes::Bytes;
 use droveway_workflow::task::http_url;
 use droveway_workflow::{Failure, code};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION};
-use reqwest::{Method, Response};
+use reqwest::{Client, ClientBuilder, Method, Response};
 use rustls::crypto::CryptoProvider;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
@@ -29,6 +29,30 @@ static TLS: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
         .unwrap_or_else(|_| builder.with_root_certificates(RootCertStore::empty()));
     Ok(trusting.with_no_client_auth())
 });
+
+fn client(finish: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client, Failure> {
+    let broken = |cause: &dyn std::fmt::Display| Failure::new(code::INTERNAL, cause.to_string());
+    let builder = Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_backend_preconfigured(TLS.clone().map_err(|cause| broken(&cause))?)
+        .connect_timeout(CONNECT_PATIENCE)
+        .user_agent(concat!("droveway/", env!("CARGO_PKG_VERSION")));
+    finish(builder).build().map_err(|cause| broken(&cause))
+}
+
+/// For the addresses in the worker's own settings. It keeps its connections, and uses the worker's proxy.
+pub fn operators_client() -> Result<Client, Failure> {
+    static CLIENT: LazyLock<Result<Client, Failure>> = LazyLock::new(|| client(|builder| builder));
+    CLIENT.clone()
+}
+
+pub async fn guarded_client(url: &Url, guard: &Guard) -> Result<Client, Failure> {
+    let (Some(host), Some(port)) = (url.host(), url.port_or_known_default()) else {
+        return Err(Failure::new(code::EGRESS, "the URL has no host"));
+    };
+    let addresses = guard.resolve(&host.to_owned(), port).await?;
+    client(|builder| builder.no_proxy().resolve_to_addrs(&host.to_string(), &addresses))
+}
 
 pub struct Fetch {
     pub method: Method,
@@ -53,19 +77,7 @@ impl Fetch {
     }
 
     async fn send_once(&self, guard: &Guard) -> Result<Response, Failure> {
-        let (Some(host), Some(port)) = (self.url.host(), self.url.port_or_known_default()) else {
-            return Err(Failure::new(code::EGRESS, "the URL has no host"));
-        };
-        let addresses = guard.resolve(&host.to_owned(), port).await?;
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .resolve_to_addrs(&host.to_string(), &addresses)
-            .tls_backend_preconfigured(TLS.clone().map_err(|cause| Failure::new(code::INTERNAL, cause.to_string()))?)
-            .connect_timeout(CONNECT_PATIENCE)
-            .user_agent(concat!("droveway/", env!("CARGO_PKG_VERSION")))
-            .build()
-            .map_err(unanswered(&self.url))?;
+        let client = guarded_client(&self.url, guard).await?;
         let mut request = client.request(self.method.clone(), self.url.clone()).headers(self.headers.clone());
         if let Some(body) = &self.body {
             request = request.body(body.clone());

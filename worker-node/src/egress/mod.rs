@@ -4,6 +4,6 @@ mod fetch;
 mod guard;
 mod proxy;
 
-pub use fetch::{Fetch, read_up_to, unanswered};
+pub use fetch::{Fetch, guarded_client, operators_client, read_up_to, unanswered};
 pub use guard::Guard;
 pub use proxy::{PROXY_PORT, proxy_variables, serve_proxy};

@@ -137,11 +137,8 @@ impl<'a> Evaluator<'a> {
 
     fn approval(&self, payload: &Template) -> Result<Answer, Failure> {
         let json = to_json(&self.value("payload", payload)?, "`payload`", self.budget.value_bytes)?;
-        let mut canonical: serde_json::Value =
-            serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
-        canonical.sort_all_objects();
-        let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, canonical.to_string().as_bytes()));
-        Ok(Answer::Approval(Approval { payload: Data::inline(json), digest, actor: None }))
+        let canonical = serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
+        Ok(Answer::Approval(Approval::of(json, canonical)))
     }
 
     fn graph_inputs(&self, nested: &Nested) -> Result<Data, Failure> {
@@ -178,6 +175,9 @@ impl<'a> Evaluator<'a> {
                     return Err(Failure::expression("`run` gave an empty list"));
                 }
                 Task::Program(task::Program { argv, capture: *capture, container })
+            }
+            &Action::Agentic { family, is_narrowed, .. } => {
+                Task::Agentic(task::Agentic { family, is_narrowed, container })
             }
             Action::Script { code, project } => Task::Script(task::Script {
                 code: match code {

@@ -10,6 +10,7 @@ mod evaluation;
 mod evaluator;
 mod files;
 mod graph;
+mod helpers;
 mod map;
 mod record;
 mod repeat;
@@ -26,9 +27,10 @@ use std::time::Duration;
 use minijinja::Value;
 
 pub use evaluation::{Evaluated, Evaluation};
+pub use helpers::{helper_path, split_helper_path};
 pub use record::{Approval, Artifacts, Millis, Record, Status, Stopping};
 pub use resume::reset_for_resume;
-pub use task::{Assignment, Attempt, Outcome, Permit, Plan};
+pub use task::{Assignment, Attempt, Outcome, Pause, Permit, Plan};
 pub use waiting::{Decision, Refusal};
 
 use self::evaluation::{Answer, Job};
@@ -65,6 +67,12 @@ pub enum Event {
         output: Data,
         archive: Option<String>,
     },
+    /// The task at this path is to go on, if it has paused.
+    Rouse(Arc<str>),
+    /// The task at this path starts the helper of this number.
+    Help(Arc<str>, u32),
+    /// Cancels the helper at this path.
+    Dismiss(Arc<str>),
     /// The time of [`Run::next_wake`] has come.
     Wake,
     /// With `force`, the nodes of `finally` are cancelled too.
@@ -83,6 +91,11 @@ pub enum Effect {
         held: bool,
     },
     Dispatch(Assignment),
+    HelperEnded {
+        task: Arc<str>,
+        number: u32,
+        helper: Arc<Record>,
+    },
     /// Withdraw the attempt; or, if it is `running`, have its worker stop it and report.
     Stop {
         attempt: Attempt,
@@ -105,6 +118,7 @@ pub struct Run {
     open_maps: usize,
     /// Records from before a restart that no work has taken yet.
     recorded: HashMap<Arc<str>, Record>,
+    recorded_helpers: HashMap<String, Vec<u32>>,
     effects: Vec<Effect>,
     now: Millis,
 }
@@ -123,6 +137,7 @@ impl Run {
             by_path: HashMap::new(),
             dispatched: HashSet::new(),
             open_maps: 0,
+            recorded_helpers: helpers::under_way(&records),
             recorded: records.into_iter().map(|record| (record.path.clone(), record)).collect(),
             effects: Vec::new(),
             now,
@@ -163,6 +178,9 @@ impl Run {
             Event::Started(attempt) => self.task_started(&attempt),
             Event::Finished(attempt, outcome) => self.task_finished(&attempt, outcome),
             Event::Cached { attempt, output, archive } => self.task_cached(&attempt, output, archive),
+            Event::Rouse(path) => self.rouse(&path),
+            Event::Help(path, number) => self.open_helper(&path, number),
+            Event::Dismiss(path) => self.dismiss(&path),
             Event::Wake => self.wake(),
             Event::Cancel { force } => {
                 self.stop_graph(ROOT, if force { Stopping::Forced } else { Stopping::Cancelled });
@@ -232,6 +250,7 @@ impl Run {
                 Stage::Graph(_) => self.node_ended(parent, index, record),
                 Stage::Map(_) => self.item_ended(parent, index, &record),
                 Stage::Loop { .. } => self.round_ended(parent, &record),
+                Stage::Task(_) | Stage::Closing(_) => self.helper_ended(parent, index, record),
                 _ => {}
             }
         }

@@ -67,6 +67,8 @@ pub struct Record {
     /// Its result came from the cache.
     pub cached: bool,
     pub approval: Option<Approval>,
+    /// A task that has given up its worker until it is roused.
+    pub is_paused: bool,
 }
 
 impl Record {
@@ -94,4 +96,21 @@ pub struct Approval {
     pub digest: String,
     /// Who decided, once someone has.
     pub actor: Option<String>,
+}
+
+impl Approval {
+    /// The payload as text, and parsed.
+    pub fn of(json: String, mut payload: serde_json::Value) -> Self {
+        payload.sort_all_objects();
+        let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, payload.to_string().as_bytes()));
+        Self { payload: Data::inline(json), digest, actor: None }
+    }
+
+    /// Whether a decision that names this digest, or none, is about this payload.
+    pub fn check(&self, digest: Option<String>) -> Result<(), super::Refusal> {
+        match digest.filter(|given| !given.trim_start_matches("sha256:").eq_ignore_ascii_case(&self.digest)) {
+            Some(given) => Err(super::Refusal::Digest { given, actual: self.digest.clone() }),
+            None => Ok(()),
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::work::{Stage, Winding, Work};
-use super::{Artifacts, Effect, Run, Status, WorkId};
+use super::{Approval, Artifacts, Effect, Millis, Run, Status, WorkId};
 use crate::{Data, Failure, Node, code};
 
 /// A task that loses this many workers is likely what kills them.
@@ -55,6 +55,16 @@ pub enum Outcome {
     Lost,
     /// Its worker stopped it in order to shut down.
     HandedBack,
+    /// It has saved its state, and is not done.
+    Paused(Pause),
+}
+
+#[derive(Clone, Debug)]
+pub enum Pause {
+    /// It goes on at once, on any worker.
+    Briefly,
+    /// Until it is roused, or until this time. It may show what it asks.
+    Until(Option<(Millis, Approval)>),
 }
 
 impl Work {
@@ -79,11 +89,15 @@ impl Run {
             Status::Running => self.dispatch(id),
             _ => self.queue_task(id),
         }
+        self.restore_helpers(id);
         self.obey(id);
     }
 
     pub(super) fn queue_task(&mut self, id: WorkId) {
-        self.update(id, |record| (record.status, record.wake_at) = (Status::Queued, None));
+        self.works.get(&id).and_then(|work| work.record.wake_at).map(|at| self.timers.remove(&(at, id)));
+        self.update(id, |record| {
+            (record.status, record.wake_at, record.approval, record.is_paused) = (Status::Queued, None, None, false)
+        });
         self.dispatch(id);
     }
 
@@ -100,7 +114,7 @@ impl Run {
         }));
     }
 
-    fn current(&self, attempt: &Attempt) -> Option<WorkId> {
+    pub(super) fn current(&self, attempt: &Attempt) -> Option<WorkId> {
         self.by_path
             .get(&attempt.path)
             .copied()
@@ -137,6 +151,12 @@ impl Run {
         match outcome {
             Outcome::Succeeded { output, archive } => self.task_succeeded(id, output, archive),
             _ if *winding == Winding::Cancelled => self.end(id, Status::Cancelled),
+            Outcome::Paused(pause) => {
+                record.losses = 0;
+                let Pause::Until(asked) = pause else { return self.queue_task(id) };
+                ((record.wake_at, record.approval), record.is_paused) = (asked.unzip(), true);
+                self.enter(id, Status::Waiting, None);
+            }
             Outcome::Lost | Outcome::HandedBack if node.placement.at_most_once => {
                 self.fail(
                     id,

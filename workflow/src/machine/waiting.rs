@@ -61,11 +61,7 @@ impl Run {
         else {
             return Err(Refusal::NotWaiting(path));
         };
-        if let Some(given) =
-            digest.filter(|given| !given.trim_start_matches("sha256:").eq_ignore_ascii_case(&approval.digest))
-        {
-            return Err(Refusal::Digest { given, actual: approval.digest });
-        }
+        approval.check(digest)?;
         self.now = now;
         let approval = Approval { actor: Some(actor.clone()), ..approval };
         (work.stage, work.record.approval) = (Stage::Evaluating, Some(approval.clone()));

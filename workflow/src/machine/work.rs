@@ -30,6 +30,8 @@ pub(super) enum Stage {
     /// The root, until the workflow's concurrency key lets it begin.
     Permit,
     Task(Plan),
+    /// A task that ends like this once its helpers have.
+    Closing(Status),
     Sleep,
     Approval,
     Graph(Box<GraphStage>),
@@ -174,6 +176,9 @@ impl Run {
     }
 
     pub(super) fn end(&mut self, id: WorkId, status: Status) {
+        if self.begin_closing(id, status) {
+            return;
+        }
         let Some(Work { parent, mut record, .. }) = self.works.remove(&id) else { return };
         self.by_path.remove(&record.path);
         self.dispatched.remove(&id);
@@ -182,6 +187,9 @@ impl Run {
         }
         if status == Status::Cancelled {
             record.error = Some(cancellation());
+        }
+        if std::mem::take(&mut record.is_paused) {
+            record.approval = None;
         }
         let artifacts = record.artifacts.take().filter(|_| status == Status::Succeeded);
         let record = Arc::new(Record { status, artifacts, stopping: Stopping::No, ..record });

@@ -2,10 +2,13 @@
 
 use serde_json::{Value, json};
 
-pub const KINDS: &[&str] =
-    &["run", "shell", "script", "protocol", "aimd", "http", "echo", "value", "sleep", "approval", "graph"];
-const ON_A_WORKER: &[&str] = &["run", "shell", "script", "protocol", "aimd", "http", "echo"];
-const IN_A_CONTAINER: &[&str] = &["run", "shell", "script", "protocol", "aimd"];
+#[rustfmt::skip]
+pub const KINDS: &[&str] = &[
+    "run", "shell", "script", "protocol", "aimd", "agent", "stages", "mcp", "model", "http", "echo", "value", "sleep",
+    "approval", "graph",
+];
+const ON_A_WORKER: &[&str] = KINDS.split_at(11).0;
+const IN_A_CONTAINER: &[&str] = KINDS.split_at(8).0;
 
 /// A key of a node, the kinds that take it, and what it means.
 #[rustfmt::skip]
@@ -15,6 +18,10 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("script", KINDS, "Runs JavaScript with the Office libraries, in a container; it cannot hold expressions"),
     ("protocol", KINDS, "Makes one call on an Airalogy protocol package, in a container"),
     ("aimd", KINDS, "Runs an AIMD workflow, or one of its transitions"),
+    ("agent", KINDS, "A model that uses tools in a container; its workspace is /out"),
+    ("stages", KINDS, "Runs a staged agent workflow, one task for each stage"),
+    ("mcp", KINDS, "Calls one tool of an MCP server"),
+    ("model", KINDS, "Makes one model call from a worker"),
     ("http", KINDS, "Makes one request from a worker; a status other than 2xx fails"),
     ("echo", KINDS, "Returns the value from a worker, with no container"),
     ("value", KINDS, "Computes a value on the coordinator"),
@@ -31,20 +38,20 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("tolerate", KINDS, "How many items may fail, as a count or a percentage"),
     ("loop", KINDS, "Runs, updates the state and tests it, until the test holds"),
     ("allow_failure", KINDS, "Its failure neither fails the run nor holds back other nodes"),
-    ("timeout", &["run", "shell", "script", "protocol", "aimd", "http", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
+    ("timeout", &["run", "shell", "script", "protocol", "aimd", "agent", "stages", "mcp", "model", "http", "echo", "graph"], "The longest that one attempt, or the graph, may take"),
     ("retry", ON_A_WORKER, "How often a failed task is tried, and after which failures"),
     ("at_most_once", ON_A_WORKER, "A lost worker ends it as outcome_unknown, and it is not repeated"),
     ("queue", ON_A_WORKER, "Only workers that serve this queue take it"),
     ("priority", ON_A_WORKER, "Higher goes first"),
     ("concurrency", ON_A_WORKER, "At most `limit` tasks with this key run at a time, across all runs"),
     ("rate", ON_A_WORKER, "At most `limit` tasks with this key start in any period, across all runs"),
-    ("cache", ON_A_WORKER, "Reuses a result with the same definition, image, source, input and input files"),
+    ("cache", &["run", "shell", "script", "protocol", "aimd", "stages", "mcp", "model", "http", "echo"], "Reuses a result with the same definition, image, source, input and input files"),
     ("with", &["run", "shell", "script", "graph"], "The JSON in the file $DROVEWAY_INPUT, a script's `input`, or a graph's inputs"),
-    ("files", &["run", "shell", "script", "protocol", "aimd", "graph"], "What appears under /in, in place of all that its needs made"),
+    ("files", &["run", "shell", "script", "protocol", "aimd", "agent", "stages", "mcp", "graph"], "What appears under /in, in place of all that its needs made"),
     ("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], oci-archive:PATH or a registry reference"),
     ("env", IN_A_CONTAINER, "Environment variables"),
     ("secrets", IN_A_CONTAINER, "The names of secrets to set as variables"),
-    ("network", &["run", "shell", "protocol", "aimd", "http"], "What the node may reach, within the worker's policy"),
+    ("network", &["run", "shell", "protocol", "aimd", "agent", "stages", "mcp", "http"], "What the node may reach, within the worker's policy"),
     ("capture", &["run", "shell"], "Makes stdout the output"),
     ("resources", IN_A_CONTAINER, "Limits; memory and CPU are also reserved on the worker"),
     ("volumes", IN_A_CONTAINER, "Read-only folders that workers offer by name, and where they appear"),
@@ -70,6 +77,9 @@ fn shape(key: &str) -> Value {
         (json!({"anyOf": [{"type": "array"}, expression]}), json!({"anyOf": [{"type": "boolean"}, expression]}));
     let map_of = |values: &Value| json!({"type": "object", "additionalProperties": values});
     let keyed = [("key", scalar.clone()), ("limit", count.clone())];
+    if let Some(family) = super::agentic::FAMILIES.into_iter().find(|family| family.name() == key) {
+        return object(family.keys().iter().map(|key| (*key, json!({}))), &[]);
+    }
     match key {
         "run" => json!({"anyOf": [{"type": "array", "items": scalar, "minItems": 1}, expression]}),
         "shell" => json!({"type": ["string", "number", "boolean"], "not": expression}),

@@ -1,15 +1,16 @@
 //! From the text of a file to a checked [`Workflow`].
 
+mod agentic;
 mod airalogy;
 mod control;
-mod document;
+pub(crate) mod document;
 mod graph;
 mod http;
 mod keys;
 mod nested;
 mod node;
 mod problem;
-mod reader;
+pub(crate) mod reader;
 mod schedule;
 mod schemas;
 mod settings;

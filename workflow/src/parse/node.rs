@@ -8,7 +8,8 @@ use super::keys::{KINDS, OF_A_NODE};
 use super::reader::{Read, Reader, check_name, entries, expected, flag, only_keys, only_keys_like, optional, required};
 use super::settings::Settings;
 use super::templates::Templates;
-use super::{Parser, Problem, airalogy, control, http};
+use super::{Parser, Problem, agentic, airalogy, control, http};
+use crate::agent::Family;
 use crate::definition::{Action, Join, Kind, Node, Placement, Program, Source};
 use crate::expression::{OPEN, Template};
 
@@ -125,24 +126,33 @@ fn program<'a>(
     templates.uses.inputs.extend(settings.env.iter().filter_map(|variable| variable.inputs_depth));
     let own_image = optional(node, "image", |item| templates.reader.fixed(item))?;
     let with = optional(node, "with", |item| templates.value(item))?;
-    let (action, with, image) = match kind {
-        "protocol" | "aimd" => {
+    let family = agentic::FAMILIES.into_iter().find(|family| family.name() == kind);
+    let (action, with, image) = match (kind, family) {
+        (_, Some(family)) => {
+            let (has_container, secrets) = agentic::check(family, body, templates.reader)?;
+            let action = Action::Agentic { family, has_container, secrets, is_narrowed: settings.network.is_some() };
+            let usual = if family == Family::Stages { "base" } else { settings.image.as_str() };
+            (action, Some(templates.value(body)?), own_image.unwrap_or(usual))
+        }
+        ("protocol" | "aimd", _) => {
             let (action, arguments) = airalogy::read(kind == "aimd", body, templates)?;
             (action, Some(arguments), own_image.unwrap_or("airalogy"))
         }
-        "script" => (script(body, templates)?, with, own_image.unwrap_or("office")),
+        ("script", _) => (script(body, templates)?, with, own_image.unwrap_or("office")),
         _ => {
             let is_shell = kind == "shell";
             let argv = if is_shell { shell(body, templates)? } else { argv(body, templates)? };
             (Action::Run { is_shell, argv, capture: settings.capture }, with, settings.image.as_str())
         }
     };
+    // Those of `defaults` are for programs, and a model call has none.
+    let secrets = if family == Some(Family::Model) { Vec::new() } else { settings.secrets.clone() };
     Ok(Program {
         action,
         image: image.to_owned(),
         with: with.unwrap_or_else(Template::empty_map),
         env: settings.env.clone(),
-        secrets: settings.secrets.clone(),
+        secrets,
         network: settings.network.clone().unwrap_or_default(),
         resources: settings.resources,
         volumes,

@@ -12,7 +12,7 @@ use crate::network::{BadRule, Rule};
 use crate::task::{Capture, Resources};
 use crate::{Workflow, code};
 
-const RETRIED_CODES: [&str; 12] = [
+const RETRIED_CODES: [&str; 15] = [
     code::EXIT,
     code::TIMEOUT,
     code::HTTP,
@@ -25,6 +25,9 @@ const RETRIED_CODES: [&str; 12] = [
     code::INTERNAL,
     code::AIRALOGY,
     code::SCRIPT,
+    code::MODEL,
+    code::MCP,
+    code::AGENT,
 ];
 
 #[derive(Clone)]

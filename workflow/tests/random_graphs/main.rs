@@ -51,6 +51,7 @@ impl Harness<'_> {
     fn perform(&mut self, effects: Vec<Effect>) {
         for effect in effects {
             match effect {
+                Effect::HelperEnded { .. } => unreachable!("no graph here has an agent"),
                 Effect::Record(record) => {
                     let before = self.records.insert(record.path.to_string(), (*record).clone());
                     assert!(

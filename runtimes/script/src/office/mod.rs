@@ -1,6 +1,7 @@
 //! Existing Office files: unpacking, checking and packing.
 
 mod package;
+pub mod plain;
 mod rules;
 mod style;
 

@@ -1,0 +1,200 @@
+//! `agent`: a session at a terminal.
+
+use std::io::{IsTerminal, Write};
+
+use console::style;
+use droveway_proto::Client;
+use droveway_proto::v1::{AnswerRequest, SendRequest, StopRequest, Target, answer_request};
+use droveway_workflow::conversation::text;
+use futures_util::TryStreamExt;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::session::{LOOK_AGAIN, create, events, is_at_rest, of, save_files, with_sessions};
+use crate::args::{AgentArgs, Global};
+use crate::output::tell;
+use crate::transcript::{Transcript, listed};
+use crate::{Error, Result, interruptible, interruption};
+
+const HELP: &str = "Type to talk, or to steer while it works. Ctrl-C stops a turn, and Ctrl-D leaves.
+/mode manual|plan|auto   /flush (start anew from the queue)   /stop   /files DIR   /quit";
+
+/// A request, and whose it is.
+struct Asked {
+    target: Target,
+    name: String,
+    data: Value,
+}
+
+struct Chat<'a> {
+    client: &'a Client,
+    target: Target,
+    mode: String,
+    asked: Vec<Asked>,
+    is_resting: bool,
+    transcript: Transcript,
+}
+
+pub async fn chat(global: &Global, args: &AgentArgs) -> Result<()> {
+    with_sessions(global, &args.engine, async |engine| {
+        let id = match &args.resume {
+            Some(id) => id.clone(),
+            None => interruptible(create(global, engine, &args.new, &args.engine)).await?,
+        };
+        tell!("{}", style(format!("Session {id}\n{HELP}")).for_stderr().dim());
+        let (mode, transcript) = (args.mode.clone().unwrap_or_default(), Transcript::default());
+        Chat { client: &engine.client, target: of(&id), mode, asked: Vec::new(), is_resting: false, transcript }
+            .run()
+            .await?;
+        tell!("Go on with: droveway agent --resume {id}");
+        Ok(())
+    })
+    .await
+}
+
+fn answer_to(Asked { target, name, data }: &Asked, line: &str) -> AnswerRequest {
+    let answer = AnswerRequest {
+        target: Some(target.clone()),
+        approval_id: text(data, "approval_id").to_owned(),
+        ..Default::default()
+    };
+    let chosen = |key| {
+        line.split([',', ' '])
+            .filter(|word| !word.is_empty())
+            .map(|word| listed(data, key).get(word.parse::<usize>().ok()?.checked_sub(1)?))
+            .collect::<Option<Vec<_>>>()
+    };
+    let value = |option: &Value| option["value"].as_str().unwrap_or(text(option, "label")).to_owned();
+    let item = |item: &Value| answer_request::Item {
+        item_id: text(item, "item_id").to_owned(),
+        approve: true,
+        reason: String::new(),
+    };
+    match (name.as_str(), line.to_lowercase().as_str()) {
+        ("ask_user_request", _) => match chosen("options") {
+            Some(options) => AnswerRequest { answers: options.into_iter().map(value).collect(), ..answer },
+            None => AnswerRequest { free_text: line.to_owned(), ..answer },
+        },
+        (_, "y" | "yes") => AnswerRequest { approve: true, ..answer },
+        (_, "n" | "no") => answer,
+        _ => match chosen("items") {
+            Some(items) => AnswerRequest { items: items.into_iter().map(item).collect(), ..answer },
+            None => AnswerRequest { reason: line.to_owned(), ..answer },
+        },
+    }
+}
+
+impl Chat<'_> {
+    async fn run(mut self) -> Result<()> {
+        let ((typed, mut lines), is_typed) = (mpsc::channel(1), std::io::stdin().is_terminal());
+        std::thread::spawn(move || {
+            std::io::stdin().lines().map_while(|line| line.ok()).try_for_each(|line| typed.blocking_send(line))
+        });
+        let (mut after, mut interrupted) = (0, Box::pin(interruption()?));
+        self.catch_up(&mut after).await?;
+        self.transcript.hides_own_messages = is_typed;
+        let (mut live, mut look) = (events(self.client, &self.target, after, true), tokio::time::interval(LOOK_AGAIN));
+        loop {
+            tokio::select! {
+                // It ends with a run that has failed, which the next message starts again.
+                Some(event) = futures_util::StreamExt::next(&mut live) => {
+                    let (event, data) = event?;
+                    if event.id > after {
+                        after = event.id;
+                        self.take(&event.name, data)?;
+                    }
+                }
+                _ = look.tick(), if !self.is_resting => if is_at_rest(self.client, &self.target).await? {
+                    self.catch_up(&mut after).await?;
+                    self.is_resting = true;
+                    self.prompt(is_typed);
+                },
+                // Piped lines are not meant to steer.
+                line = lines.recv(), if is_typed || self.is_resting => {
+                    let Some(line) = line.filter(|line| line.trim() != "/quit") else { return Ok(()) };
+                    match self.obey(line.trim()).await {
+                        Err(error @ Error::Input(_)) => error.print(),
+                        done => done?,
+                    }
+                    (self.is_resting, live) = (false, events(self.client, &self.target, after, true));
+                }
+                () = &mut interrupted => {
+                    if self.is_resting && self.asked.is_empty() {
+                        return Ok(());
+                    }
+                    (interrupted, self.is_resting) = (Box::pin(interruption()?), false);
+                    self.obey("/stop").await?;
+                }
+            }
+        }
+    }
+
+    async fn catch_up(&mut self, after: &mut u64) -> Result<()> {
+        let mut missed = events(self.client, &self.target, *after, false);
+        while let Some((event, data)) = missed.try_next().await? {
+            *after = event.id;
+            self.take(&event.name, data)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, name: &str, data: Value) -> Result<()> {
+        self.transcript.show(name, &data)?;
+        self.is_resting = false;
+        match (name, text(&data, "phase")) {
+            ("subagent", "asks") => {
+                let target = Target { path: text(&data, "path").to_owned(), ..self.target.clone() };
+                self.asked.push(Asked { target, name: "approval_request".to_owned(), data: data["request"].clone() });
+            }
+            ("subagent", "finished") => {
+                self.asked.retain(|asked| !asked.target.path.ends_with(&format!(".{}", text(&data, "spawn_id"))))
+            }
+            _ if name.ends_with("_request") => {
+                self.asked.push(Asked { target: self.target.clone(), name: name.to_owned(), data })
+            }
+            _ if ["_decision", "_timeout", "error", "interrupted"].iter().any(|end| name.ends_with(end)) => {
+                self.asked.retain(|asked| asked.target != self.target)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn prompt(&self, is_typed: bool) {
+        let hint = match self.asked.last().map(|asked| asked.name.as_str()) {
+            None => "",
+            Some("ask_user_request") => "a number, or your answer ",
+            Some("plan_request") => "y, n, or what to change ",
+            Some(_) => "y, n, the numbers to allow, or why not ",
+        };
+        if is_typed {
+            let _ = write!(
+                std::io::stderr(),
+                "\n{}{} ",
+                style(hint).for_stderr().yellow(),
+                style(">").for_stderr().cyan().bold()
+            );
+        }
+    }
+
+    async fn obey(&mut self, line: &str) -> Result<()> {
+        let (target, (word, rest)) = (Some(self.target.clone()), line.split_once(' ').unwrap_or((line, "")));
+        match (word, self.asked.last()) {
+            ("", _) => {}
+            ("/stop" | "/flush", _) => self.client.stop_agent(StopRequest { target, flush: word == "/flush" }).await?,
+            ("/mode", _) if ["manual", "plan", "auto"].contains(&rest) => self.mode = rest.to_owned(),
+            ("/files", _) if !rest.is_empty() => save_files(self.client, &self.target, rest.as_ref()).await?,
+            ("/help" | "/mode" | "/files", _) => tell!("{HELP}"),
+            (_, Some(asked)) => {
+                self.client.answer_agent(answer_to(asked, line)).await?;
+                self.asked.pop();
+            }
+            (_, None) => {
+                self.client
+                    .send(SendRequest { target, text: line.to_owned(), mode: std::mem::take(&mut self.mode) })
+                    .await?
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! `stages run`, which stands in for `aether run`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+
+use droveway_agent::stages::{Records, new_run_id};
+use droveway_proto::v1::{Limits, Submission, Target, WatchSessionRequest, Workflow};
+use droveway_runtime_api::{Folder, Refusal};
+use droveway_workflow::agent::Place;
+use droveway_workflow::conversation::text;
+use droveway_workflow::stages::Definition;
+use futures_util::TryStreamExt;
+use serde_json::{Value, json};
+
+use super::look::unpack_artifact;
+use super::run::{cancelling_on_interruption, with_engine};
+use crate::args::{EngineArgs, Global};
+use crate::engine::{Engine, is_model_setting, model_settings};
+use crate::output::{plain, print, tell};
+use crate::submission::{pin_image, read_text, upload_files};
+use crate::{Error, Result, interruptible};
+
+const AT_NORMAL: [&str; 6] =
+    ["workflow.started", "stage.started", "tool.started", "tool.finished", "stage.finished", "workflow.finished"];
+
+/// The project's `.env`, beneath the environment.
+fn settings() -> Result<BTreeMap<String, String>> {
+    let file = if Path::new(".env").exists() { read_text(".env".as_ref(), 1 << 20)? } else { String::new() };
+    // Only these lines are read, so that a line for some other program cannot be in the way.
+    let is_ours = |line: &&str| is_model_setting(line.trim_start().trim_start_matches("export "));
+    let read = |line: &str| match dotenvy::from_read_iter(line.as_bytes()).next() {
+        Some(Ok(setting)) => Ok(setting),
+        _ => Err(Error::input(format!(
+            ".env: the line that sets {} cannot be read; quote its value",
+            line.split(['=', ':']).next().unwrap_or_default()
+        ))),
+    };
+    file.lines().filter(is_ours).map(read).chain(model_settings().into_iter().map(Ok)).collect()
+}
+
+pub async fn run(global: &Global, name: &str, vars: Vec<(String, String)>, mut args: EngineArgs) -> Result<()> {
+    if Path::new(name).file_name().is_none_or(|own| own != name) {
+        return Err(Error::input(format!("{name:?} is not the name of a folder in .aether/workflows")));
+    }
+    let cwd = std::env::current_dir().map_err(Error::unavailable)?;
+    let file = cwd.join(format!(".aether/workflows/{name}/{name}.workflow.yaml"));
+    Definition::parse(&read_text(&file, Limits::USUAL.workflow_bytes)?)
+        .map_err(|cause| Error::input(format!("{}: {cause}", file.display())))?;
+    args.variables = settings()?;
+    let word = |name: &str| args.variables.get(name).map(|value| value.trim().to_lowercase()).unwrap_or_default();
+    let (level, as_json, run_id) =
+        (word("AETHER_LOG_LEVEL"), global.json || word("AETHER_OUTPUT_FORMAT") == "json", new_run_id());
+    let folder = cwd.join(format!(".aether/runs/{name}_{run_id}"));
+    let place =
+        Place { name: name.to_owned(), run_id, run_dir: folder.display().to_string(), cwd: cwd.display().to_string() };
+    with_engine(global, &args, async |engine @ Engine { client, .. }, limits| {
+        let id = interruptible(start(engine, &args, &file, &place, vars, &limits)).await?;
+        let follow = async {
+            let target = Some(Target { id: id.clone(), path: "stages".to_owned() });
+            let (mut events, mut records) =
+                (client.watch_agent(WatchSessionRequest { target, ..Default::default() }), Records::default());
+            while let Some(event) = events.try_next().await? {
+                let event = client.json(event.data.as_ref()).await?;
+                if !event["runId"].is_null() {
+                    records.apply(&event, &place.run_dir);
+                    save(&folder, &records, &event).map_err(Error::input)?;
+                    show(&event, &level);
+                }
+            }
+            Ok(client.wait(&id).await?)
+        };
+        let run = cancelling_on_interruption(engine, &id, follow).await?;
+        let Some(output) = run.nodes.first().and_then(|node| node.output.as_ref()) else {
+            Error::input(run.error.map_or("cancelled".to_owned(), |error| error.message.replacen("stages: ", "", 1)))
+                .print();
+            return Err(Error::Failed);
+        };
+        for artifact in client.artifacts(&id).await? {
+            unpack_artifact(client, &artifact.digest, &folder).await?;
+        }
+        let result = client.json(Some(output)).await?;
+        if as_json {
+            print(format!("{result:#}")).inspect(|()| tell!("Run directory: {}", place.run_dir))?;
+        } else {
+            print(format!("{}Run directory: {}", summary(&result), place.run_dir))?;
+        }
+        if result["ok"] == true { Ok(()) } else { Err(Error::Failed) }
+    })
+    .await
+}
+
+async fn start(
+    engine: &Engine,
+    args: &EngineArgs,
+    file: &Path,
+    place: &Place,
+    vars: Vec<(String, String)>,
+    limits: &Limits,
+) -> Result<String> {
+    // A cluster's worker has settings of its own. The project's go with the run, and their addresses pass the guard.
+    let is_sent = |name: &String| {
+        engine.is_remote()
+            && ["AETHER_LLM_", "AETHER_MCP_", "SERPAPI_", "GITHUB_"].iter().any(|start| name.starts_with(start))
+    };
+    let sent = args.variables.clone().into_iter().filter(|(name, value)| is_sent(name) && !value.is_empty());
+    let (secrets, env): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        sent.partition(|(name, _)| ["_KEY", "_TOKEN", "MCP_URL"].iter().any(|end| name.ends_with(end)));
+    let node = json!({
+        "stages": {"path": "/in/workflow", "vars": "${{ inputs.vars }}", "place": "${{ inputs.place }}", "lenient": true},
+        "env": env.keys().map(|name| (name, format!("${{{{ inputs.env['{name}'] }}}}"))).collect::<BTreeMap<_, _>>(),
+        "secrets": secrets.keys().collect::<Vec<_>>(),
+    });
+    let text = json!({"name": "stages", "inputs": {"vars": {}, "place": {}, "env": {}}, "nodes": {"stages": node}});
+    let images = [("base".to_owned(), pin_image(engine, "base", Path::new(""), &args.platform).await?)].into();
+    let submission = Submission {
+        workflow: Some(Workflow { images, ..Workflow::from_text(text.to_string()) }),
+        files: upload_files(engine, &[("workflow".to_owned(), file.display().to_string())], limits).await?,
+        secrets,
+        ..Submission::default()
+    };
+    Ok(engine
+        .client
+        .submit(&submission, &json!({"vars": BTreeMap::from_iter(vars), "place": place, "env": env}))
+        .await?)
+}
+
+fn save(run_dir: &Path, records: &Records, event: &Value) -> Result<(), Refusal> {
+    let stage = event["stageIndex"].as_u64().map(|index| format!("workspace/stages/{index}"));
+    if event["type"] == "assistant.delta" {
+        return Ok(());
+    }
+    for folder in ["workspace/shared".to_owned()].into_iter().chain(stage).map(|folder| run_dir.join(folder)) {
+        std::fs::create_dir_all(&folder).map_err(Refusal::of_io("make", &folder))?;
+    }
+    let folder = Folder::open(run_dir)?;
+    records.files(1).iter().try_for_each(|(path, text)| folder.write(path, text.as_bytes()).map(drop))
+}
+
+fn show(event: &Value, level: &str) {
+    let kind = text(event, "type");
+    if level == "quiet" || (level != "verbose" && !AT_NORMAL.contains(&kind)) {
+        return;
+    }
+    if kind == "assistant.delta" {
+        return drop(write!(std::io::stderr(), "{}", plain(text(event, "delta"))));
+    }
+    let verdict = event["ok"]
+        .as_bool()
+        .or(event["isError"].as_bool().map(|failed| !failed))
+        .map(|ok| if ok { "OK" } else { "FAIL" }.to_owned());
+    let name = ["stageId", "workflowName"].into_iter().find_map(|key| event[key].as_str().map(str::to_owned));
+    let detail =
+        |key: &str| event.get(key).map(|value| value.as_str().map_or_else(|| format!("{key}={value}"), str::to_owned));
+    let details =
+        ["toolName", "stageCount", "tools", "remoteTools", "turnIndex", "argsPreview", "resultPreview", "error"]
+            .map(detail);
+    let words: Vec<_> = [name, verdict].into_iter().chain(details).flatten().collect();
+    tell!("{}[{kind}] {}", if kind == "assistant.completed" { "\n" } else { "" }, plain(&words.join(" ")));
+}
+
+fn summary(result: &Value) -> String {
+    let verdict = |of: &Value| if of["ok"] == true { "OK" } else { "FAIL" };
+    let line = |stage: &Value| {
+        let words: Vec<_> = stage["error"].as_str().unwrap_or(text(stage, "output")).split_whitespace().collect();
+        let most = if stage["ok"] == true { 180 } else { usize::MAX };
+        format!(
+            "- {}: {} {}\n",
+            text(stage, "id"),
+            verdict(stage),
+            words.join(" ").chars().take(most).collect::<String>()
+        )
+    };
+    plain(&format!(
+        "Workflow {}: {}\n{}",
+        text(result, "name"),
+        verdict(result),
+        result["stages"].as_array().into_iter().flatten().map(line).collect::<String>()
+    ))
+}

@@ -1,0 +1,136 @@
+//! An agent's events, for a person at a terminal.
+
+use std::io::Write;
+
+use console::style;
+use droveway_workflow::conversation::text;
+use serde_json::Value;
+
+use crate::Result;
+use crate::output::{plain, written};
+
+const LINE_CHARS: usize = 160;
+
+#[derive(Default)]
+pub struct Transcript {
+    /// The kind of streamed text whose line is open.
+    streaming: Option<String>,
+    /// What the user has typed is on the screen already.
+    pub hides_own_messages: bool,
+}
+
+fn line(text: &str) -> String {
+    console::truncate_str(&plain(text).split_whitespace().collect::<Vec<_>>().join(" "), LINE_CHARS, "…").into_owned()
+}
+
+pub fn listed<'a>(data: &'a Value, key: &str) -> &'a [Value] {
+    data[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn diff(diff: &str) -> String {
+    let coloured = |line: &str| match line.chars().next() {
+        Some('+') => style(line).green().to_string(),
+        Some('-') => style(line).red().to_string(),
+        _ => style(line).dim().to_string(),
+    };
+    plain(diff).lines().map(|line| format!("\n    {}", coloured(line))).collect()
+}
+
+pub fn request(name: &str, data: &Value) -> String {
+    let asks = style("?").yellow().bold();
+    match name {
+        "plan_request" => format!("{asks} It proposes this plan:\n{}", plain(text(data, "plan")).trim_end()),
+        "ask_user_request" => {
+            let options = listed(data, "options")
+                .iter()
+                .zip(1..)
+                .map(|(option, number)| format!("\n  {number}. {}", line(text(option, "label"))));
+            format!("{asks} {}{}", plain(text(data, "question")), options.collect::<String>())
+        }
+        _ => {
+            let item = |(item, number): (&Value, u32)| {
+                let (id, note) = (style(line(text(item, "item_id"))).dim(), text(item, "note"));
+                format!(
+                    "\n  {number}. {} {} {id} {note}{}",
+                    style(line(text(item, "action"))).bold(),
+                    plain(text(item, "summary")),
+                    diff(text(item, "diff"))
+                )
+            };
+            format!("{asks} It asks to:{}", listed(data, "items").iter().zip(1..).map(item).collect::<String>())
+        }
+    }
+}
+
+fn told(name: &str, data: &Value) -> Option<String> {
+    let (dim, said) = (|text: String| style(text).dim().to_string(), || plain(text(data, "text")));
+    Some(match name {
+        "user_message" => format!("{} {}", style(">").cyan().bold(), said()),
+        "steer_queued" => dim(format!("queued as {}: {}", text(data, "id"), line(&said()))),
+        "tool_call" => format!(
+            "{} {} {}",
+            style("•").blue(),
+            style(line(text(data, "name"))).bold(),
+            dim(line(&data["arguments"].to_string()))
+        ),
+        "tool_result" if data["ok"] == true => dim(format!("  {}", line(text(data, "content")))),
+        "tool_result" => style(format!("  {}", line(text(data, "content")))).red().to_string(),
+        "todo_update" => {
+            let mark = |todo: &Value| {
+                [("completed", 'x'), ("in_progress", '>')]
+                    .iter()
+                    .find(|(status, _)| todo["status"] == *status)
+                    .map_or(' ', |found| found.1)
+            };
+            listed(data, "todos")
+                .iter()
+                .map(|todo| format!("  [{}] {}", mark(todo), line(text(todo, "content"))))
+                .collect::<Vec<_>>()
+                .join("\n")
+        }
+        "subagent" if data["phase"] == "asks" => {
+            format!("{}: {}", text(data, "spawn_id"), request("", &data["request"]))
+        }
+        "subagent" => {
+            dim(line(&format!("sub-agent {} {} {}", text(data, "spawn_id"), text(data, "phase"), text(data, "task"))))
+        }
+        "session_end" => {
+            let files: Vec<_> = listed(data, "changed_files").iter().filter_map(Value::as_str).collect();
+            let files = if files.is_empty() { String::new() } else { format!("; changed {}", files.join(", ")) };
+            dim(line(&format!("({} tokens, {} in all{files})", data["turn_tokens"].as_u64()?, data["total_tokens"])))
+        }
+        "error" => {
+            format!("{} {}", style(format!("{}:", text(data, "code"))).red().bold(), plain(text(data, "message")))
+        }
+        "transport_retry" => {
+            dim(line(&format!("trying again ({} of {}): {}", data["attempt"], data["max"], text(data, "message"))))
+        }
+        "model_change" => dim(line(&format!("falling back on {}", text(data, "model")))),
+        "harness_note" => dim(format!("(context: {})", text(data, "kind"))),
+        "interrupted" => dim("interrupted".to_owned()),
+        _ if name.ends_with("_request") => request(name, data),
+        _ if name.ends_with("_timeout") => dim("nobody decided in time".to_owned()),
+        _ if name.ends_with("_decision") => dim(line(&format!("decided by {}", text(data, "actor")))),
+        _ => return None,
+    })
+}
+
+impl Transcript {
+    pub fn show(&mut self, name: &str, data: &Value) -> Result<()> {
+        let shown = match name {
+            "user_message" if self.hides_own_messages && !data["actor"].is_null() => return Ok(()),
+            "text_delta" => plain(text(data, "text")),
+            "thinking_delta" => style(plain(text(data, "text"))).dim().italic().to_string(),
+            _ => match told(name, data) {
+                Some(told) => told + "\n",
+                None => return Ok(()),
+            },
+        };
+        let before = std::mem::replace(&mut self.streaming, name.ends_with("_delta").then(|| name.to_owned()));
+        let mut stdout = std::io::stdout().lock();
+        written(
+            write!(stdout, "{}{shown}", if before.is_some_and(|kind| kind != name) { "\n" } else { "" })
+                .and_then(|()| stdout.flush()),
+        )
+    }
+}

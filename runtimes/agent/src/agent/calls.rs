@@ -1,0 +1,262 @@
+//! Takes the calls of one reply a step further: refuses, asks, runs, suspends or delegates, in that order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_workflow::agent::Confinement;
+use droveway_workflow::code;
+use droveway_workflow::conversation::{Event, event, text};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use serde_json::{Value, json};
+
+use super::toolbox::{How, Tool};
+use super::{Run, approval, economy, mode, own_tools};
+use crate::Result;
+use crate::history::{Item, Progress, Round};
+use crate::model::Call;
+use crate::workspace::{Answer, Shop};
+
+pub const CALL_TIME_MAX: Duration = Duration::from_secs(12 * 60);
+const APPROVAL_TIME: Duration = Duration::from_secs(30 * 60);
+const AT_ONCE_MAX: usize = 16;
+pub const CUT_OFF: &str = "the outcome of this call is unknown: its worker was lost while it ran, and it was not repeated. \
+    The workspace is as it was at the last checkpoint; anything else may have happened";
+
+/// A call that has passed its checks.
+pub struct Admitted<'a> {
+    pub call: &'a Call,
+    pub tool: &'a Tool,
+    pub arguments: Value,
+    writes: bool,
+}
+
+pub fn announced(call: &Call) -> Event {
+    event(
+        "tool_call",
+        json!({"id": call.id, "name": call.name, "arguments": call.parsed().unwrap_or_else(|_| json!(call.arguments))}),
+    )
+}
+
+impl Run<'_> {
+    pub(super) async fn advance_calls(&mut self, round: Round) -> Result<()> {
+        let (toolbox, history) = (self.toolbox, &self.journal.history);
+        let must_ask = approval::must_ask(mode(self.node, &self.journal), history.has_grant);
+        let is_unattended = history.assignment.as_ref().is_some_and(|assignment| assignment["background"] == true);
+        let (mut settled, mut asking, mut ready) = (Vec::new(), Vec::new(), Vec::new());
+        for (call, progress) in round.calls().filter(|(_, progress)| progress.result.is_none()) {
+            let admitted = toolbox.admit(call, &history.loaded_tools).and_then(|(tool, arguments)| {
+                own_tools::check(&call.name, &arguments)?;
+                Ok(Admitted {
+                    call,
+                    tool,
+                    writes: tool.writes && !approval::only_reads(&call.name, &arguments),
+                    arguments,
+                })
+            });
+            match admitted.map(|admitted| (toolbox.is_forced(admitted.tool, &admitted.arguments), admitted)) {
+                Err(error) => settled.push((call, progress, Err(error))),
+                Ok((is_forced, admitted)) => match known_result(&admitted, progress) {
+                    Some(answer) => settled.push((call, progress, answer)),
+                    None if progress.helper.is_some() => {}
+                    None if progress.was_asked || !(is_forced || (admitted.writes && must_ask)) => ready.push(admitted),
+                    None if is_unattended => settled.push((
+                        call,
+                        progress,
+                        Err("disapproved: nobody can approve for a sub-agent in the background".into()),
+                    )),
+                    None => asking.push((is_forced, admitted)),
+                },
+            }
+        }
+        if !settled.is_empty() {
+            for (call, progress, answer) in settled {
+                self.settle(call, answer, Vec::from_iter((!progress.has_started).then(|| announced(call))), false)
+                    .await?;
+            }
+            return Ok(());
+        }
+        if !asking.is_empty() {
+            return self.ask(asking).await;
+        }
+        let rank = |admitted: &Admitted| match admitted.call.name.as_str() {
+            name if own_tools::AT_HAND.contains(&name) => 0,
+            "ask_user" | "submit_plan" => 2,
+            "spawn" | "task" | "transfer_to_agent" => 3,
+            _ => 1,
+        };
+        let first = ready.iter().map(rank).min();
+        ready.retain(|admitted| Some(rank(admitted)) == first);
+        match first {
+            Some(0) => self.run_at_hand(&ready[0]).await,
+            Some(1) => self.run_together(ready).await,
+            Some(2) => self.suspend(&ready[0]).await,
+            _ => self.delegate(&ready).await,
+        }
+    }
+
+    /// `data` is that of an `approval`, a `plan` or an `ask_user`.
+    pub(super) fn request(&self, kind: &str, id: &str, mut data: Value) -> Event {
+        let timeout = self.node.approval_timeout.unwrap_or(APPROVAL_TIME).as_millis() as u64;
+        (data["approval_id"], data["timeout_ms"], data["mode"]) =
+            (json!(id), json!(timeout), json!(mode(self.node, &self.journal)));
+        event(format!("{kind}_request"), data)
+    }
+
+    async fn ask(&mut self, asking: Vec<(bool, Admitted<'_>)>) -> Result<()> {
+        let mut items = Vec::new();
+        for (is_forced, Admitted { call, arguments, .. }) in asking.iter().take(AT_ONCE_MAX) {
+            let mut diff = Value::Null;
+            if ["repo_commit", "export_patch"].contains(&call.name.as_str()) {
+                let shop = self.workspace.shop(&self.journal.history.layers).await?;
+                diff = shop.call("repo_diff", json!({"name": arguments["name"]})).await.unwrap_or_default();
+            }
+            items.push(approval::item(call, arguments, *is_forced, diff["diff"].as_str()));
+        }
+        let request = self.request("approval", &format!("a{}", self.journal.last), json!({"items": items}));
+        self.journal.add(vec![request]).await
+    }
+
+    async fn shop_for(&mut self, Admitted { call, tool, .. }: &Admitted<'_>) -> Result<Option<Arc<Shop>>> {
+        let is_command = matches!(tool.how, How::Program(_))
+            || ["run_command", "task_output", "task_stop"].contains(&call.name.as_str());
+        let layers = &self.journal.history.layers;
+        match tool.how {
+            How::Mcp(..) => Ok(None),
+            _ if call.name == "web_fetch" => Ok(None),
+            _ if is_command && self.node.sandbox.mode == Confinement::ReadOnly => {
+                self.workspace.frozen_shop(layers).await.map(Some)
+            }
+            _ => self.workspace.shop(layers).await.map(Some),
+        }
+    }
+
+    async fn run_together(&mut self, mut ready: Vec<Admitted<'_>>) -> Result<()> {
+        // A call that touches a protected path is undone, and must take no other's work with it.
+        ready.truncate(if self.node.sandbox.protected.is_empty() { AT_ONCE_MAX } else { 1 });
+        let (desk, connections, mut running) = (self.journal.desk, self.connections, FuturesUnordered::new());
+        let turn = self.journal.history.turns;
+        for admitted @ Admitted { call, tool, arguments, .. } in &ready {
+            let (shop, mut arguments) = (self.shop_for(admitted).await?, arguments.clone());
+            let perform = async move {
+                let limit = CALL_TIME_MAX.as_secs();
+                match (&tool.how, shop) {
+                    (How::Mcp(index, name), _) => {
+                        let result = connections[*index].call(name, arguments).await;
+                        result
+                            .map(|mut result| json!({"output": result["text"].take()}))
+                            .map_err(|failure| failure.message)
+                    }
+                    (_, None) => own_tools::web_fetch(desk, text(&arguments, "url")).await,
+                    (How::Program(run), Some(shop)) => {
+                        shop.call(".custom", json!({"run": run, "arguments": arguments, ".seconds": limit})).await
+                    }
+                    (How::BuiltIn, Some(shop)) => {
+                        let seconds = (call.name == "skill_run")
+                            .then(|| arguments["timeout_secs"].as_f64().unwrap_or(30.0).clamp(1.0, 120.0) as u64);
+                        (arguments[".turn"], arguments[".seconds"]) = (json!(turn), json!(seconds.unwrap_or(limit)));
+                        shop.call(&call.name, arguments).await
+                    }
+                }
+            };
+            let overdue = |_| Err("the call was cut off after 12 minutes".to_owned());
+            running.push(async move {
+                (admitted, tokio::time::timeout(CALL_TIME_MAX, perform).await.unwrap_or_else(overdue))
+            });
+        }
+        self.journal.add(ready.iter().map(|admitted| announced(admitted.call)).collect()).await?;
+        // The calls go on while one's result is being saved.
+        let (done, mut results) = tokio::sync::mpsc::unbounded_channel();
+        let run = async move {
+            while let Some(result) = running.next().await {
+                let _ = done.send(result);
+            }
+            Ok(())
+        };
+        let save = async {
+            while let Some((admitted, answer)) = results.recv().await {
+                let Admitted { call, tool, .. } = admitted;
+                self.settle(call, answer, Vec::new(), tool.writes || matches!(tool.how, How::Program(_))).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(run, save).map(drop)
+    }
+
+    /// Saves a result, together with these events and what it has done to the workspace.
+    pub(super) async fn settle(
+        &mut self,
+        call: &Call,
+        mut answer: Answer,
+        mut events: Vec<Event>,
+        has_written: bool,
+    ) -> Result<()> {
+        let mut drafts = Vec::new();
+        if has_written {
+            match self.workspace.checkpoint(!["open_repo", "repo_commit"].contains(&call.name.as_str())).await? {
+                Ok(saved) => drafts.extend(saved),
+                Err(path) => answer = Err(format!("{path} is protected, so all that this call changed was undone")),
+            }
+        }
+        let mut result = json!({"ok": answer.is_ok()});
+        let fields = answer.unwrap_or_else(|error| json!({"error": error}));
+        fields.as_object().into_iter().flatten().for_each(|(key, value)| result[key] = value.clone());
+        if let count @ 3.. = self.repeats(call) {
+            result["repeat_note"] =
+                json!(format!("You have made this same call {count} times in a row. Try something else."));
+        }
+        let (ok, mut content) = (result["ok"] == true, result.to_string());
+        if let Some((path, shortened)) = economy::offloaded(&call.name, &call.id, &content) {
+            self.journal.exchange(std::mem::take(&mut drafts), false).await?;
+            // Line by line, for read_file.
+            let whole = format!("{result:#}").replace("\\n", "\n");
+            self.workspace
+                .shop(&self.journal.history.layers)
+                .await?
+                .must(".put", json!({&path: whole}), code::OUTPUT)
+                .await?;
+            drafts.extend(self.workspace.checkpoint(false).await?.unwrap_or_default());
+            events.push(event("harness_note", json!({"kind": "offload", "id": call.id, "path": path})));
+            content = shortened;
+        }
+        events.push(event("tool_result", json!({"id": call.id, "name": call.name, "ok": ok, "content": content})));
+        self.journal.desk.note(&format!("{}: {}", call.name, if ok { "ok" } else { "failed" }));
+        drafts.extend(events.into_iter().map(Into::into));
+        self.journal.exchange(drafts, false).await
+    }
+
+    /// How many calls in a row, up to this one, are the same.
+    fn repeats(&self, call: &Call) -> usize {
+        let rounds = self
+            .journal
+            .history
+            .items
+            .iter()
+            .rev()
+            .map_while(|item| if let Item::Round(round) = item { Some(round) } else { None });
+        let earlier = rounds.flat_map(|round| round.reply.calls.iter().rev()).skip_while(|other| other.id != call.id);
+        earlier.take_while(|other| other.name == call.name && other.parsed() == call.parsed()).count()
+    }
+}
+
+/// What has been decided or answered elsewhere, or can no longer be known.
+fn known_result(admitted: &Admitted, progress: &Progress) -> Option<Answer> {
+    let answer = progress.answer.as_ref().unwrap_or(&Value::Null);
+    let disapproved =
+        || Some(Err(format!("disapproved by the user: {}", text(answer, "reason")).trim_end_matches(": ").to_owned()));
+    if !answer["stop_reason"].is_null() {
+        let keys = ["ok", "text", "error", "stop_reason", "partial"].into_iter().filter(|key| !answer[key].is_null());
+        return Some(Ok(keys.map(|key| (key, answer[key].clone())).collect()));
+    }
+    match (admitted.call.name.as_str(), answer["approval_id"].is_null()) {
+        ("ask_user", false) if answer["answers"] == json!([]) && answer["free_text"] == "" => {
+            Some(Err("the user declined to answer".to_owned()))
+        }
+        ("ask_user", false) => Some(Ok(json!({"answers": answer["answers"], "free_text": answer["free_text"]}))),
+        ("submit_plan", false) if answer["approve"] == true => Some(Ok(json!({"approved": true}))),
+        ("submit_plan", false) => disapproved(),
+        _ if progress.was_asked && answer["approve"] != true => disapproved(),
+        _ if progress.has_started && admitted.writes => Some(Err(CUT_OFF.to_owned())),
+        _ => None,
+    }
+}

@@ -1,0 +1,85 @@
+//! Clears and summarises the history before a model call.
+
+use droveway_workflow::code;
+use droveway_workflow::conversation::{event, text};
+use serde_json::{Value, json};
+
+use super::Run;
+use super::economy::{SUMMARY_INSTRUCTION, clearing, last_tokens, tokens, tokens_of, transcript};
+use crate::Result;
+use crate::history::Item;
+use crate::model::{Models, Request};
+
+const SKILL_TOKENS_MAX: usize = 25_000;
+
+impl Run<'_> {
+    /// Writes files into the workspace, and saves them together with these events.
+    pub(super) async fn file(
+        &mut self,
+        files: Value,
+        events: Vec<droveway_workflow::conversation::Event>,
+    ) -> Result<()> {
+        self.workspace.shop(&self.journal.history.layers).await?.must(".put", files, code::OUTPUT).await?;
+        let saved = self.workspace.checkpoint(false).await?.unwrap_or_default();
+        self.journal.exchange(saved.into_iter().chain(events.into_iter().map(Into::into)).collect(), false).await
+    }
+
+    /// `fixed` is the size of the instruction and the tools.
+    pub(super) async fn economise(&mut self, fixed: usize) -> Result<()> {
+        let Some(window) = self.node.context_window else { return Ok(()) };
+        let items = &self.journal.history.items;
+        if let Some((upto, files)) = clearing(items, fixed + tokens_of(items), window) {
+            let note = event("harness_note", json!({"kind": "clear", "results": files.len()}));
+            self.file(files.into(), vec![event(".cleared", json!({"upto": upto})), note]).await?;
+        }
+        let items = &self.journal.history.items;
+        if items.len() > 1 && (fixed + tokens_of(items)) * 10 > window * 7 {
+            self.summarise(window, true).await?;
+        }
+        Ok(())
+    }
+
+    /// With no summary, the turn goes on from the last message and the to-do list.
+    pub(super) async fn summarise(&mut self, window: usize, asks_a_model: bool) -> Result<()> {
+        let (history, (id, _)) = (&self.journal.history, self.journal.desk.names());
+        let keeps_the_last = matches!(history.items.last(), Some(Item::Round(_)))
+            && tokens_of(&history.items[history.items.len() - 1..]) * 10 < window;
+        let upto = history.items.len() - usize::from(keeps_the_last);
+        let (whole, path, before) = (
+            transcript(&history.items[..upto]),
+            format!("spill/transcript-{id}-{}.txt", self.journal.last),
+            tokens_of(&history.items[..upto]),
+        );
+        let (mut summary, mut events) = (None, Vec::new());
+        if asks_a_model {
+            let model = self.node.summary_model.as_deref().or(self.node.model.as_deref());
+            let models = Models { retries: 1, ..Models::find(self.journal.desk, model, &self.node.fallback).await? };
+            let items = [Item::User(last_tokens(&whole, window * 8 / 10).to_owned())];
+            if let Ok(reply) =
+                models.call(Request { system: SUMMARY_INSTRUCTION, items: &items, ..Request::default() }, &drop).await
+            {
+                events.push(self.usage(&reply, tokens_of(&items)));
+                summary =
+                    Some(reply.text).filter(|text| !text.trim().is_empty() && tokens(text) * 2 < before.min(window));
+            }
+        }
+        let mut room = SKILL_TOKENS_MAX.min(window / 10);
+        let loaded = self
+            .skills
+            .iter()
+            .filter(|skill| history.loaded_skills.contains(text(skill, "name")))
+            .map(|skill| text(skill, "body"));
+        let skills: Vec<_> =
+            loaded.filter(|body| room.checked_sub(tokens(body)).inspect(|left| room = *left).is_some()).collect();
+        let text = format!(
+            "[The earlier conversation is in {path}.]\n{}\n{}\nTo-do list: {}\nThe user's last message: {}",
+            summary.as_deref().unwrap_or_default(),
+            skills.join("\n"),
+            history.todos,
+            last_tokens(&history.last_message, window * 6 / 10),
+        );
+        let note = json!({"kind": "compaction", "summarised": summary.is_some(), "tokens_before": before, "tokens_after": tokens(&text)});
+        events.extend([event(".summary", json!({"upto": upto, "text": text})), event("harness_note", note)]);
+        self.file(json!({path: whole}), events).await
+    }
+}

@@ -1,0 +1,98 @@
+//! Sub-agents. Each is a task of its own, which starts from its parent's workspace and hands back its changes.
+
+use droveway_runtime_api::desk::{Draft, Ending};
+use droveway_workflow::agent::{Agent, Member, Mode};
+use droveway_workflow::conversation::{FOREGROUND_PLACES, event, text};
+use serde_json::{Value, json};
+
+use super::Run;
+use super::calls::{Admitted, announced};
+use crate::{Result, cut};
+
+const ANSWER_CHARS: usize = 4000;
+const UNDER_WAY_MAX: usize = 64;
+
+/// Turns the node's settings into those of the helper, and returns its own part of them.
+pub fn become_helper(node: &mut Agent, assignment: &Value) -> Member {
+    let named = node.agents.iter().find(|member| assignment["member"] == member.name);
+    let member = named.or(node.spawn.as_ref()).cloned().unwrap_or_default();
+    (node.prompt, node.mode, node.budget) =
+        (Some(text(assignment, "task").to_owned()), Mode::Auto, assignment["budget"].as_u64());
+    node.instruction = member.instruction.clone().or(node.instruction.take());
+    node.model = member.model.clone().or(node.model.take());
+    member
+}
+
+impl Run<'_> {
+    pub(super) async fn delegate(&mut self, ready: &[Admitted<'_>]) -> Result<()> {
+        let saved = self.workspace.checkpoint(true).await?.unwrap_or_default();
+        self.journal.exchange(Vec::from_iter(saved), false).await?;
+        for Admitted { call, arguments, .. } in ready {
+            let (conversation, history, limit) =
+                (&self.journal.conversation, &self.journal.history, self.node.max_subagents);
+            let (number, background) =
+                (conversation.helpers_spawned + 1, call.name == "spawn" && arguments["background"] == true);
+            if conversation.helpers.len() >= UNDER_WAY_MAX
+                || (background && limit.is_some_and(|limit| limit <= FOREGROUND_PLACES))
+            {
+                let refusal = "the limit on sub-agents leaves no place for this one; wait, or run it in the foreground";
+                self.settle(call, Err(refusal.to_owned()), vec![announced(call)], false).await?;
+                continue;
+            }
+            let (id, takes_over) = (format!("sp{number}"), call.name == "transfer_to_agent");
+            let hints = [("tools", "Tools to prefer"), ("expect", "Answer with")]
+                .map(|(key, what)| arguments[key].as_str().map(|hint| format!("\n{what}: {hint}")));
+            let task = if takes_over {
+                "The conversation has been handed to you. Go on with it."
+            } else {
+                text(arguments, "task")
+            };
+            let task: String = [format!("Your task: {task}")].into_iter().chain(hints.into_iter().flatten()).collect();
+            let assignment = json!({
+                "spawn_id": id,
+                "member": arguments["agent"].as_str().filter(|_| call.name != "spawn"),
+                "task": task,
+                "background": background,
+                "items": takes_over.then_some(&history.items),
+                "layers": history.layers,
+                "budget": self.node.budget.map(|budget| budget.saturating_sub(history.total_tokens)),
+            });
+            let told = json!({"phase": "spawned", "spawn_id": id, "call_id": call.id, "agent": assignment["member"], "background": background, "limit": limit, "task": cut(&task, 200)});
+            let mut events = vec![announced(call), event("subagent", told)];
+            if background {
+                let content = json!({"ok": true, "agentId": format!("{}.{id}", self.journal.desk.names().1), "spawn_id": id, "status": "background"});
+                events.push(event(
+                    "tool_result",
+                    json!({"id": call.id, "name": call.name, "ok": true, "content": content.to_string()}),
+                ));
+            }
+            let assigned = Draft { event: event(".assigned", assignment), blobs: Vec::new(), helper: number };
+            self.journal
+                .exchange([assigned].into_iter().chain(events.into_iter().map(Into::into)).collect(), false)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn answer_parent(&mut self) -> Result<Ending> {
+        let (whole, assignment) =
+            (self.journal.history.last_text.clone(), self.journal.history.assignment.clone().unwrap_or_default());
+        let mut said = cut(&whole, ANSWER_CHARS).to_owned();
+        if said != whole {
+            let path = format!("spill/spawn/{}", text(&assignment, "spawn_id"));
+            said += &format!("\n[The whole answer is in {path}.]");
+            self.file(json!({path: whole}), Vec::new()).await?;
+        }
+        let (history, inherited) = (&self.journal.history, assignment["layers"].as_array().map_or(0, Vec::len));
+        let mut answer = match text(&history.error, "code") {
+            "" => json!({"ok": true, "text": said, "stop_reason": "completed"}),
+            code => {
+                let reason = if code == "MAX_ITERATIONS" { "max_tokens" } else { "error" };
+                json!({"ok": false, "error": history.error["message"], "stop_reason": reason, "partial": Some(said).filter(|said| !said.is_empty())})
+            }
+        };
+        (answer["layers"], answer["changed"], answer["tokens"]) =
+            (json!(history.layers.get(inherited..)), json!(history.changed), json!(history.total_tokens));
+        self.journal.add(vec![event(".answer", answer)]).await.map(|()| Ending::Done("null".to_owned(), String::new()))
+    }
+}

@@ -1,0 +1,176 @@
+//! The tools that need no container.
+
+use std::time::Duration;
+
+use droveway_runtime_api::desk::{Desk, Origin};
+use droveway_workflow::agent::Mode;
+use droveway_workflow::code;
+use droveway_workflow::conversation::{event, text};
+use jiff::{ToSpan, ZonedDateTime};
+use serde_json::{Value, json};
+
+use super::calls::{Admitted, announced};
+use super::{Run, mode};
+use crate::workspace::Answer;
+use crate::{Result, cut, root_cause};
+
+pub const AT_HAND: [&str; 4] = ["todo_write", "get_current_time", "tool_search", "skill"];
+const FETCH_TIME: Duration = Duration::from_secs(15);
+const FETCH_BYTES_MAX: usize = 2 << 20;
+const PAGE_CHARS_MAX: usize = 30_000;
+/// The converter recurses once for each level of a page.
+const CONVERTER_STACK_BYTES: usize = 1 << 30;
+const TAGS_MAX: usize = 50_000;
+
+fn listed<'a>(arguments: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
+    arguments[key].as_array().into_iter().flatten()
+}
+
+/// The rules that their schemas do not hold.
+pub fn check(tool: &str, arguments: &Value) -> Result<(), String> {
+    match tool {
+        "todo_write" if listed(arguments, "todos").filter(|todo| todo["status"] == "in_progress").count() > 1 => {
+            Err("at most one item may be in_progress".to_owned())
+        }
+        "ask_user" if listed(arguments, "options").count() == 0 && arguments["allow_free_text"] != true => {
+            Err("give `options`, or set `allow_free_text`".to_owned())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn time(now: &ZonedDateTime) -> Value {
+    let monday = now.date().saturating_sub(now.weekday().to_monday_zero_offset().days());
+    json!({
+        "now": now.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string(),
+        "date": now.date().to_string(),
+        "weekday": now.strftime("%A").to_string(),
+        "iso_week": now.strftime("%G-W%V").to_string(),
+        "week_start": monday.to_string(),
+        "week_end": monday.saturating_add(6.days()).to_string(),
+        "timezone": now.time_zone().iana_name(),
+    })
+}
+
+impl Run<'_> {
+    pub(super) async fn run_at_hand(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
+        let mut events = vec![announced(call)];
+        let answer = match call.name.as_str() {
+            "todo_write" => {
+                let mut todos: Vec<_> = listed(arguments, "todos").cloned().collect();
+                todos
+                    .iter_mut()
+                    .filter(|todo| todo["priority"].is_null())
+                    .for_each(|todo| todo["priority"] = json!("medium"));
+                events.push(event("todo_update", json!({"todos": todos})));
+                Ok(json!({"count": todos.len()}))
+            }
+            "tool_search" => {
+                let found = self
+                    .toolbox
+                    .search(text(arguments, "query"), arguments["max_results"].as_u64().unwrap_or(5) as usize);
+                events.push(event(
+                    ".loaded",
+                    json!({"tools": found.iter().map(|offer| &offer.name).collect::<Vec<_>>()}),
+                ));
+                Ok(
+                    json!({"matches": found.iter().map(|offer| json!({"name": offer.name, "description": offer.description})).collect::<Value>()}),
+                )
+            }
+            "skill" => {
+                let skill = self.skills.iter().find(|skill| skill["name"] == arguments["skill"]);
+                events.extend(skill.map(|skill| event(".loaded", json!({"skills": [skill["name"]]}))));
+                skill
+                    .map(|skill| json!({"body": skill["body"], "folder": skill["folder"]}))
+                    .ok_or_else(|| format!("there is no skill {}", arguments["skill"]))
+            }
+            _ => {
+                let zone = self.journal.desk.variables(Origin::Task).get("TZ").map_or("UTC", String::as_str);
+                jiff::Timestamp::now().in_tz(zone).map(|now| time(&now)).map_err(|cause| cause.to_string())
+            }
+        };
+        self.settle(call, answer, events, false).await
+    }
+
+    /// `ask_user` and `submit_plan`.
+    pub(super) async fn suspend(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
+        let only = |keys: &[&str]| keys.iter().map(|key| (*key, arguments[key].clone())).collect::<Value>();
+        if call.name == "ask_user" {
+            let request =
+                self.request("ask_user", &call.id, only(&["question", "options", "allow_multi", "allow_free_text"]));
+            return self.journal.add(vec![announced(call), request]).await;
+        }
+        let path = format!("plans/{}/{}.md", self.journal.desk.names().0, self.journal.history.plans + 1);
+        let steps = listed(arguments, "steps")
+            .zip(1..)
+            .map(|(step, number)| format!("{number}. **{}** {}\n", text(step, "title"), text(step, "detail")));
+        let plan = format!(
+            "# {}\n\n{}\n\n{}\n{}",
+            text(arguments, "task"),
+            text(arguments, "summary"),
+            steps.collect::<String>(),
+            text(arguments, "risks")
+        );
+        let told = match mode(self.node, &self.journal) {
+            Mode::Auto => event(
+                "tool_result",
+                json!({"id": call.id, "name": call.name, "ok": true, "content": json!({"ok": true, "filed": path}).to_string()}),
+            ),
+            _ => self.request("plan", &call.id, json!({"task": arguments["task"], "plan": plan, "path": path})),
+        };
+        self.file(json!({&path: plan}), vec![announced(call), event(".plan", json!({})), told]).await
+    }
+}
+
+pub async fn web_fetch(desk: &dyn Desk, url: &str) -> Answer {
+    let fetch = async {
+        let mut response = desk.fetch(url).await.map_err(|failure| match failure.code.as_str() {
+            code::EGRESS => format!("{failure}. This boundary is permanent, so do not try again"),
+            _ => failure.message,
+        })?;
+        if response.status() != 200 {
+            return Err(format!("the server answered {}", response.status()));
+        }
+        let (is_html, mut body) = (
+            response
+                .headers()
+                .get("content-type")
+                .is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("html"))),
+            Vec::new(),
+        );
+        while body.len() <= FETCH_BYTES_MAX
+            && let Some(chunk) = response.chunk().await.map_err(root_cause)?
+        {
+            body.extend(chunk);
+        }
+        let page = String::from_utf8_lossy(&body[..body.len().min(FETCH_BYTES_MAX)]).into_owned();
+        let (title, markdown, is_cut) = if is_html { converted(page).await? } else { (String::new(), page, false) };
+        let shown = cut(&markdown, PAGE_CHARS_MAX);
+        Ok(
+            json!({"title": title, "markdown": shown, "truncated": is_cut || body.len() > FETCH_BYTES_MAX || shown != markdown}),
+        )
+    };
+    tokio::time::timeout(FETCH_TIME, fetch)
+        .await
+        .unwrap_or_else(|_| Err("the page did not come within 15 seconds".to_owned()))
+}
+
+/// Its title, its main content, and whether some was left out.
+async fn converted(page: String) -> Result<(String, String, bool), String> {
+    let (done, converted) = tokio::sync::oneshot::channel();
+    let convert = move || {
+        let (lower, end) =
+            (page.to_ascii_lowercase(), page.match_indices('<').nth(TAGS_MAX).map_or(page.len(), |(at, _)| at));
+        let element =
+            |name: &str| page.get(lower.find(&format!("<{name}"))?..lower.rfind(&format!("</{name}"))?.min(end));
+        let converter = htmd::HtmlToMarkdown::builder()
+            .skip_tags(vec!["head", "script", "style", "nav", "form", "footer", "aside", "svg", "noscript"])
+            .build();
+        let title =
+            element("title").and_then(|title| title.split(['>', '<']).nth(2)).unwrap_or_default().trim().to_owned();
+        let markdown = converter.convert(element("main").or(element("article")).unwrap_or(&page[..end]));
+        let _ = done.send(markdown.map(|markdown| (title, markdown, end < page.len())));
+    };
+    std::thread::Builder::new().stack_size(CONVERTER_STACK_BYTES).spawn(convert).map_err(|cause| cause.to_string())?;
+    converted.await.ok().and_then(|converted| converted.ok()).ok_or_else(|| "the page cannot be read".to_owned())
+}

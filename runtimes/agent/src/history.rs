@@ -1,0 +1,235 @@
+//! What a model is to be shown, and how far each of its calls has come: folded from the conversation's events.
+
+use std::collections::{BTreeSet, HashSet};
+
+use droveway_workflow::conversation::{helper_number, text};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::{Call, Reply};
+
+const INTERRUPTED: &str =
+    "[The turn was interrupted. Tools may have half run, and the commands that they started have been ended.]";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Item {
+    User(String),
+    Round(Round),
+}
+
+/// A reply, and what became of its calls.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Round {
+    pub reply: Reply,
+    pub progress: Vec<Progress>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub was_asked: bool,
+    /// A person's decision or answer, or a helper's.
+    pub answer: Option<Value>,
+    pub has_started: bool,
+    pub helper: Option<u32>,
+    pub result: Option<Outcome>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Outcome {
+    pub ok: bool,
+    pub content: String,
+}
+
+impl Round {
+    pub fn of(reply: Reply) -> Self {
+        Self { progress: vec![Progress::default(); reply.calls.len()], reply }
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = (&Call, &Progress)> {
+        self.reply.calls.iter().zip(&self.progress)
+    }
+
+    /// A call with no result is never shown to a model again.
+    pub fn answered(&self) -> impl Iterator<Item = (&Call, &Outcome)> {
+        self.calls().filter_map(|(call, progress)| Some((call, progress.result.as_ref()?)))
+    }
+}
+
+#[derive(Default)]
+pub struct History {
+    pub items: Vec<Item>,
+    /// The last item is a round of the turn that is under way.
+    is_in_a_round: bool,
+    call_ids: HashSet<String>,
+    pub last_message: String,
+    pub last_text: String,
+    pub turns: u32,
+    pub turn_calls: u32,
+    pub turn_tokens: u64,
+    pub total_tokens: u64,
+    /// The workspace: each is applied on those before it.
+    pub layers: Vec<String>,
+    /// The paths that the turn has changed, or the first so many.
+    pub changed: BTreeSet<String>,
+    pub todos: Value,
+    pub plans: u32,
+    pub has_grant: bool,
+    /// The last request, with the mode that it was made in.
+    request: Value,
+    pub loaded_tools: BTreeSet<String>,
+    pub loaded_skills: BTreeSet<String>,
+    /// A helper's.
+    pub assignment: Option<Value>,
+    pub error: Value,
+    /// The task has ended with that error, so a later attempt is to try again.
+    pub has_failed: bool,
+    pub archive: String,
+    /// The node's, as it was last given.
+    pub prompt: Option<String>,
+}
+
+pub fn strings(list: &Value) -> impl Iterator<Item = String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned)
+}
+
+impl History {
+    pub fn open_round(&self) -> Option<&Round> {
+        if let (Some(Item::Round(round)), true) = (self.items.last(), self.is_in_a_round) { Some(round) } else { None }
+    }
+
+    /// Gives each call an id that is plain, and is no other's. It also names files.
+    pub fn with_unique_ids(&self, mut reply: Reply) -> Reply {
+        let mut own = HashSet::new();
+        for (index, call) in reply.calls.iter_mut().enumerate() {
+            let is_plain = (1..=64).contains(&call.id.len())
+                && call.id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            if !is_plain || self.call_ids.contains(&call.id) || !own.insert(call.id.clone()) {
+                call.id = format!("call_{:08x}_{index}", fastrand::u32(..));
+            }
+        }
+        reply
+    }
+
+    fn change(&mut self, chosen: impl Fn(&Call, &Progress) -> bool, change: impl Fn(&mut Progress)) {
+        if let Some(Item::Round(round)) = self.items.last_mut() {
+            let calls = round.reply.calls.iter().zip(&mut round.progress);
+            calls.filter(|(call, progress)| chosen(call, progress)).for_each(|(_, progress)| change(progress));
+        }
+    }
+
+    fn change_call(&mut self, id: &str, change: impl Fn(&mut Progress)) {
+        self.change(|call, _| call.id == id, change);
+    }
+
+    fn say(&mut self, text: String) {
+        self.items.push(Item::User(text));
+        self.is_in_a_round = false;
+    }
+
+    pub fn apply(&mut self, name: &str, data: &Value) {
+        let (id, listed) = (text(data, "id"), |key| data[key].as_array().into_iter().flatten());
+        match name {
+            "user_message" | "steer_injected" => {
+                self.last_message = text(data, "text").to_owned();
+                let mark = if name == "steer_injected" && self.turn_calls > 0 {
+                    "[Added while you were working] "
+                } else {
+                    ""
+                };
+                self.say(format!("{mark}{}", self.last_message));
+            }
+            "notify_injected" => self.say(format!("[Notice] {}", text(data, "text"))),
+            ".failed" | ".turn" => self.has_failed = name == ".failed",
+            ".prompt" => self.prompt = Some(text(data, "digest").to_owned()),
+            ".assigned" => {
+                self.items = serde_json::from_value(data["items"].clone()).unwrap_or_default();
+                (self.layers, self.assignment) = (strings(&data["layers"]).collect(), Some(data.clone()));
+            }
+            ".reply" => {
+                let reply: Reply = serde_json::from_value(data.clone()).unwrap_or_default();
+                self.call_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
+                (self.last_text, self.is_in_a_round, self.turn_calls) = (reply.text.clone(), true, self.turn_calls + 1);
+                self.items.push(Item::Round(Round::of(reply)));
+            }
+            "usage" => {
+                (self.turn_tokens, self.total_tokens) = (number(data, "turn_tokens"), number(data, "total_tokens"))
+            }
+            "tool_call" => self.change_call(id, |call| call.has_started = true),
+            "tool_result" => self.change_call(id, |call| call.result = serde_json::from_value(data.clone()).ok()),
+            ".loaded" => {
+                self.loaded_tools.extend(strings(&data["tools"]));
+                self.loaded_skills.extend(strings(&data["skills"]));
+            }
+            ".workspace" => {
+                match data["replaces"].as_u64() {
+                    Some(count) => {
+                        drop(self.layers.splice(..self.layers.len().min(count as usize), strings(&data["layers"])))
+                    }
+                    None => self.layers.extend(strings(&data["layers"])),
+                }
+                self.changed.extend(strings(&data["changed"]));
+            }
+            "todo_update" => self.todos = data["todos"].clone(),
+            ".plan" => (self.plans, self.has_grant) = (self.plans + 1, false),
+            "approval_request" | "plan_request" | "ask_user_request" => {
+                listed("items").for_each(|item| self.change_call(text(item, "item_id"), |call| call.was_asked = true));
+                self.request = data.clone();
+            }
+            "approval_decision" => {
+                for item in listed("items") {
+                    self.change_call(text(item, "item_id"), |call| call.answer = Some(item.clone()));
+                    let mut asked = self.request["items"].as_array().into_iter().flatten();
+                    let is_ordinary = asked.any(|asked| asked["item_id"] == item["item_id"] && asked["forced"] != true);
+                    self.has_grant |= item["approve"] == true && is_ordinary && self.request["mode"] == "plan";
+                }
+            }
+            "plan_decision" | "ask_user_decision" => {
+                self.change_call(text(data, "approval_id"), |call| call.answer = Some(data.clone()));
+                self.has_grant |= data["approve"] == true && self.request["mode"] == "plan";
+            }
+            "subagent" if data["phase"] == "spawned" && data["background"] != true => {
+                self.change_call(text(data, "call_id"), |call| call.helper = Some(helper_number(data)))
+            }
+            "subagent" if data["phase"] == "finished" => {
+                let answer = &data["answer"];
+                self.change(
+                    |_, call| call.helper == Some(helper_number(data)),
+                    |call| call.answer = Some(answer.clone()),
+                );
+                self.layers.extend(strings(&answer["layers"]));
+                self.changed.extend(strings(&answer["changed"]));
+                self.turn_tokens += number(answer, "tokens");
+                self.total_tokens += number(answer, "tokens");
+            }
+            ".cleared" => crate::agent::economy::clear(&mut self.items, number(data, "upto") as usize),
+            ".summary" => {
+                let upto = self.items.len().min(number(data, "upto") as usize);
+                self.items.splice(..upto, [Item::User(text(data, "text").to_owned())]);
+            }
+            "session_end" | "error" | "interrupted" | "approval_timeout" | "plan_timeout" | "ask_user_timeout" => {
+                self.end_turn(name, data)
+            }
+            _ => {}
+        }
+    }
+
+    fn end_turn(&mut self, how: &str, data: &Value) {
+        (self.is_in_a_round, self.turns, self.turn_calls, self.turn_tokens) = (false, self.turns + 1, 0, 0);
+        // A grant that came of one call lasts for the turn, and that of a plan until the task is done.
+        self.has_grant &= how != "session_end" && self.request["items"].is_null();
+        self.error = match how {
+            "session_end" | "interrupted" => Value::Null,
+            "error" => data.clone(),
+            _ => serde_json::json!({"code": "TIMEOUT", "message": "nobody decided before the request's timeout"}),
+        };
+        if how == "session_end" && self.assignment.is_none() {
+            (self.archive, self.changed) = (text(data, "archive").to_owned(), BTreeSet::new());
+        } else if how == "interrupted" || data["code"] == "ABORTED" {
+            self.say(INTERRUPTED.to_owned());
+        }
+    }
+}
+
+pub fn number(data: &Value, key: &str) -> u64 {
+    data[key].as_u64().unwrap_or(0)
+}

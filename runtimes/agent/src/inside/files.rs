@@ -1,0 +1,182 @@
+//! The tools that read, list, search and delete.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use droveway_runtime_api::{Folder, Refusal};
+use droveway_workflow::conversation::text;
+use globset::GlobBuilder;
+use regex_lite::Regex;
+use serde_json::{Value, json};
+
+use super::Result;
+use crate::cut;
+
+const READ_BYTES_MAX: usize = 256 << 10;
+const LISTED_MAX: usize = 500;
+const SEARCHED_BYTES_MAX: u64 = 2 << 20;
+
+fn count(arguments: &Value, key: &str, usual: usize) -> usize {
+    arguments[key].as_f64().map_or(usual, |count| count as usize).max(1)
+}
+
+/// Of a file: the lines from `first` on as `show` makes them, as many as fit; how many those are; and how many it has.
+fn window(
+    folder: &Folder,
+    path: &Path,
+    (first, limit, bytes): (usize, usize, usize),
+    show: impl Fn(usize, &str) -> String,
+) -> Result<(String, usize, usize)> {
+    let unreadable = Refusal::of_io("read", path);
+    let (file, mut shown, mut taken, mut total) =
+        (folder.dir().open(folder.relative(path)?).map_err(&unreadable)?, String::new(), 0, 0);
+    for line in BufReader::new(file).split(b'\n') {
+        let line = line.map_err(&unreadable)?;
+        if line.contains(&0) {
+            return Err(Refusal(format!("{} is not a text file", path.display())));
+        }
+        total += 1;
+        if total == first + taken && taken < limit {
+            let line = show(total, String::from_utf8_lossy(&line).trim_end_matches('\r'));
+            if taken == 0 || shown.len() + line.len() <= bytes {
+                shown += &line[..line.floor_char_boundary(bytes)];
+                taken += 1;
+            }
+        }
+    }
+    if first > total.max(1) {
+        return Err(Refusal(format!(
+            "the offset {first} is past the end of {}, which has {total} lines",
+            path.display()
+        )));
+    }
+    Ok((shown, taken, total))
+}
+
+pub fn read(folder: &Folder, arguments: &Value) -> Result {
+    let (first, width) = (count(arguments, "offset", 1), count(arguments, "line_width", 2000));
+    let show = |number, line: &str| {
+        format!("{number}\t{}{}\n", cut(line, width), if cut(line, width) == line { "" } else { "…" })
+    };
+    let (content, taken, total) = window(
+        folder,
+        text(arguments, "path").as_ref(),
+        (first, count(arguments, "limit", 2000), READ_BYTES_MAX),
+        show,
+    )?;
+    Ok(
+        json!({"content": content, "total_lines": total, "next_offset": Some(first + taken).filter(|next| *next <= total)}),
+    )
+}
+
+/// `read` and `write` of a staged workflow, which reach the stage's own folder and the shared one.
+pub fn of_a_stage(folder: &Folder, writes: bool, arguments: &Value) -> Result {
+    let (given, own) = (text(arguments, "path"), Path::new(text(arguments, ".stage")));
+    let path = folder
+        .resolved(own.join(given))
+        .ok()
+        .filter(|path| path.starts_with(own) || path.starts_with("workspace/shared"));
+    let path = path.ok_or_else(|| Refusal(format!("{given} is outside the stage's folder and the shared folder")))?;
+    if writes {
+        let content = text(arguments, "content");
+        return folder
+            .write(path, content.as_bytes())
+            .map(|_| json!(format!("Wrote {} bytes to {given}", content.len())));
+    }
+    let (first, limit) = (count(arguments, "offset", 1), count(arguments, "limit", 200).min(200));
+    let (content, taken, total) = window(folder, &path, (first, limit, 16 << 10), |_, line| format!("{line}\n"))?;
+    Ok(json!(match first + taken {
+        next if next <= total =>
+            format!("{content}\n[Lines {first}-{} of {total}. Use offset={next} to continue.]", next - 1),
+        _ => content.strip_suffix('\n').unwrap_or(&content).to_owned(),
+    }))
+}
+
+pub fn list(folder: &Folder, path: &str) -> Result {
+    let entries = folder.list(path)?;
+    let describe = |entry: &droveway_runtime_api::Entry| json!({"name": entry.name, "path": folder.relative(Path::new(path).join(&entry.name)).ok(), "dir": entry.is_dir, "size": entry.size});
+    Ok(
+        json!({"entries": entries.iter().take(LISTED_MAX).map(describe).collect::<Value>(), "truncated": entries.len() > LISTED_MAX}),
+    )
+}
+
+pub fn search(folder: &Folder, arguments: &Value) -> Result {
+    let given = |key| Some(text(arguments, key)).filter(|text| !text.is_empty());
+    // A pattern with no slash is for names, at any depth.
+    let glob = given("pattern")
+        .map(|glob| if glob.contains('/') { glob.trim_start_matches("./").to_owned() } else { format!("**/{glob}") });
+    let glob =
+        glob.map(|glob| GlobBuilder::new(&glob).literal_separator(true).build().map(|glob| glob.compile_matcher()));
+    let (glob, query) =
+        (glob.transpose().map_err(Refusal::new)?, given("query").map(Regex::new).transpose().map_err(Refusal::new)?);
+    let is_wanted = |path: &PathBuf| {
+        !path.iter().any(|step| step == ".git") && glob.as_ref().is_none_or(|glob| glob.is_match(path))
+    };
+    let paths = folder.files_beneath(".")?.into_iter().filter(is_wanted);
+    let (key, limit, mut found): (_, _, Vec<Value>) = match &query {
+        None if glob.is_none() => return Err(Refusal::new("give `pattern`, `query` or both")),
+        None => ("paths", 200, paths.take(201).map(|path| json!(path.to_string_lossy())).collect()),
+        Some(query) => {
+            let matches = |path: PathBuf| {
+                let is_small = folder.dir().metadata(&path).is_ok_and(|found| found.len() <= SEARCHED_BYTES_MAX);
+                let content = is_small
+                    .then(|| folder.read_text(&path).ok())
+                    .flatten()
+                    .filter(|text| !text.contains('\0'))
+                    .unwrap_or_default();
+                let lines = content.lines().zip(1..).filter(|(line, _)| query.is_match(line)).take(101);
+                lines.map(|(line, number)| json!({"path": path.to_string_lossy(), "line": number, "text": cut(line, 200)})).collect::<Vec<_>>()
+            };
+            ("matches", 100, paths.flat_map(matches).take(101).collect())
+        }
+    };
+    let truncated = found.len() > limit;
+    found.truncate(limit);
+    Ok(json!({key: found, "truncated": truncated}))
+}
+
+pub fn delete(folder: &Folder, path: &str, recursive: bool) -> Result {
+    if !recursive && folder.dir().symlink_metadata(folder.relative(path)?).is_ok_and(|found| found.is_dir()) {
+        return Err(Refusal(format!("{path} is a folder; set `recursive` to delete it")));
+    }
+    folder.remove(path).map(|()| json!({"deleted": path}))
+}
+
+pub fn wipe(folder: &Folder, within: &Path, keep: &[PathBuf]) -> Result<()> {
+    for entry in folder.list(within)? {
+        match within.join(entry.name) {
+            path if keep.contains(&path) => {}
+            path if entry.is_dir && keep.iter().any(|kept| kept.starts_with(&path)) => wipe(folder, &path, keep)?,
+            path => folder.remove(path)?,
+        }
+    }
+    Ok(())
+}
+
+/// Each folder is a skill, or holds skills.
+pub fn skills(arguments: &Value) -> Result {
+    let mut skills = Vec::new();
+    for folder in crate::history::strings(&arguments["folders"]).map(|folder| Path::new("/src").join(folder)) {
+        let inner = Folder::open(&folder)?.list(".")?.into_iter().map(|entry| folder.join(entry.name));
+        for file in [folder.clone()]
+            .into_iter()
+            .chain(inner)
+            .map(|folder| folder.join("SKILL.md"))
+            .filter(|file| file.is_file())
+        {
+            let whole = std::fs::read_to_string(&file).map_err(Refusal::of_io("read", &file))?.replace("\r\n", "\n");
+            let parts =
+                whole.trim_start_matches('\u{feff}').strip_prefix("---\n").and_then(|rest| rest.split_once("\n---"));
+            let (head, body) = parts.unwrap_or_default();
+            let head: Value = serde_saphyr::from_str(head).unwrap_or_default();
+            if text(&head, "name").is_empty() || text(&head, "description").is_empty() {
+                return Err(Refusal(format!(
+                    "{} needs `name` and `description` in its YAML front matter",
+                    file.display()
+                )));
+            }
+            skills.push(json!({"name": head["name"], "description": head["description"], "body": body.trim(), "folder": file.parent()}));
+        }
+    }
+    Ok(skills.into())
+}

@@ -1,0 +1,146 @@
+//! The program in an agent's container. Each line of its input is a call, which a process of its own answers.
+
+#![allow(unsafe_code)]
+
+mod commands;
+mod files;
+mod layers;
+mod patch;
+mod repos;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, Write};
+use std::path::{Path, PathBuf};
+
+use droveway_runtime_api::{Folder, Refusal};
+use droveway_workflow::conversation::text;
+use rustix::process::{Pid, WaitOptions, WaitStatus};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use layers::LAYER_FILE;
+
+const ROOT: &str = "/out";
+const LOCK_FILE: &str = "/droveway/lock";
+
+type Result<T = Value> = std::result::Result<T, Refusal>;
+/// The tools of another runtime. It is given the workspace, the tool's name and its arguments.
+pub type MoreTools = fn(Folder, &str, Value) -> Result;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Setup {
+    /// A folder whose content the workspace starts with.
+    pub seed: Option<PathBuf>,
+    pub protected: Vec<String>,
+    pub repos: BTreeMap<String, String>,
+    pub session: String,
+    /// The path by which the model knows the workspace, if that is not its own.
+    pub alias: Option<PathBuf>,
+}
+
+struct Bench<'a> {
+    setup: Setup,
+    folder: Folder,
+    env: &'a [(String, String)],
+}
+
+/// Returns the id of a new process that does this and ends.
+fn fork(work: impl FnOnce()) -> Option<Pid> {
+    // SAFETY: a process forks before it has started any thread, so its child may do all that it can.
+    match unsafe { libc::fork() } {
+        0 => {
+            // SAFETY: neither takes a pointer. The child is to wait for its own children, and to run nothing of its parent's.
+            unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+            work();
+            // SAFETY: as above.
+            unsafe { libc::_exit(0) }
+        }
+        pid => Pid::from_raw(pid.max(0)),
+    }
+}
+
+fn answer(id: u64, answer: Result) {
+    let line = format!("{}\n", json!([id, answer.map_err(|refusal| refusal.0)]));
+    // A long line takes several writes. If the worker is gone, so is this container in a moment.
+    let _alone = File::create(LOCK_FILE).inspect(|file| drop(file.lock()));
+    let _ = std::io::stdout().write_all(line.as_bytes());
+}
+
+/// Its one argument is a [`Setup`].
+pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> i32 {
+    let Ok(setup) = serde_json::from_str::<Setup>(arguments.first().map_or("", String::as_str)) else { return 2 };
+    // SAFETY: takes no pointer. Children that have answered then need no reaping.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    for line in std::io::stdin().lock().lines().map_while(|line| line.ok()) {
+        let Ok((id, tool, arguments)) = serde_json::from_str::<(u64, String, Value)>(&line) else { return 2 };
+        let perform = |arguments| {
+            let folder = Folder::open(ROOT.as_ref())?.known_as(setup.alias.as_deref().unwrap_or(Path::new(ROOT)));
+            Bench { setup: setup.clone(), folder, env }.perform(&tool, arguments, more)
+        };
+        let watch = || {
+            let doer = fork(|| {
+                // SAFETY: takes no pointer. The signal ends the process, and nothing in it can catch that.
+                arguments[".seconds"].as_u64().map(|seconds| unsafe { libc::alarm(seconds as _) });
+                answer(id, perform(arguments.clone()));
+            });
+            let ended = doer
+                .and_then(|doer| rustix::process::waitpid(Some(doer), WaitOptions::empty()).ok()?)
+                .map(|(_, status)| status);
+            if ended.and_then(WaitStatus::exit_status) != Some(0) {
+                let mut told = arguments.clone();
+                told[".ended"] = json!({"signal": ended.and_then(WaitStatus::terminating_signal), "status": ended.and_then(WaitStatus::exit_status)});
+                answer(
+                    id,
+                    if tool == "skill_run" {
+                        perform(told)
+                    } else {
+                        Err(Refusal::new("the tool was killed, as for want of memory"))
+                    },
+                );
+            }
+        };
+        if fork(watch).is_none() {
+            answer(id, Err(Refusal::new("the container has reached its limit of processes")));
+        }
+    }
+    0
+}
+
+impl Bench<'_> {
+    fn perform(self, tool: &str, arguments: Value, more: MoreTools) -> Result {
+        let (folder, path) = (&self.folder, text(&arguments, "path"));
+        match tool {
+            ".restore" => layers::restore(&self.setup, &arguments).map_err(Refusal::new),
+            ".snapshot" => layers::snapshot(&self.setup, arguments["whole"] == true).map_err(Refusal::new),
+            ".put" => {
+                let mut files = arguments.as_object().into_iter().flatten();
+                files
+                    .try_for_each(|(path, text)| {
+                        folder.write(path, text.as_str().unwrap_or_default().as_bytes()).map(drop)
+                    })
+                    .map(|()| json!({}))
+            }
+            ".mkdir" => folder.dir().create_dir_all(path).map(|()| json!({})).map_err(Refusal::of_io("make", path)),
+            ".unspill" => folder.exists("spill").then(|| folder.remove("spill")).transpose().map(|_| json!({})),
+            ".wipe" => {
+                files::wipe(folder, Path::new(""), &serde_json::from_value::<Vec<PathBuf>>(arguments["keep"].clone())?)
+                    .map(|()| json!({}))
+            }
+            ".skills" => files::skills(&arguments),
+            ".read" | ".write" => files::of_a_stage(folder, tool == ".write", &arguments),
+            ".custom" => self.run_custom(&arguments),
+            "read_file" => files::read(folder, &arguments),
+            "list_dir" => files::list(folder, path),
+            "search_files" => files::search(folder, &arguments),
+            "delete_file" => files::delete(folder, path, arguments["recursive"] == true),
+            "apply_patch" => patch::apply(folder, text(&arguments, "patch")),
+            "run_command" => self.run_command(&arguments),
+            "task_output" | "task_stop" => commands::look(text(&arguments, "task_id"), tool == "task_stop"),
+            "open_repo" | "repo_status" | "repo_diff" | "repo_commit" | "export_patch" => {
+                self.on_a_repo(tool, &arguments)
+            }
+            _ => more(self.folder, tool, arguments),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! MCP servers, over streamable HTTP or on stdio in a container; and the `mcp` node.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use droveway_runtime_api::desk::{Desk, Opening, Origin, Room};
+use droveway_workflow::agent::{Mcp, NameOr, Secret, Server};
+use droveway_workflow::task::http_url;
+use droveway_workflow::{Failure, code};
+use rmcp::model::{CallToolRequestParams, ClientConfig, Implementation, ProtocolVersion};
+use rmcp::service::RunningService;
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{RoleClient, ServiceExt};
+use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
+
+use crate::model::Offer;
+use crate::{Result, misconfigured};
+
+pub const NAMED: [&str; 2] = ["serpapi", "github"];
+const START_PATIENCE: Duration = Duration::from_secs(60);
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+/// Of all that a server on stdio writes in one attempt.
+const STDIO_BYTES_MAX: u64 = 256 << 20;
+const NAME_BYTES_MAX: usize = 64;
+
+pub struct Tool {
+    /// As the server calls it. The offer has a name that providers accept.
+    pub name: String,
+    pub offer: Offer,
+}
+
+pub struct Connection {
+    pub name: String,
+    pub tools: Vec<Tool>,
+    pub is_read_only: bool,
+    service: RunningService<RoleClient, ClientConfig>,
+    /// What errors must not repeat.
+    hidden: Vec<String>,
+    _room: Option<Box<dyn Room>>,
+}
+
+/// One of the servers that variables set up, if they do; or which variables it needs.
+pub fn named(desk: &dyn Desk, name: &str) -> Result<(Server, Origin)> {
+    let (names, mode) = match name {
+        "serpapi" => (["SERPAPI_MCP_URL", "SERPAPI_API_KEY", "SERPAPI_MCP_AUTH_MODE"], "path"),
+        "github" => (["GITHUB_MCP_URL", "GITHUB_PERSONAL_ACCESS_TOKEN", "GITHUB_MCP_AUTH_MODE"], "pat"),
+        _ => {
+            return Err(misconfigured(format!(
+                "no MCP server is named {name}; give its `url` or `run`, or use serpapi or github"
+            )));
+        }
+    };
+    let origin = if desk.variables(Origin::Task).contains_key(names[0]) { Origin::Task } else { Origin::Operator };
+    let variable = |name: &str| desk.variables(origin).get(name).map_or("", |value| value.trim());
+    let is_on = |name| !["0", "false", "no", "off"].contains(&&*variable(name).to_lowercase());
+    let ([url, key, given], mut server) = (names.map(variable), Server::default());
+    if url.is_empty() || key.is_empty() || !given.eq_ignore_ascii_case(mode) || !is_on("AETHER_MCP_ENABLED") {
+        return Err(misconfigured(format!(
+            "the MCP server {name} needs {}={mode}, and AETHER_MCP_ENABLED not off",
+            names.join(", ")
+        )));
+    }
+    if name == "serpapi" {
+        let base = url.trim_end_matches('/').trim_end_matches("/mcp");
+        server.url = Some(format!("{}/{key}/mcp", base.strip_suffix(&format!("/{key}")).unwrap_or(base)));
+    } else {
+        (server.url, server.read_only) = (Some(url.to_owned()), is_on("GITHUB_MCP_READONLY"));
+        let headers = [("authorization", format!("Bearer {key}")), ("x-mcp-readonly", server.read_only.to_string())];
+        server.headers = headers.map(|(name, value)| (name.to_owned(), NameOr::Name(value))).into();
+    }
+    Ok((server, origin))
+}
+
+fn values(desk: &dyn Desk, table: &BTreeMap<String, NameOr<Secret>>) -> Result<Vec<(String, String)>> {
+    let value = |given: &NameOr<Secret>| match given {
+        NameOr::Name(text) => Ok(text.clone()),
+        NameOr::Whole(Secret { secret, prefix }) => {
+            let value = desk.variables(Origin::Task).get(secret).map(|value| format!("{prefix}{}", value.trim()));
+            value.ok_or_else(|| misconfigured(format!("the secret {secret} is gone, or is named by an expression")))
+        }
+    };
+    table.iter().map(|(name, given)| Ok((name.clone(), value(given)?))).collect()
+}
+
+/// Providers take 64 letters, digits, `_` and `-`.
+fn acceptable_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let plain: String = wanted.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+    let numbered = |number: u32| {
+        let ending = if number == 1 { String::new() } else { format!("_{number}") };
+        format!("{}{ending}", crate::cut(&plain, NAME_BYTES_MAX - ending.len()))
+    };
+    (1..).map(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+pub async fn connect_all(desk: &dyn Desk, servers: &BTreeMap<String, NameOr<Server>>) -> Result<Vec<Connection>> {
+    let mut connections = Vec::new();
+    for (name, server) in servers {
+        let connection = Connection::open(desk, name, server, &connections).await?;
+        connections.push(connection);
+    }
+    Ok(connections)
+}
+
+pub async fn close_all(connections: Vec<Connection>) {
+    for mut connection in connections {
+        // A server that does not hear of it forgets the session by itself.
+        let _ = connection.service.close_with_timeout(CLOSE_PATIENCE).await;
+    }
+}
+
+fn failed(name: &str, hidden: &[String], cause: impl std::fmt::Display) -> Failure {
+    let message = hidden
+        .iter()
+        .filter(|text| text.len() >= 8)
+        .fold(cause.to_string(), |message, text| message.replace(text, "***"));
+    Failure::new(code::MCP, format!("the MCP server {name}: {message}"))
+}
+
+impl Connection {
+    async fn open(desk: &dyn Desk, name: &str, server: &NameOr<Server>, others: &[Self]) -> Result<Self> {
+        let (server, origin) = match server {
+            NameOr::Name(name) => named(desk, name)?,
+            NameOr::Whole(server) => (server.clone(), Origin::Task),
+        };
+        let mut client =
+            ClientConfig::new(Default::default(), Implementation::new("droveway", env!("CARGO_PKG_VERSION")));
+        client.protocol_version = ProtocolVersion::V_2025_03_26;
+        let keys = ["SERPAPI_API_KEY", "GITHUB_PERSONAL_ACCESS_TOKEN"].map(|name| desk.variables(origin).get(name));
+        let hidden: Vec<String> = keys.into_iter().flatten().map(|key| key.trim().to_owned()).collect();
+        let start = async {
+            match (&server.url, server.run.is_empty()) {
+                (Some(url), true) => {
+                    let url = http_url(url).map_err(|cause| failed(name, &hidden, cause))?;
+                    let header = |(name, value): (String, String)| Some((name.parse().ok()?, value.parse().ok()?));
+                    let headers = values(desk, &server.headers)?.into_iter().map(header).collect::<Option<_>>();
+                    let headers = headers.ok_or_else(|| failed(name, &[], "a header cannot be sent"))?;
+                    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
+                    let transport =
+                        StreamableHttpClientTransport::with_client(desk.client(&url, origin).await?, config);
+                    Ok((client.serve(transport).await.map_err(|cause| failed(name, &hidden, cause))?, None))
+                }
+                (None, false) => {
+                    let opening =
+                        Opening { argv: server.run.clone(), env: values(desk, &server.env)?, ..Opening::default() };
+                    let opened = desk.open(opening).await?;
+                    match client.serve((opened.output.take(STDIO_BYTES_MAX), opened.input)).await {
+                        Ok(service) => Ok((service, Some(opened.room))),
+                        Err(cause) => Err(match tokio::time::timeout(CLOSE_PATIENCE, opened.room.ended()).await {
+                            Ok(ended) => failed(name, &hidden, ended),
+                            Err(_) => failed(name, &hidden, cause),
+                        }),
+                    }
+                }
+                _ => Err(misconfigured(format!("the MCP server {name} needs one of `url` and `run`"))),
+            }
+        };
+        let list = async {
+            let (service, room) = start.await?;
+            let listed = service.list_all_tools().await.map_err(|cause| failed(name, &hidden, cause))?;
+            Ok::<_, Failure>((service, room, listed))
+        };
+        let (service, _room, listed) =
+            tokio::time::timeout(START_PATIENCE, list).await.map_err(|_| failed(name, &[], "it does not answer"))??;
+        let mut tools: Vec<Tool> = Vec::new();
+        for tool in listed {
+            if server.read_only && tool.annotations.and_then(|notes| notes.read_only_hint) != Some(true) {
+                continue;
+            }
+            let is_taken = |name: &str| {
+                others.iter().flat_map(|other| &other.tools).chain(&tools).any(|tool| tool.offer.name == name)
+            };
+            let (offered, mut schema) =
+                (acceptable_name(&format!("mcp_{name}_{}", tool.name), is_taken), json!(tool.input_schema));
+            schema["type"] = json!("object");
+            let offer = Offer { name: offered, description: tool.description.unwrap_or_default().into(), schema };
+            tools.push(Tool { name: tool.name.into(), offer });
+        }
+        Ok(Self { name: name.to_owned(), tools, is_read_only: server.read_only, service, hidden, _room })
+    }
+
+    /// The whole result, with its text parts joined under `text`. One that has `isError` is a failure.
+    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value> {
+        let arguments = if let Value::Object(arguments) = arguments { arguments } else { Default::default() };
+        let called =
+            self.service.call_tool(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments)).await;
+        let mut result = json!(called.map_err(|cause| failed(&self.name, &self.hidden, cause))?);
+        let parts: Vec<_> =
+            result["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()).collect();
+        let text = if parts.is_empty() { result.to_string() } else { parts.join("\n") };
+        if result["isError"] == true {
+            return Err(failed(&self.name, &self.hidden, format!("{tool} failed: {text}")));
+        }
+        result["text"] = json!(text);
+        Ok(result)
+    }
+}
+
+pub async fn run(node: Mcp, desk: &dyn Desk) -> Result<Value> {
+    let server = node.server.ok_or_else(|| misconfigured("`mcp` has no server"))?;
+    let name = if let NameOr::Name(name) = &server { name } else { "of this node" };
+    let connection = Connection::open(desk, name, &server, &[]).await?;
+    let names = || connection.tools.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>();
+    let described = |Tool { name, offer }: &Tool| json!({"name": name, "description": offer.description, "inputSchema": offer.schema});
+    let output = match node.tool.as_deref() {
+        None => Ok(connection.tools.iter().map(described).collect()),
+        Some(tool) if names().contains(&tool) => connection.call(tool, node.arguments.into()).await,
+        Some(tool) => Err(failed(name, &[], format!("it offers no tool {tool}, but: {}", names().join(", ")))),
+    };
+    close_all(vec![connection]).await;
+    output
+}
+
+#[test]
+fn names_are_plain_short_and_unique() {
+    assert_eq!(acceptable_name("mcp_a.b_名/c-d", |_| false), "mcp_a_b___c-d");
+    let long = acceptable_name(&"x".repeat(99), |name| !name.ends_with("_3"));
+    assert!(long.len() == 64 && long.ends_with("x_3"));
+}

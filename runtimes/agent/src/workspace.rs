@@ -1,0 +1,166 @@
+//! The worker's side of the container in which tools run. It is opened when a tool first needs it.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use droveway_runtime_api::desk::{Desk, Draft, Opening, Room};
+use droveway_workflow::conversation::event;
+use droveway_workflow::{Failure, code};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::inside::{LAYER_FILE, Setup};
+use crate::{PROGRAM, Result};
+
+const ANSWER_BYTES_MAX: u64 = 32 << 20;
+/// With more, the next checkpoint is of the whole workspace.
+const LAYERS_MAX: usize = 32;
+
+/// What a tool gave, or why it did not.
+pub type Answer = Result<Value, String>;
+/// `None` once the container has ended.
+type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>>;
+
+pub struct Shop {
+    input: tokio::sync::Mutex<Box<dyn AsyncWrite + Send + Unpin>>,
+    waiting: Waiting,
+    calls: AtomicU64,
+    room: Box<dyn Room>,
+    _reader: AbortOnDropHandle<()>,
+}
+
+async fn read_answers(output: impl AsyncRead + Unpin, waiting: Waiting) {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    while let Ok(1..) = (&mut output).take(ANSWER_BYTES_MAX).read_until(b'\n', &mut line).await
+        && let Ok((id, answer)) = serde_json::from_slice::<(u64, Answer)>(&std::mem::take(&mut line))
+    {
+        let caller = waiting.lock().ok().and_then(|mut waiting| waiting.as_mut()?.remove(&id));
+        // The caller may have given up.
+        let _ = caller.map(|caller| caller.send(answer));
+    }
+    let _ = waiting.lock().map(|mut waiting| waiting.take());
+}
+
+impl Shop {
+    async fn open(desk: &dyn Desk, setup: &Setup, layers: &[String], frozen: Option<String>) -> Result<Arc<Self>> {
+        let files =
+            layers.iter().enumerate().map(|(index, digest)| (format!("layer-{index}"), digest.clone())).collect();
+        let argv = vec![PROGRAM.to_owned(), json!(setup).to_string()];
+        let is_frozen = frozen.is_some();
+        let opened = desk.open(Opening { argv, env: Vec::new(), files, frozen }).await?;
+        let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
+        let _reader = AbortOnDropHandle::new(tokio::spawn(read_answers(opened.output, Arc::clone(&waiting))));
+        let shop = Self { input: opened.input.into(), waiting, calls: AtomicU64::new(0), room: opened.room, _reader };
+        if !is_frozen {
+            shop.must(".restore", json!({"layers": layers.len()}), code::CONFIG).await?;
+        }
+        Ok(Arc::new(shop))
+    }
+
+    fn has_ended(&self) -> bool {
+        !self.waiting.lock().is_ok_and(|waiting| waiting.is_some())
+    }
+
+    pub async fn call(&self, tool: &str, arguments: Value) -> Answer {
+        let (id, (caller, answer)) = (self.calls.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let _ = self.waiting.lock().map(|mut waiting| waiting.as_mut().map(|waiting| waiting.insert(id, caller)));
+        // If it cannot be sent, the container has ended.
+        let _ = self.input.lock().await.write_all(format!("{}\n", json!([id, tool, arguments])).as_bytes()).await;
+        match answer.await {
+            Ok(answer) => answer,
+            Err(_) => {
+                let cause = tokio::time::timeout(std::time::Duration::from_secs(1), self.room.ended()).await;
+                let cause = cause.map_or("its answer was too large".to_owned(), |failure| failure.message);
+                Err(format!("the container has ended, and what this call changed is lost: {cause}"))
+            }
+        }
+    }
+
+    /// For Droveway's own calls, without which the task cannot go on.
+    pub async fn must(&self, tool: &str, arguments: Value, code: &str) -> Result<Value> {
+        self.call(tool, arguments).await.map_err(|cause| Failure::new(code, format!("the workspace: {cause}")))
+    }
+}
+
+pub struct Workspace<'a> {
+    desk: &'a dyn Desk,
+    pub setup: Setup,
+    /// With the layers that its files amount to.
+    open: Option<(Arc<Shop>, Vec<String>)>,
+    frozen: Option<(Arc<Shop>, Vec<String>)>,
+    /// A helper's layers are applied to its parent's workspace, so none may replace others.
+    pub may_compact: bool,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(desk: &'a dyn Desk, setup: Setup) -> Self {
+        Self { desk, setup, open: None, frozen: None, may_compact: true }
+    }
+
+    /// Ends its commands, and forgets what no checkpoint holds.
+    pub fn close(&mut self) {
+        (self.open, self.frozen) = (None, None);
+    }
+
+    pub async fn shop(&mut self, layers: &[String]) -> Result<Arc<Shop>> {
+        if let Some((shop, _)) = self.open.as_ref().filter(|(shop, own)| own == layers && !shop.has_ended()) {
+            return Ok(Arc::clone(shop));
+        }
+        self.open = None;
+        let shop = Shop::open(self.desk, &self.setup, layers, None).await?;
+        self.open = Some((Arc::clone(&shop), layers.to_vec()));
+        Ok(shop)
+    }
+
+    /// A container in which the workspace is mounted read-only.
+    pub async fn frozen_shop(&mut self, layers: &[String]) -> Result<Arc<Shop>> {
+        if let Some((shop, _)) = self.frozen.as_ref().filter(|(shop, own)| own == layers && !shop.has_ended()) {
+            return Ok(Arc::clone(shop));
+        }
+        let copy = Shop::open(self.desk, &self.setup, layers, None).await?;
+        // An empty folder has no archive.
+        copy.must(".put", json!({"spill/.keep": ""}), code::OUTPUT).await?;
+        let archive = copy.room.collect().await?;
+        // A worker may fetch only the blobs that its task names.
+        let named = Draft { event: event(".frozen", json!({})), blobs: vec![archive.clone()], helper: 0 };
+        self.desk.exchange(vec![named], false, u64::MAX).await?;
+        let shop = Shop::open(self.desk, &self.setup, &[], Some(archive)).await?;
+        self.frozen = Some((Arc::clone(&shop), layers.to_vec()));
+        Ok(shop)
+    }
+
+    /// The event that saves what has changed since the last; or the protected path that has, and then nothing is kept.
+    pub async fn checkpoint(&mut self, is_guarded: bool) -> Result<Result<Option<Draft>, String>> {
+        let Some((shop, layers)) = self.open.as_mut().filter(|(shop, _)| !shop.has_ended()) else {
+            return Ok(Ok(None));
+        };
+        let is_whole = self.may_compact && layers.len() >= LAYERS_MAX;
+        let taken = shop.must(".snapshot", json!({"whole": is_whole}), code::OUTPUT).await?;
+        if let Some(path) = taken["protected"].as_str().filter(|_| is_guarded) {
+            self.open = None;
+            return Ok(Err(path.to_owned()));
+        }
+        if taken["has_changed"] != true {
+            return Ok(Ok(None));
+        }
+        let layer = shop.room.take(LAYER_FILE).await?;
+        let replaces = is_whole.then(|| std::mem::take(layers).len());
+        layers.push(layer.clone());
+        let event = event(".workspace", json!({"layers": [layer], "replaces": replaces, "changed": taken["changed"]}));
+        Ok(Ok(Some(Draft { event, blobs: vec![layer], helper: 0 })))
+    }
+
+    /// Ends its commands, and returns the digest of an archive of its files but the spilled ones.
+    pub async fn collect(&mut self, layers: &[String]) -> Result<String> {
+        if layers.is_empty() && self.setup.seed.is_none() && self.open.is_none() {
+            return Ok(String::new());
+        }
+        let shop = self.shop(layers).await?;
+        self.close();
+        shop.must(".unspill", json!({}), code::OUTPUT).await?;
+        shop.room.collect().await
+    }
+}

@@ -1,0 +1,62 @@
+//! Against the protocol's reference server.
+
+use droveway_tests::{Hosts, Model, Place, call, tool, words};
+use serde_json::json;
+
+use crate::{files_that_hold, installed};
+
+const SERVER: &str = "node_modules/@modelcontextprotocol/server-everything/dist/index.js";
+
+#[test]
+fn tools_are_listed_and_called_over_http_and_on_stdio() {
+    let mut place = Place::new();
+    place.cli(&["image", "build", "node", "--apt", "nodejs"]).ok();
+    std::fs::create_dir(place.path("server")).unwrap();
+    tool(&place.path("server"), &["cp", "-r", &installed("node/node_modules"), "."]);
+    // The server listens on every address.
+    Hosts::new(1).within(|| {
+        let mut server = place.daemon("mcp", &words(&["env", "PORT=3001", "node", &format!("../server/{SERVER}"), "streamableHttp"]));
+        server.until_it_says("listening");
+        let replies = json!([call("mcp_all_get-sum", json!({"a": 2, "b": "x"})), call("mcp_all_get-sum", json!({"a": 2, "b": 3})), call("mcp_own_echo", json!({"message": "名"})), {"text": "5"}]);
+        let model = Model::start(&mut place, replies);
+        let workflow = format!(
+            r#"
+defaults: {{image: node}}
+nodes:
+  all: {{mcp: {{server: &http {{url: "http://127.0.0.1:3001/mcp"}}}}}}
+  safe: {{mcp: {{server: {{url: "http://127.0.0.1:3001/mcp", read_only: true}}}}}}
+  sum: {{mcp: {{server: *http, tool: get-sum, arguments: {{a: 1, b: "${{{{ 2 }}}}"}}}}}}
+  wrong: {{mcp: {{server: *http, tool: get-sum, arguments: {{a: x}}}}}}
+  unknown: {{mcp: {{server: *http, tool: nothing}}}}
+  narrowed: {{mcp: {{server: *http}}, network: {{allow: [a.test]}}}}
+  absent: {{mcp: {{server: {{run: [nothing]}}}}}}
+  env:
+    volumes: {{server: /server}}
+    mcp: {{server: &stdio {{run: [node, /server/{SERVER}, stdio], env: {{TOKEN: {{secret: TOKEN}}}}}}, tool: get-env}}
+  agent:
+    volumes: {{server: /server}}
+    agent: {{prompt: add, mode: auto, tools: [], mcp: {{all: *http, own: *stdio}}}}"#
+        );
+        place.set("TOKEN", "a-secret-token");
+        let nodes = place.run(&workflow, &["--allow-net", "127.0.0.1", "--volume", "server=../server", "--secret", "TOKEN"]).exits(1, &[]).json()["nodes"].take();
+        let has = |node: &str, name| nodes[node]["output"].as_array().unwrap().iter().any(|tool| tool["name"] == name);
+        assert!(has("all", "toggle-simulated-logging") && has("safe", "echo") && !has("safe", "toggle-simulated-logging"), "{nodes}");
+        assert_eq!(nodes["sum"]["output"]["text"], "The sum of 1 and 2 is 3.");
+        let env = nodes["env"]["output"]["text"].as_str().unwrap_or_else(|| panic!("{nodes}"));
+        assert!(env.contains(r#""TOKEN": "***""#) && !env.contains("OPENAI"), "{env}");
+        for (node, said) in [("wrong", "get-sum"), ("unknown", "but: echo"), ("narrowed", "network.allow"), ("absent", "not in the image's PATH")] {
+            assert!(nodes[node]["error"]["message"].as_str().unwrap().contains(said), "{}", nodes[node]);
+        }
+        model.saw_results(&["at `b`", "is 5", "Echo: 名"]);
+        assert_eq!(files_that_hold(&place.path("home/runs"), "a-secret-token"), "");
+
+        let mut model = model;
+        model.load(json!([call("mcp_github_echo", json!({"message": "hi"})), call("mcp_github_toggle-simulated-logging", json!({})), {"text": "done"}]));
+        let github = "GITHUB_MCP_URL=http://127.0.0.1:3001/mcp\nGITHUB_PERSONAL_ACCESS_TOKEN=a-github-token\nGITHUB_MCP_AUTH_MODE=pat";
+        place.write(".env", github);
+        place.write(".aether/workflows/w/w.workflow.yaml", "{name: w, stages: [{id: a, prompt: go, tools: ['mcp:github']}]}");
+        place.hand_over();
+        place.cli(&["stages", "run", "w"]).exits(0, &["[tool.finished] a OK mcp.github.echo"]);
+        model.saw_results(&["Echo: hi", "not active"]);
+    });
+}

@@ -1,0 +1,258 @@
+//! The state of an agent's conversation, folded from its events.
+//!
+//! The events are one ordered list that the agent's task and people both add to, through the run's actor. The actor
+//! and the task fold it alike. An event whose name starts with a dot is the task's own, and is shown to nobody.
+
+mod orders;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use orders::{Answer, Item, Order, Refusal};
+
+use crate::agent::Mode;
+use crate::machine::Millis;
+
+/// So many times in a row may a notice wake a conversation that nobody has spoken to.
+const WAKES_MAX: u32 = 3;
+/// Of the limit on sub-agents, so many places are for those that their parent waits for.
+pub const FOREGROUND_PLACES: usize = 2;
+const TITLE_CHARS: usize = 80;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub name: String,
+    pub data: Value,
+}
+
+pub fn event(name: impl Into<String>, data: Value) -> Event {
+    Event { name: name.into(), data }
+}
+
+/// A field that holds text; empty if it does not.
+pub fn text<'a>(data: &'a Value, key: &str) -> &'a str {
+    data[key].as_str().unwrap_or_default()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum State {
+    Running,
+    PendingApproval,
+    #[default]
+    Ended,
+    Error,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::PendingApproval => "pending_approval",
+            Self::Ended => "ended",
+            Self::Error => "error",
+        }
+    }
+
+    pub fn is_idle(self) -> bool {
+        matches!(self, Self::Ended | Self::Error)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Queued {
+    pub id: String,
+    pub text: String,
+    pub is_notice: bool,
+}
+
+/// An approval, a plan or a question that waits for a person.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// `approval`, `plan` or `ask_user`.
+    pub kind: String,
+    pub deadline: Millis,
+    pub data: Value,
+}
+
+#[derive(Clone, Debug)]
+pub struct Helper {
+    pub number: u32,
+    is_background: bool,
+    has_started: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interrupt {
+    Stop,
+    Flush,
+}
+
+#[derive(Default)]
+pub struct Conversation {
+    pub state: State,
+    pub title: String,
+    /// The last that a message asked for.
+    pub mode: Option<Mode>,
+    pub queue: Vec<Queued>,
+    pub request: Option<Request>,
+    /// For the task to carry out.
+    pub interrupt: Option<Interrupt>,
+    /// Those that have not ended.
+    pub helpers: Vec<Helper>,
+    pub helpers_spawned: u32,
+    /// A helper's own.
+    pub answer: Option<Value>,
+    helpers_max: Option<usize>,
+    ever_queued: u64,
+    wakes: u32,
+    /// It was stopped, or nobody decided: only a person starts it again.
+    is_held: bool,
+}
+
+impl Conversation {
+    /// Whether [`Conversation::apply`] reads the data of such an event.
+    pub fn reads(name: &str) -> bool {
+        ["user_message", "subagent", ".interrupt", ".answer"].contains(&name)
+            || ["steer_", "notify_"].iter().any(|start| name.starts_with(start))
+            || name.ends_with("_request")
+    }
+
+    pub fn apply(&mut self, name: &str, data: &Value) {
+        let id = text(data, "id");
+        match name {
+            "user_message" => {
+                if self.title.is_empty() {
+                    self.title =
+                        text(data, "text").lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect();
+                }
+                (self.state, self.wakes, self.is_held) = (State::Running, 0, false);
+            }
+            ".turn" => (self.state, self.wakes, self.is_held) = (State::Running, self.wakes + 1, false),
+            "steer_queued" | "notify_queued" => {
+                self.ever_queued += 1;
+                self.queue.push(Queued {
+                    id: id.into(),
+                    text: text(data, "text").into(),
+                    is_notice: name == "notify_queued",
+                });
+            }
+            "steer_updated" => self
+                .queue
+                .iter_mut()
+                .filter(|queued| queued.id == id)
+                .for_each(|queued| queued.text = text(data, "text").into()),
+            "steer_removed" | "steer_injected" | "notify_injected" => {
+                self.wakes *= u32::from(name != "steer_injected");
+                self.queue.retain(|queued| queued.id != id);
+            }
+            "steer_reordered" => {
+                let ids = data["ids"].as_array().cloned().unwrap_or_default();
+                self.queue.sort_by_cached_key(|queued| ids.iter().position(|id| *id == queued.id));
+            }
+            ".interrupt" => {
+                self.interrupt = Some(if data["flush"] == true { Interrupt::Flush } else { Interrupt::Stop });
+                (self.state, self.request) = (State::Running, None);
+            }
+            "interrupted" | "session_end" => {
+                (self.state, self.interrupt) = (State::Ended, self.interrupt.filter(|_| name == "session_end"))
+            }
+            "error" => (self.state, self.interrupt) = (State::Error, None),
+            "subagent" => self.apply_to_helper(data),
+            ".answer" => self.answer = Some(data.clone()),
+            _ => match name.rsplit_once('_') {
+                Some((kind, "request")) if self.interrupt.is_none() => {
+                    let deadline = data["deadline_ms"].as_u64().unwrap_or(0);
+                    self.request = Some(Request { kind: kind.into(), deadline, data: data.clone() });
+                    self.state = State::PendingApproval;
+                }
+                Some((_, "decision")) => (self.state, self.request) = (State::Running, None),
+                Some((_, "timeout")) => (self.state, self.request, self.is_held) = (State::Ended, None, true),
+                _ => {}
+            },
+        }
+        if matches!(name, "user_message" | "steer_queued") {
+            self.mode = serde_json::from_value(data["mode"].clone()).ok().or(self.mode);
+        }
+    }
+
+    fn apply_to_helper(&mut self, data: &Value) {
+        let number = helper_number(data);
+        match text(data, "phase") {
+            "spawned" => {
+                (self.helpers_spawned, self.helpers_max) = (number, data["limit"].as_u64().map(|limit| limit as usize));
+                self.helpers.push(Helper { number, is_background: data["background"] == true, has_started: false });
+            }
+            "started" => self.helpers.iter_mut().for_each(|helper| helper.has_started |= helper.number == number),
+            "finished" => self.helpers.retain(|helper| helper.number != number),
+            _ => {}
+        }
+    }
+
+    /// Whether its task has anything to do.
+    pub fn has_work(&self) -> bool {
+        let may_wake = |queued: &Queued| !queued.is_notice || self.wakes < WAKES_MAX;
+        self.interrupt.is_some()
+            || match self.state {
+                State::Running => self.helpers.iter().all(|helper| helper.is_background),
+                State::Ended => !self.is_held && self.queue.iter().any(may_wake),
+                State::PendingApproval | State::Error => false,
+            }
+    }
+
+    /// The next event that follows by itself: a request's timeout, or the start of a helper that has room.
+    pub fn due(&self, now: Millis) -> Option<Event> {
+        if let Some(request) = self.request.as_ref().filter(|request| request.deadline <= now) {
+            return Some(event(
+                format!("{}_timeout", request.kind),
+                json!({"approval_id": request.data["approval_id"]}),
+            ));
+        }
+        let started = || self.helpers.iter().filter(|helper| helper.has_started);
+        let (all, background) = (started().count(), started().filter(|helper| helper.is_background).count());
+        let has_room = |helper: &&Helper| {
+            self.helpers_max
+                .is_none_or(|limit| all < limit && (!helper.is_background || background + FOREGROUND_PLACES < limit))
+        };
+        self.helpers
+            .iter()
+            .filter(|helper| !helper.has_started)
+            .find(has_room)
+            .map(|helper| helper.event("started", json!({})))
+    }
+
+    /// The events that move the queue into the history.
+    pub fn drain(&self) -> Vec<Event> {
+        let injected = |Queued { id, text, is_notice }: &Queued| {
+            event(if *is_notice { "notify_injected" } else { "steer_injected" }, json!({"id": id, "text": text}))
+        };
+        self.queue.iter().map(injected).collect()
+    }
+
+    pub fn helper_ended(&self, number: u32, answer: Value) -> Vec<Event> {
+        let Some(helper) = self.helpers.iter().find(|helper| helper.number == number) else { return Vec::new() };
+        let how = if answer["ok"] == true { text(&answer, "text") } else { text(&answer, "error") };
+        let notice = format!("The background sub-agent sp{number} has ended ({}): {how}", text(&answer, "stop_reason"));
+        let notice = event("notify_queued", json!({"id": self.next_queue_id(), "text": notice}));
+        let is_told = helper.is_background && answer["stop_reason"] != "aborted";
+        [helper.event("finished", json!({"answer": answer}))].into_iter().chain(is_told.then_some(notice)).collect()
+    }
+
+    fn next_queue_id(&self) -> String {
+        format!("q{}", self.ever_queued + 1)
+    }
+}
+
+impl Helper {
+    fn event(&self, phase: &str, mut data: Value) -> Event {
+        (data["phase"], data["spawn_id"]) = (json!(phase), json!(format!("sp{}", self.number)));
+        event("subagent", data)
+    }
+}
+
+/// Of a `subagent` event.
+pub fn helper_number(data: &Value) -> u32 {
+    text(data, "spawn_id").trim_start_matches("sp").parse().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests;

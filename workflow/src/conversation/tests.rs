@@ -1,0 +1,91 @@
+use super::*;
+
+fn add(conversation: &mut Conversation, events: Vec<Event>) -> Vec<String> {
+    events.into_iter().inspect(|event| conversation.apply(&event.name, &event.data)).map(|event| event.name).collect()
+}
+
+fn obey(conversation: &mut Conversation, order: Order) -> Result<Vec<String>, Refusal> {
+    conversation.obey(order, "ann").map(|events| add(conversation, events))
+}
+
+fn say(text: &str) -> Order {
+    Order::Send { text: text.to_owned(), mode: None }
+}
+
+fn spawn(conversation: &mut Conversation, background: bool, limit: Option<u32>) {
+    let id = format!("sp{}", conversation.helpers_spawned + 1);
+    conversation
+        .apply("subagent", &json!({"phase": "spawned", "spawn_id": id, "background": background, "limit": limit}));
+}
+
+#[test]
+fn the_queue_can_be_changed_until_it_is_read() {
+    let chat = &mut Conversation::default();
+    ["go", "a", "b", "c"].into_iter().for_each(|text| drop(obey(chat, say(text)).unwrap()));
+    spawn(chat, true, None);
+    add(chat, chat.helper_ended(1, json!({"ok": true})));
+    let ids = |ids: &str| Order::Reorder { ids: ids.split(' ').map(str::to_owned).collect() };
+    obey(chat, Order::Edit { id: "q1".into(), text: "A".into() }).unwrap();
+    obey(chat, Order::Remove { id: "q2".into() }).unwrap();
+    for refused in
+        [Order::Remove { id: "q4".into() }, Order::Remove { id: "q2".into() }, ids("q3 q1"), ids("q3 q1 q1"), say(" ")]
+    {
+        assert!(obey(chat, refused).is_err());
+    }
+    obey(chat, ids("q3 q1 q4")).unwrap();
+    assert_eq!(chat.drain().iter().take(2).map(|event| text(&event.data, "text")).collect::<Vec<_>>(), ["c", "A"]);
+    assert_eq!(add(chat, chat.drain()), ["steer_injected", "steer_injected", "notify_injected"]);
+    assert!(chat.queue.is_empty());
+}
+
+#[test]
+fn a_request_has_one_outcome_and_an_item_without_a_decision_is_refused() {
+    let pending = || {
+        let mut chat = Conversation::default();
+        let items = json!([{"item_id": "a"}, {"item_id": "b"}]);
+        chat.apply("approval_request", &json!({"approval_id": "r", "deadline_ms": 10, "items": items}));
+        chat
+    };
+    let first = || {
+        Order::Answer(Answer {
+            items: vec![Item { item_id: "a".into(), approve: true, reason: "".into() }],
+            ..Answer::default()
+        })
+    };
+    let decided = &mut pending();
+    let events = decided.obey(first(), "ann").unwrap();
+    assert_eq!([0, 1].map(|at| events[0].data["items"][at]["approve"] == true), [true, false]);
+    add(decided, events);
+    assert!(decided.due(10).is_none() && obey(decided, first()).is_err() && decided.has_work());
+
+    let late = &mut pending();
+    obey(late, say("hurry")).unwrap();
+    assert!(late.due(9).is_none());
+    assert_eq!(add(late, Vec::from_iter(late.due(10))), ["approval_timeout"]);
+    assert!(obey(late, first()).is_err() && late.state == State::Ended && !late.has_work());
+}
+
+#[test]
+fn notices_wake_it_three_times_and_never_after_a_failure() {
+    let chat = &mut Conversation::default();
+    let notify = |chat: &mut Conversation| {
+        spawn(chat, true, None);
+        add(chat, chat.helper_ended(chat.helpers_spawned, json!({"ok": true})));
+        chat.has_work()
+    };
+    for wakes in [true, true, true, false] {
+        assert_eq!(notify(chat), wakes);
+        add(chat, [vec![event(".turn", json!({}))], chat.drain(), vec![event("session_end", json!({}))]].concat());
+    }
+    obey(chat, say("again")).unwrap();
+    chat.apply("error", &json!({}));
+    assert!(!notify(chat));
+}
+
+#[test]
+fn two_places_are_kept_for_helpers_in_the_foreground() {
+    let chat = &mut Conversation::default();
+    [true, true, false, false, false].into_iter().for_each(|background| spawn(chat, background, Some(3)));
+    let started = std::iter::from_fn(|| chat.due(0).inspect(|event| chat.apply(&event.name, &event.data)));
+    assert_eq!(started.map(|event| helper_number(&event.data)).collect::<Vec<_>>(), [1, 3, 4]);
+}

@@ -1,0 +1,93 @@
+//! A task that pauses, and the helpers that it starts: more tasks of the same node, at paths such as `agent.sp1`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::work::{Stage, Winding, Work};
+use super::{Attempt, Effect, Record, Run, Status, WorkId};
+use crate::Node;
+
+pub fn helper_path(task: &str, number: u32) -> Arc<str> {
+    format!("{task}.sp{number}").into()
+}
+
+/// The task's path and the helper's number, if the path has that form.
+pub fn split_helper_path(path: &str) -> Option<(&str, u32)> {
+    path.rsplit_once(".sp").and_then(|(task, number)| Some((task, number.parse().ok()?)))
+}
+
+/// The helpers that were under way, by the path of their task.
+pub(super) fn under_way(records: &[Record]) -> HashMap<String, Vec<u32>> {
+    let mut helpers = HashMap::<_, Vec<_>>::new();
+    let open = records.iter().filter(|record| record.status != Status::Pending && !record.status.has_ended());
+    for (task, number) in open.filter_map(|record| split_helper_path(&record.path)) {
+        helpers.entry(task.to_owned()).or_default().push(number);
+    }
+    helpers
+}
+
+impl Run {
+    fn task_at(&self, path: &str) -> Option<(WorkId, &Work)> {
+        let id = *self.by_path.get(path)?;
+        Some((id, self.works.get(&id).filter(|work| matches!(work.stage, Stage::Task(_)))?))
+    }
+
+    /// Of a task that has been reached and has not ended.
+    pub fn node_of_task(&self, path: &str) -> Option<&Node> {
+        self.task_at(path)?.1.node.as_deref()
+    }
+
+    pub fn is_current(&self, attempt: &Attempt) -> bool {
+        self.current(attempt).is_some()
+    }
+
+    pub(super) fn rouse(&mut self, path: &str) {
+        if let Some((id, _)) = self.task_at(path).filter(|(_, work)| work.record.is_paused) {
+            self.queue_task(id);
+        }
+    }
+
+    pub(super) fn restore_helpers(&mut self, id: WorkId) {
+        let Some(path) = self.works.get(&id).map(|work| work.record.path.clone()) else { return };
+        let mut numbers = self.recorded_helpers.remove(&*path).unwrap_or_default();
+        numbers.sort_unstable();
+        numbers.into_iter().for_each(|number| self.open_helper(&path, number));
+    }
+
+    pub(super) fn open_helper(&mut self, task: &str, number: u32) {
+        let Some((parent, Work { stage: Stage::Task(plan), node, scope, winding, .. })) = self.task_at(task) else {
+            return;
+        };
+        let (plan, node, scope, winding, path) =
+            (plan.clone(), node.clone(), scope.clone(), *winding, helper_path(task, number));
+        let record = self.recorded.remove(&path).unwrap_or_else(|| Record::anew(path, 0, scope.lineage));
+        let id = self.next_id;
+        self.next_id += 1;
+        self.works.entry(parent).and_modify(|parent| parent.children.extend([(number as usize, id)]));
+        self.works.insert(id, Work::new(Some((parent, number as usize)), node, scope, record, winding));
+        self.open_task(id, plan);
+    }
+
+    pub(super) fn dismiss(&mut self, path: &str) {
+        if let Some((id, _)) = self.task_at(path) {
+            self.wind_down(id, Winding::Cancelled);
+        }
+    }
+
+    /// A task ends after its helpers. Returns whether it has any to wait for.
+    pub(super) fn begin_closing(&mut self, id: WorkId, status: Status) -> bool {
+        let has_helpers = |work: &&mut Work| matches!(work.stage, Stage::Task(_)) && !work.children.is_empty();
+        let Some(work) = self.works.get_mut(&id).filter(has_helpers) else { return false };
+        work.stage = Stage::Closing(status);
+        self.wind_down_children(id, Winding::Cancelled);
+        true
+    }
+
+    pub(super) fn helper_ended(&mut self, id: WorkId, number: usize, helper: Arc<Record>) {
+        let Some(work) = self.works.get(&id) else { return };
+        self.effects.push(Effect::HelperEnded { task: work.record.path.clone(), number: number as u32, helper });
+        if let (Stage::Closing(status), true) = (&work.stage, work.children.is_empty()) {
+            self.end(id, *status);
+        }
+    }
+}
