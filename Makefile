@@ -1,6 +1,6 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
-	strace openssl e2fsprogs fonts-droid-fallback poppler-utils
+	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
@@ -18,7 +18,7 @@ build:
 demo: build
 	examples/demo.sh target/release/droveway
 
-test: lint target/tools/bin/weed
+test: lint target/tools/bin/weed target/tools/bin/promtool
 	cargo $(AS_ROOT) test --workspace --locked
 	tests/install.sh
 
@@ -35,6 +35,8 @@ lint: $(VENV)/ready $(NODE)/ready
 	$(VENV)/bin/mypy runtimes/airalogy/droveway_runner
 	$(NODE)/node_modules/.bin/biome ci --error-on-warnings
 	$(TSC) --lib esnext runtimes/script/js/*
+	$(TSC) --lib esnext,dom,dom.iterable --module preserve coordinator/dashboard/*.js
+	cp examples/watch/watch.cjs $(NODE) && $(TSC) --module preserve --skipLibCheck --typeRoots $(NODE)/node_modules/@types $(NODE)/watch.cjs
 	$(TSC) --lib esnext examples/report/*.js examples/report/*.ts
 	shellcheck $(SCRIPTS)
 
@@ -83,12 +85,18 @@ $(NODE)/ready: tools/package.json
 	npm install --prefix $(NODE) --ignore-scripts --no-package-lock --loglevel error
 	touch $@
 
+# Installing the package would start Prometheus as a service.
+target/tools/bin/promtool:
+	mkdir -p $(@D) && cd target/tools && apt-get download prometheus
+	dpkg --fsys-tarfile target/tools/prometheus_*.deb | tar -C $(@D) -x --strip-components 3 ./usr/bin/promtool
+	rm target/tools/prometheus_*.deb
+
 # Debian 12 has neither grpcurl nor an S3 server.
 target/tools/bin/weed:
 	tools/conda target/tools grpcurl seaweedfs
 
 target/models/whisper:
-	tools/conda target/models python=3.12 'pytorch-cpu>=2.4' transformers accelerate fastapi uvicorn openai pillow pip
+	tools/conda target/models python=3.12 'pytorch-cpu>=2.4' transformers accelerate fastapi uvicorn openai pillow requests pip
 	target/models/bin/pip install --quiet ctranslate2
 	target/models/bin/ct2-transformers-converter --model openai/whisper-tiny --output_dir $@ \
 		--copy_files tokenizer.json preprocessor_config.json

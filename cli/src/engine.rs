@@ -66,6 +66,8 @@ impl Global {
             }
             None => Client::new(server, &token)?,
         };
+        // A context that cannot be sent is ignored, as a malformed one is.
+        let client = std::env::var("TRACEPARENT").ok().and_then(|trace| client.in_trace(&trace).ok()).unwrap_or(client);
         Ok(Some(self.namespace().map_or(Ok(client.clone()), |namespace| client.in_namespace(namespace))?))
     }
 
@@ -207,6 +209,7 @@ impl Engine {
                 retain: None,
                 limits: embedded.limits,
                 store_tag: tag.to_owned(),
+                otlp: None,
             };
             match Coordinator::start(settings, droveway_coordinator::Transport::InProcess(tickets)).await {
                 Err(droveway_coordinator::Error::InUse(_)) => {}
@@ -265,6 +268,7 @@ impl Engine {
                 cpu_millis: None,
                 allow_net: embedded.allow_net.clone(),
                 variables: embedded.variables.clone(),
+                http: None,
                 grace: Duration::ZERO,
             };
             let worker =

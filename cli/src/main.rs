@@ -29,7 +29,7 @@ fn main() -> ExitCode {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is already here and builds in seconds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let serves = matches!(args.command, Command::Coordinator(_) | Command::Worker(_) | Command::Dev(_));
-    output::start_logging(serves);
+    output::start_logging(serves, serves && args.global.json);
     // Workflows and expressions are read by recursion, to the depth that their limits allow.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
     let done = runtime.map_err(Error::unavailable).and_then(|runtime| {

@@ -107,13 +107,14 @@ pub fn spinner(what: String) -> ProgressBar {
 }
 
 /// `DROVEWAY_LOG` sets the level of Droveway's own messages.
-pub fn start_logging(serves: bool) {
+pub fn start_logging(serves: bool, as_json: bool) {
     let usual = if serves { LevelFilter::INFO } else { LevelFilter::WARN };
     let level = std::env::var("DROVEWAY_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(usual);
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false);
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let format = match as_json {
+        true => format.json().flatten_event(true).boxed(),
+        false => format.with_ansi(io::stderr().is_terminal()).boxed(),
+    };
     tracing_subscriber::registry().with(format).with(Targets::new().with_target("droveway", level)).init();
 }
 

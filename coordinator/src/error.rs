@@ -17,6 +17,8 @@ pub enum Error {
     Blobs(#[from] object_store::Error),
     #[error("NATS failed: {0}")]
     Nats(String),
+    #[error("cannot set up the metrics: {0}")]
+    Metrics(String),
     #[error("cannot serve gRPC: {0}")]
     Serve(#[from] tonic::transport::Error),
     /// A request that is refused for what it holds.
@@ -46,6 +48,12 @@ impl Error {
 impl From<sled::Error> for Error {
     fn from(cause: sled::Error) -> Self {
         Self::Store(cause.to_string())
+    }
+}
+
+impl From<prometheus::Error> for Error {
+    fn from(cause: prometheus::Error) -> Self {
+        Self::Metrics(cause.to_string())
     }
 }
 

@@ -11,6 +11,7 @@ mod events;
 mod http;
 mod listener;
 mod logs;
+mod metrics;
 mod namespace;
 mod retention;
 mod run_id;
@@ -20,6 +21,7 @@ mod sessions;
 #[cfg(test)]
 mod simulation;
 mod store;
+mod traces;
 mod workflows;
 
 use std::os::unix::fs::DirBuilderExt;
@@ -62,6 +64,8 @@ pub struct Settings {
     pub limits: Limits,
     /// Ends the id of each run. It is read when the store is created.
     pub store_tag: String,
+    /// The URL of a receiver of traces over OTLP/HTTP.
+    pub otlp: Option<String>,
 }
 
 /// How tasks reach workers.
@@ -93,6 +97,16 @@ struct Core {
     ids: run_id::Generator,
     limits: Limits,
     lease: Duration,
+    nats: Option<async_nats::Client>,
+    metrics: metrics::Metrics,
+    /// Takes the runs that end, if their traces are wanted.
+    traces: Option<mpsc::Sender<run_id::RunId>>,
+}
+
+impl Core {
+    fn has_nats(&self) -> bool {
+        self.nats.as_ref().is_some_and(|nats| nats.connection_state() == async_nats::connection::State::Connected)
+    }
 }
 
 pub struct Coordinator {
@@ -106,7 +120,8 @@ impl Coordinator {
     pub async fn start(settings: Settings, transport: Transport) -> Result<Self> {
         let data = &settings.data;
         create_private(data)?;
-        let over_nats = matches!(transport, Transport::Nats { .. });
+        let nats = if let Transport::Nats { client, .. } = &transport { Some(client.clone()) } else { None };
+        let over_nats = nats.is_some();
         let store = Store::open(&data.join(STORE_FOLDER), &settings.store_tag, over_nats)?;
         let newest = store.newest_first(None).next().transpose()?.and_then(|run| run.id.parse().ok());
         let blobs = Arc::new(BlobStore::open(data, settings.blobs.as_deref())?);
@@ -116,7 +131,11 @@ impl Coordinator {
         let secrets = Arc::new(Secrets::open(store.clone(), data, settings.secrets_key.as_deref())?);
         let (runs, board) = (Arc::new(Registry::default()), Board::new(store.epoch(), settings.lease, over_nats));
         let (dispatcher, tickets) = Dispatcher::new(board, Arc::clone(&runs), Arc::clone(&secrets));
+        let (traces, export) = settings.otlp.map(|url| traces::exporter(store.clone(), &url)).transpose()?.unzip();
         let core = Arc::new(Core {
+            metrics: metrics::Metrics::new()?,
+            nats,
+            traces,
             tokens: Tokens::open(store.clone(), data).await?,
             workflows: workflows::Workflows::new(Arc::clone(&blobs), settings.limits, over_nats),
             live_logs: logs::LiveLogs::new(data.join("logs")),
@@ -137,9 +156,11 @@ impl Coordinator {
         });
 
         let (mut background, mut publisher) = (JoinSet::new(), JoinSet::new());
+        export.map(|export| background.spawn(export));
         match transport {
             Transport::Nats { client, replicas } => {
                 publisher.spawn(events::publish(core.store.clone(), client.clone(), replicas));
+                background.spawn(metrics::sample(Arc::clone(&core)));
                 background.spawn(dispatch::TaskStream { client, replicas }.carry(tickets));
             }
             Transport::InProcess(worker) => drop(background.spawn(dispatch::carry_in_process(tickets, worker))),
@@ -166,7 +187,7 @@ impl Coordinator {
     ) -> Result<()> {
         let served = tokio::select! {
             served = api::serve(Arc::clone(&self.core), listener) => served,
-            served = http::serve(http) => served,
+            served = http::serve(Arc::clone(&self.core), http) => served,
             error = self.core.store.failure() => Err(error),
             () = shutdown => Ok(()),
         };

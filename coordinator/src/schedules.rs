@@ -1,5 +1,5 @@
 //! Starts the runs of scheduled workflows. A run and the note that its time was handled share one commit, so each time
-//! fires once, whatever crashes.
+//! fires once, whatever crashes. A workflow that is registered for webhooks alone is a schedule with no times.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -93,14 +93,22 @@ impl Schedules {
             .collect()
     }
 
-    pub async fn apply(&self, core: &Core, caller: &Caller, submitted: v1::Workflow) -> Result<v1::Schedule> {
+    pub async fn registered(&self, namespace: &Namespace, name: &str) -> Result<Arc<Compiled>> {
+        match self.0.lock().await.get(&(namespace.clone(), name.to_owned())) {
+            Some(entry) if entry.state.paused => Err(Error::Conflict(format!("the workflow {name} is paused"))),
+            Some(entry) => Ok(Arc::clone(&entry.workflow)),
+            None => Err(Error::NotFound(format!("no workflow {name:?} is registered; `droveway register FILE` adds one"))),
+        }
+    }
+
+    pub async fn apply(&self, core: &Core, caller: &Caller, submitted: v1::Workflow, needs_times: bool) -> Result<v1::Schedule> {
         let workflow = core.workflows.register(&caller.namespace, submitted).await?;
         core.secrets.check(&caller.namespace, &workflow.secrets, &Sealed::new())?;
         let name = workflow.workflow.name().to_owned();
-        let schedule = workflow
-            .workflow
-            .schedule()
-            .ok_or_else(|| Error::Invalid(format!("the workflow {name} has no `schedule`")))?;
+        let times = workflow.workflow.schedule().map(when);
+        if needs_times && times.is_none() {
+            return Err(Error::Invalid(format!("the workflow {name} has no `schedule`")));
+        }
         submit::Template::of(Arc::clone(&workflow), label(&name))?;
         let mut entries = self.0.lock().await;
         let fresh = || {
@@ -116,13 +124,13 @@ impl Schedules {
         };
         let entry = entries.entry((caller.namespace.clone(), name.clone())).or_insert_with(fresh);
         // Under other times, what has passed was never due.
-        let has_new_times = entry.workflow.workflow.schedule().map(when) != Some(when(schedule));
+        let has_new_times = entry.workflow.workflow.schedule().map(when) != times;
         entry.workflow = Arc::clone(&workflow);
         let mut commit = entry.change(|state| {
             state.workflow = workflow.digest.clone();
             state.handled_ms = if has_new_times { now_ms() } else { state.handled_ms };
         });
-        commit.note(Some(caller.act("schedule.apply", Vec::new(), &name)));
+        commit.note(Some(caller.act(if needs_times { "schedule.apply" } else { "register" }, Vec::new(), &name)));
         core.store.commit_and_wait(commit).await.map(|()| entry.describe())
     }
 

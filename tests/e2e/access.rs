@@ -1,11 +1,11 @@
 //! Tokens, roles, namespaces and the audit record.
 
 use std::collections::BTreeSet;
-use std::io::{Cursor, Read, Write};
+use std::io::Cursor;
 
 use droveway_proto::v1::*;
 use droveway_proto::{Client, DESCRIPTORS, Error, digest_of};
-use droveway_tests::{Cluster, free_port};
+use droveway_tests::Cluster;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use serde_json::json;
@@ -87,6 +87,7 @@ impl Belongings {
             ("Operations/PauseSchedule", submitters, true, PauseScheduleRequest { name: name(), undo: false }.encode_to_vec()),
             ("Operations/DeleteSchedule", submitters, true, DeleteScheduleRequest { name: name() }.encode_to_vec()),
             ("Operations/ApplySchedule", submitters, false, Workflow::from_text(SCHEDULED.replace("red-", "")).encode_to_vec()),
+            ("Operations/Register", submitters, false, Workflow::from_text(SCHEDULED.replace("red-", "")).encode_to_vec()),
             ("Operations/ListSecrets", submitters, false, vec![]),
             ("Operations/DeleteSecret", admins, true, DeleteSecretRequest { name: "RED_KEY".to_owned() }.encode_to_vec()),
             ("Operations/SetSecret", admins, false, SetSecretRequest { name: "NEW".to_owned(), value: "a new value".to_owned() }.encode_to_vec()),
@@ -118,9 +119,8 @@ fn every_method() -> BTreeSet<String> {
 }
 
 #[test]
-fn every_call_and_route_is_tried_with_every_kind_of_token() {
-    let http = format!("127.0.0.1:{}", free_port());
-    let cluster = Cluster::start(1, &["--http", &http]);
+fn every_call_is_tried_with_every_kind_of_token() {
+    let cluster = Cluster::start(1, &[]);
     let (revoked, blue) = (token(&cluster, "red", "gone", "admin"), token(&cluster, "blue", "boss", "admin"));
     cluster.cli(&["token", "revoke", "gone", "--namespace", "red"]).ok();
     let expired =
@@ -175,14 +175,6 @@ fn every_call_and_route_is_tried_with_every_kind_of_token() {
                         || !(said.contains("red-") || said.contains("red_") || said.contains(&owned.waiting)),
                     "{method}: {said}"
                 );
-            }
-            for (route, status) in
-                [("/healthz", "200 OK"), ("/", "404 Not Found"), ("/droveway.v1.Runs/List", "404 Not Found")]
-            {
-                let (mut connection, mut answer) = (std::net::TcpStream::connect(&http).unwrap(), String::new());
-                write!(connection, "GET {route} HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", token.trim()).unwrap();
-                connection.read_to_string(&mut answer).unwrap();
-                assert!(answer.lines().next().unwrap().ends_with(status), "{route}: {answer}");
             }
         }
     });

@@ -11,6 +11,7 @@ mod bombs;
 mod chaos;
 mod commands;
 mod control;
+mod dashboard;
 mod egress;
 mod examples;
 mod faults;
@@ -33,6 +34,7 @@ mod sessions;
 mod stages;
 mod tls;
 mod tools;
+mod web;
 
 /// An argument for `sleep` by which a test finds its own processes among the host's.
 fn unique_seconds() -> String {

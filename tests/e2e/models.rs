@@ -97,7 +97,7 @@ fn speech_is_routed_through_whisper() {
     let mut place = Place::new();
     let model = Model::start(&mut place, json!([{"text": {"code": "A", "quantity": 12}}]));
     place.add_examples();
-    place.cli(&["image", "build", "listener", "--pip", "faster-whisper==1.2.1"]).ok();
+    place.cli(&["image", "build", "listener", "--pip", "faster-whisper==1.2.1", "--pip", "av==16.1.0"]).ok();
     place.write(
         "examples/routing/file.yaml",
         place.read("examples/routing/file.yaml").replace("image: parsers", "image: listener"),

@@ -13,6 +13,7 @@ mod session;
 mod shelf;
 mod spares;
 mod tickets;
+mod vitals;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -33,6 +34,7 @@ use crate::attempt::resident::{self, Likeness, Resident};
 use crate::content::Content;
 use crate::shelf::Shelf;
 use crate::spares::Spares;
+use crate::vitals::Vitals;
 
 /// For [`droveway_sandbox::serve_if_launcher`].
 pub const BUILT_IN: &[BuiltIn] = &[
@@ -46,6 +48,8 @@ pub enum Error {
     Data { path: PathBuf, cause: io::Error },
     #[error("another worker is using {0}; give each worker its own data folder")]
     InUse(PathBuf),
+    #[error("cannot set up the metrics: {0}")]
+    Metrics(String),
     #[error(transparent)]
     Sandbox(#[from] droveway_sandbox::Error),
     #[error(transparent)]
@@ -72,6 +76,8 @@ pub struct Settings {
     pub variables: BTreeMap<String, String>,
     /// How long its tasks may go on once it is told to shut down.
     pub grace: Duration,
+    /// For `/metrics`, `/healthz` and `/readyz`.
+    pub http: Option<tokio::net::TcpListener>,
 }
 
 /// What every task uses.
@@ -84,6 +90,7 @@ struct Shared {
     opened: Arc<[IpNet]>,
     variables: BTreeMap<String, String>,
     volumes: BTreeMap<String, PathBuf>,
+    vitals: Vitals,
 }
 
 pub struct Worker {
@@ -91,6 +98,7 @@ pub struct Worker {
     hello: Hello,
     transport: Transport,
     grace: Duration,
+    http: Option<tokio::net::TcpListener>,
     _lock: File,
 }
 
@@ -109,6 +117,7 @@ impl Worker {
             allow_net,
             variables,
             grace,
+            http,
         } = settings;
         let unusable = |cause| Error::Data { path: data.clone(), cause };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&data).map_err(unusable)?;
@@ -148,10 +157,12 @@ impl Worker {
                 opened: allow_net.into(),
                 variables,
                 volumes,
+                vitals: Vitals::new(slots).map_err(|cause| Error::Metrics(cause.to_string()))?,
             }),
             hello,
             transport,
             grace,
+            http,
             _lock: lock,
         })
     }
@@ -164,7 +175,10 @@ impl Worker {
     ///
     /// It reconnects for as long as it takes, and fails only if the coordinator refuses it.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown).await;
+        let served = tokio::select! {
+            served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown) => served,
+            () = self.shared.vitals.clone().serve(self.http) => Ok(()),
+        };
         self.shared.spares.clear();
         self.shared.residents.clear();
         self.shared.sandbox.clone().shut_down().await;

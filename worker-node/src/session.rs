@@ -82,6 +82,7 @@ struct Holding {
     terms: watch::Sender<Terms>,
     task: AbortHandle,
     reserves: Room,
+    began: Instant,
     result: Option<TaskResult>,
 }
 
@@ -119,9 +120,11 @@ impl Leases<'_> {
                 Ok((session, incoming)) => {
                     tracing::info!("connected to the coordinator");
                     pause = Duration::ZERO;
+                    self.shared.vitals.connected.set(1);
                     let Err(error) = self.work(session, incoming, Tickets::new(transport)).await else {
                         return Ok(());
                     };
+                    self.shared.vitals.connected.set(0);
                     error
                 }
                 Err(refusal @ (Error::Denied(_) | Error::Invalid(_))) => return Err(refusal),
@@ -171,6 +174,7 @@ impl Leases<'_> {
             tokio::time::interval((session.lease / 4).clamp(Duration::from_millis(10), HEARTBEAT_INTERVAL_MAX));
         heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
+            self.shared.vitals.running.set(self.running.len() as i64);
             let phase = *self.phase.borrow_and_update();
             let is_stopping = phase != Phase::Working;
             if is_stopping && self.held.is_empty() && session.claims.is_empty() {
@@ -265,7 +269,7 @@ impl Leases<'_> {
         let (held, reserves) = (task.held.clone().unwrap_or_default(), task.reserves.unwrap_or_default());
         let (terms, told) = watch::channel(Terms { deadline, stop: None });
         let task = self.running.spawn(Attempt::new(Arc::clone(self.shared), limits, task, told).run());
-        self.held.insert(held.lease.unwrap_or_default(), Holding { held, terms, task, reserves, result: None });
+        self.held.insert(held.lease.unwrap_or_default(), Holding { held, terms, task, reserves, began: Instant::now(), result: None });
     }
 
     fn report(&mut self, session: &Session, ended: Result<TaskResult, JoinError>) {
@@ -275,6 +279,7 @@ impl Leases<'_> {
             TaskResult { lease, outcome: Some(Outcome::Abandoned(Abandoned::default())), log: None }
         });
         if let Some(holding) = result.lease.and_then(|lease| self.held.get_mut(&lease)) {
+            self.shared.vitals.attempt_ended(result.outcome.as_ref(), holding.began.elapsed());
             let is_abandoned = matches!(result.outcome, Some(Outcome::Abandoned(_)));
             self.rest.0 = if is_abandoned { (self.rest.0 * 2).clamp(REST_MIN, REST_MAX) } else { Duration::ZERO };
             self.rest.1 = self.rest.1.max(Instant::now() + self.rest.0);

@@ -14,9 +14,12 @@ pub struct ServeArgs {
     /// The address of the gRPC API
     #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
     pub listen: SocketAddr,
-    /// The address of the HTTP server, which answers /healthz
+    /// The address of the dashboard, webhooks, metrics and probes [default for dev: the port after that of --listen]
     #[arg(long, value_name = "ADDR")]
     pub http: Option<SocketAddr>,
+    /// Send traces to this OTLP/HTTP receiver, such as http://127.0.0.1:4318
+    #[arg(long, env = "OTEL_EXPORTER_OTLP_ENDPOINT", hide_env_values = true, value_name = "URL")]
+    pub otlp: Option<String>,
     /// How long a worker may be silent before its tasks go to another
     #[arg(long, default_value = "30s", value_parser = lease, value_name = "TIME")]
     pub lease: Duration,
@@ -68,6 +71,9 @@ pub struct WorkerArgs {
     pub data: Option<PathBuf>,
     #[command(flatten)]
     pub offer: OfferArgs,
+    /// The address of /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
     /// What `get` calls this worker [default: the host's name]
     #[arg(long)]
     pub name: Option<String>,
@@ -152,6 +158,7 @@ impl OfferArgs {
             allow_net: self.allow_net.clone(),
             variables: crate::engine::model_settings(),
             grace,
+            http: None,
         }
     }
 }

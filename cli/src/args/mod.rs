@@ -46,7 +46,7 @@ pub struct Global {
     /// The tenant [default: the token's own, or default]
     #[arg(long, global = true, env = "DROVEWAY_NAMESPACE", value_name = "NAME")]
     pub namespace: Option<String>,
-    /// Print results as JSON, one line each
+    /// Print results, or a server's log, as JSON, one line each
     #[arg(long, global = true)]
     pub json: bool,
 }
@@ -185,6 +185,8 @@ pub enum Command {
     },
     /// Print the JSON Schema of workflow files, for editors
     Schema,
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Say what this host supports
     Doctor,
     /// Build, import, pull, list and prune images
@@ -193,6 +195,12 @@ pub enum Command {
     /// Run workflows at set times
     #[command(subcommand)]
     Schedule(ScheduleCommand),
+    /// Let a webhook submit a workflow, by POST /hooks/NAME; `schedule list`, `pause` and `rm` manage it
+    Register {
+        file: PathBuf,
+        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+        platform: Platform,
+    },
     /// List and drain a cluster's workers
     #[command(subcommand)]
     Workers(WorkersCommand),

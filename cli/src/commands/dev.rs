@@ -16,7 +16,10 @@ use crate::engine::{home, read_token};
 use crate::output::{print, tell};
 use crate::{Error, Result, interruption};
 
-pub async fn dev(args: DevArgs) -> Result<()> {
+pub async fn dev(mut args: DevArgs) -> Result<()> {
+    let listen = args.serve.listen;
+    let next_port = if listen.port() == 0 { 0 } else { listen.port().wrapping_add(1) };
+    args.serve.http.get_or_insert((listen.ip(), next_port).into());
     args.serve.check_plain_text()?;
     let interrupted = interruption()?;
     let data = args.data.clone().map_or_else(|| home().map(|home| home.join("dev")), Ok)?;
@@ -25,7 +28,7 @@ pub async fn dev(args: DevArgs) -> Result<()> {
     let own_nats = NatsArgs { urls: Some(nats.clone()), ..NatsArgs::default() };
     let served = async {
         let tokens = data.join("coordinator");
-        let (coordinator, address) =
+        let (coordinator, address, http) =
             start_coordinator(&args.serve, tokens.clone(), (own_nats.connect().await?, None), None).await?;
         let (server, mut parts) = (format!("http://{address}"), vec![coordinator]);
         for name in (1..=args.workers).map(|number| format!("worker-{number}")) {
@@ -33,7 +36,11 @@ pub async fn dev(args: DevArgs) -> Result<()> {
             let client = Client::new(&server, &read_token(&tokens.join(WORKER_TOKEN_FILE))?)?;
             parts.push(start_worker(settings, client, own_nats.connect().await?).await?);
         }
-        tell!("\nThe cluster is up, and Ctrl-C stops it. To use it from another shell:\n");
+        // The link signs in only where a person reads it; a log gets no token.
+        let token = read_token(&tokens.join(ADMIN_TOKEN_FILE))?;
+        let sign_in = if console::user_attended_stderr() { format!("#token={}", token.trim()) } else { String::new() };
+        http.inspect(|http| tell!("\nThe dashboard is at http://{http}/{sign_in}"));
+        tell!("The cluster is up, and Ctrl-C stops it. To use it from another shell:\n");
         let token_file = tokens.join(ADMIN_TOKEN_FILE).display().to_string().replace('\'', r"'\''");
         print(format!(
             "export DROVEWAY_SERVER={server} DROVEWAY_NATS={nats} DROVEWAY_TOKEN=\"$(cat '{token_file}')\""

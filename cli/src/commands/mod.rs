@@ -53,6 +53,12 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Check { files } => describe::check(&files, global.json),
         Command::Graph { file, format } => describe::graph(&file, format),
         Command::Schema => print(format!("{:#}", droveway_workflow::json_schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Args as clap::CommandFactory>::command(), "droveway", &mut script);
+            print(String::from_utf8_lossy(&script))
+        }
+        Command::Register { file, platform } => interruptible(operate::register(global, &file, &platform)).await,
         Command::Doctor => doctor::doctor(global).await,
         Command::Image(command) => interruptible(image::image(global, command)).await,
         Command::Schedule(command) => interruptible(operate::schedule(global, command)).await,

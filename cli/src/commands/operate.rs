@@ -1,17 +1,22 @@
 //! Commands about a cluster's workers and schedules.
 
+use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use droveway_proto::Client;
-use droveway_proto::v1::{DrainWorkerRequest, Limits, PauseScheduleRequest, Schedule, Worker};
+use droveway_proto::v1::{DrainWorkerRequest, Limits, PauseScheduleRequest, Schedule, Worker, Workflow};
+use droveway_sandbox::Platform;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use serde_json::{Value, json};
 
 use crate::args::{Global, ScheduleCommand, WorkersCommand};
 use crate::engine::Engine;
-use crate::output::{local_time, plain, print_list, tell, utc_time};
+use crate::output::{local_time, plain, print, print_list, tell, utc_time};
 use crate::submission::WorkflowFile;
 use crate::{Error, Result};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 pub fn server(global: &Global) -> Result<Client> {
     global.remote()?.ok_or_else(|| {
@@ -74,13 +79,25 @@ pub async fn workers(global: &Global, command: WorkersCommand) -> Result<()> {
     )
 }
 
+async fn upload(global: &Global, file: &Path, platform: &Platform) -> Result<(Client, Workflow)> {
+    let file = WorkflowFile::read(file, &Limits::USUAL)?;
+    let engine = Engine::remote(server(global)?);
+    let limits = engine.client.describe().await?.limits.unwrap_or(Limits::USUAL);
+    Ok((engine.client.clone(), file.upload(&engine, &limits, platform).await?))
+}
+
+pub async fn register(global: &Global, file: &Path, platform: &Platform) -> Result<()> {
+    let (client, workflow) = upload(global, file, platform).await?;
+    let name = client.register(workflow).await?.name;
+    let route = format!("/hooks/{}", percent_encoding::utf8_percent_encode(&name, ESCAPED));
+    print(if global.json { json!({"name": name, "route": route}).to_string() } else { format!("POST {route}") })
+}
+
 pub async fn schedule(global: &Global, command: ScheduleCommand) -> Result<()> {
     let schedules = match command {
         ScheduleCommand::Apply { file, platform } => {
-            let file = WorkflowFile::read(&file, &Limits::USUAL)?;
-            let engine = Engine::remote(server(global)?);
-            let limits = engine.client.describe().await?.limits.unwrap_or(Limits::USUAL);
-            vec![engine.client.apply_schedule(file.upload(&engine, &limits, &platform).await?).await?]
+            let (client, workflow) = upload(global, &file, &platform).await?;
+            vec![client.apply_schedule(workflow).await?]
         }
         ScheduleCommand::List => server(global)?.list_schedules().await?,
         ScheduleCommand::Pause { name, undo } => {

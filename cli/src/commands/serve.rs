@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use droveway_coordinator::{Coordinator, Listener, Retention, Tls, Transport};
 use droveway_proto::Client;
 use droveway_worker::Worker;
+use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit};
 use tokio::net::TcpListener;
 
@@ -15,11 +16,15 @@ use crate::engine::{Part, home, random_store_tag};
 use crate::{Error, Result, interruptible, interruption};
 
 /// Returns the address too, as port 0 takes a free one.
-async fn listen(address: SocketAddr, flag: &str, tls: Option<&Tls>) -> Result<(Listener, SocketAddr)> {
+async fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
     let failed =
         |cause| Error::unavailable(format!("cannot listen on {address}: {cause}; {flag} takes another address"));
     let listener = TcpListener::bind(address).await.map_err(failed)?;
-    listener.local_addr().map(|address| (Listener::Tcp(listener, tls.cloned()), address)).map_err(failed)
+    listener.local_addr().map(|address| (listener, address)).map_err(failed)
+}
+
+async fn listen_for_http(address: Option<SocketAddr>) -> Result<Option<(TcpListener, SocketAddr)>> {
+    OptionFuture::from(address.map(|address| listen(address, "--http"))).await.transpose()
 }
 
 impl ServeArgs {
@@ -44,13 +49,13 @@ fn allow_many_files() {
     );
 }
 
-/// Returns the address of its API too.
+/// Returns the addresses of gRPC and HTTP too.
 pub async fn start_coordinator(
     args: &ServeArgs,
     data: PathBuf,
     (client, replicas): (async_nats::Client, Option<u8>),
     tls: Option<Tls>,
-) -> Result<(Part, SocketAddr)> {
+) -> Result<(Part, SocketAddr, Option<SocketAddr>)> {
     allow_many_files();
     let nats = client.server_info();
     if !nats.jetstream && nats.cluster.is_none() {
@@ -65,15 +70,15 @@ pub async fn start_coordinator(
         retain: Some(Retention { runs: args.retain, audit: args.retain_audit }),
         limits: args.limits.limits(),
         store_tag: random_store_tag(),
+        otlp: args.otlp.clone().filter(|url| !url.is_empty()),
     };
     let coordinator = Coordinator::start(settings, Transport::Nats { client, replicas }).await?;
-    let (listener, address) = listen(args.listen, "--listen", tls.as_ref()).await?;
-    let http = match args.http {
-        Some(address) => Some(listen(address, "--http", tls.as_ref()).await?.0),
-        None => None,
-    };
-    tracing::info!(%address, tls = tls.is_some(), data = %data.display(), "the coordinator is listening");
-    Ok((Part::spawn(|stop| coordinator.serve(listener, http, stop)), address))
+    let (listener, address) = listen(args.listen, "--listen").await?;
+    let (http, http_address) = listen_for_http(args.http).await?.unzip();
+    let secured = |listener| Listener::Tcp(listener, tls.clone());
+    let (listener, http) = (secured(listener), http.map(secured));
+    tracing::info!(%address, http = http_address.map(tracing::field::display), tls = tls.is_some(), data = %data.display(), "the coordinator is listening");
+    Ok((Part::spawn(|stop| coordinator.serve(listener, http, stop)), address, http_address))
 }
 
 pub async fn start_worker(
@@ -107,7 +112,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         args.serve.check_plain_text()?;
     }
     let (nats, interrupted) = (args.nats.connect().await?, interruption()?);
-    let (part, _) = start_coordinator(&args.serve, data, (nats, args.nats_replicas), tls).await?;
+    let (part, ..) = start_coordinator(&args.serve, data, (nats, args.nats_replicas), tls).await?;
     keep_running(vec![part], interrupted).await
 }
 
@@ -116,7 +121,8 @@ pub async fn worker(global: &Global, args: WorkerArgs) -> Result<()> {
         .remote()?
         .ok_or_else(|| Error::input("a worker needs its coordinator: set --server or DROVEWAY_SERVER"))?;
     let data = args.data.map_or_else(|| home().map(|home| home.join("worker")), Ok)?;
-    let settings = args.offer.settings(data, args.name, args.grace);
+    let mut settings = args.offer.settings(data, args.name, args.grace);
+    settings.http = listen_for_http(args.http).await?.map(|(listener, _)| listener);
     let part = start_worker(settings, client, args.nats.connect().await?).await?;
     keep_running(vec![part], interruption()?).await
 }

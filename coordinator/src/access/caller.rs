@@ -8,6 +8,7 @@ use tonic::Status;
 use crate::namespace::Namespace;
 use crate::now_ms;
 use crate::store::Act;
+use crate::traces::Context;
 
 /// What a call needs.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +41,8 @@ impl Right {
 #[derive(Clone)]
 pub struct Caller {
     pub namespace: Namespace,
+    /// The trace that the call is part of.
+    pub trace: Option<Context>,
     token: Arc<Token>,
     revoked: CancellationToken,
 }
@@ -57,7 +60,7 @@ impl Caller {
             }
             (_, own) => Namespace::stored(own),
         };
-        let caller = Self { namespace, token, revoked };
+        let caller = Self { namespace, trace: None, token, revoked };
         caller.lapse().map_or(Ok(caller), Err)
     }
 

@@ -69,7 +69,9 @@ impl Tokens {
         let (token, revoked) =
             known.ok_or_else(|| Status::unauthenticated("the coordinator does not know this token"))?;
         let namespace = metadata.get(NAMESPACE_KEY).map(|name| String::from_utf8_lossy(name.as_bytes()));
-        Caller::new(token, revoked, namespace.as_deref())
+        let mut caller = Caller::new(token, revoked, namespace.as_deref())?;
+        caller.trace = metadata.get("traceparent").and_then(|header| crate::traces::Context::parse(header.to_str().ok()?));
+        Ok(caller)
     }
 
     pub async fn create(&self, caller: &Caller, request: CreateTokenRequest) -> Result<CreateTokenResponse> {

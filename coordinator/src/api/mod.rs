@@ -30,8 +30,8 @@ use crate::{Core, Error, Listener, Result};
 const REQUEST_BYTES_EXTRA: usize = 8 << 20;
 
 #[derive(Clone)]
-struct Api {
-    core: Arc<Core>,
+pub struct Api {
+    pub core: Arc<Core>,
     listed_archives: Arc<blobs::ListedArchives>,
 }
 
@@ -40,7 +40,7 @@ type Items<T> = BoxStream<'static, Result<T, Status>>;
 
 pub async fn serve(core: Arc<Core>, listener: Listener) -> Result<()> {
     let request_bytes = (core.limits.workflow_bytes as usize).saturating_add(REQUEST_BYTES_EXTRA);
-    let api = Api { core: Arc::clone(&core), listed_archives: Arc::default() };
+    let api = Api::new(Arc::clone(&core));
     // This runs before a request's body is read.
     let with_token = move |mut request: Request<()>| {
         let caller = core.tokens.admit(request.metadata())?;
@@ -93,25 +93,29 @@ fn allowed<T>(request: Request<T>, right: Right) -> Result<(Caller, T), Status> 
 }
 
 impl Api {
+    pub fn new(core: Arc<Core>) -> Self {
+        Self { core, listed_archives: Arc::default() }
+    }
+
     fn core(&self) -> Arc<Core> {
         Arc::clone(&self.core)
     }
 
     /// To a caller, a run of another namespace, or a session of another owner, is one that never was.
-    fn own_run(&self, caller: &Caller, id: &str) -> Result<RunId> {
+    pub fn own_run(&self, caller: &Caller, id: &str) -> Result<RunId> {
         let run: RunId = id.parse()?;
         if caller.may_see(&self.core.store.summary(&run)?) { Ok(run) } else { Err(run.unknown()) }
     }
 }
 
 /// Goes on when the caller hangs up, which drops a handler wherever it is.
-async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     tokio::spawn(work).await?
 }
 
 /// A stream of what `produce` sends, which ends with its error if it fails. It is dropped when the caller hangs up, or
 /// the token lapses.
-fn produced<T, F>(
+pub fn produced<T, F>(
     caller: Caller,
     capacity: usize,
     produce: impl FnOnce(mpsc::Sender<Result<T>>) -> F,

@@ -27,7 +27,12 @@ impl Operations for Api {
 
     async fn apply_schedule(&self, request: Request<Workflow>) -> Reply<Schedule> {
         let (caller, workflow) = allowed(request, Right::Submit)?;
-        Ok(Response::new(self.core.schedules.apply(&self.core, &caller, workflow).await?))
+        Ok(Response::new(self.core.schedules.apply(&self.core, &caller, workflow, true).await?))
+    }
+
+    async fn register(&self, request: Request<Workflow>) -> Reply<Schedule> {
+        let (caller, workflow) = allowed(request, Right::Submit)?;
+        Ok(Response::new(self.core.schedules.apply(&self.core, &caller, workflow, false).await?))
     }
 
     async fn list_schedules(&self, request: Request<ListSchedulesRequest>) -> Reply<ListSchedulesResponse> {

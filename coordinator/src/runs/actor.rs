@@ -7,7 +7,7 @@ use droveway_workflow::machine::{Attempt, Millis};
 use ractor::{Actor, ActorProcessingErr, ActorRef, MessagingErr};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::driver::{Driver, Stored, World};
+use super::driver::{Driver, Seen, Stored, World};
 use super::evaluate::evaluate;
 use super::submit::NewRun;
 use super::{Answer, Cancel, Message};
@@ -145,6 +145,17 @@ impl World for Arc<Core> {
 
     fn committed(&self, run: &RunId, has_ended: bool) {
         if has_ended { self.runs.forget(run) } else { self.runs.mark_committed(run) }
+        if self.traces.as_ref().is_some_and(|traces| has_ended && traces.try_send(run.clone()).is_err()) {
+            tracing::debug!(%run, "the run's trace is dropped, as the OTLP receiver is too far behind");
+        }
+    }
+
+    fn observe(&self, run: &RunId, seen: Seen) {
+        match seen {
+            Seen::Attempt(outcome) => self.metrics.attempt_ended(outcome),
+            Seen::End(summary) => self.metrics.run_ended(summary),
+            Seen::Asking(asks) => self.runs.set_asking(run, asks),
+        }
     }
 
     fn log_is_stored(&self, run: &RunId, attempt: &Attempt) {

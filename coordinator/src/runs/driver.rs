@@ -2,11 +2,11 @@
 
 mod talk;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_proto::v1::{Lease, RunSummary};
+use droveway_proto::v1::{Lease, RunSummary, Status};
 use droveway_workflow::machine::{
     Assignment, Attempt, Effect, Evaluated, Evaluation, Event, Millis, Outcome, Permit, Run,
 };
@@ -18,6 +18,7 @@ use crate::convert::{to_change, to_data, to_record, to_start, to_value};
 use crate::dispatch::{Board, Group, Job, Now, Origin};
 use crate::run_id::RunId;
 use crate::store::{CachedResult, Change, Commit, Folded, Header, RateStart, Records};
+use crate::traces::Context;
 use crate::workflows::Compiled;
 use crate::{Error, Result};
 
@@ -34,6 +35,19 @@ pub trait World: Clone + Send + 'static {
     fn committed(&self, run: &RunId, has_ended: bool);
     /// So is the whole log of this attempt.
     fn log_is_stored(&self, run: &RunId, attempt: &Attempt);
+    fn observe(&self, _: &RunId, _: Seen) {}
+}
+
+/// For those who watch the cluster. Nothing that a run does depends on it.
+pub enum Seen<'a> {
+    Attempt(&'a Outcome),
+    End(&'a RunSummary),
+    /// Whether it waits for a person's decision.
+    Asking(bool),
+}
+
+fn asks(change: &Change) -> bool {
+    change.approval.is_some() && change.status() == Status::Waiting
 }
 
 /// A run as the store has it.
@@ -70,6 +84,9 @@ pub struct Driver<W> {
     /// Those of its agents that have been needed since it began, by path.
     conversations: HashMap<Arc<str>, Folded>,
     ttl_ms: u64,
+    trace: Option<Context>,
+    /// The paths that wait for a decision.
+    asking: HashSet<String>,
     /// The store could not be read, so this turn must not be committed.
     fault: Option<Error>,
     turn: Turn,
@@ -116,7 +133,11 @@ impl<W: World> Driver<W> {
         let restoring = (sequence > 0).then(|| leases.collect());
         let (now, batch, secrets) =
             (world.now_ms(), Group::from(header.batch.as_str()), std::mem::take(&mut header.secrets));
-        let ttl_ms = header.ttl_ms;
+        let (ttl_ms, trace) = (header.ttl_ms, Context::parse(&header.traceparent));
+        let asking: HashSet<_> = latest.iter().filter(|change| asks(change)).map(|change| change.path.clone()).collect();
+        if !asking.is_empty() {
+            world.observe(&id, Seen::Asking(true));
+        }
         let (machine, effects) =
             Run::start(&workflow.workflow, to_start(&id, header), latest.into_iter().map(to_record).collect(), now);
         let mut driver = Self {
@@ -134,6 +155,8 @@ impl<W: World> Driver<W> {
             to_cache: HashMap::new(),
             conversations: HashMap::new(),
             ttl_ms,
+            trace,
+            asking,
             fault: None,
             turn,
         };
@@ -200,6 +223,7 @@ impl<W: World> Driver<W> {
     }
 
     fn finished(&mut self, Finished { attempt, outcome, log, lease }: Finished) {
+        self.world.observe(&self.id, Seen::Attempt(&outcome));
         if let Some(log) = log {
             self.turn.commit.add_log(&self.id, &attempt.path, attempt.number, &log);
             let (world, id, attempt) = (self.world.clone(), self.id.clone(), attempt.clone());
@@ -257,6 +281,7 @@ impl<W: World> Driver<W> {
                             assignment,
                             origin,
                             secrets: Arc::clone(&self.secrets),
+                            trace: self.trace,
                         };
                         self.turn.orders.push(Order::Dispatch(Box::new(job)));
                     }
@@ -302,13 +327,25 @@ impl<W: World> Driver<W> {
         &self.machine
     }
 
+    fn note_questions(&mut self, changes: &[Change]) {
+        let asked = !self.asking.is_empty();
+        for change in changes {
+            let _ = if asks(change) { self.asking.insert(change.path.clone()) } else { self.asking.remove(&change.path) };
+        }
+        if asked == self.asking.is_empty() {
+            self.world.observe(&self.id, Seen::Asking(!asked));
+        }
+    }
+
     pub fn commit_turn(&mut self) {
         self.restoring = None;
         let Turn { mut commit, changes, orders, answer, .. } = std::mem::take(&mut self.turn);
         if let Some(ending) = changes.last().filter(|change| change.path.is_empty() && change.status().has_ended()) {
             (self.summary.status, self.summary.ended_at_ms) = (ending.status, ending.at_ms);
             commit.end_run(&self.id, &self.summary);
+            self.world.observe(&self.id, Seen::End(&self.summary));
         }
+        self.note_questions(&changes);
         let (has_ended, after) = (self.machine.has_ended(), self.sequence);
         self.sequence += changes.len() as u64;
         commit.add_changes(&self.summary.namespace, &self.id, after, changes);

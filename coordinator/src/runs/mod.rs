@@ -4,6 +4,7 @@ mod actor;
 pub mod cache;
 pub mod driver;
 mod evaluate;
+pub mod level;
 pub mod manage;
 mod registry;
 pub mod submit;

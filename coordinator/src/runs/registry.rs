@@ -1,6 +1,6 @@
 //! The runs that have not ended: those with an actor, and those that wait in the store for their turn to get one.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -43,6 +43,8 @@ struct Batch {
 struct Lists {
     active: HashMap<RunId, Active>,
     batches: HashMap<Group, Batch>,
+    /// Those that wait for a person's decision.
+    asking: BTreeSet<RunId>,
 }
 
 impl Lists {
@@ -83,6 +85,20 @@ impl Registry {
 
     pub fn is_active(&self, run: &RunId) -> bool {
         lock(&self.lists).active.contains_key(run)
+    }
+
+    pub fn len(&self) -> usize {
+        lock(&self.lists).active.len()
+    }
+
+    /// Oldest first.
+    pub fn asking(&self) -> Vec<RunId> {
+        lock(&self.lists).asking.iter().cloned().collect()
+    }
+
+    pub fn set_asking(&self, run: &RunId, asks: bool) {
+        let asking = &mut lock(&self.lists).asking;
+        let _ = if asks { asking.insert(run.clone()) } else { asking.remove(run) };
     }
 
     pub fn stop(&self) {
@@ -173,6 +189,7 @@ impl Registry {
         let lists = &mut *lock(&self.lists);
         lists.set_busy(run, false);
         lists.active.remove(run);
+        lists.asking.remove(run);
     }
 
     /// Counts a restart of the run that this actor held, and gives its batch too.

@@ -16,6 +16,7 @@ use crate::convert::to_value;
 use crate::dispatch::Group;
 use crate::run_id::RunId;
 use crate::store::{Act, Commit, Header, KeyUse};
+use crate::traces::Context;
 use crate::workflows::Compiled;
 use crate::{Core, Error, Result, lock, now_ms};
 
@@ -54,6 +55,7 @@ pub struct Template {
     content: Vec<u8>,
     /// For a session: its owner, and how long it may be idle.
     pub session: (String, u64),
+    trace: Option<Context>,
 }
 
 pub struct NewRun {
@@ -84,9 +86,13 @@ pub fn short_digest(bytes: &[u8]) -> String {
 }
 
 impl Template {
-    pub async fn check(core: &Core, caller: &Caller, submission: Submission) -> Result<Self> {
-        let (Submission { workflow, key, files, labels, secrets }, namespace) = (submission, &caller.namespace);
-        let workflow = core.workflows.register(namespace, workflow.unwrap_or_default()).await?;
+    pub async fn check(core: &Core, caller: &Caller, mut submission: Submission) -> Result<Self> {
+        let workflow = core.workflows.register(&caller.namespace, submission.workflow.take().unwrap_or_default()).await?;
+        Self::check_for(core, caller, workflow, submission).await
+    }
+
+    pub async fn check_for(core: &Core, caller: &Caller, workflow: Arc<Compiled>, rest: Submission) -> Result<Self> {
+        let (Submission { key, files, labels, secrets, .. }, namespace) = (rest, &caller.namespace);
         let used = secrets.into_iter().filter(|(name, _)| workflow.secrets.contains(name));
         let secrets = used
             .map(|(name, value)| Ok((name.clone(), core.secrets.seal(namespace, &name, &value)?)))
@@ -113,6 +119,7 @@ impl Template {
         };
         (template.content, template.files, template.secrets) = (compared.encode_to_vec(), files, secrets);
         template.key = if key.is_empty() { key } else { short_digest(format!("{namespace}/{key}").as_bytes()) };
+        template.trace = caller.trace;
         Ok(template)
     }
 
@@ -134,6 +141,7 @@ impl Template {
             key: String::new(),
             content: Vec::new(),
             session: Default::default(),
+            trace: None,
         })
     }
 
@@ -145,6 +153,7 @@ impl Template {
     pub fn new_run(&self, core: &Core, inputs: &Data, batch: &str, position: u64) -> NewRun {
         let now = now_ms();
         let id = core.ids.next(now);
+        let trace = self.trace.or_else(|| core.traces.as_ref().map(|_| Context::beginning_with(&id)));
         NewRun {
             header: Header {
                 workflow: self.workflow.digest.clone(),
@@ -159,6 +168,7 @@ impl Template {
                 namespace: self.workflow.namespace.to_string(),
                 secrets: self.secrets.clone(),
                 ttl_ms: self.session.1,
+                traceparent: trace.map(Context::traceparent).unwrap_or_default(),
             },
             summary: RunSummary {
                 id: id.to_string(),

@@ -103,7 +103,7 @@ pub fn node(change: &Change) -> Node {
 }
 
 /// A node, and when it wakes.
-type Shown = (Node, Option<u64>);
+pub type Shown = (Node, Option<u64>);
 
 /// Holds the top-level nodes and the nested work that is under way, so its size does not follow the run's history.
 #[derive(Default)]
@@ -131,12 +131,8 @@ impl Fold {
         }
         let map = change.path.strip_suffix(']').and_then(|path| path.rsplit_once('[')).map(|(map, _)| map);
         let map = map.and_then(|map| self.top.get_mut(map).or_else(|| self.open.get_mut(map).map(|(_, shown)| shown)));
-        if let Some((map, _)) = map.filter(|(map, _)| map.items.is_some()) {
-            // After a resume with a corrected list, an item may succeed a second time.
-            map.items_succeeded =
-                (map.items_succeeded + u64::from(status == Status::Succeeded)).min(map.items.unwrap_or(0));
-            map.items_failed += u64::from(status == Status::Failed);
-            map.attempts = map.attempts.max(change.attempts);
+        if let Some((map, _)) = map {
+            count_item(map, &change);
         }
         let (path, (first_seen, mut shown)) =
             self.open.remove_entry(&change.path).unwrap_or_else(|| (change.path.clone(), (sequence, Shown::default())));
@@ -149,7 +145,16 @@ impl Fold {
     }
 }
 
-fn update((shown, wake_at): &mut Shown, change: Change) {
+/// Adds a change of one of its items to a node, if that is a map.
+pub fn count_item(map: &mut Node, change: &Change) {
+    let Some(items) = map.items else { return };
+    // After a resume with a corrected list, an item may succeed a second time.
+    map.items_succeeded = (map.items_succeeded + u64::from(change.status() == Status::Succeeded)).min(items);
+    map.items_failed += u64::from(change.status() == Status::Failed);
+    map.attempts = map.attempts.max(change.attempts);
+}
+
+pub fn update((shown, wake_at): &mut Shown, change: Change) {
     let (status, before) = (change.status(), std::mem::take(shown));
     let has_begun = matches!(status, Status::Running | Status::Waiting | Status::Succeeded | Status::Failed);
     *wake_at = change.wake_at_ms;

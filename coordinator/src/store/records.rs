@@ -39,6 +39,9 @@ pub struct Header {
     /// For a session: how long it may be idle.
     #[prost(uint64, tag = 12)]
     pub ttl_ms: u64,
+    /// In W3C's form, or empty.
+    #[prost(string, tag = 13)]
+    pub traceparent: String,
 }
 
 /// A new state of one path of a run. Each is one event.

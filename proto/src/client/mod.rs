@@ -98,6 +98,11 @@ impl Client {
         self.carrying(crate::NAMESPACE_KEY, namespace, "the namespace")
     }
 
+    /// The runs that it submits become part of the trace with this W3C `traceparent`.
+    pub fn in_trace(&self, traceparent: &str) -> Result<Self> {
+        self.carrying("traceparent", traceparent, "the trace context")
+    }
+
     #[doc(hidden)]
     pub fn under_lease(&self, Lease { epoch, number }: Lease) -> Self {
         self.carrying(crate::LEASE_KEY, &format!("{epoch}-{number}"), "the lease").unwrap_or_else(|_| self.clone())

@@ -24,6 +24,11 @@ impl Client {
         self.answer(self.operations().apply_schedule(workflow).await)
     }
 
+    /// Lets `POST /hooks/NAME` submit the workflow.
+    pub async fn register(&self, workflow: Workflow) -> Result<Schedule> {
+        self.answer(self.operations().register(workflow).await)
+    }
+
     pub async fn list_schedules(&self) -> Result<Vec<Schedule>> {
         Ok(self.answer(self.operations().list_schedules(ListSchedulesRequest {}).await)?.schedules)
     }

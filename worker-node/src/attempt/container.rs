@@ -96,7 +96,7 @@ impl Attempt {
         Ok(mounted)
     }
 
-    pub(super) fn own_variables(&self) -> [(String, String); 6] {
+    pub(super) fn own_variables(&self) -> Vec<(String, String)> {
         let Held { run, path, attempt, .. } = &self.held;
         let own = [
             ("DROVEWAY_INPUT", INPUT_FILE.to_owned()),
@@ -106,7 +106,8 @@ impl Attempt {
             ("DROVEWAY_ATTEMPT", attempt.to_string()),
             ("DROVEWAY_IDEMPOTENCY_KEY", format!("{run}/{path}")),
         ];
-        own.map(|(name, value)| (name.to_owned(), value))
+        let trace = Some(("TRACEPARENT", self.task.traceparent.clone())).filter(|(_, context)| !context.is_empty());
+        own.into_iter().chain(trace).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
     pub(super) fn process(&self, argv: Vec<String>, settings: &Settings) -> Result<Process, Failure> {

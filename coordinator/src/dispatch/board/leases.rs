@@ -59,7 +59,7 @@ impl Board {
     }
 
     fn grant(&mut self, number: Number, id: &WorkerId, lease: Lease, ticket: Ticket) {
-        let Some(Entry { job: Job { run, workflow, assignment, secrets, .. }, shape, .. }) = self.entries.get(&number)
+        let Some(Entry { job: Job { run, workflow, assignment, secrets, trace, .. }, shape, .. }) = self.entries.get(&number)
         else {
             return;
         };
@@ -79,6 +79,7 @@ impl Board {
             namespace: workflow.namespace.to_string(),
             reserves: self.workers.0.get(id).map(|worker| worker.share(shape)),
             secrets: BTreeMap::new(),
+            traceparent: trace.map(|trace| trace.within(run, &assignment.attempt).traceparent()).unwrap_or_default(),
         };
         let grant = Grant { task: Some(task), ticket: Some(ticket) };
         let names: Vec<String> = assignment.node.secrets().into_iter().map(str::to_owned).collect();

@@ -22,6 +22,7 @@ use super::roster::{Roster, Worker, WorkerId};
 use crate::access::{Sealed, Wanted};
 use crate::run_id::RunId;
 use crate::runs::{Finished, Message};
+use crate::traces::Context;
 use crate::workflows::Compiled;
 
 type Number = u64;
@@ -43,6 +44,7 @@ pub struct Job {
     pub assignment: Assignment,
     pub origin: Origin,
     pub secrets: Arc<Sealed>,
+    pub trace: Option<Context>,
 }
 
 impl Job {
@@ -97,6 +99,13 @@ impl Entry {
             plan.rate.as_ref().map(|(permit, _)| (Key::Rate(namespace.clone(), permit.key.clone()), permit.limit)),
         )
     }
+}
+
+#[derive(Default)]
+pub struct Load {
+    /// Tasks that wait for a worker. Those behind a concurrency key or a rate limit would not use one.
+    pub backlog: usize,
+    pub slots: u32,
 }
 
 #[derive(Default)]
@@ -217,6 +226,18 @@ impl Board {
 
     pub fn workers(&self) -> Vec<v1::Worker> {
         self.workers.0.iter().map(|(id, worker)| worker.describe(id)).collect()
+    }
+
+    /// The queues that have a worker or have lately had a task.
+    pub fn queues(&self) -> BTreeMap<String, Load> {
+        let mut queues = BTreeMap::<String, Load>::new();
+        for lane in self.lanes.values() {
+            queues.entry(lane.shape.queue.clone()).or_default().backlog += lane.line.len();
+        }
+        for v1::Worker { queues: served, slots, draining, .. } in self.workers() {
+            served.into_iter().for_each(|queue| queues.entry(queue).or_default().slots += if draining { 0 } else { slots });
+        }
+        queues
     }
 
     #[cfg(test)]

@@ -1,0 +1,71 @@
+// Workers, queues and throughput.
+
+import { get } from "./api.js";
+import { badge, h, Section, svg, table } from "./dom.js";
+import { duration, size } from "./format.js";
+
+/**
+ * @typedef {{at: number, tasks: number, runs: number, backlog: number}} Sample
+ * @typedef {{name: string, backlog: number, slots: number}} Queue
+ * @typedef {{name: string, draining: boolean, running: number, slots: number, queues: string[], memory: number[], cpu: number[]}} Worker
+ */
+
+const [LEFT, RIGHT, TOP, BOTTOM] = [44, 396, 10, 120];
+
+/** @param {string} title @param {string} tone @param {Sample[]} samples @param {"tasks" | "runs" | "backlog"} key */
+function chart(title, tone, samples, key) {
+  const [last, span] = [samples[samples.length - 1], Math.max(60_000, samples[samples.length - 1].at - samples[0].at)];
+  const peak = Math.max(1, ...samples.map((sample) => sample[key]));
+  const unit = 10 ** Math.floor(Math.log10(peak));
+  const ceiling = Math.ceil(peak / unit) * unit;
+  /** @param {Sample} sample */
+  const x = (sample) => RIGHT - ((last.at - sample.at) / span) * (RIGHT - LEFT);
+  const points = samples.map((sample) => `${x(sample)},${BOTTOM - (sample[key] / ceiling) * (BOTTOM - TOP)}`).join(" ");
+  const rules = [0, 0.5, 1].map((share) => {
+    const y = BOTTOM - share * (BOTTOM - TOP);
+    return [
+      svg("line", { class: "rule", x1: LEFT, x2: RIGHT, y1: y, y2: y }),
+      svg("text", { class: "axis", x: LEFT - 6, y: y + 4, "text-anchor": "end" }, (share * ceiling).toLocaleString()),
+    ];
+  });
+  const latest = last[key].toLocaleString([], { maximumFractionDigits: 1 });
+  return h("div", { class: `card ${tone}` },
+    h("div", { class: "row" }, h("h2", {}, title), h("strong", { class: "push toned" }, latest)),
+    svg("svg", { viewBox: "0 0 400 140", role: "img", "aria-label": `${title}: ${latest} now, at most ${ceiling}` },
+      rules,
+      svg("polygon", { class: "area", points: `${x(samples[0])},${BOTTOM} ${points} ${RIGHT},${BOTTOM}` }),
+      svg("polyline", { class: "curve", points }),
+      svg("text", { class: "axis", x: LEFT, y: 136 }, `${duration(span)} ago`),
+      svg("text", { class: "axis", x: RIGHT, y: 136, "text-anchor": "end" }, "now"),
+    ),
+  );
+}
+
+/** @returns {import("./types.js").Page} */
+export function clusterPage() {
+  const [charts, queueList, workerList] = [new Section("columns"), new Section("card"), new Section("card")];
+  const refresh = async () => {
+    /** @type {{samples: Sample[], queues: Queue[], workers: Worker[]}} */
+    const { samples, queues, workers } = await get("cluster");
+    charts.show(samples, () => samples.length > 0 && [
+      chart("Tasks a second", "running", samples, "tasks"),
+      chart("Runs a second", "succeeded", samples, "runs"),
+      chart("Backlog", "waiting", samples, "backlog"),
+    ]);
+    /** @param {Queue} queue */
+    const queueRow = ({ name, backlog, slots }) => [name, backlog.toLocaleString(), slots || badge("failed", "no worker")];
+    queueList.show(queues, () => [h("h2", {}, "Queues"), table(["Queue", "Waiting tasks", "Slots"], queues.map(queueRow), "No queue is in use.")]);
+    /** @param {Worker} worker */
+    const workerRow = ({ name, draining, running, slots, queues, memory, cpu }) => [
+      name,
+      draining ? badge("waiting", "draining") : badge("succeeded", "active"),
+      `${running} of ${slots}`,
+      memory.map(size).join(" of "),
+      cpu.map((millis) => millis / 1000).join(" of "),
+      queues.join(", "),
+    ];
+    const headings = ["Worker", "State", "Tasks", "Memory reserved", "Cores reserved", "Queues"];
+    workerList.show(workers, () => [h("h2", {}, "Workers"), table(headings, workers.map(workerRow), "No worker is connected.")]);
+  };
+  return { content: [h("h1", {}, "Cluster"), charts.element, queueList.element, workerList.element], refresh };
+}

@@ -1,0 +1,118 @@
+//! Figures for Prometheus, and the last minutes of throughput for the dashboard.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use droveway_proto::v1::{RunSummary, Status};
+use droveway_workflow::machine::Outcome;
+use prometheus::core::Collector;
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, TextEncoder};
+
+use crate::{Core, lock, now_ms};
+
+const SAMPLING: Duration = Duration::from_secs(2);
+const SAMPLES: usize = 450;
+const OUTCOMES: [&str; 5] = ["succeeded", "failed", "lost", "handed_back", "paused"];
+const ENDINGS: [Status; 3] = [Status::Succeeded, Status::Failed, Status::Cancelled];
+const RUN_SECONDS: [f64; 12] = [0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
+
+#[derive(Clone, serde::Serialize)]
+pub struct Sample {
+    at: u64,
+    /// These two are a second's.
+    tasks: f64,
+    runs: f64,
+    backlog: usize,
+}
+
+pub struct Metrics {
+    registry: prometheus::Registry,
+    attempts: [IntCounter; OUTCOMES.len()],
+    runs: [IntCounter; ENDINGS.len()],
+    run_seconds: Histogram,
+    samples: Mutex<VecDeque<Sample>>,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = prometheus::Registry::new();
+        let counters = |name, help, label| {
+            let counters = IntCounterVec::new(Opts::new(name, help), &[label])?;
+            registry.register(Box::new(counters.clone())).map(|()| counters)
+        };
+        let attempts = counters("droveway_attempts_total", "Attempts of tasks that have ended.", "outcome")?;
+        let runs = counters("droveway_runs_total", "Runs that have ended.", "status")?;
+        let options = HistogramOpts::new("droveway_run_duration_seconds", "From a run's submission to its end.");
+        let run_seconds = Histogram::with_opts(options.buckets(RUN_SECONDS.into()))?;
+        registry.register(Box::new(run_seconds.clone()))?;
+        Ok(Self {
+            attempts: OUTCOMES.map(|outcome| attempts.with_label_values(&[outcome])),
+            runs: ENDINGS.map(|status| runs.with_label_values(&[status.name()])),
+            samples: Mutex::default(),
+            run_seconds,
+            registry,
+        })
+    }
+
+    pub fn attempt_ended(&self, outcome: &Outcome) {
+        let [succeeded, failed, lost, handed_back, paused] = &self.attempts;
+        match outcome {
+            Outcome::Succeeded { .. } => succeeded.inc(),
+            Outcome::Failed(_) => failed.inc(),
+            Outcome::Lost => lost.inc(),
+            Outcome::HandedBack => handed_back.inc(),
+            Outcome::Paused(_) => paused.inc(),
+        }
+    }
+
+    pub fn run_ended(&self, run: &RunSummary) {
+        ENDINGS.iter().position(|status| *status == run.status()).inspect(|index| self.runs[*index].inc());
+        self.run_seconds.observe(run.ended_at_ms.saturating_sub(run.created_at_ms) as f64 / 1000.0);
+    }
+
+    pub fn samples(&self) -> VecDeque<Sample> {
+        lock(&self.samples).clone()
+    }
+
+    pub fn text(&self, core: &Core) -> String {
+        let (queues, workers) = core.dispatcher.with(|board, _| (board.queues(), board.workers()));
+        let mut families = self.registry.gather();
+        let mut gauges = |name: &str, help: &str, labels: &[&str], values: Vec<(Vec<&str>, usize)>| {
+            let Ok(gauges) = IntGaugeVec::new(Opts::new(name, help), labels) else { return };
+            values.iter().for_each(|(labels, value)| gauges.with_label_values(labels).set(*value as i64));
+            families.extend(gauges.collect().into_iter().filter(|_| !values.is_empty()));
+        };
+        let (backlogs, slots) =
+            queues.iter().map(|(name, load)| ((vec![&**name], load.backlog), (vec![&**name], load.slots as usize))).unzip();
+        gauges("droveway_queue_backlog", "Tasks that wait for nothing but a worker.", &["queue"], backlogs);
+        gauges("droveway_queue_slots", "Slots of the workers that take from the queue.", &["queue"], slots);
+        for (name, help, value) in [
+            ("droveway_workers", "Connected workers.", workers.len()),
+            ("droveway_tasks_running", "Tasks on connected workers.", workers.iter().map(|one| one.running as usize).sum()),
+            ("droveway_runs_active", "Runs that have not ended.", core.runs.len()),
+            ("droveway_runs_awaiting_approval", "Runs that wait for a decision.", core.runs.asking().len()),
+            ("droveway_nats_connected", "1 while the coordinator is connected to NATS.", core.has_nats().into()),
+        ] {
+            gauges(name, help, &[], vec![(Vec::new(), value)]);
+        }
+        TextEncoder::new().encode_to_string(&families).unwrap_or_default()
+    }
+}
+
+pub async fn sample(core: Arc<Core>) {
+    let (metrics, total) = (&core.metrics, |counters: &[IntCounter]| counters.iter().map(IntCounter::get).sum::<u64>());
+    let mut before = [0, 0];
+    loop {
+        tokio::time::sleep(SAMPLING).await;
+        let totals = [total(&metrics.attempts), total(&metrics.runs)];
+        let [tasks, runs] = [0, 1].map(|which| (totals[which] - before[which]) as f64 / SAMPLING.as_secs_f64());
+        let backlog = core.dispatcher.with(|board, _| board.queues()).values().map(|load| load.backlog).sum();
+        let mut samples = lock(&metrics.samples);
+        if samples.len() == SAMPLES {
+            samples.pop_front();
+        }
+        samples.push_back(Sample { at: now_ms(), tasks, runs, backlog });
+        before = totals;
+    }
+}

@@ -1,0 +1,68 @@
+//! What a worker tells Prometheus and probes.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use droveway_proto::v1::task_result::Outcome;
+use prometheus::{HistogramOpts, HistogramVec, IntGauge, Registry, TextEncoder};
+use tokio::net::TcpListener;
+
+const SECONDS: [f64; 11] = [0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0];
+
+#[derive(Clone)]
+pub struct Vitals {
+    registry: Registry,
+    pub connected: IntGauge,
+    pub running: IntGauge,
+    attempts: HistogramVec,
+}
+
+impl Vitals {
+    pub fn new(slots: u32) -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let gauge = |name, help| {
+            let gauge = IntGauge::new(name, help)?;
+            registry.register(Box::new(gauge.clone())).map(|()| gauge)
+        };
+        gauge("droveway_worker_slots", "Tasks that it can run at a time.")?.set(slots.into());
+        let connected = gauge("droveway_worker_connected", "1 while it is connected to the coordinator.")?;
+        let running = gauge("droveway_worker_tasks_running", "Tasks that it runs now.")?;
+        let options = HistogramOpts::new("droveway_worker_attempt_duration_seconds", "From a grant to its result.");
+        let attempts = HistogramVec::new(options.buckets(SECONDS.into()), &["outcome"])?;
+        registry.register(Box::new(attempts.clone()))?;
+        Ok(Self { registry, connected, running, attempts })
+    }
+
+    pub fn attempt_ended(&self, outcome: Option<&Outcome>, took: Duration) {
+        let outcome = match outcome {
+            Some(Outcome::Success(_)) => "succeeded",
+            Some(Outcome::Failure(_)) => "failed",
+            Some(Outcome::Paused(_)) => "paused",
+            Some(Outcome::Abandoned(_)) | None => "abandoned",
+        };
+        self.attempts.with_label_values(&[outcome]).observe(took.as_secs_f64());
+    }
+
+    /// Never returns.
+    pub async fn serve(self, listener: Option<TcpListener>) {
+        let ready = async |State(vitals): State<Self>| match vitals.connected.get() {
+            0 => (StatusCode::SERVICE_UNAVAILABLE, "the coordinator is not connected\n"),
+            _ => (StatusCode::OK, "ok\n"),
+        };
+        let metrics = async |State(vitals): State<Self>| {
+            let text = TextEncoder::new().encode_to_string(&vitals.registry.gather()).unwrap_or_default();
+            ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
+        };
+        if let Some(listener) = listener {
+            let routes = axum::Router::new()
+                .route("/healthz", get(|| async { "ok\n" }))
+                .route("/readyz", get(ready))
+                .route("/metrics", get(metrics));
+            // It outlasts every failure of a connection.
+            let _ = axum::serve(listener, routes.with_state(self)).await;
+        }
+        std::future::pending().await
+    }
+}
