@@ -87,7 +87,7 @@ $(NODE)/ready: tools/package.json
 
 # Installing the package would start Prometheus as a service.
 target/tools/bin/promtool:
-	mkdir -p $(@D) && cd target/tools && apt-get download prometheus
+	mkdir -p $(@D) && cd target/tools && apt-get -o APT::Sandbox::User=$$(id -un) download prometheus
 	dpkg --fsys-tarfile target/tools/prometheus_*.deb | tar -C $(@D) -x --strip-components 3 ./usr/bin/promtool
 	rm target/tools/prometheus_*.deb
 

@@ -23,7 +23,11 @@ const SILENCE_MS = 15_000;
 let signedIn = new AbortController();
 
 function themeChooser() {
-  const chooser = h("select", { "aria-label": "Theme" }, ["system", "light", "dark"].map((name) => h("option", {}, name)));
+  const chooser = h(
+    "select",
+    { "aria-label": "Theme" },
+    ["system", "light", "dark"].map((name) => h("option", {}, name)),
+  );
   chooser.value = document.documentElement.dataset.theme ?? "system";
   chooser.onchange = () => {
     document.documentElement.dataset.theme = chooser.value;
@@ -42,8 +46,16 @@ function askForToken(reason = "") {
     api.setToken(token.value);
     start();
   };
-  const help = ["The first is in ", h("code", {}, "admin.token"), " in the coordinator's data folder. ", h("code", {}, "droveway token create"), " makes more."];
-  const form = h("form", { class: "card sign-in", onsubmit },
+  const help = [
+    "The first is in ",
+    h("code", {}, "admin.token"),
+    " in the coordinator's data folder. ",
+    h("code", {}, "droveway token create"),
+    " makes more.",
+  ];
+  const form = h(
+    "form",
+    { class: "card sign-in", onsubmit },
     h("h1", {}, "Sign in to Droveway"),
     h("div", { role: "alert" }, notice("failed", reason)),
     h("label", { for: "token" }, "Token"),
@@ -57,13 +69,22 @@ function askForToken(reason = "") {
 
 /** @param {Me} me @param {Element[]} tabs */
 function header(me, tabs) {
-  const namespace = h("input", { "aria-label": "Namespace", title: "Namespace", value: me.namespace, size: 10, readonly: !me.seesCluster });
+  const namespace = h("input", {
+    "aria-label": "Namespace",
+    title: "Namespace",
+    value: me.namespace,
+    size: 10,
+    readonly: !me.seesCluster,
+  });
   namespace.onchange = () => location.assign(`?${new URLSearchParams({ namespace: namespace.value })}#/runs`);
-  return h("header", { class: "top row" },
+  return h(
+    "header",
+    { class: "top row" },
     h("img", { src: "icon.svg", alt: "", width: 22 }),
     h("strong", {}, "Droveway"),
     h("nav", { class: "row" }, tabs),
     h("span", { class: "push dim" }, me.name),
+    h("span", { class: "dim" }, "in"),
     namespace,
     themeChooser(),
     h("button", { type: "button", onclick: () => askForToken() }, "Sign out"),
@@ -97,20 +118,26 @@ function refresher(page, trouble) {
 /** @param {AbortSignal} signal @param {HTMLElement} banner @param {(runs: string[] | null) => void} changed */
 async function listen(signal, banner, changed) {
   while (!signal.aborted) {
+    // A browser allows six connections to a host, so hidden tabs give theirs up.
+    while (document.hidden) await api.pause(250);
     const silence = new AbortController();
     let watchdog = setTimeout(() => silence.abort(), SILENCE_MS);
     try {
       for await (const { runs, live } of api.events("events", AbortSignal.any([signal, silence.signal]))) {
         clearTimeout(watchdog);
         watchdog = setTimeout(() => silence.abort(), SILENCE_MS);
-        banner.textContent = live ? "" : "The coordinator has lost NATS. No task starts, and this page updates every five seconds.";
+        banner.textContent = live
+          ? ""
+          : "The coordinator has lost NATS. No task starts, and this page updates every five seconds.";
         changed(runs);
+        if (document.hidden) break;
       }
     } catch {
       banner.textContent = "The connection to the coordinator is lost. Trying again…";
       await api.pause(1000);
     }
     clearTimeout(watchdog);
+    silence.abort();
   }
 }
 
@@ -163,7 +190,10 @@ async function start() {
 }
 
 document.documentElement.dataset.theme = localStorage.getItem("droveway-theme") ?? "system";
-api.access.addEventListener("refused", (event) => api.hasToken() && askForToken(/** @type {CustomEvent} */ (event).detail));
+api.access.addEventListener(
+  "refused",
+  (event) => api.hasToken() && askForToken(/** @type {CustomEvent} */ (event).detail),
+);
 // `droveway dev` prints such a link.
 if (location.hash.startsWith("#token=")) {
   api.setToken(location.hash.slice("#token=".length));

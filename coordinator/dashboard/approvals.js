@@ -11,7 +11,8 @@ export function decision(me, id, { path, approval, status }) {
   if (!approval || status !== "waiting") return null;
   const comment = h("input", { "aria-label": "Comment", placeholder: "Comment" });
   /** @param {boolean} approve */
-  const decide = (approve) => () => post(`runs/${id}/decide`, { path, approve, digest: approval.digest, comment: comment.value });
+  const decide = (approve) => () =>
+    post(`runs/${id}/decide`, { path, approve, digest: approval.digest, comment: comment.value });
   return [
     shown("To approve", approval.payload),
     me.approves
@@ -34,10 +35,16 @@ export function approvalsPage({ me }) {
       if (cards.has(key)) continue;
       const title = h("h2", {}, h("a", { href: runLink(run.id, { path: step.path }) }, `${run.name} › ${step.path}`));
       const since = h("span", { class: "push dim" }, `since ${when(step.started)}`);
-      const card = h("article", { class: "card" }, h("div", { class: "row" }, title, since), decision(me, run.id, step));
+      const card = h(
+        "article",
+        { class: "card" },
+        h("div", { class: "row" }, title, since),
+        decision(me, run.id, step),
+      );
       cards.set(key, inbox.appendChild(card));
     }
-    const text = cards.size === 0 ? "Nothing waits for a decision." : more ? "These are the oldest; more are waiting." : "";
+    const text =
+      cards.size === 0 ? "Nothing waits for a decision." : more ? "These are the oldest; more are waiting." : "";
     total.show(text, () => h("p", { class: "dim" }, text));
   };
   return { content: [h("h1", {}, "Approvals"), total.element, inbox], refresh };

@@ -29,9 +29,13 @@ function chart(title, tone, samples, key) {
     ];
   });
   const latest = last[key].toLocaleString([], { maximumFractionDigits: 1 });
-  return h("div", { class: `card ${tone}` },
+  return h(
+    "div",
+    { class: `card ${tone}` },
     h("div", { class: "row" }, h("h2", {}, title), h("strong", { class: "push toned" }, latest)),
-    svg("svg", { viewBox: "0 0 400 140", role: "img", "aria-label": `${title}: ${latest} now, at most ${ceiling}` },
+    svg(
+      "svg",
+      { viewBox: "0 0 400 140", role: "img", "aria-label": `${title}: ${latest} now, at most ${ceiling}` },
       rules,
       svg("polygon", { class: "area", points: `${x(samples[0])},${BOTTOM} ${points} ${RIGHT},${BOTTOM}` }),
       svg("polyline", { class: "curve", points }),
@@ -47,14 +51,25 @@ export function clusterPage() {
   const refresh = async () => {
     /** @type {{samples: Sample[], queues: Queue[], workers: Worker[]}} */
     const { samples, queues, workers } = await get("cluster");
-    charts.show(samples, () => samples.length > 0 && [
-      chart("Tasks a second", "running", samples, "tasks"),
-      chart("Runs a second", "succeeded", samples, "runs"),
-      chart("Backlog", "waiting", samples, "backlog"),
-    ]);
+    charts.show(
+      samples,
+      () =>
+        samples.length > 0 && [
+          chart("Tasks a second", "running", samples, "tasks"),
+          chart("Runs a second", "succeeded", samples, "runs"),
+          chart("Backlog", "waiting", samples, "backlog"),
+        ],
+    );
     /** @param {Queue} queue */
-    const queueRow = ({ name, backlog, slots }) => [name, backlog.toLocaleString(), slots || badge("failed", "no worker")];
-    queueList.show(queues, () => [h("h2", {}, "Queues"), table(["Queue", "Waiting tasks", "Slots"], queues.map(queueRow), "No queue is in use.")]);
+    const queueRow = ({ name, backlog, slots }) => [
+      name,
+      backlog.toLocaleString(),
+      slots || badge("failed", "no worker"),
+    ];
+    queueList.show(queues, () => [
+      h("h2", {}, "Queues"),
+      table(["Queue", "Waiting tasks", "Slots"], queues.map(queueRow), "No queue is in use."),
+    ]);
     /** @param {Worker} worker */
     const workerRow = ({ name, draining, running, slots, queues, memory, cpu }) => [
       name,
@@ -65,7 +80,10 @@ export function clusterPage() {
       queues.join(", "),
     ];
     const headings = ["Worker", "State", "Tasks", "Memory reserved", "Cores reserved", "Queues"];
-    workerList.show(workers, () => [h("h2", {}, "Workers"), table(headings, workers.map(workerRow), "No worker is connected.")]);
+    workerList.show(workers, () => [
+      h("h2", {}, "Workers"),
+      table(headings, workers.map(workerRow), "No worker is connected."),
+    ]);
   };
   return { content: [h("h1", {}, "Cluster"), charts.element, queueList.element, workerList.element], refresh };
 }

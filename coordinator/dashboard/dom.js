@@ -1,6 +1,7 @@
 // Builds elements. Strings become text nodes and never markup, so nothing that a user wrote can run here.
 
-/** @typedef {Node | string | number | false | null | undefined | Content[]} Content */
+/** @typedef {Node | string | number | false | null | undefined | Contents} Content */
+/** @typedef {{[index: number]: Content, length: number}} Contents An array, which JSDoc cannot nest in itself. */
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => void)>} Attributes */
 
 /** @param {Content} content @returns {(Node | string)[]} */
@@ -63,7 +64,13 @@ export const notice = (tone, text) => Boolean(text) && h("p", { class: `notice $
 export function table(headings, rows, ifEmpty) {
   if (rows.length === 0) return h("p", { class: "dim" }, ifEmpty);
   const head = headings.map((heading) => h("th", { scope: "col" }, heading));
-  const body = rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))));
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      {},
+      row.map((cell) => h("td", {}, cell)),
+    ),
+  );
   return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
 }
 

@@ -54,13 +54,24 @@ export function graph({ level: { shapes, steps }, focus, now }, link) {
   const edges = shapes.map(({ needs }, index) =>
     needs.map((need) => {
       const [x1, y1, x2, y2] = [at[need].x + WIDTH, at[need].y + HEIGHT / 2, at[index].x, at[index].y + HEIGHT / 2];
-      return svg("path", { class: "edge", d: `M${x1} ${y1}C${x1 + 30} ${y1} ${x2 - 30} ${y2} ${x2} ${y2}m-6 -4l6 4l-6 4` });
+      return svg("path", {
+        class: "edge",
+        d: `M${x1} ${y1}C${x1 + 30} ${y1} ${x2 - 30} ${y2} ${x2} ${y2}m-6 -4l6 4l-6 4`,
+      });
     }),
   );
   const boxes = shapes.map(({ id, traits }, index) => {
     const step = steps[index];
     const note = step.items === null ? `${step.status} ${step.cached ? "(cached)" : took(step, now)}` : tally(step);
-    return svg("a", { href: link(step.path), class: step.status, "aria-label": `${id}, ${step.status}`, "aria-current": step.path === focus.path, transform: `translate(${at[index].x} ${at[index].y})` },
+    return svg(
+      "a",
+      {
+        href: link(step.path),
+        class: step.status,
+        "aria-label": `${id}, ${step.status}`,
+        "aria-current": step.path === focus.path,
+        transform: `translate(${at[index].x} ${at[index].y})`,
+      },
       svg("title", {}, `${id} (${traits.join(", ")}) ${step.reason}`),
       svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 8 }),
       svg("text", { class: "name", x: 12, y: 23 }, id.length > 18 ? `${id.slice(0, 17)}…` : id),
@@ -79,14 +90,26 @@ export function timeline({ level: { steps }, now }, link) {
   /** @param {string} classes @param {number} from @param {number} to */
   const bar = (classes, from, to) => {
     const element = h("div", { class: `bar ${classes}` });
-    Object.assign(element.style, { left: `${(100 * (from - first)) / span}%`, width: `${(100 * (to - from)) / span}%` });
+    Object.assign(element.style, {
+      left: `${(100 * (from - first)) / span}%`,
+      width: `${(100 * (to - from)) / span}%`,
+    });
     return from > 0 && element;
   };
   const rows = steps.map((step) => [
     h("a", { href: link(step.path) }, step.path),
-    h("div", { class: "track" }, bar("idle", step.queued, step.started || step.ended || now), bar(step.status, step.started, step.ended || now)),
+    h(
+      "div",
+      { class: "track" },
+      bar("idle", step.queued, step.started || step.ended || now),
+      bar(step.status, step.started, step.ended || now),
+    ),
     [badge(step.status), step.items !== null && ` ${tally(step)}`],
     took(step, now),
   ]);
-  return h("div", { class: "timeline" }, table(["Node", "Timeline", "Status", "Took"], rows, "Nothing here has begun."));
+  return h(
+    "div",
+    { class: "timeline" },
+    table(["Node", "Timeline", "Status", "Took"], rows, "Nothing here has begun."),
+  );
 }

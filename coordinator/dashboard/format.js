@@ -19,7 +19,7 @@ export function duration(ms) {
   if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
   if (ms < 60_000) return `${(ms / 1000).toFixed(1)} s`;
   const minutes = Math.floor(ms / 60_000);
-  if (minutes < 60) return `${minutes} min ${Math.floor(ms / 1000) % 60} s`;
+  if (minutes < 60) return `${minutes} min ${Math.floor(ms / 1000) % 60} s`.replace(" 0 s", "");
   return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 

@@ -20,7 +20,11 @@ function filters(route, fields, query) {
 /** @param {Record<string, string>} labels */
 export const labelLinks = (labels) =>
   Object.entries(labels).map((pair) => [
-    h("a", { class: "badge", href: address("#/runs", { label: pair.join("=") }) }, pair.join("=")),
+    h(
+      "a",
+      { class: "badge", title: pair.join("="), href: address("#/runs", { label: pair.join("=") }) },
+      pair.join("="),
+    ),
     " ",
   ]);
 
@@ -50,7 +54,10 @@ export function runsPage({ query }) {
       next !== "" && h("p", {}, h("a", { href: address("#/runs", { ...asked, before: next }) }, "Older runs")),
     ]);
   };
-  return { content: [h("div", { class: "row" }, h("h1", {}, "Runs"), filters("#/runs", fields, query)), list.element], refresh };
+  return {
+    content: [h("div", { class: "row" }, h("h1", {}, "Runs"), filters("#/runs", fields, query)), list.element],
+    refresh,
+  };
 }
 
 /** @param {Visit} visit @returns {Page} */
@@ -62,13 +69,16 @@ export function sessionsPage({ query }) {
     const sessions = await get("sessions", { text: query.get("text") });
     const rows = sessions.map(({ id, title, state, active }) => [
       h("a", { href: runLink(id, { path: "agent" }) }, title || id),
-      badge(state.startsWith("waiting") ? "waiting" : state, state.replaceAll("_", " ")),
+      badge(state.includes("_") ? "waiting" : state, state.replaceAll("_", " ")),
       when(active),
     ]);
     const none = "This token has no such session. `droveway agent` starts one.";
     list.show(sessions, () => table(["Conversation", "State", "Last active"], rows, none));
   };
-  return { content: [h("div", { class: "row" }, h("h1", {}, "Agents"), filters("#/sessions", [search], query)), list.element], refresh };
+  return {
+    content: [h("div", { class: "row" }, h("h1", {}, "Agents"), filters("#/sessions", [search], query)), list.element],
+    refresh,
+  };
 }
 
 /** @returns {Page} */

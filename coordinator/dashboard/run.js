@@ -21,8 +21,16 @@ const tab = (href, isCurrent, label) => h("a", { class: "tab", href, "aria-curre
 /** @param {Me} me @param {Run} run */
 function heading(me, { summary: { id, name, status, ended, labels } }) {
   const cancel = async () => confirm(`Cancel the run ${name}?`) && post(`runs/${id}/cancel`);
-  const act = ended ? status !== "succeeded" && action("Resume", () => post(`runs/${id}/resume`)) : action("Cancel run", cancel);
-  return [h("h1", {}, name), badge(status), h("code", { class: "dim" }, id), labelLinks(labels), h("span", { class: "push" }, me.submits && act)];
+  const act = ended
+    ? status !== "succeeded" && action("Resume", () => post(`runs/${id}/resume`))
+    : action("Cancel run", cancel);
+  return [
+    h("h1", {}, name),
+    badge(status),
+    h("code", { class: "dim" }, id),
+    labelLinks(labels),
+    h("span", { class: "push" }, me.submits && act),
+  ];
 }
 
 /** @param {Run} run @param {Link} link @param {URLSearchParams} query */
@@ -36,15 +44,27 @@ function level(run, link, query) {
   ]);
   const views = [tab(link({ view: "" }), isGraph, "Graph"), tab(link({ view: "timeline" }), !isGraph, "Timeline")];
   const tallies = Object.entries(counts).map(([name, count]) =>
-    tab(link({ status: name === status ? "" : name, page: 0 }), name === status, badge(name, `${count.toLocaleString()} ${name}`)),
+    tab(
+      link({ status: name === status ? "" : name, page: 0 }),
+      name === status,
+      badge(name, `${count.toLocaleString()} ${name}`),
+    ),
   );
   return [
-    h("div", { class: "row" },
+    h(
+      "div",
+      { class: "row" },
       h("h2", {}, h("a", { href: link({ path: "", status: "", page: 0 }) }, "Run"), crumbs),
       h("span", { class: "row push" }, shapes.length > 0 ? views : tallies),
     ),
     (isGraph ? graph : timeline)(run, (to) => link({ path: to })),
-    (page > 0 || more) && h("p", { class: "row" }, page > 0 && h("a", { href: link({ page: page - 1 }) }, "Previous"), more && h("a", { href: link({ page: page + 1 }) }, "Next")),
+    (page > 0 || more) &&
+      h(
+        "p",
+        { class: "row" },
+        page > 0 && h("a", { href: link({ page: page - 1 }) }, "Previous"),
+        more && h("a", { href: link({ page: page + 1 }) }, "Next"),
+      ),
   ];
 }
 
@@ -56,10 +76,18 @@ function details({ focus, traits, attempts, now, inputs, artifacts, summary }, l
     took(attempt, now),
     cause(attempt.error),
   ]);
-  const saves = artifacts.map(({ folder, digest }) => action(`${folder}.tar`, () => download(`blobs/${digest}`, `${folder}.tar`)));
+  const saves = artifacts.map(({ folder, digest }) =>
+    action(`${folder}.tar`, () => download(`blobs/${digest}`, `${folder}.tar`)),
+  );
   const span = focus.path ? focus : summary;
   return [
-    h("div", { class: "row" }, h("h2", {}, focus.path || "The run"), badge(focus.status), h("span", { class: "dim" }, traits.join(", "))),
+    h(
+      "div",
+      { class: "row" },
+      h("h2", {}, focus.path || "The run"),
+      badge(focus.status),
+      h("span", { class: "dim" }, traits.join(", ")),
+    ),
     span.started > 0 && h("p", { class: "dim" }, `${when(span.started)} · ${took(span, now)}`),
     notice("waiting", focus.reason),
     notice("failed", cause(focus.error)),
@@ -86,11 +114,18 @@ export function runPage({ me, id, query, signal }) {
     top.show(summary, () => heading(me, run));
     stuck.show(attention, () =>
       attention.map((step) =>
-        h("p", { class: `notice ${step.status}` }, h("a", { href: link({ path: step.path, status: "", page: 0 }) }, step.path), `: ${step.reason || cause(step.error)}`),
+        h(
+          "p",
+          { class: `notice ${step.status}` },
+          h("a", { href: link({ path: step.path, status: "", page: 0 }) }, step.path),
+          `: ${step.reason || cause(step.error)}`,
+        ),
       ),
     );
     drawing.show([run.level, summary.ended || run.now], () => level(run, link, query));
-    about.show([focus, run.attempts, run.artifacts, focus.ended || Math.floor(run.now / 5000)], () => details(run, link));
+    about.show([focus, run.attempts, run.artifacts, focus.ended || Math.floor(run.now / 5000)], () =>
+      details(run, link),
+    );
     asking.show([focus.approval, focus.status], () => decision(me, id, focus));
     const isAgent = run.traits[0] === "agent" && focus.items === null && !asked.attempt;
     const attempt = Number(asked.attempt) || (run.attempts.at(-1)?.number ?? 0);

@@ -35,18 +35,26 @@ export function log(id, path, attempt, signal) {
 /** @param {string} name @param {Record<string, any>} data */
 function told(name, data) {
   /** @param {string} tone @param {string} summary @param {string} body */
-  const folded = (tone, summary, body) => h("details", {}, h("summary", { class: `toned ${tone}` }, summary.slice(0, 120)), h("pre", {}, body));
+  const folded = (tone, summary, body) =>
+    h("details", {}, h("summary", { class: `toned ${tone}` }, summary.slice(0, 120)), h("pre", {}, body));
   if (name === "user_message") return notice("running", data.text);
   if (name === "error") return notice("failed", `${data.code}: ${data.message}`);
-  if (name === "tool_call") return folded("running", `${data.name} ${JSON.stringify(data.arguments)}`, JSON.stringify(data.arguments, null, 2));
-  if (name === "tool_result") return folded(data.ok ? "pending" : "failed", data.content || "(no output)", data.content);
-  if (name === "session_end") return h("p", { class: "dim" }, `The turn is over; ${data.total_tokens ?? 0} tokens in all.`);
+  if (name === "tool_call")
+    return folded("running", `${data.name} ${JSON.stringify(data.arguments)}`, JSON.stringify(data.arguments, null, 2));
+  if (name === "tool_result")
+    return folded(data.ok ? "pending" : "failed", data.content || "(no output)", data.content);
+  if (name === "session_end")
+    return h("p", { class: "dim" }, `The turn is over; ${data.total_tokens ?? 0} tokens in all.`);
   if (name.endsWith("_decision")) return h("p", { class: "dim" }, `Decided by ${data.actor}.`);
   if (name.endsWith("_request")) {
-    const items = (data.items ?? []).map((/** @type {Record<string, string>} */ item) => `${item.action} ${item.summary}\n${item.diff ?? ""}`);
+    const items = (data.items ?? []).map(
+      (/** @type {Record<string, string>} */ item) => `${item.action} ${item.summary}\n${item.diff ?? ""}`,
+    );
     return notice("waiting", data.plan ?? data.question ?? `It asks to: ${items.join("\n").trim()}`);
   }
-  const isNews = ["subagent", "todo_update", "transport_retry", "model_change", "interrupted"].includes(name) || name.endsWith("_timeout");
+  const isNews =
+    ["subagent", "todo_update", "transport_retry", "model_change", "interrupted"].includes(name) ||
+    name.endsWith("_timeout");
   return isNews && folded("pending", name.replaceAll("_", " "), JSON.stringify(data, null, 2));
 }
 
@@ -55,7 +63,10 @@ export function conversation(id, path, signal) {
   const view = h("div", { class: "talk", tabindex: 0, role: "log", "aria-label": "Conversation" });
   let [after, previous] = [0, ""];
   const follow = async () => {
-    for await (const { id: number, name, data } of events(address(`runs/${id}/conversation`, { path, after }), signal)) {
+    for await (const { id: number, name, data } of events(
+      address(`runs/${id}/conversation`, { path, after }),
+      signal,
+    )) {
       tailing(view, () => {
         if (!name.endsWith("_delta")) view.append(told(name, data) || "");
         else if (name === previous) view.lastElementChild?.append(data.text);

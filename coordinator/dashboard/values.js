@@ -6,7 +6,8 @@ import { size } from "./format.js";
 function indented(json) {
   const { rawJSON } = /** @type {{rawJSON?: (text: string) => unknown}} */ (/** @type {unknown} */ (JSON));
   /** @param {string} _ @param {unknown} value @param {{source: string}} [context] */
-  const keep = (_, value, context) => (typeof value === "number" && rawJSON && context ? rawJSON(context.source) : value);
+  const keep = (_, value, context) =>
+    typeof value === "number" && rawJSON && context ? rawJSON(context.source) : value;
   const value = JSON.parse(json, keep);
   return typeof value === "string" ? value : JSON.stringify(value, null, 2);
 }

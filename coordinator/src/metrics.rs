@@ -83,13 +83,19 @@ impl Metrics {
             values.iter().for_each(|(labels, value)| gauges.with_label_values(labels).set(*value as i64));
             families.extend(gauges.collect().into_iter().filter(|_| !values.is_empty()));
         };
-        let (backlogs, slots) =
-            queues.iter().map(|(name, load)| ((vec![&**name], load.backlog), (vec![&**name], load.slots as usize))).unzip();
+        let (backlogs, slots) = queues
+            .iter()
+            .map(|(name, load)| ((vec![&**name], load.backlog), (vec![&**name], load.slots as usize)))
+            .unzip();
         gauges("droveway_queue_backlog", "Tasks that wait for nothing but a worker.", &["queue"], backlogs);
         gauges("droveway_queue_slots", "Slots of the workers that take from the queue.", &["queue"], slots);
         for (name, help, value) in [
             ("droveway_workers", "Connected workers.", workers.len()),
-            ("droveway_tasks_running", "Tasks on connected workers.", workers.iter().map(|one| one.running as usize).sum()),
+            (
+                "droveway_tasks_running",
+                "Tasks on connected workers.",
+                workers.iter().map(|one| one.running as usize).sum(),
+            ),
             ("droveway_runs_active", "Runs that have not ended.", core.runs.len()),
             ("droveway_runs_awaiting_approval", "Runs that wait for a decision.", core.runs.asking().len()),
             ("droveway_nats_connected", "1 while the coordinator is connected to NATS.", core.has_nats().into()),

@@ -97,11 +97,19 @@ impl Schedules {
         match self.0.lock().await.get(&(namespace.clone(), name.to_owned())) {
             Some(entry) if entry.state.paused => Err(Error::Conflict(format!("the workflow {name} is paused"))),
             Some(entry) => Ok(Arc::clone(&entry.workflow)),
-            None => Err(Error::NotFound(format!("no workflow {name:?} is registered; `droveway register FILE` adds one"))),
+            None => {
+                Err(Error::NotFound(format!("no workflow {name:?} is registered; `droveway register FILE` adds one")))
+            }
         }
     }
 
-    pub async fn apply(&self, core: &Core, caller: &Caller, submitted: v1::Workflow, needs_times: bool) -> Result<v1::Schedule> {
+    pub async fn apply(
+        &self,
+        core: &Core,
+        caller: &Caller,
+        submitted: v1::Workflow,
+        needs_times: bool,
+    ) -> Result<v1::Schedule> {
         let workflow = core.workflows.register(&caller.namespace, submitted).await?;
         core.secrets.check(&caller.namespace, &workflow.secrets, &Sealed::new())?;
         let name = workflow.workflow.name().to_owned();

@@ -22,7 +22,10 @@ const line = { isCut: false, sockets: new Set() };
 const relay = net.createServer((inner) => {
   if (line.isCut) return inner.destroy();
   const outer = net.connect(Number(port), "127.0.0.1");
-  for (const [from, to] of [[inner, outer], [outer, inner]]) {
+  for (const [from, to] of [
+    [inner, outer],
+    [outer, inner],
+  ]) {
     line.sockets.add(from.on("error", () => {}).on("close", () => to.destroy()));
     from.pipe(to);
   }
@@ -37,7 +40,11 @@ const faults = [];
 let loads = 0;
 page.on("load", () => loads++);
 page.on("pageerror", (error) => faults.push(error.stack));
-page.on("console", (message) => message.type() === "error" && !/Failed to load resource/.test(message.text()) && faults.push(message.text()));
+page.on(
+  "console",
+  (message) =>
+    message.type() === "error" && !/Failed to load resource/.test(message.text()) && faults.push(message.text()),
+);
 page.on("request", (request) => new URL(request.url()).origin !== origin && faults.push(request.url()));
 page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : faults.push(dialog.message())));
 
@@ -74,9 +81,16 @@ await step("watch a run, read its log and approve it", async () => {
     name: "nightly-report",
     labels: { team: "data" },
     nodes: {
-      fetch: { shell: "echo 'fetching 3 sources'; sleep 1; echo '1,204 rows written' >&2; echo 1204; echo a > /out/rows.csv", capture: "text" },
+      fetch: {
+        shell: "echo 'fetching 3 sources'; sleep 1; echo '1,204 rows written' >&2; echo 1204; echo a > /out/rows.csv",
+        capture: "text",
+      },
       transform: { needs: ["fetch"], map: [...Array(24).keys()], shell: "sleep 0.1" },
-      validate: { needs: ["fetch"], shell: "test $DROVEWAY_ATTEMPT = 2 || { echo 'timed out'; exit 1; }; echo 'schema is valid'", retry: { attempts: 2 } },
+      validate: {
+        needs: ["fetch"],
+        shell: "test $DROVEWAY_ATTEMPT = 2 || { echo 'timed out'; exit 1; }; echo 'schema is valid'",
+        retry: { attempts: 2 },
+      },
       review: { needs: ["transform", "validate"], approval: { payload: { rows: 1204, to: "warehouse" } } },
       publish: { needs: ["review"], shell: "echo published" },
     },
@@ -106,7 +120,13 @@ await step("watch a run, read its log and approve it", async () => {
 });
 
 await step("follow a log, cancel, resume and reject", async () => {
-  const id = submit({ name: "slow", nodes: { a: { shell: "test $DROVEWAY_ATTEMPT = 1 || exit 0; while sleep 0.2; do echo tick $((++n)); done" }, gate: { needs: ["a"], approval: {} } } });
+  const id = submit({
+    name: "slow",
+    nodes: {
+      a: { shell: "test $DROVEWAY_ATTEMPT = 1 || exit 0; while sleep 0.2; do echo tick $((++n)); done" },
+      gate: { needs: ["a"], approval: {} },
+    },
+  });
   await visit(`runs/${id}?path=a`);
   await see("tick 1", "[role=log]");
   await see(`tick ${(await page.getByRole("log").innerText()).split("\n").length + 3}`, "[role=log]");
@@ -123,15 +143,28 @@ await step("follow a log, cancel, resume and reject", async () => {
 await step("markup stays text, and an artifact only downloads", async () => {
   const markup = "<img src=x onerror=alert(1)><script>alert(2)</script>";
   const shell = 'echo "$M" | tee /out/index.html';
-  const id = submit({ name: markup, labels: { note: markup }, nodes: { a: { shell, env: { M: markup }, capture: "text" } } });
+  const id = submit({
+    name: markup,
+    labels: { note: markup },
+    nodes: { a: { shell, env: { M: markup }, capture: "text" } },
+  });
   await visit("runs");
   await link(markup).click();
   await link("a, succeeded").click();
   await see(markup, "[role=log]");
   assert.equal(await page.getByText(markup).count(), 4);
   assert.equal(await page.locator("main img, main script").count(), 0);
-  const [saved, answer] = await Promise.all([page.waitForEvent("download"), page.waitForResponse(/api\/blobs/), button("a.tar").click()]);
-  assert.equal(execFileSync("tar", ["-xOf", await saved.path(), "--wildcards", "*index.html"]).toString().trim(), markup);
+  const [saved, answer] = await Promise.all([
+    page.waitForEvent("download"),
+    page.waitForResponse(/api\/blobs/),
+    button("a.tar").click(),
+  ]);
+  assert.equal(
+    execFileSync("tar", ["-xOf", await saved.path(), "--wildcards", "*index.html"])
+      .toString()
+      .trim(),
+    markup,
+  );
   assert.equal(answer.headers()["content-disposition"], "attachment");
   await visit(`runs/${id}?path=${encodeURIComponent(markup)}`);
   await see(`the run has no node \`${markup}`);
@@ -147,7 +180,11 @@ await step("another site can do nothing", async () => {
   const other = await context.newPage();
   await other.goto(`http://127.0.0.1:${await listening(site)}`);
   assert.equal(await other.frameLocator("iframe").locator("header.top, form.sign-in").count(), 0);
-  const attempt = ([url, token]) => fetch(url, { method: "POST", headers: { authorization: `Bearer ${token}` } }).then(() => "sent", () => "blocked");
+  const attempt = ([url, token]) =>
+    fetch(url, { method: "POST", headers: { authorization: `Bearer ${token}` } }).then(
+      () => "sent",
+      () => "blocked",
+    );
   assert.equal(await other.evaluate(attempt, [target, process.env.DROVEWAY_TOKEN]), "blocked");
   await other.getByRole("button").click();
   await other.getByText("carries no token").waitFor();
@@ -166,7 +203,10 @@ await step("agents, schedules and the cluster", async () => {
   await button("Approve").click();
   await see("The note is in <b>note.txt</b>.", "[role=log]");
   await shoot("conversation");
-  fs.writeFileSync("s.yaml", "{name: backup, schedule: {cron: '0 3 * * *', timezone: Europe/Oslo}, nodes: {a: {echo: 1}}}");
+  fs.writeFileSync(
+    "s.yaml",
+    "{name: backup, schedule: {cron: '0 3 * * *', timezone: Europe/Oslo}, nodes: {a: {echo: 1}}}",
+  );
   cli("schedule", "apply", "s.yaml");
   await link("Schedules").click();
   await see("Europe/Oslo");

@@ -17,8 +17,10 @@ fn the_dashboard_works_in_a_browser() {
     let _model = Model::start(&mut cluster.place, replies);
     (0..2).for_each(|_| cluster.add_worker(&["--slots", "4"]));
     cluster.write("browser.mjs", include_str!("browser.mjs"));
-    let [runs, screenshots] = [("RUNS", "1000"), ("SCREENSHOTS", "")].map(|(name, usual)| std::env::var(name).unwrap_or(usual.to_owned()));
-    let node = words(&["timeout", "600", "node", "browser.mjs", &binary(), &installed("node/"), "7421", &runs, &screenshots]);
+    let [runs, screenshots] =
+        [("RUNS", "1000"), ("SCREENSHOTS", "")].map(|(name, usual)| std::env::var(name).unwrap_or(usual.to_owned()));
+    let node =
+        words(&["timeout", "600", "node", "browser.mjs", &binary(), &installed("node/"), "7421", &runs, &screenshots]);
     let ran = cluster.command(&[hosts.enter(0, 0), node].concat()).output().unwrap();
     println!("{}", String::from_utf8_lossy(&ran.stdout));
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));

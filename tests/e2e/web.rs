@@ -19,7 +19,11 @@ fn request(address: &str, line: &str, headers: &[String], body: impl AsRef<[u8]>
     let (mut connection, mut answer) = (std::net::TcpStream::connect(address).unwrap(), Vec::new());
     let headers: String = headers.iter().map(|header| format!("{}\r\n", header.trim())).collect();
     let length = body.as_ref().len();
-    write!(connection, "{line} HTTP/1.0\r\n{headers}Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n").unwrap();
+    write!(
+        connection,
+        "{line} HTTP/1.0\r\n{headers}Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
+    )
+    .unwrap();
     // A refusal may come before the body is through.
     let _ = (connection.write_all(body.as_ref()), connection.read_to_end(&mut answer));
     let answer = String::from_utf8_lossy(&answer);
@@ -27,7 +31,10 @@ fn request(address: &str, line: &str, headers: &[String], body: impl AsRef<[u8]>
 }
 
 fn bearer(cluster: &Cluster, namespace: &str, role: &str) -> String {
-    let token = cluster.cli(&["token", "create", role, "--role", role, "--namespace", namespace]).ok().stdout;
+    let token = cluster
+        .cli(&["token", "create", &format!("{namespace}-{role}"), "--role", role, "--namespace", namespace])
+        .ok()
+        .stdout;
     format!("Authorization: Bearer {token}")
 }
 
@@ -35,7 +42,8 @@ fn bearer(cluster: &Cluster, namespace: &str, role: &str) -> String {
 fn a_webhook_submits_a_registered_workflow_once() {
     let http = address();
     let mut cluster = Cluster::start(1, &["--http", &http]);
-    cluster.write("w.yaml", "{name: on push, inputs: {event: {type: object}}, nodes: {a: {echo: '${{ inputs.event }}'}}}");
+    cluster
+        .write("w.yaml", "{name: on push, inputs: {event: {type: object}}, nodes: {a: {echo: '${{ inputs.event }}'}}}");
     assert_eq!(cluster.cli(&["register", "w.yaml"]).ok().stdout, "POST /hooks/on%20push\n");
     cluster.restart_coordinator();
     let token = bearer(&cluster, "default", "submit");
@@ -126,7 +134,8 @@ fn runs_are_announced_over_sse_and_to_a_stock_nats_client() {
     watcher.until_it_says("watching");
     let mut stream = std::net::TcpStream::connect(&http).unwrap();
     stream.set_read_timeout(Some(droveway_tests::PATIENCE)).unwrap();
-    write!(stream, "GET /api/events HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", cluster.token("admin").trim()).unwrap();
+    write!(stream, "GET /api/events HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", cluster.token("admin").trim())
+        .unwrap();
     let mut lines = std::io::BufRead::lines(std::io::BufReader::new(stream)).take(60).map(Result::unwrap);
     assert!(lines.any(|line| line.contains(r#""live":true"#)));
     let id = cluster.submit("nodes: {a: {echo: 1}}");
@@ -160,7 +169,8 @@ fn metrics_pass_promtool_and_probes_follow_the_connections() {
     tool(deploy.as_ref(), &[&promtool, "test", "rules", &installed("../tests/e2e/alerts.yaml")]);
     let used = tool(deploy.as_ref(), &["grep", "-ohE", "droveway_[a-z_]+", "alerts.yaml", "grafana.json"]);
     used.lines().for_each(|name| assert!(scraped.contains(name), "{name} is not exported"));
-    let logged: Vec<Value> = cluster.coordinator.output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let logged: Vec<Value> =
+        cluster.coordinator.output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(logged.iter().any(|line| line["level"] == "INFO" && line["http"] == http), "{logged:?}");
 
     let probes = |address: &str| ["GET /healthz", "GET /readyz"].map(|line| request(address, line, &[], "").0);
@@ -180,7 +190,8 @@ fn a_trace_runs_from_the_submitter_into_the_container() {
         kept.lock().unwrap().extend(scopes.flat_map(|scope| scope.spans));
     };
     let listener = runtime.block_on(tokio::net::TcpListener::bind(&receiver)).unwrap();
-    runtime.spawn(axum::serve(listener, axum::Router::new().route("/v1/traces", axum::routing::post(take))).into_future());
+    runtime
+        .spawn(axum::serve(listener, axum::Router::new().route("/v1/traces", axum::routing::post(take))).into_future());
     let mut cluster = Cluster::start(1, &["--otlp", &format!("http://{receiver}")]);
     let (trace, submitter) = ("4b".repeat(16), "7c".repeat(8));
     cluster.place.set("TRACEPARENT", format!("00-{trace}-{submitter}-01"));
@@ -190,19 +201,26 @@ fn a_trace_runs_from_the_submitter_into_the_container() {
     cluster.wait(&id);
     eventually("the run's span comes", || spans.lock().unwrap().iter().any(|span| span.name == "traced"));
 
-    let (all, hex) = (spans.lock().unwrap().clone(), |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+    let (all, hex) =
+        (spans.lock().unwrap().clone(), |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
     let parent = |span: &Span| all.iter().find(|other| other.span_id == span.parent_span_id);
     let last = all.iter().find(|span| span.name == "attempt 2").unwrap();
     let chain: Vec<_> = std::iter::successors(Some(last), |span| parent(span)).collect();
     assert_eq!(chain.iter().map(|span| &span.name).collect::<Vec<_>>(), ["attempt 2", "a[].b", "a[]", "a", "traced"]);
     assert_eq!(hex(&chain[4].parent_span_id), submitter);
-    assert_eq!(cluster.cli(&["logs", &id, "a[0].b"]).ok().stdout.trim(), format!("00-{trace}-{}-01", hex(&last.span_id)));
+    assert_eq!(
+        cluster.cli(&["logs", &id, "a[0].b"]).ok().stdout.trim(),
+        format!("00-{trace}-{}-01", hex(&last.span_id))
+    );
     let of_task = all.iter().filter(|span| span.parent_span_id == last.parent_span_id);
     let of_task: Vec<_> = of_task.map(|span| (span.name.as_str(), span.status.is_some())).collect();
     assert_eq!(of_task, [("queued", false), ("attempt 1", true), ("queued", false), ("attempt 2", false)]);
     for span in &all {
         let holder = parent(span).unwrap_or(chain[4]);
-        assert!(holder.start_time_unix_nano <= span.start_time_unix_nano && span.end_time_unix_nano <= holder.end_time_unix_nano);
+        assert!(
+            holder.start_time_unix_nano <= span.start_time_unix_nano
+                && span.end_time_unix_nano <= holder.end_time_unix_nano
+        );
         assert_eq!(hex(&span.trace_id), trace);
     }
 

@@ -269,7 +269,10 @@ impl Leases<'_> {
         let (held, reserves) = (task.held.clone().unwrap_or_default(), task.reserves.unwrap_or_default());
         let (terms, told) = watch::channel(Terms { deadline, stop: None });
         let task = self.running.spawn(Attempt::new(Arc::clone(self.shared), limits, task, told).run());
-        self.held.insert(held.lease.unwrap_or_default(), Holding { held, terms, task, reserves, began: Instant::now(), result: None });
+        self.held.insert(
+            held.lease.unwrap_or_default(),
+            Holding { held, terms, task, reserves, began: Instant::now(), result: None },
+        );
     }
 
     fn report(&mut self, session: &Session, ended: Result<TaskResult, JoinError>) {

@@ -70,7 +70,8 @@ impl Tokens {
             known.ok_or_else(|| Status::unauthenticated("the coordinator does not know this token"))?;
         let namespace = metadata.get(NAMESPACE_KEY).map(|name| String::from_utf8_lossy(name.as_bytes()));
         let mut caller = Caller::new(token, revoked, namespace.as_deref())?;
-        caller.trace = metadata.get("traceparent").and_then(|header| crate::traces::Context::parse(header.to_str().ok()?));
+        caller.trace =
+            metadata.get("traceparent").and_then(|header| crate::traces::Context::parse(header.to_str().ok()?));
         Ok(caller)
     }
 

@@ -40,8 +40,11 @@ pub async fn submit(
         .map_err(|cause| Error::Invalid(format!("the body is not JSON: {cause}")))?;
     let inputs = input.map_or_else(|| body.to_owned(), |name| format!("{{{}:{body}}}", json!(name)));
     let key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-    let submission =
-        v1::Submission { key: key.unwrap_or_default(), labels: [("hook".to_owned(), name)].into(), ..Default::default() };
+    let submission = v1::Submission {
+        key: key.unwrap_or_default(),
+        labels: [("hook".to_owned(), name)].into(),
+        ..Default::default()
+    };
     let template = Template::check_for(&core, &caller, workflow, submission).await?;
     let id = to_the_end(submit::one(core, caller, template, Some(v1::Value::json(inputs)))).await?;
     Ok((StatusCode::ACCEPTED, Json(json!({"id": id}))))

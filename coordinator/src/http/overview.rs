@@ -109,7 +109,8 @@ pub struct Search {
 pub async fn sessions(State(api): State<Api>, call: Call, Query(Search { text }): Query<Search>) -> Answer {
     let found = api.list(call.of(ListSessionsRequest { query: text, all_owners: false, limit: 200 })).await?;
     let sessions = found.into_inner().sessions.into_iter();
-    let rows = sessions.map(|one| json!({"id": one.id, "title": one.title, "state": one.state, "active": one.active_at_ms}));
+    let rows =
+        sessions.map(|one| json!({"id": one.id, "title": one.title, "state": one.state, "active": one.active_at_ms}));
     Ok(Json(rows.collect()))
 }
 

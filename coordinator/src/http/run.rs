@@ -108,8 +108,9 @@ fn drawn(core: &Core, run: &RunId, outline: &[Outline], (at, level): (&str, Leve
     if (1..=DRAWN_MAX).contains(&shapes.len()) && !inside.keys().any(|path| path.ends_with(']')) {
         let paths = shapes.iter().map(|shape| format!("{at}.{}", shape.id).trim_start_matches('.').to_owned());
         let steps = paths.map(|path| explained(core, run, &path, inside.remove(&path).unwrap_or_default()));
-        let shapes =
-            shapes.iter().map(|one| json!({"id": one.id, "traits": one.traits, "needs": one.needs, "final": one.is_final}));
+        let shapes = shapes
+            .iter()
+            .map(|one| json!({"id": one.id, "traits": one.traits, "needs": one.needs, "final": one.is_final}));
         let (steps, shapes): (Vec<_>, Vec<_>) = steps.zip(shapes).unzip();
         return json!({"path": at, "shapes": shapes, "steps": steps, "counts": {}, "more": false});
     }
@@ -143,7 +144,12 @@ pub struct Decision {
     comment: String,
 }
 
-pub async fn decide(State(api): State<Api>, call: Call, Path(id): Path<String>, Json(body): Json<Decision>) -> Answer<()> {
+pub async fn decide(
+    State(api): State<Api>,
+    call: Call,
+    Path(id): Path<String>,
+    Json(body): Json<Decision>,
+) -> Answer<()> {
     let Decision { path, approve, digest, comment } = body;
     Ok(api.decide(call.of(DecideRequest { id, path, approve, digest, comment })).await.map(drop)?)
 }

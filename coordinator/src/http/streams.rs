@@ -44,7 +44,12 @@ pub struct Place {
     after: u64,
 }
 
-pub async fn log(State(api): State<Api>, call: Call, Path(id): Path<String>, Query(at): Query<Place>) -> Answer<Response> {
+pub async fn log(
+    State(api): State<Api>,
+    call: Call,
+    Path(id): Path<String>,
+    Query(at): Query<Place>,
+) -> Answer<Response> {
     let Place { path, attempt, follow, .. } = at;
     let chunks = api.logs(call.of(LogsRequest { id, path, attempt, follow })).await?.into_inner();
     Ok(attachment(chunks.map_ok(|chunk| chunk.data)))
@@ -95,8 +100,10 @@ pub async fn events(State(Api { core, .. }): State<Api>, call: Call) -> Answer<R
                 due = due.min(Instant::now() + GATHERING);
                 continue;
             }
-            let is_visible = |id: &String| id.parse().and_then(|id| core.store.summary(&id)).is_ok_and(|run| caller.may_see(&run));
-            let named = (due < beat && runs.len() <= NAMED_RUNS_MAX).then(|| runs.iter().filter(|id| is_visible(id)).collect::<Vec<_>>());
+            let is_visible =
+                |id: &String| id.parse().and_then(|id| core.store.summary(&id)).is_ok_and(|run| caller.may_see(&run));
+            let named = (due < beat && runs.len() <= NAMED_RUNS_MAX)
+                .then(|| runs.iter().filter(|id| is_visible(id)).collect::<Vec<_>>());
             let event = Event::default().data(json!({"runs": named, "live": core.has_nats()}).to_string());
             news.send(Ok(event)).await.map_err(|_| Error::Stopping)?;
             beat = if due < beat { beat } else { Instant::now() + HEARTBEAT };

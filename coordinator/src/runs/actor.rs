@@ -144,7 +144,11 @@ impl World for Arc<Core> {
     }
 
     fn committed(&self, run: &RunId, has_ended: bool) {
-        if has_ended { self.runs.forget(run) } else { self.runs.mark_committed(run) }
+        if has_ended {
+            self.runs.forget(run)
+        } else {
+            self.runs.mark_committed(run)
+        }
         if self.traces.as_ref().is_some_and(|traces| has_ended && traces.try_send(run.clone()).is_err()) {
             tracing::debug!(%run, "the run's trace is dropped, as the OTLP receiver is too far behind");
         }

@@ -134,7 +134,8 @@ impl<W: World> Driver<W> {
         let (now, batch, secrets) =
             (world.now_ms(), Group::from(header.batch.as_str()), std::mem::take(&mut header.secrets));
         let (ttl_ms, trace) = (header.ttl_ms, Context::parse(&header.traceparent));
-        let asking: HashSet<_> = latest.iter().filter(|change| asks(change)).map(|change| change.path.clone()).collect();
+        let asking: HashSet<_> =
+            latest.iter().filter(|change| asks(change)).map(|change| change.path.clone()).collect();
         if !asking.is_empty() {
             world.observe(&id, Seen::Asking(true));
         }
@@ -330,7 +331,8 @@ impl<W: World> Driver<W> {
     fn note_questions(&mut self, changes: &[Change]) {
         let asked = !self.asking.is_empty();
         for change in changes {
-            let _ = if asks(change) { self.asking.insert(change.path.clone()) } else { self.asking.remove(&change.path) };
+            let _ =
+                if asks(change) { self.asking.insert(change.path.clone()) } else { self.asking.remove(&change.path) };
         }
         if asked == self.asking.is_empty() {
             self.world.observe(&self.id, Seen::Asking(!asked));

@@ -87,7 +87,8 @@ pub fn short_digest(bytes: &[u8]) -> String {
 
 impl Template {
     pub async fn check(core: &Core, caller: &Caller, mut submission: Submission) -> Result<Self> {
-        let workflow = core.workflows.register(&caller.namespace, submission.workflow.take().unwrap_or_default()).await?;
+        let workflow =
+            core.workflows.register(&caller.namespace, submission.workflow.take().unwrap_or_default()).await?;
         Self::check_for(core, caller, workflow, submission).await
     }
 

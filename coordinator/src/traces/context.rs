@@ -57,7 +57,8 @@ mod tests {
     fn a_header_is_read_whole_or_not_at_all() {
         let header = format!("00-{}-{}-01", "ab".repeat(16), "0c".repeat(8));
         assert_eq!(Context::parse(&header).unwrap().traceparent(), header);
-        for wrong in ["", &header[1..], &header.replace("ab", "00"), &header.replace("0c", "é"), &format!("{header}-1")] {
+        for wrong in ["", &header[1..], &header.replace("ab", "00"), &header.replace("0c", "é"), &format!("{header}-1")]
+        {
             assert_eq!(Context::parse(wrong), None, "{wrong}");
         }
     }

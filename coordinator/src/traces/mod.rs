@@ -27,9 +27,9 @@ const GATHERING: Duration = Duration::from_millis(200);
 /// Returns where to name the runs that end, and the work of sending their traces.
 pub fn exporter(store: Store, endpoint: &str) -> Result<(mpsc::Sender<RunId>, impl Future<Output = ()> + use<>)> {
     let url = reqwest::Url::parse(&format!("{}/v1/traces", endpoint.trim_end_matches('/'))).ok();
-    let url = url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-        Error::Invalid("the OTLP endpoint must be a URL such as http://HOST:4318".to_owned())
-    })?;
+    let url = url
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| Error::Invalid("the OTLP endpoint must be a URL such as http://HOST:4318".to_owned()))?;
     let client = reqwest::Client::builder().timeout(Duration::from_secs(10)).build();
     let client = client.map_err(|cause| Error::Invalid(format!("cannot set up the OTLP client: {cause}")))?;
     let (ended, mut runs) = mpsc::channel(WAITING_RUNS_MAX);
@@ -58,7 +58,8 @@ fn make(store: &Store, runs: Vec<RunId>, batches: &mpsc::Sender<Vec<Span>>) -> R
         let (Ok(header), Ok(summary)) = (store.header(&run), store.summary(&run)) else { continue };
         let Some(context) = Context::parse(&header.traceparent).filter(|context| context.is_sampled) else { continue };
         // What came before a resume was sent when the run first ended.
-        let resumes = store.changes(&run, 0).flatten().filter(|(_, one)| one.path.is_empty() && one.status() == Status::Pending);
+        let resumes =
+            store.changes(&run, 0).flatten().filter(|(_, one)| one.path.is_empty() && one.status() == Status::Pending);
         let after = resumes.last().map_or(0, |(sequence, _)| sequence - 1);
         let mut spans = Spans::new(run.clone(), summary, context);
         for change in store.changes(&run, after) {
@@ -76,7 +77,9 @@ async fn post(client: &reqwest::Client, url: &reqwest::Url, spans: Vec<Span>) {
     let resource = Resource { attributes: vec![attribute("service.name", "droveway")], ..Resource::default() };
     let (count, scope_spans) = (spans.len(), vec![ScopeSpans { spans, ..ScopeSpans::default() }]);
     // OTLP gives this message the same fields as its export request.
-    let data = TracesData { resource_spans: vec![ResourceSpans { resource: Some(resource), scope_spans, ..Default::default() }] };
+    let data = TracesData {
+        resource_spans: vec![ResourceSpans { resource: Some(resource), scope_spans, ..Default::default() }],
+    };
     let request = client.post(url.clone()).header("content-type", "application/x-protobuf").body(data.encode_to_vec());
     if let Err(error) = request.send().await.and_then(reqwest::Response::error_for_status) {
         tracing::warn!(error = %error.without_url(), spans = count, "the OTLP receiver did not take a trace");

@@ -75,7 +75,14 @@ impl Spans {
         ended
     }
 
-    fn span(&self, name: String, (id, parent): (u64, u64), since_ms: u64, end: &Change, error: Option<&Failure>) -> Span {
+    fn span(
+        &self,
+        name: String,
+        (id, parent): (u64, u64),
+        since_ms: u64,
+        end: &Change,
+        error: Option<&Failure>,
+    ) -> Span {
         let about = [("run", self.run.as_str()), ("namespace", &self.summary.namespace), ("node", &end.path)];
         let about = about.into_iter().filter(|(_, value)| !value.is_empty());
         Span {

@@ -59,7 +59,8 @@ impl Board {
     }
 
     fn grant(&mut self, number: Number, id: &WorkerId, lease: Lease, ticket: Ticket) {
-        let Some(Entry { job: Job { run, workflow, assignment, secrets, trace, .. }, shape, .. }) = self.entries.get(&number)
+        let Some(Entry { job: Job { run, workflow, assignment, secrets, trace, .. }, shape, .. }) =
+            self.entries.get(&number)
         else {
             return;
         };

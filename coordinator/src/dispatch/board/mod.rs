@@ -235,7 +235,9 @@ impl Board {
             queues.entry(lane.shape.queue.clone()).or_default().backlog += lane.line.len();
         }
         for v1::Worker { queues: served, slots, draining, .. } in self.workers() {
-            served.into_iter().for_each(|queue| queues.entry(queue).or_default().slots += if draining { 0 } else { slots });
+            served
+                .into_iter()
+                .for_each(|queue| queues.entry(queue).or_default().slots += if draining { 0 } else { slots });
         }
         queues
     }
