@@ -338,3 +338,16 @@ fn each_submission_is_synced_before_it_is_acknowledged() {
         assert!(synced < after(0, &|line| line.contains("<socket:") && line.contains(id)), "{id} left too soon");
     }
 }
+
+#[test]
+fn a_start_that_was_cut_short_does_not_spoil_the_store() {
+    let mut cluster = Cluster::start(1, &[]);
+    let id = cluster.submit("nodes: {a: {echo: kept}}");
+    cluster.wait(&id);
+    cluster.restart_coordinator();
+    cluster.coordinator.kill();
+    // What sled leaves when the disk is full as it opens.
+    cluster.write("../coordinator/store/snap.7000000000000000.generating", "");
+    cluster.restart_coordinator();
+    assert_eq!(cluster.get(&id)["nodes"]["a"]["output"], "kept");
+}

@@ -59,6 +59,18 @@ struct Shared {
     _lock: File,
 }
 
+/// sled writes a snapshot as it opens. If a kill or a full disk cuts that short, it takes the stub for its newest snapshot
+/// and never opens again. The one before is still there, and so is the log since.
+fn remove_unfinished_snapshots(folder: &Path) -> std::io::Result<()> {
+    for entry in std::fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "generating") {
+            std::fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
 impl Store {
     /// Without `keeps_journal`, nothing is queued for the event publisher.
     pub fn open(path: &Path, tag_if_new: &str, keeps_journal: bool) -> Result<Self> {
@@ -68,6 +80,7 @@ impl Store {
             TryLockError::WouldBlock => Error::InUse(path.parent().unwrap_or(path).to_owned()),
             TryLockError::Error(cause) => Error::at("lock", path)(cause),
         })?;
+        remove_unfinished_snapshots(path).map_err(Error::at("clean", path))?;
         let db = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()?;
         let number = |key| Ok::<_, Error>(db.get(key)?.map(|value| keys::number_in(&value)));
         if let Some(found) = number(keys::FORMAT)?.filter(|found| *found > FORMAT) {
