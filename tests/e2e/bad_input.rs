@@ -43,7 +43,7 @@ fn what_is_missing_or_unreachable_says_what_to_do() {
     let place = Place::empty();
     place
         .run("nodes: {a: {run: [x], image: pyhton}}", &[])
-        .exits(2, &["the image `pyhton`", "base, python", "droveway image pull"]);
+        .exits(2, &["the image `pyhton`", "base, office, python", "droveway image pull"]);
     assert_eq!(place.cli(&["list", "--json"]).ok().stdout, "");
     let nowhere = format!("127.0.0.1:{}", free_port());
     place

@@ -147,7 +147,7 @@ fn every_example_fits_the_schema_and_can_be_drawn() {
     let place = Place::empty();
     place.add_examples();
     let schema = jsonschema::validator_for(&place.cli(&["schema"]).ok().json()).unwrap();
-    let files = tool(&place.path("project"), &["find", "examples", "-name", "*.yaml"]);
+    let files = tool(&place.path("project"), &["find", "examples", "-name", "*.yaml", "!", "-name", "*replies.yaml"]);
     assert!(files.lines().count() >= 7);
     for file in files.lines() {
         let workflow =
