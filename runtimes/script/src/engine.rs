@@ -65,6 +65,8 @@ pub fn run(call: &Call, project: &Rc<Project>) -> Result<String, Box<Report>> {
         }
         let text = |key| ending.get::<_, String>(key).unwrap_or_default();
         let offset = first_frame(&text("stack")).map(|(line, column)| rewritten.origin(line, column));
+        // A frame past the author's text is the wrapper's, as for an import, which runs before that text.
+        let offset = offset.filter(|at| *at < source.len());
         let place = offset.or_else(|| ending.get("offset").ok()).map(|at| Place::at(source, at));
         Err(Report::new(ending.get("isSyntax").unwrap_or(false), &text("message"), place).into())
     });
