@@ -30,7 +30,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// Returns the run's id, and whether a task of it had to be run again.
+    /// Returns the run's id, and whether it lost an attempt.
     pub async fn run_and_check(&self, n: usize) -> (String, bool) {
         let nodes = match n % 20 {
             0 => FILES,
@@ -61,6 +61,6 @@ impl Load {
                 u32::from(matches!(node.status(), Status::Succeeded | Status::Failed));
         }
         assert!(ends.values().all(|count| *count == 1), "{events:?}");
-        (id, is_repeated)
+        (id, is_repeated || run.nodes[0].error.is_some())
     }
 }

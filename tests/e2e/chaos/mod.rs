@@ -115,10 +115,14 @@ fn no_run_is_lost_stuck_or_wrong() {
         });
         let ids: BTreeSet<_> = checked.iter().map(|(id, _)| id.clone()).collect();
         assert_eq!((ids.len(), runtime.block_on(all_runs(&client)).into_keys().collect()), (runs, ids));
+        // What a lost attempt had streamed of its log stays, for as long as its run does.
+        let is_kept = |path: &str| {
+            checked.iter().any(|(id, was_struck)| *was_struck && path.starts_with(&format!("coordinator/logs/{id}")))
+        };
         let leftovers =
             ["sh", "-c", "find worker-?/sandbox/containers/* coordinator/logs -mindepth 1 -maxdepth 1; true"];
         eventually("no task has left a process or a folder", || {
-            processes_with(&marker) == 0 && tool(&world.cluster.path(""), &leftovers).is_empty()
+            processes_with(&marker) == 0 && tool(&world.cluster.path(""), &leftovers).lines().all(is_kept)
         });
         for part in WORKERS.into_iter().chain([COORDINATOR]) {
             world.part(part).signal(Signal::TERM);
@@ -133,8 +137,8 @@ fn no_run_is_lost_stuck_or_wrong() {
             "only the disks"
         );
         assert_eq!(WORKERS.map(|host| hosts.processes(host)), [0; 3]);
-        let repeated = checked.iter().filter(|(_, is_repeated)| *is_repeated).count();
-        println!("{runs} runs ended right under {faults} faults; {repeated} of them had a task run again");
+        let struck = checked.iter().filter(|(_, was_struck)| *was_struck).count();
+        println!("{runs} runs ended right under {faults} faults; {struck} of them lost an attempt");
     });
 }
 
