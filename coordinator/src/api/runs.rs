@@ -97,13 +97,7 @@ impl Runs for Api {
                 && (status == 0 || run.status == status)
                 && labels.iter().all(|(name, value)| run.labels.get(name) == Some(value))
         };
-        let page = move |store: &crate::store::Store| {
-            store.newest_first(before).filter(|run| run.as_ref().map_or(true, &is_wanted)).take(limit + 1).collect()
-        };
-        let mut runs: Vec<RunSummary> = self.core.store.read(page).await?;
-        self.core.store.settle().await?;
-        let next = if runs.len() > limit { runs[limit - 1].id.clone() } else { String::new() };
-        runs.truncate(limit);
+        let (runs, next) = view::page(&self.core, before, limit, is_wanted).await?;
         Ok(Response::new(ListResponse { runs, next }))
     }
 

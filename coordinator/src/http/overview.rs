@@ -55,13 +55,8 @@ pub async fn runs(State(Api { core, .. }): State<Api>, call: Call, Query(filter)
     let caller = call.allowed(Right::Read)?;
     let before: Option<RunId> = filter.before.as_deref().map(str::parse).transpose()?;
     let is_wanted = move |run: &RunSummary| caller.may_see(run) && filter.takes(run);
-    let page = move |store: &Store| {
-        store.newest_first(before).filter(|run| run.as_ref().map_or(true, &is_wanted)).take(PAGE + 1).collect()
-    };
-    let found: Vec<RunSummary> = core.store.read(page).await?;
-    core.store.settle().await?;
-    let next = if found.len() > PAGE { found[PAGE - 1].id.as_str() } else { "" };
-    let explained = found.iter().take(PAGE).map(async |run| {
+    let (found, next) = view::page(&core, before, PAGE, is_wanted).await?;
+    let explained = found.iter().map(async |run| {
         let mut row = summary(run);
         row["reason"] = why_it_waits(&core, run).await.into();
         row

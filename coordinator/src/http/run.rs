@@ -70,7 +70,7 @@ pub async fn show(State(api): State<Api>, call: Call, Path(id): Path<String>, Qu
         node.path != path && (has_failed || !node.reason.is_empty())
     };
     let attention = run.nodes.iter().chain(&run.nested).filter(needs_attention).take(ATTENTION_MAX);
-    let folder = path.replace(']', "").replace(['[', '.'], "/") + "/";
+    let folder = view::artifact_folder(path) + "/";
     let artifacts = artifacts.iter().filter(|one| path.is_empty() || format!("{}/", one.folder).starts_with(&folder));
     let (at, level) = if inner.inside.is_empty() { (parent(path), outer) } else { (path, inner) };
     Ok(Json(json!({

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use droveway_proto::v1::{Approval, Artifact, Node, Run, Status};
+use droveway_proto::v1::{Approval, Artifact, Node, Run, RunSummary, Status};
 use droveway_workflow::machine::Attempt;
 
 use crate::run_id::RunId;
@@ -171,6 +171,27 @@ pub fn update((shown, wake_at): &mut Shown, change: Change) {
     (shown.output, shown.approval) = (change.output, change.approval);
 }
 
+pub fn artifact_folder(path: &str) -> String {
+    path.replace(']', "").replace(['[', '.'], "/")
+}
+
+/// The newest runs that are wanted, and the `before` of the next page, which is empty if there is none.
+pub async fn page(
+    core: &Core,
+    before: Option<RunId>,
+    limit: usize,
+    is_wanted: impl Fn(&RunSummary) -> bool + Send + 'static,
+) -> Result<(Vec<RunSummary>, String)> {
+    let read = move |store: &Store| {
+        store.newest_first(before).filter(|run| run.as_ref().map_or(true, &is_wanted)).take(limit + 1).collect()
+    };
+    let mut runs: Vec<RunSummary> = core.store.read(read).await?;
+    core.store.settle().await?;
+    let next = if runs.len() > limit { runs[limit - 1].id.clone() } else { String::new() };
+    runs.truncate(limit);
+    Ok((runs, next))
+}
+
 /// What each top-level node exports. Of one that has not succeeded, it is whatever the tasks inside it have made.
 pub fn artifacts(store: &Store, run: &RunId) -> Result<Vec<Artifact>> {
     store.summary(run)?;
@@ -180,7 +201,7 @@ pub fn artifacts(store: &Store, run: &RunId) -> Result<Vec<Artifact>> {
         if change.status() == Status::Succeeded && !change.path.is_empty() {
             let archives =
                 by_node.entry(change.path.split(['[', '.']).next().unwrap_or_default().to_owned()).or_default();
-            let own = change.path.replace(']', "").replace(['[', '.'], "/");
+            let own = artifact_folder(&change.path);
             let inside: Vec<String> =
                 archives.range(format!("{own}/")..format!("{own}0")).map(|(folder, _)| folder.clone()).collect();
             inside.iter().for_each(|folder| drop(archives.remove(folder)));
