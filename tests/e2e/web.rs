@@ -118,6 +118,11 @@ fn every_route_asks_for_its_role_and_keeps_to_its_namespace() {
             }
         }
     }
+    for who in [&cookie, &worker, &reader, &stranger] {
+        for (line, status) in [("GET /healthz", 200), ("GET /droveway.v1.Runs/List", 404)] {
+            assert_eq!(request(&http, line, std::slice::from_ref(who), "").0, status, "{line}");
+        }
+    }
     assert_eq!(cluster.get(&id)["nodes"]["gate"]["status"], "waiting");
 }
 
