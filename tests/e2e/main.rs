@@ -25,6 +25,7 @@ mod networks;
 mod protocols;
 mod raw;
 mod retention;
+mod routes;
 mod routing;
 mod schedules;
 mod scheduling;

@@ -1,6 +1,6 @@
-//! The HTTP servers without a browser: webhooks, rights, metrics and probes; and logs and traces.
+//! The HTTP servers without a browser: webhooks, metrics and probes; and logs and traces.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::{Arc, Mutex};
 
 use droveway_tests::{Cluster, Place, eventually, free_port, tool, words};
@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 
 use crate::installed;
 
-fn address() -> String {
+pub fn address() -> String {
     format!("127.0.0.1:{}", free_port())
 }
 
-/// `line` is the method and the route.
-fn request(address: &str, line: &str, headers: &[String], body: impl AsRef<[u8]>) -> (u16, String) {
-    let (mut connection, mut answer) = (std::net::TcpStream::connect(address).unwrap(), Vec::new());
+/// `line` is the method and the route. Of a stream of events, which has no end, it reads only the status.
+pub fn request(address: &str, line: &str, headers: &[String], body: impl AsRef<[u8]>) -> (u16, String) {
+    let mut connection = std::net::TcpStream::connect(address).unwrap();
     let headers: String = headers.iter().map(|header| format!("{}\r\n", header.trim())).collect();
     let length = body.as_ref().len();
     write!(
@@ -25,12 +25,16 @@ fn request(address: &str, line: &str, headers: &[String], body: impl AsRef<[u8]>
     )
     .unwrap();
     // A refusal may come before the body is through.
-    let _ = (connection.write_all(body.as_ref()), connection.read_to_end(&mut answer));
-    let answer = String::from_utf8_lossy(&answer);
-    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+    let _ = connection.write_all(body.as_ref());
+    let (mut reader, mut answer) = (BufReader::new(connection), Vec::new());
+    let head: Vec<_> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    if !head.iter().any(|line| line.ends_with("text/event-stream")) {
+        let _ = reader.read_to_end(&mut answer);
+    }
+    (head[0][9..12].parse().unwrap(), String::from_utf8_lossy(&answer).into_owned())
 }
 
-fn bearer(cluster: &Cluster, namespace: &str, role: &str) -> String {
+pub fn bearer(cluster: &Cluster, namespace: &str, role: &str) -> String {
     let token = cluster
         .cli(&["token", "create", &format!("{namespace}-{role}"), "--role", role, "--namespace", namespace])
         .ok()
@@ -75,58 +79,6 @@ fn a_webhook_submits_a_registered_workflow_once() {
 }
 
 #[test]
-fn every_route_asks_for_its_role_and_keeps_to_its_namespace() {
-    let http = address();
-    let mut cluster = Cluster::start(1, &["--http", &http]);
-    let id = cluster.submit("{name: own, nodes: {a: {shell: echo hi > /out/a}, gate: {needs: [a], approval: {}}}}");
-    cluster.until(&id, "gate", "waiting");
-    cluster.write("w.yaml", "{name: own, nodes: {a: {value: 1}}}");
-    cluster.cli(&["register", "w.yaml"]).ok();
-    cluster.restart_coordinator();
-    let (reader, stranger) = (bearer(&cluster, "default", "read"), bearer(&cluster, "blue", "admin"));
-    let worker = format!("Authorization: Bearer {}", cluster.token("worker"));
-    let cookie = format!("Cookie: droveway-token={}", cluster.token("admin"));
-    let read = |route: &str| request(&http, &format!("GET /api/{route}"), std::slice::from_ref(&reader), "").1;
-    assert!(read("approvals").contains(&id));
-    let run: Value = serde_json::from_str(&read(&format!("runs/{id}"))).unwrap();
-    let blob = run["artifacts"][0]["digest"].as_str().unwrap();
-    let decision = json!({"path": "gate", "approve": true, "digest": "", "comment": ""}).to_string();
-    // What a reader and an admin of another namespace get; 0 is a stream without end.
-    for (line, of_reader, of_stranger) in [
-        ("GET /api/me", 200, 200),
-        ("GET /api/runs", 200, 200),
-        ("GET /api/approvals", 200, 200),
-        ("GET /api/sessions", 200, 200),
-        ("GET /api/schedules", 200, 200),
-        ("GET /api/cluster", 403, 403),
-        ("GET /api/events", 0, 0),
-        ("GET /api/runs/ID", 200, 404),
-        ("GET /api/runs/ID/log?path=a", 200, 404),
-        ("GET /api/runs/ID/conversation", 0, 404),
-        ("GET /api/blobs/BLOB", 200, 404),
-        ("POST /api/runs/ID/cancel", 403, 404),
-        ("POST /api/runs/ID/resume", 403, 404),
-        ("POST /api/runs/ID/decide", 403, 404),
-        ("POST /hooks/own", 403, 404),
-    ] {
-        let line = line.replace("ID", &id).replace("BLOB", blob);
-        for (who, expected) in [(&cookie, 401), (&worker, 403), (&reader, of_reader), (&stranger, of_stranger)] {
-            if expected != 0 {
-                let (status, answer) = request(&http, &line, std::slice::from_ref(who), &decision);
-                assert_eq!(status, expected, "{line}: {answer}");
-                assert!(*who == reader || !answer.contains("\"name\":\"own\""), "{line}: {answer}");
-            }
-        }
-    }
-    for who in [&cookie, &worker, &reader, &stranger] {
-        for (line, status) in [("GET /healthz", 200), ("GET /droveway.v1.Runs/List", 404)] {
-            assert_eq!(request(&http, line, std::slice::from_ref(who), "").0, status, "{line}");
-        }
-    }
-    assert_eq!(cluster.get(&id)["nodes"]["gate"]["status"], "waiting");
-}
-
-#[test]
 fn runs_are_announced_over_sse_and_to_a_stock_nats_client() {
     let http = address();
     let cluster = Cluster::start(1, &["--http", &http]);
@@ -141,7 +93,7 @@ fn runs_are_announced_over_sse_and_to_a_stock_nats_client() {
     stream.set_read_timeout(Some(droveway_tests::PATIENCE)).unwrap();
     write!(stream, "GET /api/events HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", cluster.token("admin").trim())
         .unwrap();
-    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(stream)).take(60).map(Result::unwrap);
+    let mut lines = BufReader::new(stream).lines().take(60).map(Result::unwrap);
     assert!(lines.any(|line| line.contains(r#""live":true"#)));
     let id = cluster.submit("nodes: {a: {echo: 1}}");
     assert!(lines.any(|line| line.contains(&id)));
