@@ -36,6 +36,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn nats(cause: impl std::fmt::Display) -> Self {
+        Self::Nats(cause.to_string())
+    }
+
     pub(crate) fn at(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: format!("{verb} {}", path.display()), cause }
     }

@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::run_id::RunId;
 use crate::runs::view;
 use crate::store::{Change, Records, Span, Store};
+use crate::streams::Streams;
 use crate::{Error, Result};
 
 /// Waiting this long puts most events of a short run in one message.
@@ -44,20 +45,20 @@ pub fn event(namespace: &str, run: &RunId, sequence: u64, change: &Change) -> Ev
 }
 
 pub async fn publish(store: Store, client: async_nats::Client, replicas: usize) {
-    let (jetstream, mut durable) = (jetstream::new(client), store.durable());
-    let mut is_declared = false;
+    let (streams, jetstream) = (Streams::new(client.clone(), replicas), jetstream::new(client));
+    let (mut durable, mut declared) = (store.durable(), streams.declare(stream_config()).await);
     loop {
         durable.mark_unchanged();
-        match publish_round(&store, &jetstream, (!std::mem::replace(&mut is_declared, true)).then_some(replicas)).await
-        {
+        match publish_round(&store, &jetstream).await {
             Ok(0) => drop(durable.changed().await),
             Ok(ROUND_CHANGES..) => continue,
             Ok(BUSY_CHANGES..) => tokio::time::sleep(BUSY_GATHERING - GATHERING).await,
             Ok(_) => {}
             Err(error) => {
+                let error = declared.err().unwrap_or(error);
                 tracing::warn!(%error, "cannot publish events; they wait in the store");
-                is_declared = false;
                 tokio::time::sleep(Duration::from_secs(1)).await;
+                declared = streams.declare(stream_config()).await;
             }
         }
         tokio::time::sleep(GATHERING).await;
@@ -74,21 +75,19 @@ pub async fn drain(store: &Store) {
     let _ = tokio::time::timeout(DRAINING, drained).await;
 }
 
-/// With `replicas`, it first makes sure of the stream. Returns how many changes it published.
-async fn publish_round(store: &Store, jetstream: &jetstream::Context, replicas: Option<usize>) -> Result<u64> {
-    let nats = |error: &dyn std::fmt::Display| Error::Nats(error.to_string());
-    if let Some(num_replicas) = replicas {
-        let config = stream::Config {
-            name: subjects::EVENT_STREAM.to_owned(),
-            subjects: vec![subjects::events("*", "*")],
-            // nats-server indexes each subject in memory, and each run has its own.
-            max_age: Duration::from_secs(24 * 3600),
-            max_bytes: 256 << 20,
-            num_replicas,
-            ..stream::Config::default()
-        };
-        jetstream.get_or_create_stream(config).await.map_err(|error| nats(&error))?;
+fn stream_config() -> stream::Config {
+    stream::Config {
+        name: subjects::EVENT_STREAM.to_owned(),
+        subjects: vec![subjects::events("*", "*")],
+        // nats-server indexes each subject in memory, and each run has its own.
+        max_age: Duration::from_secs(24 * 3600),
+        max_bytes: 256 << 20,
+        ..stream::Config::default()
     }
+}
+
+/// Returns how many changes it published.
+async fn publish_round(store: &Store, jetstream: &jetstream::Context) -> Result<u64> {
     let read = store.read(|store| {
         let (spans, removal) = store.journal(ROUND_CHANGES)?;
         Ok((spans.iter().map(|span| span.last - span.after).sum(), messages(store, spans)?, removal))
@@ -101,9 +100,9 @@ async fn publish_round(store: &Store, jetstream: &jetstream::Context, replicas: 
             let mut acknowledgements = Vec::new();
             for (subject, body) in messages.by_ref().take(256) {
                 acknowledgements
-                    .push(jetstream.publish(subject, body.into()).await.map_err(|error| nats(&error))?.into_future());
+                    .push(jetstream.publish(subject, body.into()).await.map_err(Error::nats)?.into_future());
             }
-            futures_util::future::try_join_all(acknowledgements).await.map_err(|error| nats(&error))?;
+            futures_util::future::try_join_all(acknowledgements).await.map_err(Error::nats)?;
         }
         store.commit_at_leisure_and_wait(removal).await?;
     }

@@ -21,6 +21,7 @@ mod sessions;
 #[cfg(test)]
 mod simulation;
 mod store;
+mod streams;
 mod traces;
 mod workflows;
 
@@ -161,7 +162,7 @@ impl Coordinator {
             Transport::Nats { client, replicas } => {
                 publisher.spawn(events::publish(core.store.clone(), client.clone(), replicas));
                 background.spawn(metrics::sample(Arc::clone(&core)));
-                background.spawn(dispatch::TaskStream { client, replicas }.carry(tickets));
+                background.spawn(dispatch::carry_over_nats(tickets, client, replicas));
             }
             Transport::InProcess(worker) => drop(background.spawn(dispatch::carry_in_process(tickets, worker))),
         }

@@ -76,8 +76,13 @@ impl Metrics {
     }
 
     pub fn text(&self, core: &Core) -> String {
-        let (queues, workers) = core.dispatcher.with(|board, _| (board.queues(), board.workers()));
+        let (queues, workers, offers) =
+            core.dispatcher.with(|board, _| (board.queues(), board.workers(), board.offers_taken));
         let mut families = self.registry.gather();
+        if let Ok(counter) = IntCounter::new("droveway_offers_total", "Tickets that reached a worker without NATS.") {
+            counter.inc_by(offers);
+            families.extend(counter.collect());
+        }
         let mut gauges = |name: &str, help: &str, labels: &[&str], values: Vec<(Vec<&str>, usize)>| {
             let Ok(gauges) = IntGaugeVec::new(Opts::new(name, help), labels) else { return };
             values.iter().for_each(|(labels, value)| gauges.with_label_values(labels).set(*value as i64));

@@ -10,7 +10,12 @@ groups:
         expr: droveway_nats_connected == 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "The coordinator has lost NATS, so no task starts."}
+        annotations: {summary: "The coordinator has lost NATS, so events wait and tasks start slowly."}
+      - alert: DrovewayTasksBypassNats
+        expr: rate(droveway_offers_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Tickets on NATS do not reach workers that have room, so tasks start slowly."}
       - alert: DrovewayQueueHasNoWorker
         expr: droveway_queue_backlog > 0 and droveway_queue_slots == 0
         for: 5m

@@ -7,7 +7,7 @@ use prost::Message;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{block_on, event_types, sleeping, unique_seconds};
+use crate::{block_on, event_types, sleeping, unique_seconds, web};
 
 const SQUARES: &str = r#"
 nodes:
@@ -206,6 +206,35 @@ fn tasks_outlive_nats_with_and_without_its_store() {
     cluster.nats.restart();
     let node = &cluster.wait(&id)["nodes"]["a"];
     assert_eq!((&node["items"]["succeeded"], &node["attempts"]), (&json!(20), &json!(1)));
+}
+
+#[test]
+fn tasks_go_around_nats_for_as_long_as_it_delivers_nothing() {
+    let http = web::address();
+    let mut cluster = Cluster::start(1, &["--http", &http]);
+    let squares = |cluster: &Cluster| assert_eq!(cluster.run(SQUARES, &[]).ok().json()["outputs"]["sum"], 4324);
+    let offers = || {
+        let metrics = web::request(&http, "GET /metrics", &[], "").1;
+        metrics.lines().find_map(|line| line.strip_prefix("droveway_offers_total ")?.parse::<u64>().ok()).unwrap()
+    };
+    squares(&cluster);
+    assert_eq!(offers(), 0);
+
+    cluster.nats.kill();
+    fs::remove_dir_all(cluster.path("nats")).unwrap();
+    cluster.workers[0].signal(Signal::STOP);
+    let id = cluster.submit("nodes: {a: {echo: 1}}");
+    eventually("it says why", || cluster.get(&id)["nodes"]["a"]["reason"].to_string().contains("takes no task"));
+    cluster.workers[0].signal(Signal::CONT);
+    squares(&cluster);
+    assert!(offers() > 0 && cluster.coordinator.output().contains("without NATS"));
+
+    cluster.nats.restart();
+    eventually("NATS carries them again", || {
+        let before = offers();
+        squares(&cluster);
+        offers() == before
+    });
 }
 
 #[test]

@@ -234,6 +234,7 @@ impl Leases<'_> {
 
     fn hear(&mut self, session: &mut Session, tickets: &mut Tickets, heard: Heard) {
         match heard {
+            Heard::Offer(offer) => tickets.add(offer),
             Heard::Grant(grant) => {
                 let claim = session.claims.iter().position(|(_, claim)| Some(claim.ticket) == grant.ticket);
                 let Some((claimed_at, claim)) = claim.and_then(|index| session.claims.remove(index)) else { return };

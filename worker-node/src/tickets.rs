@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_nats::connection::State;
 use async_nats::{Subject, Subscriber};
 use droveway_proto::subjects;
-use droveway_proto::v1::{Room, Ticket, lanes};
+use droveway_proto::v1::{Offer, Room, Ticket, lanes};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tokio::sync::mpsc;
@@ -60,7 +60,7 @@ struct Lane {
     /// From NATS: how many messages were asked for and have not come, and when that will surely have expired.
     asked: Option<(usize, Instant)>,
     expiries: u32,
-    /// From within the process: those that wait for room.
+    /// From within the process, or offered by the coordinator: those that wait for room.
     arrived: VecDeque<Ticket>,
 }
 
@@ -91,6 +91,10 @@ impl<'a> Tickets<'a> {
             self.lanes.entry(lane.name).or_default().reserves = Some(lane.reserves.unwrap_or_default());
         }
         self.lanes.retain(|_, lane| lane.reserves.is_some() || !lane.arrived.is_empty());
+    }
+
+    pub fn add(&mut self, Offer { lane, tickets }: Offer) {
+        self.lanes.entry(lane).or_default().arrived.extend(tickets);
     }
 
     /// Waits for at least one ticket, and returns no more than fit. It is safe to cancel.

@@ -1,16 +1,21 @@
 //! Carries tickets to workers. The transport may lose, repeat or reorder them: the board publishes again what is lost.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::pull;
-use async_nats::jetstream::{self, stream};
+use async_nats::jetstream::stream;
 use droveway_proto::subjects;
 use droveway_proto::v1::Ticket;
 use prost::Message;
 use tokio::sync::mpsc;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::streams::Streams;
+
+/// After a declaration has failed. Tickets go out meanwhile.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 pub enum Outgoing {
     Declare(String),
@@ -28,66 +33,54 @@ pub async fn carry_in_process(mut outbox: Outbox, worker: mpsc::UnboundedSender<
     }
 }
 
-pub struct TaskStream {
-    pub client: async_nats::Client,
-    pub replicas: usize,
-}
-
-impl TaskStream {
-    pub async fn carry(self, mut outbox: Outbox) {
-        let mut waiting = Vec::new();
-        while outbox.recv_many(&mut waiting, usize::MAX).await > 0 {
-            let mut declared = HashSet::new();
-            for outgoing in waiting.drain(..) {
-                // Nothing is saved up for a server that is away: it would only arrive beside its own repetition.
-                if self.client.connection_state() != async_nats::connection::State::Connected {
-                    break;
-                }
-                let sent = match outgoing {
-                    Outgoing::Declare(lane) if declared.insert(lane.clone()) => self.declare_lane(&lane).await,
-                    Outgoing::Declare(_) => Ok(()),
-                    // No acknowledgement is asked for, as the board goes by claims alone.
-                    Outgoing::Ticket(lane, ticket) => {
-                        self.client.publish(subjects::tasks(&lane), ticket.encode_to_vec().into()).await.map_err(nats)
+pub async fn carry_over_nats(mut outbox: Outbox, client: async_nats::Client, replicas: usize) {
+    let (streams, mut waiting) = (Streams::new(client.clone(), replicas), Vec::new());
+    let (mut paused_until, mut pause) = (Instant::now(), FIRST_PAUSE);
+    while outbox.recv_many(&mut waiting, usize::MAX).await > 0 {
+        let mut declared = HashSet::new();
+        for outgoing in waiting.drain(..) {
+            // Nothing is saved up for a server that is away: it would only arrive beside its own repetition.
+            if client.connection_state() != async_nats::connection::State::Connected {
+                break;
+            }
+            match outgoing {
+                Outgoing::Declare(lane) if Instant::now() >= paused_until && declared.insert(lane.clone()) => {
+                    if let Err(error) = declare(&streams, &lane).await {
+                        tracing::warn!(%error, lane, "cannot make sure of the stream of tasks; trying again");
+                        (paused_until, pause) = (Instant::now() + pause, LONGEST_PAUSE.min(pause * 2));
+                    } else {
+                        pause = FIRST_PAUSE;
                     }
-                };
-                if let Err(error) = sent {
-                    tracing::warn!(%error, "cannot publish tasks; they will be published again");
-                    break;
+                }
+                // The board asks again for as long as the lane's tickets get lost.
+                Outgoing::Declare(_) => {}
+                // No acknowledgement is asked for, as the board goes by claims alone.
+                Outgoing::Ticket(lane, ticket) => {
+                    drop(client.publish(subjects::tasks(&lane), ticket.encode_to_vec().into()).await)
                 }
             }
         }
     }
-
-    async fn declare_stream(&self) -> Result<stream::Stream> {
-        let config = stream::Config {
-            name: subjects::TASK_STREAM.to_owned(),
-            subjects: vec![subjects::tasks("*")],
-            retention: stream::RetentionPolicy::WorkQueue,
-            storage: stream::StorageType::Memory,
-            max_messages: 1_000_000,
-            num_replicas: self.replicas,
-            ..stream::Config::default()
-        };
-        jetstream::new(self.client.clone()).get_or_create_stream(config).await.map_err(nats)
-    }
-
-    async fn declare_lane(&self, lane: &str) -> Result<()> {
-        let config = pull::Config {
-            durable_name: Some(lane.to_owned()),
-            filter_subject: subjects::tasks(lane),
-            // A worker acknowledges as soon as it has claimed, not when the task ends.
-            ack_wait: Duration::from_secs(10),
-            // Lanes come and go with the shapes of tasks.
-            inactive_threshold: Duration::from_secs(3600),
-            max_ack_pending: -1,
-            max_waiting: 1 << 16,
-            ..pull::Config::default()
-        };
-        self.declare_stream().await?.get_or_create_consumer(lane, config).await.map(drop).map_err(nats)
-    }
 }
 
-fn nats(error: impl std::fmt::Display) -> Error {
-    Error::Nats(error.to_string())
+async fn declare(streams: &Streams, lane: &str) -> Result<()> {
+    let stream = stream::Config {
+        name: subjects::TASK_STREAM.to_owned(),
+        subjects: vec![subjects::tasks("*")],
+        retention: stream::RetentionPolicy::WorkQueue,
+        storage: stream::StorageType::Memory,
+        max_messages: 1_000_000,
+        ..stream::Config::default()
+    };
+    let consumer = pull::Config {
+        filter_subject: subjects::tasks(lane),
+        // A worker acknowledges as soon as it has claimed, not when the task ends.
+        ack_wait: Duration::from_secs(10),
+        // Lanes come and go with the shapes of tasks.
+        inactive_threshold: Duration::from_secs(3600),
+        max_ack_pending: -1,
+        max_waiting: 1 << 16,
+        ..pull::Config::default()
+    };
+    streams.declare(stream).await.and(streams.declare_consumer(subjects::TASK_STREAM, lane, consumer).await)
 }

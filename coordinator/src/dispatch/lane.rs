@@ -55,6 +55,8 @@ pub struct Lane {
     pub used_at: Now,
     /// When it was last served or empty.
     pub waiting_since: Now,
+    /// Its tickets have gone unclaimed beside a worker with room, and none from the transport has been claimed since.
+    pub is_stalled: bool,
     /// Those on the transport, and when each was published.
     tickets: BTreeMap<u64, Now>,
     /// When the last ticket was claimed, and when that one had been published.
@@ -85,6 +87,7 @@ impl Lane {
         let ((claimed_at, claimed_was_published_at), before) = (self.last_claim, self.tickets.len());
         let is_stalled = before > 0 && now >= claimed_at + PATIENCE_MS && workers_have_room(&self.shape);
         self.tickets.retain(|_, at| now < *at + PATIENCE_MS || !(is_stalled || *at < claimed_was_published_at));
+        self.is_stalled |= is_stalled && self.tickets.len() < before;
         self.tickets.len() < before
     }
 }

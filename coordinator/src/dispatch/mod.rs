@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 pub use board::{Action, Board, Job, Origin};
 pub use fair::Group;
-pub use jetstream::{TaskStream, carry_in_process};
+pub use jetstream::{carry_in_process, carry_over_nats};
 pub use roster::{WorkerId, worker_id};
 
 use self::jetstream::{Outbox, Outgoing};
@@ -101,6 +101,10 @@ impl Dispatcher {
             match action {
                 Action::Declare(lane) => drop(self.tickets.send(Outgoing::Declare(lane))),
                 Action::Publish(lane, ticket) => drop(self.tickets.send(Outgoing::Ticket(lane, ticket))),
+                Action::Stalled(lane, true) => {
+                    tracing::warn!(lane, "tickets go unclaimed beside a worker with room; offering tasks without NATS")
+                }
+                Action::Stalled(lane, false) => tracing::info!(lane, "tickets arrive through NATS again"),
                 Action::Worker(id, kind) => say(id, kind),
                 Action::Entrust(id, mut grant, wanted) => {
                     grant.task.get_or_insert_default().secrets = self.secrets.reveal(wanted);

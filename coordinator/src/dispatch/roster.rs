@@ -33,6 +33,8 @@ pub struct Worker {
     reserved: Room,
     /// A shape that smaller reservations have kept out. Until one such task has started, the worker takes no other.
     pub saving_for: Option<Shape>,
+    /// The tickets that went out on its stream and are not claimed yet, each with its lane.
+    pub offers: BTreeMap<u64, String>,
 }
 
 impl Worker {
@@ -48,6 +50,7 @@ impl Worker {
             running: 0,
             reserved: Room::default(),
             saving_for: None,
+            offers: BTreeMap::new(),
         }
     }
 
@@ -55,7 +58,7 @@ impl Worker {
         self.queues.is_empty() || self.queues.contains(&shape.queue)
     }
 
-    fn offers(&self, shape: &Shape) -> bool {
+    fn suits(&self, shape: &Shape) -> bool {
         self.serves(shape) && shape.volumes.iter().all(|volume| self.volumes.contains(volume))
     }
 
@@ -66,18 +69,27 @@ impl Worker {
 
     /// How many tasks of this shape it could run at once if it had no others.
     pub fn slots_for(&self, shape: &Shape) -> usize {
-        if self.offers(shape) && !self.draining { self.slots.min(self.capacity.fits(self.share(shape))) } else { 0 }
+        if self.suits(shape) && !self.draining { self.slots.min(self.capacity.fits(self.share(shape))) } else { 0 }
     }
 
     pub fn is_saving_against(&self, shape: &Shape) -> bool {
         shape.reserves != Room::default() && self.saving_for.as_ref().is_some_and(|saved| saved != shape)
     }
 
+    /// How many more tasks of this shape it could start now.
+    pub fn room_for(&self, shape: &Shape) -> usize {
+        if self.running >= self.slots || self.is_saving_against(shape) || self.slots_for(shape) == 0 {
+            return 0;
+        }
+        (self.slots - self.running).min(self.capacity.less(self.reserved).fits(self.share(shape)))
+    }
+
     pub fn has_room_for(&self, shape: &Shape) -> bool {
-        self.running < self.slots
-            && !self.is_saving_against(shape)
-            && self.slots_for(shape) > 0
-            && self.capacity.less(self.reserved).fits(self.share(shape)) > 0
+        self.room_for(shape) > 0
+    }
+
+    pub fn has_offer(&self, lane: &str) -> bool {
+        self.offers.values().any(|offered| offered == lane)
     }
 
     pub fn take_on(&mut self, shape: &Shape) {
@@ -127,12 +139,14 @@ impl Roster {
             .join(" and ");
         if !any(&|worker| worker.serves(shape)) {
             format!("no worker serves queue {queue}")
-        } else if !any(&|worker| worker.offers(shape)) {
+        } else if !any(&|worker| worker.suits(shape)) {
             format!("no worker on queue {queue} offers the volume {}", shape.volumes.join(" and "))
-        } else if !any(&|worker| worker.offers(shape) && !worker.draining) {
+        } else if !any(&|worker| worker.suits(shape) && !worker.draining) {
             format!("no worker on queue {queue} takes it: they are draining")
         } else if self.slots_for(shape) == 0 {
             format!("no worker on queue {queue} has {asked}")
+        } else if any(&|worker| worker.has_room_for(shape) && worker.has_offer(&shape.lane_name())) {
+            format!("a worker on queue {queue} has room but takes no task")
         } else if !any(&|worker| worker.has_room_for(shape))
             && any(&|worker| worker.slots_for(shape) > 0 && worker.running < worker.slots)
         {

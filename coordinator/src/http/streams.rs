@@ -87,7 +87,7 @@ pub async fn conversation(
 pub async fn events(State(Api { core, .. }): State<Api>, call: Call) -> Answer<Response> {
     let (caller, nats) = (call.allowed(Right::Read)?, core.nats.clone().ok_or(Error::Stopping)?);
     let subject = subjects::events(&caller.namespace, "*");
-    let mut messages = nats.subscribe(subject).await.map_err(|cause| Error::Nats(cause.to_string()))?;
+    let mut messages = nats.subscribe(subject).await.map_err(Error::nats)?;
     let news = produced(caller.clone(), 1, |news| async move {
         let (mut runs, mut beat) = (BTreeSet::<String>::new(), Instant::now());
         let mut due = beat;

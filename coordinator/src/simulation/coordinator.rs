@@ -265,6 +265,7 @@ impl Simulation {
                         .into_iter()
                         .for_each(|stream| self.streams[*stream].down.push_back((arrival, message.clone())));
                 }
+                Action::Stalled(lane, is) => self.tell(format_args!("the lane {lane} is stalled: {is}")),
                 Action::Entrust(..) => unreachable!("no workflow here has secrets"),
                 Action::Run(run, message) => {
                     if let Message::Started(started) = &message {

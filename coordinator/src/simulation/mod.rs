@@ -51,6 +51,7 @@ struct Simulation {
     streams: Vec<Stream>,
     /// The lanes that exist on the transport.
     lanes: BTreeMap<String, Vec<(u64, Ticket)>>,
+    is_transport_dead: bool,
     workers: Vec<Worker>,
     case: Case,
     witness: Witness,
@@ -71,6 +72,7 @@ impl Simulation {
             down_until: 0,
             streams: Vec::new(),
             lanes: BTreeMap::new(),
+            is_transport_dead: false,
             witness: Witness::default(),
         }
     }
@@ -119,6 +121,7 @@ impl Simulation {
             if self.fault(600, "the transport is wiped") {
                 self.lanes.clear();
             }
+            self.is_transport_dead |= self.fault(3000, "the transport never delivers again");
             self.step_coordinator();
             (0..self.workers.len()).for_each(|index| self.step_worker(index));
         }

@@ -46,6 +46,7 @@ pub struct Worker {
 struct Session {
     stream: usize,
     lanes: Vec<lanes::Lane>,
+    offers: Vec<(String, Ticket)>,
     claims: Vec<(u64, Ticket, Room)>,
     heartbeats: VecDeque<(u64, Vec<Lease>)>,
     next_heartbeat: u64,
@@ -164,9 +165,7 @@ impl Simulation {
             session.next_heartbeat = self.now + LEASE_MS / 4;
             self.say(session, Said::Heartbeat(Heartbeat { number: 0, leases }));
         }
-        if self.now >= worker.without_nats_until {
-            self.pull(worker, session);
-        }
+        self.pull(worker, session);
     }
 
     fn pull(&mut self, worker: &Worker, session: &mut Session) {
@@ -177,15 +176,23 @@ impl Simulation {
             .map(|(number, _)| self.witness.executions[*number].reserves);
         let taken: Vec<Room> = running.chain(session.claims.iter().map(|(_, _, reserves)| *reserves)).collect();
         let room = taken.iter().copied().fold(worker.hello.capacity.unwrap(), Room::less);
-        let has_arrived = |(at, _): &(u64, Ticket)| *at <= self.now;
+        let has_nats = self.now >= worker.without_nats_until && !self.is_transport_dead;
+        let has_arrived = |(at, _): &(u64, Ticket)| has_nats && *at <= self.now;
+        let offer_of = |lane: &lanes::Lane| session.offers.iter().position(|(name, _)| *name == lane.name);
         let open = session.lanes.iter().filter(|lane| {
             taken.len() < worker.hello.slots as usize
                 && room.fits(lane.reserves.unwrap()) > 0
-                && self.lanes.get(&lane.name).is_some_and(|tickets| tickets.iter().any(has_arrived))
+                && (offer_of(lane).is_some()
+                    || self.lanes.get(&lane.name).is_some_and(|tickets| tickets.iter().any(has_arrived)))
         });
         let Some(lane) = self.rng.choice(open.collect::<Vec<_>>()) else { return };
-        let tickets = self.lanes.get_mut(&lane.name).unwrap();
-        let (_, ticket) = tickets.remove(tickets.iter().position(has_arrived).unwrap());
+        let ticket = match offer_of(lane) {
+            Some(offer) => session.offers.remove(offer).1,
+            None => {
+                let tickets = self.lanes.get_mut(&lane.name).unwrap();
+                tickets.remove(tickets.iter().position(has_arrived).unwrap()).1
+            }
+        };
         session.claims.push((self.now, ticket, lane.reserves.unwrap()));
         self.say(session, Said::Claim(ticket));
     }
@@ -228,6 +235,9 @@ impl Simulation {
                 execution.ends = execution.ends.min(self.now + self.rng.u64(..300));
             }
             Heard::Release(lease) => position(lease).into_iter().for_each(|at| self.kill(worker.held.remove(at).0)),
+            Heard::Offer(Offer { lane, tickets }) => {
+                session.offers.extend(tickets.into_iter().map(|ticket| (lane.clone(), ticket)))
+            }
             Heard::Welcome(_) => {}
         }
     }

@@ -4,6 +4,7 @@
 //! until its result is on disk (`leases`).
 
 mod leases;
+mod offers;
 mod queueing;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -31,6 +32,8 @@ pub enum Action {
     /// Make sure that the lane exists on the transport.
     Declare(String),
     Publish(String, Ticket),
+    /// The lane's tickets go unclaimed beside a worker with room, or have ceased to.
+    Stalled(String, bool),
     Worker(WorkerId, ToWorker),
     /// A grant that is to carry these secrets.
     Entrust(WorkerId, Box<Grant>, Wanted),
@@ -125,6 +128,7 @@ pub struct Board {
     run_keys: HashMap<RunId, Key>,
     lanes: BTreeMap<String, Lane>,
     workers: Roster,
+    pub offers_taken: u64,
     pub actions: Vec<Action>,
 }
 
@@ -148,6 +152,7 @@ impl Board {
         self.expire_leases(now);
         self.gates.cooled(now).iter().for_each(|key| self.admit(key, now));
         self.tend_lanes(now);
+        self.make_offers();
     }
 
     pub fn add(&mut self, job: Job, now: Now) {

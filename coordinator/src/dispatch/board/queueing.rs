@@ -98,10 +98,9 @@ impl Board {
 
     /// Spends a ticket, and takes the first task of its queue that this worker has room for.
     pub(super) fn redeem(&mut self, id: &WorkerId, ticket: Ticket, now: Now) -> Option<Number> {
-        let mut lanes = self.lanes.iter_mut().filter(|_| ticket.epoch == self.epoch);
-        let (name, queue) = lanes.find_map(|(name, lane)| {
-            lane.redeem(ticket.number, now).then(|| (name.clone(), lane.shape.queue.clone()))
-        })?;
+        let number = (ticket.epoch == self.epoch).then_some(ticket.number)?;
+        let name = self.take_offer(id, number).or_else(|| self.take_published(number, now))?;
+        let queue = self.lanes.get(&name)?.shape.queue.clone();
         let worker = self.workers.0.get(id);
         let open = self
             .lanes
@@ -117,6 +116,16 @@ impl Board {
         });
         self.publish(&name, now);
         number
+    }
+
+    /// Returns the ticket's lane, unless it is stale.
+    fn take_published(&mut self, ticket: u64, now: Now) -> Option<String> {
+        let (name, lane) =
+            self.lanes.iter_mut().find_map(|(name, lane)| lane.redeem(ticket, now).then_some((name, lane)))?;
+        if std::mem::take(&mut lane.is_stalled) {
+            self.actions.push(Action::Stalled(name.clone(), false));
+        }
+        Some(name.clone())
     }
 
     fn publish(&mut self, name: &str, now: Now) {
@@ -174,11 +183,12 @@ impl Board {
         let has_room = |shape: &Shape| {
             self.workers.0.values().any(|worker| worker.has_room_for(shape) && now < worker.heard_at + self.lease_ms)
         };
-        let short: Vec<String> = self
-            .lanes
-            .iter_mut()
-            .filter_map(|(name, lane)| lane.write_off_lost(now, has_room).then(|| name.clone()))
-            .collect();
+        let mut short = Vec::new();
+        for (name, lane) in &mut self.lanes {
+            let was_stalled = lane.is_stalled;
+            short.extend(lane.write_off_lost(now, has_room).then(|| name.clone()));
+            self.actions.extend((lane.is_stalled != was_stalled).then(|| Action::Stalled(name.clone(), true)));
+        }
         for name in short {
             self.actions.push(Action::Declare(name.clone()));
             self.publish(&name, now);
