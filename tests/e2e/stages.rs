@@ -24,7 +24,7 @@ fn an_aether_project_runs_and_leaves_its_records() {
     ]);
     place.write(FILE, json!({"name": "other", "stages": stages}).to_string());
     place.hand_over();
-    place.write(".env", "\u{feff}AETHER_LLM_API_KEY=k\r\nOTHER=it's\r\nAETHER_OUTPUT_FORMAT= JSON\r\n");
+    place.write(".env", "\u{feff}AETHER_LLM_API_KEY=k\r\nOTHER=it's\rAETHER_OUTPUT_FORMAT= JSON\r\n");
     place.cli(&["stages", "run", "tides"]).exits(1, &["set AETHER_LLM_BASE_URL, AETHER_LLM_MODEL"]);
     let env = [
         ("AETHER_LLM_BASE_URL", model.url.trim_end_matches("/v1")),

@@ -36,7 +36,7 @@ fn settings() -> Result<BTreeMap<String, String>> {
             line.split(['=', ':']).next().unwrap_or_default()
         ))),
     };
-    file.lines().filter(is_ours).map(read).chain(model_settings().into_iter().map(Ok)).collect()
+    file.split(['\r', '\n']).filter(is_ours).map(read).chain(model_settings().into_iter().map(Ok)).collect()
 }
 
 pub async fn run(global: &Global, name: &str, vars: Vec<(String, String)>, mut args: EngineArgs) -> Result<()> {
