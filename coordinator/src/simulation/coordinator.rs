@@ -65,6 +65,7 @@ pub struct Process {
     epoch: u64,
     commits: u64,
     next_tick: u64,
+    disk_stalled_until: u64,
     actors: BTreeMap<RunId, Actor>,
     /// Runs whose actor has failed, for the supervisor to start again.
     failed: Vec<RunId>,
@@ -159,6 +160,7 @@ impl Simulation {
             epoch,
             commits: 0,
             next_tick: 0,
+            disk_stalled_until: 0,
             actors: BTreeMap::new(),
             failed: Vec::new(),
             restoring: None,
@@ -304,9 +306,17 @@ impl Simulation {
 
     /// Returns whether the process survives.
     fn write(&mut self, process: &mut Process) -> bool {
+        // Workers begin tasks meanwhile, and a crash then leaves the next process unaware of them.
+        if self.now < process.disk_stalled_until {
+            return !self.fault(25, "the coordinator crashes while its disk stalls");
+        }
         let waiting = lock(&process.world.0).unwritten.len();
         if waiting == 0 || self.rng.u32(..3) == 0 {
             return !self.fault(1000, "the coordinator crashes between commits");
+        }
+        if self.fault(40, "the disk stalls") {
+            process.disk_stalled_until = self.now + self.rng.u64(..600);
+            return true;
         }
         if self.fault(120, "the coordinator crashes before a commit") {
             return false;

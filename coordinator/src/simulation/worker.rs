@@ -82,6 +82,10 @@ impl Simulation {
             self.work(index, &mut worker, &mut session);
             worker.session =
                 Some(session).filter(|session| !self.streams[session.stream].is_broken || self.rng.u32(..5) > 0);
+            // A restarted coordinator may meanwhile give its tasks to another, which is what leases are fenced for.
+            if worker.session.is_none() && self.fault(2, "a worker backs off before it reconnects") {
+                worker.without_grpc_until = worker.without_grpc_until.max(self.now + self.rng.u64(..LEASE_MS / 2));
+            }
         }
         self.workers[index] = worker;
     }
