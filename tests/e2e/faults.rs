@@ -264,7 +264,7 @@ fn a_gigabyte_of_log_beside_a_follower_that_never_reads() {
     block_on(async {
         let request = LogsRequest { id: id.clone(), path: "loud".to_owned(), follow: true, ..LogsRequest::default() };
         let _unread = cluster.client().logs(request).await.unwrap();
-        let bytes_read = |pid: u32| {
+        let bytes_read = |pid| {
             fs::read_to_string(format!("/proc/{pid}/io"))
                 .unwrap()
                 .lines()

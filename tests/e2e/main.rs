@@ -18,6 +18,7 @@ mod faults;
 mod images;
 mod isolation;
 mod language;
+mod launchers;
 mod mcp;
 mod models;
 mod nesting;

@@ -30,8 +30,8 @@ impl Daemon {
         }
     }
 
-    pub fn pid(&self) -> u32 {
-        self.child.id()
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
     }
 
     pub fn output(&self) -> String {
@@ -60,7 +60,7 @@ impl Daemon {
     pub fn signal(&mut self, signal: Signal) {
         // Once it has been waited for, its id may be another's.
         if !self.has_ended() {
-            rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+            rustix::process::kill_process(self.pid(), signal).unwrap();
         }
     }
 
@@ -126,6 +126,12 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
+}
+
+pub fn children_of(parent: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    lists.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
 }
 
 /// The processes on this host that have exactly this argument.

@@ -21,16 +21,19 @@ use libcontainer::workload::{Executor, ExecutorError, ExecutorValidationError};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SocketType};
-use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 
 use super::wire::{self, Order, Report, Rlimits, Start, monotonic_now};
 use super::{BuiltIn, Exit};
+use crate::error::Context;
 
 #[derive(Clone)]
 pub struct Init {
     pub control: RawFd,
+    /// A pidfd. From its own PID namespace, the init has no other sight of its parent.
+    pub launcher: Rc<OwnedFd>,
     pub deny_list: Rc<BpfProgram>,
     pub programs: &'static [BuiltIn],
 }
@@ -51,6 +54,13 @@ impl Executor for Init {
 }
 
 impl Init {
+    /// Call it in the launcher that will be its parent.
+    pub fn new(deny_list: BpfProgram, programs: &'static [BuiltIn]) -> crate::Result<Self> {
+        let launcher =
+            rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty()).doing("watch the launcher")?;
+        Ok(Self { control: -1, launcher: launcher.into(), deny_list: deny_list.into(), programs })
+    }
+
     fn confine(&self) -> io::Result<()> {
         raise_loopback()?;
         fs::create_dir("/dev/shm")?;
@@ -66,6 +76,9 @@ impl Init {
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         // Until `exec` below, nothing else would end a container whose launcher died.
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if rustix::event::poll(&mut [PollFd::new(&self.launcher, PollFlags::IN)], Some(&Timespec::default()))? > 0 {
+            return Err(io::Error::other("its launcher has died already"));
+        }
         seccompiler::apply_filter(&self.deny_list).map_err(io::Error::other)
     }
 }

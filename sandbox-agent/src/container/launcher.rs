@@ -4,7 +4,6 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::rc::Rc;
 
 use libcontainer::container::builder::ContainerBuilder;
 use libcontainer::notify_socket::{NOTIFY_FILE, NotifySocket};
@@ -29,9 +28,7 @@ pub fn serve_if_launcher(programs: &'static [BuiltIn]) {
         return;
     }
     let socket = rustix::stdio::stdin();
-    if let Err(error) = set_up(socket)
-        .and_then(|deny_list| serve(socket, &Init { control: -1, deny_list: Rc::new(deny_list), programs }))
-    {
+    if let Err(error) = set_up(socket).and_then(|deny_list| serve(socket, &Init::new(deny_list, programs)?)) {
         // Nobody is left to tell if this fails too.
         let _ = report(socket, &Report::Failed(error.to_string()));
         std::process::exit(1);
@@ -43,9 +40,10 @@ fn report(socket: impl std::os::fd::AsFd, report: &Report) -> Result<()> {
     wire::line(report).and_then(|line| wire::send(socket, &line, &[])).doing("report to the sandbox")
 }
 
+/// Returns in each launcher, and never in the first process, which stays to watch them.
 fn set_up(socket: BorrowedFd) -> Result<BpfProgram> {
     rustix::thread::set_name(c"droveway-launch").doing("name the launcher")?;
-    // Away from the terminal, Ctrl-C reaches only the process that knows how to clean up.
+    // Away from the terminal, Ctrl-C reaches only the process that knows how to clean up. It does so by this group.
     rustix::process::setsid().doing("start a session")?;
     if rustix::process::geteuid().is_root() {
         // Refused only inside a user namespace, where root's groups carry no privilege.
@@ -62,12 +60,14 @@ fn set_up(socket: BorrowedFd) -> Result<BpfProgram> {
     let deny_list = seccomp::container_deny_list().map_err(filter)?;
     seccompiler::apply_filter(&seccomp::allow_list().map_err(filter)?).map_err(filter)?;
     report(socket, &Report::Ready)?;
-    for _ in 1..setup.launchers {
+    for _ in 0..setup.launchers {
         if fork().doing("fork the launcher")? == 0 {
-            break;
+            return Ok(deny_list);
         }
     }
-    Ok(deny_list)
+    // It ends at once if a launcher dies, which tells the sandbox to clean up.
+    while matches!(rustix::process::wait(WaitOptions::empty()), Ok(Some((_, end))) if end.exit_status() == Some(0)) {}
+    std::process::exit(0)
 }
 
 #[allow(unsafe_code)]

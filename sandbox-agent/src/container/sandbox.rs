@@ -2,17 +2,18 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{IFlags, MemfdFlags, SealFlags, ioctl_getflags, ioctl_setflags};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use tokio::io::Interest;
 use tokio::net::UnixDatagram;
-use tokio::process::{Child, Command};
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::{Mutex, RwLock, oneshot};
 
 use super::cgroup::Cgroups;
 use super::handle::{Container, Scratch};
@@ -119,9 +120,9 @@ impl Sandbox {
     /// Ends the launcher, once the sandbox is idle.
     pub async fn shut_down(self) {
         self.idle().await;
-        if let Some(Launcher { socket, mut process }) = self.0.launcher.lock().await.take() {
+        if let Some(Launcher { socket, ended }) = self.0.launcher.lock().await.take() {
             drop(socket);
-            let _ = process.wait().await;
+            let _ = ended.await;
         }
         if let Err(cause) = remove_tree(&self.0.dir) {
             tracing::warn!(%cause, "cannot remove {}", self.0.dir.display());
@@ -175,7 +176,7 @@ fn place(path: &Path, text: Option<&str>) -> io::Result<()> {
 struct Launcher {
     /// Of type SEQPACKET, which keeps messages apart as datagrams do, and also tells when the peer has gone.
     socket: UnixDatagram,
-    process: Child,
+    ended: oneshot::Receiver<()>,
 }
 
 impl Launcher {
@@ -193,11 +194,12 @@ impl Launcher {
             .stderr(Stdio::null())
             .spawn()
             .doing("start the launcher")?;
-        let launcher = Self { socket: UnixDatagram::from_std(ours.into()).doing("watch a socket")?, process };
+        let (pid, ended) = (Pid::from_child(&process), clean_up_after(process).doing("watch the launcher")?);
+        let launcher = Self { socket: UnixDatagram::from_std(ours.into()).doing("watch a socket")?, ended };
         let launchers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(LAUNCHERS_MAX));
         let set_up = async {
             launcher.ready().await?;
-            map_users(launcher.process.id().unwrap_or_default()).doing("map the user namespace")?;
+            map_users(pid).doing("map the user namespace")?;
             let setup = wire::line(&Setup { folders: folders.to_vec(), launchers }).doing("write the setup")?;
             launcher.send(&setup, None).await.doing("reach the launcher")?;
             launcher.ready().await
@@ -230,6 +232,20 @@ impl Launcher {
     }
 }
 
+/// Kills the launchers' process group when its first process ends. A process that libcontainer has half set up holds
+/// both ends of its channel to the launcher, and would wait for a dead one for ever. Ready containers have left the group.
+fn clean_up_after(mut process: Child) -> io::Result<oneshot::Receiver<()>> {
+    let (pid, (done, ended)) = (Pid::from_child(&process), oneshot::channel());
+    let clean_up = move || {
+        // Until it is reaped, the id stays its own.
+        let wait = || rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let _ = rustix::io::retry_on_intr(wait).and_then(|_| rustix::process::kill_process_group(pid, Signal::KILL));
+        let _ = process.wait();
+        let _ = done.send(());
+    };
+    std::thread::Builder::new().name("launcher".to_owned()).spawn(clean_up).map(|_| ended)
+}
+
 /// A task can start its init's program as /proc/self/exe, and so get hold of that file. It must not be the host's.
 fn sealed_copy_of_self() -> io::Result<fs::File> {
     let mut copy =
@@ -239,7 +255,7 @@ fn sealed_copy_of_self() -> io::Result<fs::File> {
     Ok(copy)
 }
 
-fn map_users(pid: u32) -> io::Result<()> {
+fn map_users(pid: Pid) -> io::Result<()> {
     let (user, group) = task_owner().unwrap_or((rustix::process::geteuid(), rustix::process::getegid()));
     fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
     fs::write(format!("/proc/{pid}/uid_map"), format!("0 {} 1", user.as_raw()))?;

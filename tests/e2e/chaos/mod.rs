@@ -39,6 +39,15 @@ async fn all_runs(client: &Client) -> BTreeMap<String, Status> {
     }
 }
 
+/// What the coordinator says of the runs that have not ended, and of its workers.
+async fn unended(client: &Client) -> String {
+    let mut lines = vec![format!("{:?}", client.list_workers().await)];
+    for (id, _) in all_runs(client).await.iter().filter(|(_, status)| !status.has_ended()).take(10) {
+        lines.push(format!("{id}: {:?}", client.get(id).await.map(|run| (run.reason, run.nodes, run.nested))));
+    }
+    lines.join("\n")
+}
+
 /// Strikes so many times, and then keeps the parts running until `is_done`.
 fn torment(world: &mut World, faults: usize, ended: &AtomicUsize, is_done: impl Fn() -> bool) {
     let mut rng = fastrand::Rng::with_seed(setting("SEED", 1) as u64);
@@ -95,7 +104,7 @@ fn no_run_is_lost_stuck_or_wrong() {
             let all = (0..runs).map(one).collect::<FuturesUnordered<_>>().collect::<Vec<_>>();
             runtime
                 .block_on(async { tokio::time::timeout(span.mul_f64(1.5) + PATIENCE, all).await })
-                .expect("runs are stuck")
+                .unwrap_or_else(|_| panic!("runs are stuck:\n{}", runtime.block_on(unended(&client))))
         };
         let checked = std::thread::scope(|scope| {
             let running = scope.spawn(all);

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use droveway_tests::{Cluster, Daemon, Hosts, Place, USER, tool, words};
-use rustix::process::{Pid, Signal};
+use droveway_tests::{Cluster, Daemon, Hosts, Place, USER, children_of, tool, words};
+use rustix::process::Signal;
 
 /// Parts are numbered as their hosts.
 pub const COORDINATOR: usize = 0;
@@ -126,13 +126,8 @@ impl<'a> World<'a> {
                 // While the worker is stopped it reaps no child, so these ids stay its children's.
                 let worker = self.part(*part);
                 worker.signal(Signal::STOP);
-                for thread in fs::read_dir(format!("/proc/{}/task", worker.pid())).into_iter().flatten().flatten() {
-                    for child in
-                        fs::read_to_string(thread.path().join("children")).unwrap_or_default().split_whitespace()
-                    {
-                        let _ =
-                            rustix::process::kill_process(Pid::from_raw(child.parse().unwrap()).unwrap(), Signal::KILL);
-                    }
+                for child in children_of(worker.pid()) {
+                    let _ = rustix::process::kill_process(child, Signal::KILL);
                 }
                 worker.signal(Signal::CONT);
             }
