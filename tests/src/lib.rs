@@ -28,6 +28,17 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The same for a list that is to become empty. A failure shows what stayed in it.
+#[track_caller]
+pub fn eventually_none(what: &str, mut list: impl FnMut() -> Vec<String>) {
+    let began = Instant::now();
+    eventually(what, || {
+        let left = list();
+        assert!(left.is_empty() || began.elapsed() < PATIENCE / 2, "there are still {what}: {left:?}");
+        left.is_empty()
+    });
+}
+
 pub fn words(words: &[&str]) -> Vec<String> {
     words.iter().map(ToString::to_string).collect()
 }

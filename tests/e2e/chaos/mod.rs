@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use droveway_proto::Client;
 use droveway_proto::v1::{ListRequest, Status, Workflow};
-use droveway_tests::{Cluster, Hosts, PATIENCE, Place, eventually, processes_with, tool};
+use droveway_tests::{Cluster, Hosts, PATIENCE, Place, eventually, eventually_none, processes_with, tool};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rustix::process::Signal;
@@ -130,8 +130,9 @@ fn no_run_is_lost_stuck_or_wrong() {
         };
         let leftovers =
             ["sh", "-c", "find worker-?/sandbox/containers/* coordinator/logs -mindepth 1 -maxdepth 1; true"];
-        eventually("no task has left a process or a folder", || {
-            processes_with(&marker) == 0 && tool(&world.cluster.path(""), &leftovers).lines().all(is_kept)
+        eventually("no task has left a process", || processes_with(&marker) == 0);
+        eventually_none("files that tasks have left", || {
+            tool(&world.cluster.path(""), &leftovers).lines().filter(|path| !is_kept(path)).map(str::to_owned).collect()
         });
         for part in WORKERS.into_iter().chain([COORDINATOR]) {
             world.part(part).signal(Signal::TERM);
