@@ -10,6 +10,7 @@ mod error;
 mod events;
 mod http;
 mod listener;
+mod live_logs;
 mod logs;
 mod metrics;
 mod namespace;
@@ -94,7 +95,7 @@ struct Core {
     /// Held by a backup, and by a sweep of the blobs.
     copying: Arc<tokio::sync::Mutex<()>>,
     dispatcher: Dispatcher,
-    live_logs: logs::LiveLogs,
+    live_logs: live_logs::LiveLogs,
     ids: run_id::Generator,
     limits: Limits,
     lease: Duration,
@@ -139,7 +140,7 @@ impl Coordinator {
             traces,
             tokens: Tokens::open(store.clone(), data).await?,
             workflows: workflows::Workflows::new(Arc::clone(&blobs), settings.limits, over_nats),
-            live_logs: logs::LiveLogs::new(data.join("logs")),
+            live_logs: live_logs::LiveLogs::open(data.join("logs"), &store)?,
             ids: run_id::Generator::new(store.tag(), newest),
             limits: settings.limits,
             lease: settings.lease,

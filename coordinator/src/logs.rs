@@ -1,9 +1,7 @@
-//! Logs of tasks. A worker appends to a live log while the task runs, and sends the whole log with the result. The live
-//! log is always the beginning of the whole one, so a reader changes from one to the other at the same offset.
+//! Reads and follows the log of a task. The live log is always the beginning of the whole one, so a reader changes from
+//! one to the other at the same offset.
 
 use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,51 +16,10 @@ use tokio::sync::mpsc;
 use crate::blobs::file_from;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::store::{Change, log_name};
+use crate::store::Change;
 use crate::{Core, Error, Result};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
-
-pub struct LiveLogs(PathBuf);
-
-impl LiveLogs {
-    pub fn new(folder: PathBuf) -> Self {
-        Self(folder)
-    }
-
-    fn path(&self, run: &RunId, attempt: &Attempt) -> PathBuf {
-        self.0.join(format!("{run}-{}", log_name(&attempt.path, attempt.number)))
-    }
-
-    /// Appends if the log is `offset` bytes long, and returns its length. It blocks.
-    pub fn append(&self, run: &RunId, attempt: &Attempt, offset: u64, data: &[u8]) -> Result<u64> {
-        let path = self.path(run, attempt);
-        let append = || {
-            std::fs::create_dir_all(&self.0)?;
-            let mut file = File::options().create(true).append(true).open(&path)?;
-            file.lock()?;
-            if file.metadata()?.len() == offset {
-                file.write_all(data)?;
-            }
-            Ok(file.metadata()?.len())
-        };
-        append().map_err(Error::at("write", &path))
-    }
-
-    /// A live log outlasts its attempt only if the worker was lost.
-    pub fn discard_runs(&self, runs: &[RunId]) {
-        for log in std::fs::read_dir(&self.0).into_iter().flatten().flatten() {
-            if runs.iter().any(|run| log.file_name().as_encoded_bytes().starts_with(run.as_str().as_bytes())) {
-                let _ = std::fs::remove_file(log.path());
-            }
-        }
-    }
-
-    pub fn discard(&self, run: &RunId, attempt: &Attempt) {
-        // A short task never had one.
-        let _ = std::fs::remove_file(self.path(run, attempt));
-    }
-}
 
 pub struct Reader {
     core: Arc<Core>,

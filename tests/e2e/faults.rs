@@ -70,6 +70,40 @@ fn a_running_task_is_not_repeated_for_a_restart_of_the_coordinator() {
 }
 
 #[test]
+fn a_restart_keeps_only_the_streamed_logs_that_nothing_replaces() {
+    let mut cluster = Cluster::start(1, &[]);
+    let folder = cluster.path("coordinator/logs");
+    let streamed = || fs::read_dir(&folder).unwrap().map(|log| log.unwrap().path()).collect::<Vec<_>>();
+    let start = |seconds: &str| {
+        let script = format!("echo try $DROVEWAY_ATTEMPT; sleep {seconds} || true");
+        let id = cluster.submit(&json!({"nodes": {"a": {"shell": script}}}).to_string());
+        cluster.until_logged(&id, "a", "try 1");
+        (id, streamed().remove(0))
+    };
+    let seconds = unique_seconds();
+    let (ended, replaced) = start(&seconds);
+    rustix::process::kill_process(rustix::process::Pid::from_raw(sleeping(&seconds)).unwrap(), Signal::TERM).unwrap();
+    cluster.wait(&ended);
+    eventually("the whole log has replaced the streamed one", || streamed().is_empty());
+    let (id, lost) = start(&unique_seconds());
+    // Its acknowledgement shows that the start is on disk too.
+    cluster.submit("nodes: {a: {value: 1}}");
+    cluster.coordinator.kill();
+    cluster.workers[0].kill();
+
+    // As if the kill had come just after the commit of one result, and just before that of a second start.
+    let unrecorded = lost.to_str().unwrap().replace("-00000001", "-00000002");
+    for leftover in [replaced, unrecorded.into()] {
+        fs::copy(&lost, leftover).unwrap();
+    }
+    cluster.restart_coordinator();
+    assert_eq!(streamed(), [lost]);
+    cluster.workers[0].restart();
+    cluster.until_logged(&id, "a", "try 2");
+    assert_eq!(cluster.cli(&["logs", &id, "a", "--attempt", "1"]).ok().stdout, "try 1\n");
+}
+
+#[test]
 fn a_frozen_workers_task_stops_before_it_is_given_away() {
     let mut cluster = Cluster::start(2, &["--lease", "5s"]);
     let seconds = unique_seconds();

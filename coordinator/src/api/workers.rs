@@ -120,7 +120,7 @@ impl Workers for Api {
         if end > core.limits.log_bytes {
             return Err(Error::too_large("the log", end, core.limits.log_bytes).into());
         }
-        let append = move || core.live_logs.append(&run, &attempt, offset, &data);
+        let append = move || core.live_logs.append(&core.store, &run, &attempt, offset, &data);
         Ok(Response::new(AppendLogResponse {
             length: tokio::task::spawn_blocking(append).await.map_err(Error::from)??,
         }))

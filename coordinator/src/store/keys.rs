@@ -73,7 +73,11 @@ pub fn journal(epoch: u64, commit: u64) -> Vec<u8> {
 }
 
 pub fn log(run: &RunId, path: &str, attempt: u32) -> Vec<u8> {
-    [&of_run(LOG, run)[..], log_name(path, attempt).as_bytes()].concat()
+    named_log(run, &log_name(path, attempt))
+}
+
+pub fn named_log(run: &RunId, name: &str) -> Vec<u8> {
+    [&of_run(LOG, run)[..], name.as_bytes()].concat()
 }
 
 /// Short and of one length, whatever the path.

@@ -145,6 +145,18 @@ impl Records {
         self.get(keys::log(run, path, attempt))
     }
 
+    pub fn has_log(&self, run: &RunId, name: &str) -> Result<bool> {
+        self.has(keys::named_log(run, name))
+    }
+
+    pub fn has_run(&self, run: &RunId) -> Result<bool> {
+        self.has(keys::of_run(keys::HEADER, run))
+    }
+
+    pub fn is_active(&self, run: &RunId) -> Result<bool> {
+        self.has(keys::of_run(keys::ACTIVE, run))
+    }
+
     pub fn checkpoints(&self, run: &RunId, task: &str) -> Result<Vec<Value>> {
         joined(self.under(keys::checkpoints(run, task))).map(|found| found.map(|(_, entry)| entry)).collect()
     }
@@ -178,6 +190,10 @@ impl Records {
             }
         }
         Ok((spans, removal))
+    }
+
+    fn has(&self, key: Vec<u8>) -> Result<bool> {
+        Ok(self.under(key).next().transpose()?.is_some())
     }
 
     fn get<T: Message + Default>(&self, key: Vec<u8>) -> Result<Option<T>> {
