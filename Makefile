@@ -1,6 +1,6 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
-	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium
+	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext

@@ -20,6 +20,8 @@ mutate() {
 
 mutate "the fencing of leases" dispatch/board/leases.rs \
     'self.entries.get(number).is_some_and(may_hold)' 'self.entries.get(number).map(may_hold).is_some()'
+mutate "the release of a frozen task that was given away" dispatch/board/leases.rs \
+    '_ => self.release_unless_reported(id, lease),' '_ => {}'
 mutate "the refill of tickets" dispatch/lane.rs \
     'now < *at + PATIENCE_MS ||' 'true ||'
 mutate "the commit before the dispatch" runs/driver.rs \

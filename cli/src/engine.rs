@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use droveway_coordinator::{ADMIN_TOKEN_FILE, Coordinator, Listener, WORKER_TOKEN_FILE, new_store_tag, store_tag_of};
 use droveway_proto::Client;
-use droveway_proto::v1::{Limits, Ticket};
+use droveway_proto::v1::{Limits, ListRequest, Status, Ticket};
 use droveway_worker::Worker;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -147,7 +147,7 @@ impl Engine {
         if let Some(client) = global.remote()? {
             return Ok(Self::remote(client));
         }
-        remove_old_stores();
+        remove_old_stores().await;
         Self::local(&new_store_tag(key.as_bytes()), &Embedded::working(args)).await
     }
 
@@ -206,6 +206,8 @@ impl Engine {
                 blobs: None,
                 secrets_key: None,
                 lease: EMBEDDED_LEASE,
+                freeze: EMBEDDED_LEASE,
+                shared_cache: Some(home()?.join("cache")),
                 retain: None,
                 limits: embedded.limits,
                 store_tag: tag.to_owned(),
@@ -257,6 +259,7 @@ impl Engine {
         };
         let mut parts = vec![Part::spawn(|stop| coordinator.serve(Listener::Unix(listener), None, stop))];
         if let Some(slots) = embedded.slots {
+            crate::descriptors::allow_many_files();
             let settings = droveway_worker::Settings {
                 data: data.join("worker"),
                 images: home()?.join("images"),
@@ -281,13 +284,16 @@ impl Engine {
 
     /// Stops what was started in this process, and passes on how the command went.
     pub async fn close<T>(self, done: Result<T>) -> Result<T> {
-        let owned = self.local.as_ref().filter(|_| self.is_in_this_process()).map(|(data, _)| data);
         // A submission that was refused, or a run that was deleted, leaves no store behind.
-        let is_empty =
-            owned.is_some() && self.client.list(Default::default()).await.is_ok_and(|list| list.runs.is_empty());
+        self.close_and_remove_unless_it_has(ListRequest::default(), done).await
+    }
+
+    async fn close_and_remove_unless_it_has<T>(self, runs: ListRequest, done: Result<T>) -> Result<T> {
+        let owned = self.local.as_ref().filter(|_| self.is_in_this_process()).map(|(data, _)| data);
+        let is_unneeded = owned.is_some() && self.client.list(runs).await.is_ok_and(|list| list.runs.is_empty());
         let stopped = Part::stop_all(self.parts).await;
         if let Some(data) = owned {
-            let _ = droveway_sandbox::files::remove_tree(&if is_empty { data.clone() } else { data.join(SOCKET) });
+            let _ = droveway_sandbox::files::remove_tree(&if is_unneeded { data.clone() } else { data.join(SOCKET) });
         }
         // If the engine itself failed, that is the cause of whatever else went wrong.
         stopped.and(done)
@@ -316,16 +322,16 @@ pub fn local_stores() -> Result<Vec<String>> {
     Ok(stores.into_iter().rev().map(|(_, tag)| tag).collect())
 }
 
-/// Removes the local stores that no command has written to for a month. What cannot be removed is tried again next time.
-fn remove_old_stores() {
+/// Removes the local stores whose runs have ended, and that no command has written to for a month. What cannot be
+/// removed is tried again next time.
+async fn remove_old_stores() {
     let stores = home().ok().and_then(|home| std::fs::read_dir(home.join("runs")).ok());
-    for store in stores.into_iter().flatten().flatten().map(|entry| entry.path()) {
-        let written = store.join("store/db").metadata().and_then(|file| file.modified());
+    for store in stores.into_iter().flatten().flatten() {
+        let written = store.path().join("store/db").metadata().and_then(|file| file.modified());
         let is_old = written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > LOCAL_RETENTION));
-        if let Some(_unused) =
-            is_old.then(|| File::open(store.join("store")).ok()).flatten().filter(|folder| folder.try_lock().is_ok())
-        {
-            let _ = droveway_sandbox::files::remove_tree(&store);
+        if is_old && let Ok(engine) = Engine::local(&store.file_name().to_string_lossy(), &Embedded::LOOK).await {
+            let unfinished = ListRequest { status: Status::Running.into(), ..ListRequest::default() };
+            let _ = engine.close_and_remove_unless_it_has(unfinished, Ok(())).await;
         }
     }
 }

@@ -3,6 +3,8 @@
 mod args;
 mod batch;
 mod commands;
+mod descriptors;
+mod dotenv;
 mod engine;
 mod error;
 mod images;
@@ -12,6 +14,7 @@ mod output;
 mod progress;
 mod recipes;
 mod report;
+mod run_json;
 mod source;
 mod submission;
 mod transcript;

@@ -10,6 +10,8 @@ use tracing_subscriber::prelude::*;
 
 use crate::{Error, Result};
 
+const WARNINGS_SHOWN: usize = 20;
+
 /// Like `eprintln!`, but a closed stderr is no reason to panic.
 macro_rules! tell {
     ($($words:tt)*) => {{
@@ -18,6 +20,14 @@ macro_rules! tell {
     }};
 }
 pub(crate) use tell;
+
+pub fn warn(warnings: &[String]) {
+    let label = console::style("warning:").for_stderr().yellow().bold();
+    warnings.iter().take(WARNINGS_SHOWN).for_each(|warning| tell!("{label} {}", plain(warning)));
+    if warnings.len() > WARNINGS_SHOWN {
+        tell!("{label} there are {} more", warnings.len() - WARNINGS_SHOWN);
+    }
+}
 
 pub fn print(line: impl Display) -> Result<()> {
     written(writeln!(io::stdout().lock(), "{line}"))
@@ -118,7 +128,12 @@ pub fn start_logging(serves: bool, as_json: bool) {
     tracing_subscriber::registry().with(format).with(Targets::new().with_target("droveway", level)).init();
 }
 
-/// A result object: indented for a person, and on one line for a program.
-pub fn show(global: &crate::args::Global, result: &serde_json::Value) -> Result<()> {
-    if global.json || !console::user_attended() { print(result) } else { print(format!("{result:#}")) }
+/// JSON with every number as it is written.
+pub fn indented(json: &str) -> Result<String> {
+    droveway_workflow::json::pretty(json).map_err(Error::unavailable)
+}
+
+/// A result in JSON: indented for a person, and on one line for a program.
+pub fn show(global: &crate::args::Global, result: impl Display) -> Result<()> {
+    if global.json || !console::user_attended() { print(result) } else { print(indented(&result.to_string())?) }
 }

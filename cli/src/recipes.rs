@@ -49,7 +49,7 @@ pub async fn build(store: &ImageStore, name: &str, extras: &Extras, progress: im
     let own: Vec<&str> =
         PYTHON_PACKAGES.into_iter().chain(["libstdc++6"]).chain(extras.apt.iter().map(String::as_str)).collect();
     let scratch = store.scratch_dir()?;
-    let base = Recipe { packages: &[], setup: text!("base.sh"), env: &["LANG=C.UTF-8"], files: None };
+    let base = Recipe { packages: &["tzdata"], setup: text!("base.sh"), env: &["LANG=C.UTF-8"], files: None };
     let python = concat!(text!("base.sh"), text!("python.sh"));
     let python = Recipe { packages: &PYTHON_PACKAGES, setup: python, env: PYTHON_ENV, files: None };
     let recipe = match name {

@@ -1,14 +1,15 @@
-//! A run, for people and as JSON.
+//! A run, for people.
 
 use std::collections::VecDeque;
 
 use console::{StyledObject, style};
 use droveway_proto::Client;
-use droveway_proto::v1::{Failure, LogsRequest, Node, Run, RunSummary, Status};
+use droveway_proto::v1::{LogsRequest, Node, Run, Status};
+use droveway_workflow::code;
 use futures_util::TryStreamExt;
-use serde_json::{Map, Value, json};
 
-use crate::output::{duration, local_time, now_ms, plain, print, table, tell, utc_time};
+use crate::output::{duration, indented, local_time, now_ms, plain, print, table, tell, warn};
+use crate::run_json::{outputs, print_json};
 use crate::{Error, Result};
 
 const TAIL_LINES: usize = 15;
@@ -38,72 +39,15 @@ pub fn approval_hint(run: &str, path: &str, digest: &str) -> String {
     format!("  droveway approve {run} '{path}' --digest {digest}")
 }
 
-pub fn verdict(status: Status) -> Result<()> {
-    if status == Status::Succeeded { Ok(()) } else { Err(Error::Failed) }
-}
-
-fn error_json(error: Option<&Failure>) -> Value {
-    let Some(Failure { code, message, exit_code }) = error else { return Value::Null };
-    let mut error = json!({"code": code, "message": message});
-    exit_code.inspect(|exit_code| error["exit_code"] = json!(exit_code));
-    error
-}
-
-pub fn summary_json(summary: &RunSummary) -> Value {
-    json!({
-        "id": summary.id,
-        "name": summary.name,
-        "status": summary.status().name(),
-        "created_at": utc_time(summary.created_at_ms),
-        "ended_at": utc_time(summary.ended_at_ms),
-        "labels": summary.labels,
-    })
-}
-
-async fn nodes_json(client: &Client, nodes: &[Node]) -> Result<Value> {
-    let mut all = Map::new();
-    for node in nodes {
-        let mut one = json!({"status": node.status().name(), "attempts": node.attempts, "output": null, "error": error_json(node.error.as_ref())});
-        one["output"] = client.json(node.output.as_ref()).await?;
-        for (key, text) in
-            [("reason", &node.reason), ("worker", &node.worker)].into_iter().filter(|(_, text)| !text.is_empty())
-        {
-            one[key] = json!(text);
+/// What the exit status says of a run that has ended.
+pub fn verdict(run: &Run) -> Result<()> {
+    match &run.error {
+        _ if run.status() == Status::Succeeded => Ok(()),
+        Some(error) if error.code == code::DAMAGED => {
+            Err(Error::unavailable(format!("the run {} needs stored data that is damaged", run.id())))
         }
-        if node.cached {
-            one["cached"] = json!(true);
-        }
-        if let Some(approval) = &node.approval {
-            let (payload, actor) = (
-                client.json(approval.payload.as_ref()).await?,
-                Some(&approval.actor).filter(|actor| !actor.is_empty()),
-            );
-            one["approval"] = json!({"payload": payload, "digest": approval.digest, "actor": actor});
-        }
-        if let Some(total) = node.items {
-            one["items"] = json!({"total": total, "succeeded": node.items_succeeded, "failed": node.items_failed});
-        }
-        all.insert(node.path.clone(), one);
+        _ => Err(Error::Failed),
     }
-    Ok(all.into())
-}
-
-async fn outputs(client: &Client, run: &Run) -> Result<Value> {
-    Ok(if run.outputs.is_some() { client.json(run.outputs.as_ref()).await? } else { json!({}) })
-}
-
-pub async fn print_json(client: &Client, run: &Run) -> Result<()> {
-    let mut line = summary_json(&run.summary.clone().unwrap_or_default());
-    line["outputs"] = outputs(client, run).await?;
-    line["error"] = error_json(run.error.as_ref());
-    line["nodes"] = nodes_json(client, &run.nodes).await?;
-    if !run.reason.is_empty() {
-        line["reason"] = json!(run.reason);
-    }
-    if !run.nested.is_empty() {
-        line["nested"] = nodes_json(client, &run.nested).await?;
-    }
-    print(line)
 }
 
 /// What `get` shows.
@@ -141,24 +85,26 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
     print(table([heading].into_iter().chain(run.nodes.iter().chain(run.nested.iter().take(20)).map(row))))?;
     for node in run.nodes.iter().chain(run.nested.iter().take(20)).filter(|node| node.status() == Status::Waiting) {
         if let Some(approval) = &node.approval {
-            let payload = client.json(approval.payload.as_ref()).await?;
+            let payload = indented(&client.json_text(approval.payload.as_ref()).await?)?;
             print(format!(
-                "\n{} asks for approval of {payload:#}\n{}",
+                "\n{} asks for approval of {payload}\n{}",
                 node.path,
                 approval_hint(run.id(), &node.path, &approval.digest)
             ))?;
         }
     }
     let outputs = outputs(client, run).await?;
-    if outputs != json!({}) {
-        print(format!("\noutputs: {outputs:#}"))?;
+    if outputs != "{}" {
+        print(format!("\noutputs: {}", indented(&outputs)?))?;
     }
+    warn(&run.warnings);
     explain_failure(client, run).await
 }
 
 /// What `run` and `wait` show at the end: the outputs on stdout, and the rest on stderr.
 pub async fn print_ending(client: &Client, run: &Run, as_json: bool) -> Result<()> {
     let summary = run.summary.clone().unwrap_or_default();
+    warn(&run.warnings);
     explain_failure(client, run).await?;
     let time = elapsed(summary.created_at_ms, summary.ended_at_ms);
     let closing = || {
@@ -176,7 +122,7 @@ pub async fn print_ending(client: &Client, run: &Run, as_json: bool) -> Result<(
     }
     let outputs = outputs(client, run).await?;
     // With no outputs, what the tasks printed is what the user came for.
-    if outputs == json!({}) && run.status() == Status::Succeeded {
+    if outputs == "{}" && run.status() == Status::Succeeded {
         let tasks: Vec<_> = run.nodes.iter().filter(|node| !node.worker.is_empty()).collect();
         for node in &tasks[tasks.len().saturating_sub(NODES_EXPLAINED_MAX)..] {
             let tail = log_tail(client, run, node).await?;
@@ -186,7 +132,7 @@ pub async fn print_ending(client: &Client, run: &Run, as_json: bool) -> Result<(
         }
     }
     closing();
-    if outputs == json!({}) { Ok(()) } else { print(format!("{outputs:#}")) }
+    if outputs == "{}" { Ok(()) } else { print(indented(&outputs)?) }
 }
 
 async fn explain_failure(client: &Client, run: &Run) -> Result<()> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use droveway_coordinator::workflow_limits;
 use droveway_proto::v1::{self, Limits};
 use droveway_sandbox::{ImageStore, Platform};
-use droveway_workflow::Workflow;
+use droveway_workflow::{Workflow, json};
 use serde_json::{Map, Value};
 
 use crate::args::{EngineArgs, Given};
@@ -32,7 +32,10 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 pub fn read_json(path: &Path) -> Result<Value> {
     // Indentation can take several times the room of the value itself.
     let text = read_text(path, 4 * Limits::USUAL.value_bytes)?;
-    serde_json::from_str(&text).map_err(|cause| Error::input(format!("{} is not JSON: {cause}", path.display())))
+    let value = serde_json::from_str(&text)
+        .map_err(|cause| Error::input(format!("{} is not JSON: {cause}", path.display())))?;
+    json::check_digits(&text).map_err(|lost| Error::input(format!("{}: {lost}", path.display())))?;
+    Ok(value)
 }
 
 pub struct WorkflowFile {
@@ -65,8 +68,12 @@ impl WorkflowFile {
         if let Some(path) = &args.inputs {
             // Indentation can take several times the room of the value itself.
             let text = read_text(path, limits.value_bytes.saturating_mul(4))?;
-            given = serde_json::from_str(&text)
-                .map_err(|cause| Error::input(format!("{} is not a JSON object: {cause}", path.display())))?;
+            given = self.workflow.inputs_from_json(&text, |_| false).map_err(|error| match error {
+                droveway_workflow::InputError::NotAnObject(cause) => {
+                    Error::input(format!("{} is not a JSON object: {cause}", path.display()))
+                }
+                _ => Error::input(format!("{}: {error}", path.display())),
+            })?;
         }
         for (name, text) in &args.input {
             given.insert(name.clone(), self.workflow.input_from_text(name, text).map_err(Error::input)?);
@@ -110,9 +117,15 @@ impl WorkflowFile {
         limits: &Limits,
         platform: &Platform,
     ) -> Result<v1::Submission> {
-        let (workflow, files) =
-            (Some(self.upload(engine, limits, platform).await?), upload_files(engine, &given.files, limits).await?);
-        Ok(v1::Submission { workflow, files, labels: given.labels.iter().cloned().collect(), ..Default::default() })
+        let workflow = Some(self.upload(engine, limits, platform).await?);
+        let with_files = upload_files(engine, &given.files, limits).await?;
+        Ok(v1::Submission { workflow, labels: given.labels.iter().cloned().collect(), ..with_files })
+    }
+
+    /// The path of a file within the source, if it lies there.
+    pub fn path_in_source(&self, file: &Path) -> Option<String> {
+        let (file, folder) = (file.canonicalize().ok()?, self.folder.canonicalize().ok()?);
+        Some(file.strip_prefix(folder).ok()?.to_str()?.to_owned())
     }
 
     /// No other worker will come to the embedded engine, so a task without its volume would wait for ever.
@@ -129,14 +142,14 @@ impl WorkflowFile {
     pub async fn upload(&self, engine: &Engine, limits: &Limits, platform: &Platform) -> Result<v1::Workflow> {
         let mut submitted = self.texts.clone();
         for path in self.workflow.packages() {
-            let digest = engine.client.upload_package(&self.folder.join(path)).await;
-            let digest = digest.map_err(|error| Error::from(error).within(&format!("the package `{path}`")))?;
-            submitted.packages.insert(path.to_owned(), digest);
+            let uploaded = engine.client.upload_package(&self.folder.join(path), path, &mut submitted).await;
+            uploaded.map_err(|error| Error::from(error).within(&format!("the package `{path}`")))?;
         }
         if self.workflow.has_source() {
             let (folder, home, limit) = (self.folder.clone(), home()?, limits.source_bytes);
-            let archive = tokio::task::spawn_blocking(move || source::pack(&folder, home, limit)).await??;
-            submitted.source = engine.client.upload_file(archive.path()).await?.digest;
+            let packed = tokio::task::spawn_blocking(move || source::pack(&folder, &home, limit)).await??;
+            submitted.source = engine.client.upload_file(packed.archive.path()).await?.digest;
+            submitted.warnings.extend(packed.warnings("/src"));
         }
         for name in self.workflow.images() {
             submitted.images.insert(name.to_owned(), pin_image(engine, name, &self.folder, platform).await?);
@@ -156,22 +169,20 @@ pub async fn pin_image(engine: &Engine, name: &str, folder: &Path, platform: &Pl
     Ok(image.digest.to_string())
 }
 
-/// Uploads what `--file` names, and returns the digest of each name's archive.
-pub async fn upload_files(
-    engine: &Engine,
-    files: &[(String, String)],
-    limits: &Limits,
-) -> Result<BTreeMap<String, String>> {
-    let mut digests = BTreeMap::new();
+/// Uploads what `--file` names, and returns a submission that has only these files.
+pub async fn upload_files(engine: &Engine, files: &[(String, String)], limits: &Limits) -> Result<v1::Submission> {
+    let mut submission = v1::Submission::default();
     for (name, path) in files {
         let (own_name, own_path, home, limit) = (name.clone(), PathBuf::from(path), home()?, limits.artifact_bytes);
-        let archive = tokio::task::spawn_blocking(move || source::pack_as(&own_name, &own_path, &home, limit)).await?;
-        let archive = archive.map_err(|error| error.within(&format!("--file {name}={path}")))?;
-        if digests.insert(name.clone(), engine.client.upload_file(archive.path()).await?.digest).is_some() {
+        let packed = tokio::task::spawn_blocking(move || source::pack_as(&own_name, &own_path, &home, limit)).await?;
+        let packed = packed.map_err(|error| error.within(&format!("--file {name}={path}")))?;
+        let digest = engine.client.upload_file(packed.archive.path()).await?.digest;
+        if submission.files.insert(name.clone(), digest).is_some() {
             return Err(Error::input(format!("--file {name} is given twice")));
         }
+        submission.warnings.extend(packed.warnings("/in"));
     }
-    Ok(digests)
+    Ok(submission)
 }
 
 pub async fn upload_image(

@@ -69,7 +69,7 @@ function level(run, link, query) {
 }
 
 /** @param {Run} run @param {Link} link */
-function details({ focus, traits, attempts, now, inputs, artifacts, summary }, link) {
+function details({ focus, traits, attempts, now, inputs, artifacts, summary, warnings }, link) {
   const attemptRows = attempts.map((attempt) => [
     h("a", { href: link({ path: focus.path, attempt: attempt.number }) }, `Attempt ${attempt.number}`),
     attempt.worker,
@@ -91,6 +91,7 @@ function details({ focus, traits, attempts, now, inputs, artifacts, summary }, l
     span.started > 0 && h("p", { class: "dim" }, `${when(span.started)} · ${took(span, now)}`),
     notice("waiting", focus.reason),
     notice("failed", cause(focus.error)),
+    !focus.path && notice("waiting", warnings.join("\n")),
     Boolean(focus.approval?.actor) && h("p", {}, `Decided by ${focus.approval?.actor}.`),
     attempts.length > 0 && table(["Attempt", "Worker", "Took", "Error"], attemptRows, ""),
     shown("Inputs", inputs),

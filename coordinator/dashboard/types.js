@@ -29,6 +29,7 @@
  * @property {number} now
  * @property {Summary} summary
  * @property {Value | null} inputs
+ * @property {string[]} warnings
  * @property {Step[]} attention What waits or has failed, at any depth.
  * @property {Step} focus The run itself has the empty path.
  * @property {string[]} traits

@@ -4,6 +4,7 @@
 use std::io::{self, BufWriter, Seek, Write as _};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use droveway_proto::Hasher;
@@ -22,6 +23,8 @@ const FIRST_LINE: &[u8; 16] = b"droveway backup\n";
 const CHUNK_BYTES: usize = 256 << 10;
 const PIECE_BYTES_MAX: usize = 2 * CHUNK_BYTES;
 const WRITES_A_BATCH: usize = 1024;
+/// Retention and other backups wait for this one, so its reader must keep reading.
+const STALL_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Message)]
 struct Piece {
@@ -85,9 +88,11 @@ pub async fn send(core: Arc<Core>, output: mpsc::Sender<Result<BackupResponse>>)
         put(&output, &mut hasher, bytes).await?;
     }
     // Each blob that those records name was stored before them.
+    let mut unseen = crate::retention::stored_blobs(&core).await?;
     let mut blobs = core.blobs.list();
     while let Some(Listed { namespace, blob, .. }) = blobs.try_next().await? {
-        let mut content = core.blobs.of(&namespace).stream(&blob.digest, 0).await?;
+        unseen.remove(&(namespace.clone(), blob.digest.clone()));
+        let mut content = core.blobs.of(&namespace).stream_named(&blob.digest).await?;
         put(&output, &mut hasher, encode(Kind::Blob(BlobOf { namespace: namespace.to_string(), blob }))).await?;
         while let Some(mut bytes) = content.try_next().await? {
             while !bytes.is_empty() {
@@ -95,12 +100,20 @@ pub async fn send(core: Arc<Core>, output: mpsc::Sender<Result<BackupResponse>>)
             }
         }
     }
+    if let Some((namespace, digest)) = unseen.iter().find(|(_, digest)| !digest.is_empty()) {
+        return Err(core.blobs.of(namespace).missing(digest));
+    }
     put(&output, &mut Hasher::default(), encode(Kind::Digest(hasher.finish().digest))).await
 }
 
 async fn put(output: &mpsc::Sender<Result<BackupResponse>>, hasher: &mut Hasher, data: Bytes) -> Result<()> {
     hasher.update(&data);
-    output.send(Ok(BackupResponse { data })).await.map_err(|_| Error::Stopping)
+    let stalled = |_| Error::Io {
+        action: format!("send the backup, whose reader has taken nothing for {} seconds", STALL_MAX.as_secs()),
+        cause: io::ErrorKind::TimedOut.into(),
+    };
+    let sent = tokio::time::timeout(STALL_MAX, output.send(Ok(BackupResponse { data }))).await.map_err(stalled)?;
+    sent.map_err(|_| Error::Stopping)
 }
 
 struct Pieces<R> {
@@ -192,5 +205,9 @@ pub async fn restore(backup: impl AsyncRead + Unpin, data: &Path, blobs: Option<
         blobs.of(&Namespace::parse(&namespace)?).receive(&blob, content).await?;
         piece = pieces.next().await?;
     }
-    if piece.is_some() { Err(pieces.damaged("is damaged")) } else { store.finish() }
+    if piece.is_some() {
+        return Err(pieces.damaged("is damaged"));
+    }
+    let suspension = crate::access::suspend_restored(store.records().tokens()?, data)?;
+    store.finish(suspension)
 }

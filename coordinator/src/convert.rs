@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{self, task_result, value};
-use droveway_workflow::machine::{Approval, Outcome, Pause, Record, Start, Status, Stopping};
+use droveway_workflow::machine::{Approval, Outcome, Pause, Produced, Record, Start, Status, Stopping};
 use droveway_workflow::{Data, Failure, Form};
 
 use crate::run_id::RunId;
@@ -32,6 +32,13 @@ pub fn workflow_limits(limits: &v1::Limits) -> droveway_workflow::Limits {
         map_items: limits.map_items,
         value_bytes: limits.value_bytes,
     }
+}
+
+/// Warnings come from clients and workers, and are stored with every run.
+pub fn few_and_short(warnings: Vec<String>) -> Vec<String> {
+    const WARNINGS_MAX: usize = 12;
+    const CHARS_MAX: usize = 500;
+    warnings.iter().take(WARNINGS_MAX).map(|warning| warning.chars().take(CHARS_MAX).collect()).collect()
 }
 
 pub fn to_value(data: &Data) -> v1::Value {
@@ -80,6 +87,11 @@ pub fn to_change(record: &Record, at_ms: u64) -> Change {
             actor: actor.unwrap_or_default(),
         }),
         is_paused: record.is_paused,
+        warnings: record.warnings.clone(),
+        needs_before: record.needs_before,
+        generation: record.generation,
+        is_spent: record.is_spent,
+        skips_cache: record.skips_cache,
         worker: String::new(),
         lease: None,
     }
@@ -102,6 +114,11 @@ pub fn to_record(change: Change) -> Record {
         lineage: change.lineage,
         cached: change.cached,
         is_paused: change.is_paused,
+        warnings: change.warnings,
+        needs_before: change.needs_before,
+        generation: change.generation,
+        is_spent: change.is_spent,
+        skips_cache: change.skips_cache,
         approval: change.approval.map(|v1::Approval { payload, digest, actor }| Approval {
             payload: to_data(payload),
             digest,
@@ -125,15 +142,24 @@ pub fn to_start(id: &RunId, header: Header) -> Start {
     }
 }
 
-pub fn to_outcome(outcome: Option<v1::task_result::Outcome>) -> Outcome {
+pub fn to_outcome(result: v1::TaskResult) -> Outcome {
+    let v1::TaskResult { outcome, archive_of_failure, retry_after_ms, warnings, .. } = result;
+    let produced = |archive: String| Produced {
+        archive: Some(archive).filter(|digest| !digest.is_empty()),
+        warnings: few_and_short(warnings),
+    };
     match outcome {
         Some(task_result::Outcome::Success(task_result::Success { output, archive })) => {
-            Outcome::Succeeded { output: to_data(output), archive: Some(archive).filter(|digest| !digest.is_empty()) }
+            Outcome::Succeeded { output: to_data(output), produced: produced(archive) }
         }
         Some(task_result::Outcome::Paused(paused)) => {
             Outcome::Paused(if paused.briefly { Pause::Briefly } else { Pause::Until(None) })
         }
-        Some(task_result::Outcome::Failure(failure)) => Outcome::Failed(to_failure(failure)),
+        Some(task_result::Outcome::Failure(failure)) => Outcome::Failed {
+            failure: to_failure(failure),
+            produced: produced(archive_of_failure),
+            retry_after: std::time::Duration::from_millis(retry_after_ms),
+        },
         Some(task_result::Outcome::Abandoned(task_result::Abandoned { orderly: true })) => Outcome::HandedBack,
         Some(task_result::Outcome::Abandoned(_)) | None => Outcome::Lost,
     }

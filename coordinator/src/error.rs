@@ -13,6 +13,9 @@ pub enum Error {
     NewerStore { path: PathBuf, found: u64, known: u64 },
     #[error("the store failed: {0}")]
     Store(String),
+    /// Something that was stored is not as it was. The message says what to do.
+    #[error("{0}")]
+    Damaged(String),
     #[error("the blob store failed: {0}")]
     Blobs(#[from] object_store::Error),
     #[error("NATS failed: {0}")]
@@ -44,6 +47,13 @@ impl Error {
         move |cause| Self::Io { action: format!("{verb} {}", path.display()), cause }
     }
 
+    pub(crate) fn damaged_store(how: impl std::fmt::Display) -> Self {
+        Self::Damaged(format!(
+            "the store is damaged: {how}. Restore the last backup into a new folder with \
+             `droveway restore FILE --data DIR`, and copy secrets.key there"
+        ))
+    }
+
     pub(crate) fn too_large(what: &str, size: u64, limit: u64) -> Self {
         Self::Invalid(droveway_workflow::Failure::too_large(what, size, limit).message)
     }
@@ -51,7 +61,12 @@ impl Error {
 
 impl From<sled::Error> for Error {
     fn from(cause: sled::Error) -> Self {
-        Self::Store(cause.to_string())
+        match cause {
+            // What the system itself reports, such as a full disk, is no damage.
+            sled::Error::Io(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Self::Store(cause.to_string()),
+            sled::Error::Unsupported(cause) => Self::Store(cause),
+            _ => Self::damaged_store(cause),
+        }
     }
 }
 
@@ -63,7 +78,7 @@ impl From<prometheus::Error> for Error {
 
 impl From<prost::DecodeError> for Error {
     fn from(cause: prost::DecodeError) -> Self {
-        Self::Store(format!("a record is damaged: {cause}"))
+        Self::damaged_store(format!("a record cannot be read ({cause})"))
     }
 }
 
@@ -87,7 +102,11 @@ impl From<Error> for Status {
                 tracing::error!(%error, "a call failed");
                 Self::aborted(shortened(error.to_string()))
             }
-            Error::Conflict(message) => Self::already_exists(message),
+            Error::Damaged(message) => {
+                tracing::error!("{message}");
+                Self::data_loss(shortened(message))
+            }
+            Error::Conflict(message) => Self::already_exists(shortened(message)),
             Error::Stopping => Self::unavailable(error.to_string()),
             _ => {
                 tracing::error!(%error, "a call failed");

@@ -90,7 +90,7 @@ fn stream_config() -> stream::Config {
 async fn publish_round(store: &Store, jetstream: &jetstream::Context) -> Result<u64> {
     let read = store.read(|store| {
         let (spans, removal) = store.journal(ROUND_CHANGES)?;
-        Ok((spans.iter().map(|span| span.last - span.after).sum(), messages(store, spans)?, removal))
+        Ok((spans.iter().map(Span::weight).sum(), messages(store, spans)?, removal))
     });
     let (count, messages, removal) = read.await?;
     if count > 0 {
@@ -112,7 +112,7 @@ async fn publish_round(store: &Store, jetstream: &jetstream::Context) -> Result<
 /// Subjects and bodies.
 pub fn messages(store: &Records, spans: Vec<Span>) -> Result<Vec<(String, String)>> {
     let mut runs: BTreeMap<(String, String), (u64, u64)> = BTreeMap::new();
-    for span in spans {
+    for span in spans.into_iter().filter(|span| !span.is_deletion) {
         runs.entry((span.namespace, span.run)).or_insert((span.after, span.last)).1 = span.last;
     }
     let mut messages = Vec::new();

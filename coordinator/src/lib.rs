@@ -2,8 +2,10 @@
 
 mod access;
 mod api;
+mod archives;
 mod backup;
 mod blobs;
+mod clock;
 mod convert;
 mod dispatch;
 mod error;
@@ -29,7 +31,7 @@ mod workflows;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use droveway_proto::v1::{Limits, Ticket};
 use tokio::sync::mpsc;
@@ -46,8 +48,10 @@ pub use run_id::{new_store_tag, store_tag_of};
 
 use crate::access::{Secrets, Tokens};
 use crate::blobs::BlobStore;
-use crate::dispatch::{Board, Dispatcher};
+use crate::clock::now_ms;
+use crate::dispatch::{Board, Dispatcher, Leasing};
 use crate::runs::Registry;
+use crate::runs::cache::{Cache, SharedCache};
 use crate::store::{Commit, Store};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -61,6 +65,10 @@ pub struct Settings {
     /// With `None`, the key is in the data folder.
     pub secrets_key: Option<PathBuf>,
     pub lease: Duration,
+    /// How long a task whose lease has run out stays frozen before it is killed.
+    pub freeze: Duration,
+    /// A folder through which coordinators that each have their own store share cached results.
+    pub shared_cache: Option<PathBuf>,
     /// With `None`, nothing is ever removed by itself.
     pub retain: Option<Retention>,
     pub limits: Limits,
@@ -89,7 +97,8 @@ struct Core {
     runs: Arc<Registry>,
     supervisor: OnceLock<ractor::ActorCell>,
     schedules: schedules::Schedules,
-    key_locks: runs::submit::KeyLocks,
+    key_locks: runs::keys::KeyLocks,
+    cache: Cache,
     /// Held while a run that has ended is resumed or deleted.
     rewriting: tokio::sync::Mutex<()>,
     /// Held by a backup, and by a sweep of the blobs.
@@ -99,6 +108,7 @@ struct Core {
     ids: run_id::Generator,
     limits: Limits,
     lease: Duration,
+    freeze: Duration,
     nats: Option<async_nats::Client>,
     metrics: metrics::Metrics,
     /// Takes the runs that end, if their traces are wanted.
@@ -130,8 +140,21 @@ impl Coordinator {
         if over_nats {
             blobs.claim(store.tag(), newest.is_some()).await?;
         }
-        let secrets = Arc::new(Secrets::open(store.clone(), data, settings.secrets_key.as_deref())?);
-        let (runs, board) = (Arc::new(Registry::default()), Board::new(store.epoch(), settings.lease, over_nats));
+        let shared_cache = settings.shared_cache.map(SharedCache::open).transpose()?;
+        let mut secrets = Secrets::open(store.clone(), data, settings.secrets_key.as_deref())?;
+        if let Some(shared) = &shared_cache {
+            secrets.key_digests_with(&shared.key_file())?;
+        }
+        let secrets = Arc::new(secrets);
+        let longest_lease = settings.lease.max(store.longest_lease()?);
+        let leasing = Leasing {
+            epoch: store.epoch(),
+            previous_epoch: store.previous_epoch(),
+            lease: settings.lease,
+            longest_lease: over_nats.then_some(longest_lease),
+        };
+        store.commit(Commit::of_longest_lease(longest_lease));
+        let (runs, board) = (Arc::new(Registry::default()), Board::new(leasing));
         let (dispatcher, tickets) = Dispatcher::new(board, Arc::clone(&runs), Arc::clone(&secrets));
         let (traces, export) = settings.otlp.map(|url| traces::exporter(store.clone(), &url)).transpose()?.unzip();
         let core = Arc::new(Core {
@@ -144,6 +167,8 @@ impl Coordinator {
             ids: run_id::Generator::new(store.tag(), newest),
             limits: settings.limits,
             lease: settings.lease,
+            freeze: settings.freeze,
+            cache: Cache::new(shared_cache),
             data: settings.data,
             supervisor: OnceLock::new(),
             schedules: Default::default(),
@@ -175,6 +200,11 @@ impl Coordinator {
         background.spawn(schedules::keep(Arc::clone(&core)));
         settings.retain.map(|retain| background.spawn(retention::keep(Arc::clone(&core), retain)));
         background.spawn(sessions::expire(Arc::clone(&core)));
+        let store = core.store.clone();
+        background.spawn(async move {
+            tokio::time::sleep(longest_lease).await;
+            store.commit(Commit::of_longest_lease(settings.lease));
+        });
         let ticking = Arc::clone(&core);
         background.spawn(async move { ticking.dispatcher.keep_time().await });
         Ok(Self { core, background, publisher })
@@ -207,10 +237,6 @@ impl Coordinator {
 
 fn create_private(folder: &Path) -> Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::at("create", folder))
-}
-
-fn now_ms() -> u64 {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
 /// A panic elsewhere leaves these structures whole between any two statements, so a poisoned lock is still good.

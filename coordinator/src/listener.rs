@@ -1,24 +1,29 @@
 //! Where the servers take their connections from.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, Stream, StreamExt};
+use rustix::process::{Resource, getrlimit};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::{Router, TcpIncoming};
 
 use crate::{Error, Result};
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
+/// A connection that has sent nothing for so long, or has not finished its handshake, is closed.
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(3);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const HANDSHAKES_AT_ONCE: usize = 4096;
 
 pub enum Listener {
-    Tcp(tokio::net::TcpListener, Option<Tls>),
+    Tcp(TcpListener, Option<Tls>),
     Unix(tokio::net::UnixListener),
 }
 
@@ -56,19 +61,34 @@ impl Tls {
 
 impl Listener {
     pub(crate) async fn serve(self, server: Router) -> Result<()> {
-        // The server's own TCP settings do not reach a listener that it is handed.
-        let accepted = |listener| TcpIncoming::from(listener).with_nodelay(Some(true));
         Ok(match self {
             Self::Unix(listener) => server.serve_with_incoming(UnixListenerStream::new(listener)).await,
-            Self::Tcp(listener, None) => server.serve_with_incoming(accepted(listener)).await,
+            Self::Tcp(listener, None) => {
+                let has_spoken = async |connection: TcpStream| connection.peek(&mut [0]).await.map(|_| connection);
+                server.serve_with_incoming(greeted(listener, has_spoken)).await
+            }
             Self::Tcp(listener, Some(Tls(acceptor))) => {
-                let handshakes = accepted(listener).map(move |connection| {
-                    let handshake = connection.map(|connection| acceptor.accept(connection));
-                    async { tokio::time::timeout(HANDSHAKE_PATIENCE, handshake.ok()?).await.ok()?.ok() }
-                });
-                let secured = handshakes.buffer_unordered(HANDSHAKES_AT_ONCE).filter_map(std::future::ready);
-                server.serve_with_incoming(secured.map(Ok::<_, std::io::Error>)).await
+                server.serve_with_incoming(greeted(listener, move |connection| acceptor.accept(connection))).await
             }
         }?)
     }
+}
+
+/// The connections that get through `greet` in time.
+fn greeted<T, F: Future<Output = io::Result<T>>>(
+    listener: TcpListener,
+    greet: impl Fn(TcpStream) -> F,
+) -> impl Stream<Item = io::Result<T>> {
+    // Those that say nothing must leave descriptors for the rest, and for the store.
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let at_once = HANDSHAKES_AT_ONCE.min((descriptors / 5 * 2) as usize).max(1);
+    // The server's own TCP settings do not reach a listener that it is handed.
+    let greetings = TcpIncoming::from(listener).with_nodelay(Some(true)).map(move |accepted| {
+        let greeting = accepted.map(&greet);
+        async {
+            let Ok(greeting) = greeting else { return tokio::time::sleep(ACCEPT_PAUSE).map(|()| None).await };
+            tokio::time::timeout(HANDSHAKE_PATIENCE, greeting).await.ok()?.ok().map(Ok)
+        }
+    });
+    greetings.buffer_unordered(at_once).filter_map(std::future::ready)
 }

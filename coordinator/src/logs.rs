@@ -150,7 +150,13 @@ impl Reader {
                 Ok(stream::iter([Ok(bytes.slice((self.offset as usize).min(bytes.len())..))]).boxed())
             }
             (Some(log::Form::Blob(blob)), _) if blob.size > self.offset => {
-                self.core.blobs.of(&self.namespace).stream(&blob.digest, self.offset).await
+                // It is read from its start, or it could not be checked.
+                let mut skipped = self.offset as usize;
+                let skip = move |mut bytes: Bytes| {
+                    skipped -= bytes.split_to(skipped.min(bytes.len())).len();
+                    bytes
+                };
+                Ok(self.core.blobs.of(&self.namespace).stream_named(&blob.digest).await?.map_ok(skip).boxed())
             }
             (None, Some(file)) => file_from(file, path, self.offset).await,
             _ => Ok(stream::empty().boxed()),

@@ -59,7 +59,7 @@ impl Metrics {
         let [succeeded, failed, lost, handed_back, paused] = &self.attempts;
         match outcome {
             Outcome::Succeeded { .. } => succeeded.inc(),
-            Outcome::Failed(_) => failed.inc(),
+            Outcome::Failed { .. } => failed.inc(),
             Outcome::Lost => lost.inc(),
             Outcome::HandedBack => handed_back.inc(),
             Outcome::Paused(_) => paused.inc(),

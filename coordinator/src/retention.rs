@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::runs::manage;
+use crate::store::Named;
 use crate::{Core, Result, now_ms};
 
 const RUNS_A_COMMIT: usize = 500;
@@ -34,7 +35,7 @@ async fn pass(core: &Core, retain: Retention, grace: Duration) -> Result<()> {
     let (ended_before, unused_since, mut runs) = (ago(retain.runs), ago(grace), 0);
     loop {
         let old = core.store.read(move |store| store.ended_before(ended_before).take(RUNS_A_COMMIT).collect()).await?;
-        match manage::delete(core, old, ended_before, None).await? {
+        match manage::delete(core, old, move |_, run| run.ended_at_ms < ended_before, None).await? {
             0 => break,
             deleted => runs += deleted,
         }
@@ -46,16 +47,20 @@ async fn pass(core: &Core, retain: Retention, grace: Duration) -> Result<()> {
     let _no_backup = core.copying.lock().await;
     // A blob passes from an actor's hands into the store, so the actors are asked first.
     let mut named = core.runs.held_blobs();
-    let (stored, workflows) = core.store.read(|store| store.named_blobs()).await?;
-    named.extend(stored);
-    for (namespace, workflow) in workflows {
-        named.extend(
-            core.workflows.blobs_of(&namespace, &workflow).await?.into_iter().map(|digest| (namespace.clone(), digest)),
-        );
-    }
+    named.extend(stored_blobs(core).await?);
     let blobs = core.blobs.sweep(&named, unused_since, || core.workflows.forget_all()).await?;
     if runs + blobs > 0 {
         tracing::info!(runs, blobs, "removed what was no longer needed");
     }
     Ok(())
+}
+
+/// All that records name, by themselves or through their workflows.
+pub async fn stored_blobs(core: &Core) -> Result<Named> {
+    let (mut named, workflows) = core.store.read(|store| store.named_blobs()).await?;
+    for (namespace, workflow) in workflows {
+        let digests = core.workflows.blobs_of(&namespace, &workflow).await?;
+        named.extend(digests.into_iter().map(|digest| (namespace.clone(), digest)));
+    }
+    Ok(named)
 }

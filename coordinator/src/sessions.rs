@@ -9,7 +9,7 @@ use prost::Message;
 
 use crate::access::Caller;
 use crate::run_id::RunId;
-use crate::runs::{Cancel, manage};
+use crate::runs::{Cancel, Message as RunMessage, Talk, manage};
 use crate::store::{Act, Store, inline_data};
 use crate::{Core, Result, now_ms};
 
@@ -101,16 +101,32 @@ pub fn list(store: &Store, caller: &Caller, request: &ListSessionsRequest) -> Re
 pub async fn delete(core: Arc<Core>, id: RunId, act: Option<Act>) -> Result<()> {
     manage::cancel(&core, &id, Cancel { force: true, act: None }).await?;
     manage::wait(&core, &id).await?;
-    manage::delete(&core, vec![id], u64::MAX, act).await.map(drop)
+    manage::delete(&core, vec![id], |_, _| true, act).await.map(drop)
+}
+
+pub fn is_overdue(session: &Session, now_ms: u64) -> bool {
+    session.active_at_ms.saturating_add(session.ttl_ms) <= now_ms
+}
+
+/// A message may have come since the session was found overdue. So its own actor decides whether it ends, and it is
+/// looked at once more as it is deleted.
+async fn remove_if_overdue(core: &Core, id: RunId) -> Result<()> {
+    if let Some(Err(_)) = manage::ask(core, &id, |answer| RunMessage::Talk(Box::new(Talk::Expire), answer)).await {
+        return Ok(());
+    }
+    let is_still_overdue = |store: &Store, run: &RunSummary| {
+        run.id
+            .parse()
+            .and_then(|id| store.session(&id))
+            .is_ok_and(|found| found.is_some_and(|it| is_overdue(&it, now_ms())))
+    };
+    manage::delete(core, vec![id], is_still_overdue, None).await.map(drop)
 }
 
 /// Removes the sessions that have been idle for their whole time to live.
 pub async fn expire(core: Arc<Core>) {
     let overdue = |store: &Store| {
-        let old = store
-            .sessions()
-            .flatten()
-            .filter(|session| session.active_at_ms.saturating_add(session.ttl_ms) <= now_ms());
+        let old = store.sessions().flatten().filter(|session| is_overdue(session, now_ms()));
         let is_idle =
             |session: &Session| [State::Ended, State::Error].iter().any(|state| state.name() == session.state);
         let idle = old.filter_map(|session| with_run(store, session)).filter(|found| is_idle(&found.0));
@@ -119,7 +135,7 @@ pub async fn expire(core: Arc<Core>) {
     loop {
         tokio::time::sleep(EXPIRY_INTERVAL).await;
         for id in core.store.read(overdue).await.unwrap_or_default() {
-            if let Err(error) = delete(Arc::clone(&core), id, None).await {
+            if let Err(error) = remove_if_overdue(&core, id).await {
                 tracing::error!(%error, "cannot remove a session that has expired");
             }
         }

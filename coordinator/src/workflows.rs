@@ -26,14 +26,19 @@ pub struct Compiled {
     pub namespace: Namespace,
     pub digest: String,
     pub workflow: Workflow,
-    source: String,
-    packages: BTreeMap<String, String>,
-    images: BTreeMap<String, String>,
+    /// The digests of the archives and images that it was submitted with.
+    pub source: String,
+    pub packages: BTreeMap<String, String>,
+    pub images: BTreeMap<String, String>,
+    /// The paths in its source of its own file, and of those that it includes.
+    pub own_files: Vec<String>,
+    pub warnings: Vec<String>,
     /// Of its text and the files that it includes.
     pub text_digest: String,
     /// The names of all that its nodes use.
     pub secrets: Vec<String>,
     text_bytes: u64,
+    is_stored: bool,
     /// All that it needs in the blob store, once that has been checked.
     blobs: OnceLock<Vec<String>>,
 }
@@ -67,15 +72,15 @@ impl Workflows {
         let known = blobs.want(|want| {
             let compiled = self.cache.get(&name)?;
             compiled.blobs.get()?.iter().for_each(|blob| want(blob));
-            Some(compiled)
+            Some(compiled).filter(|compiled| !compiled.blobs().any(|blob| blobs.is_damaged(&blob)))
         });
         if let Some(compiled) = known.await {
             return Ok(compiled);
         }
-        let compiled = self
-            .cache
-            .get_or_insert_async(&name, compile(name.clone(), submitted, workflow_limits(&self.limits)))
-            .await?;
+        // One that was only loaded has not been held to today's rules.
+        self.cache.remove_if(&name, |compiled| compiled.is_stored);
+        let compiling = compile(name.clone(), submitted, workflow_limits(&self.limits), false);
+        let compiled = self.cache.get_or_insert_async(&name, compiling).await?;
         if !compiled.source.is_empty() {
             blobs.check_uploaded(&compiled.source, "the source archive", self.limits.source_bytes).await?;
         }
@@ -118,14 +123,12 @@ impl Workflows {
         self.cache.clear();
     }
 
-    /// The workflow of a stored run. What was accepted once is not refused under limits lowered since.
+    /// The workflow of a stored run.
     pub async fn load(&self, namespace: &str, digest: &str) -> Result<Arc<Compiled>> {
         let name = (Namespace::stored(namespace), digest.to_owned());
         let read = async {
-            let stored = v1::Workflow::decode(self.blobs.of(&name.0).read(digest, "the workflow", u64::MAX).await?)?;
-            let limits =
-                Limits { file_bytes: u64::MAX, nodes: u64::MAX, depth: u64::MAX, ..workflow_limits(&self.limits) };
-            compile(name.clone(), stored, limits).await
+            let stored = self.blobs.of(&name.0).read_named(digest, "the workflow", u64::MAX).await?;
+            compile(name.clone(), v1::Workflow::decode(stored)?, workflow_limits(&self.limits), true).await
         };
         self.cache.get_or_insert_async(&name, read).await
     }
@@ -156,9 +159,15 @@ fn image_parts(manifest: &[u8]) -> Result<Vec<String>> {
     digests.ok_or_else(|| Error::Invalid("an image's digest must name the OCI manifest of one platform".to_owned()))
 }
 
-async fn compile(name: (Namespace, String), submitted: v1::Workflow, limits: Limits) -> Result<Arc<Compiled>> {
+async fn compile(
+    name: (Namespace, String),
+    submitted: v1::Workflow,
+    limits: Limits,
+    is_stored: bool,
+) -> Result<Arc<Compiled>> {
     let turn = if submitted.encoded_len() > SMALL_BYTES_MAX { &LARGE_AT_ONCE } else { &SMALL_AT_ONCE }.acquire().await;
-    tokio::task::spawn_blocking(move || (Compiled::new(name, submitted, &limits).map(Arc::new), turn).0).await?
+    tokio::task::spawn_blocking(move || (Compiled::new(name, submitted, &limits, is_stored).map(Arc::new), turn).0)
+        .await?
 }
 
 impl Compiled {
@@ -168,15 +177,35 @@ impl Compiled {
         Some([self.images.get(node.image()?)?, source])
     }
 
-    pub fn new((namespace, digest): (Namespace, String), submitted: v1::Workflow, limits: &Limits) -> Result<Self> {
-        let v1::Workflow { text, file_name, source, mut images, graphs, packages } = submitted;
+    /// The part of its source that a node sees, unless that is all of it.
+    pub fn selection_for(&self, node: &Node) -> Option<v1::SourceSelection> {
+        (node.has_cache() && node.image().is_some()).then(|| v1::SourceSelection {
+            is_narrowed: node.cache_files().is_some(),
+            patterns: node.cache_files().unwrap_or_default().to_vec(),
+            hidden: if node.package().is_some() { Vec::new() } else { self.own_files.clone() },
+        })
+    }
+
+    /// All that it needs in the blob store, once it has been registered.
+    pub fn blobs(&self) -> impl Iterator<Item = String> {
+        self.blobs.get().into_iter().flatten().cloned()
+    }
+
+    pub fn new(
+        (namespace, digest): (Namespace, String),
+        submitted: v1::Workflow,
+        limits: &Limits,
+        is_stored: bool,
+    ) -> Result<Self> {
+        let v1::Workflow { text, file_name, source, mut images, graphs, packages, warnings } = submitted;
         let read = &mut |path: &str| {
             graphs.get(path).cloned().ok_or_else(|| "it is not among the workflow's `graphs`".to_owned())
         };
-        let workflow =
-            Workflow::parse(&text, &file_name, limits, read).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
+        let parse = if is_stored { Workflow::parse_stored } else { Workflow::parse };
+        let workflow = parse(&text, &file_name, limits, read).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
         let used = workflow.images();
         images.retain(|name, _| used.contains(name.as_str()));
+        let own_files = file_name.rsplit('/').take(1).map(str::to_owned).chain(graphs.keys().cloned()).collect();
         let texts = digest_of(&v1::Workflow { text, graphs, ..v1::Workflow::default() }.encode_to_vec());
         Ok(Self {
             namespace,
@@ -188,6 +217,9 @@ impl Compiled {
             images,
             text_digest: texts.digest,
             text_bytes: texts.size,
+            own_files,
+            warnings: crate::convert::few_and_short(warnings),
+            is_stored,
             blobs: OnceLock::new(),
         })
     }

@@ -33,7 +33,7 @@ pub mod v1 {
     tonic::include_proto!("droveway.v1");
 }
 
-pub use client::{Client, Error};
+pub use client::{Client, Error, HOW_TO_MEND_A_BLOB};
 pub use digest::{Hasher, digest_of, is_digest};
 
 /// The encoded `FileDescriptorSet` of the API.

@@ -9,7 +9,8 @@ pub mod files;
 mod image;
 
 pub use container::{
-    Bind, BuiltIn, Container, Controls, Enforcement, Exit, Limits, Process, Running, Sandbox, serve_if_launcher,
+    Bind, BuiltIn, Container, Controls, Enforcement, Exit, Leftover, Limits, Process, Running, Sandbox, give_to_tasks,
+    serve_if_launcher,
 };
 pub use digest::Digest;
 pub use error::Error;

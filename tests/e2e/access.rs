@@ -94,6 +94,7 @@ impl Belongings {
             ("Operations/ListTokens", admins, false, vec![]),
             ("Operations/CreateToken", admins, false, reader(&format!("new-{}", fastrand::u32(..))).encode_to_vec()),
             ("Operations/RevokeToken", admins, true, RevokeTokenRequest { name: self.token.clone() }.encode_to_vec()),
+            ("Operations/ReinstateTokens", admins, false, ReinstateTokensRequest { names: vec![], all: true }.encode_to_vec()),
             ("Operations/ListAudit", admins, false, vec![]),
             ("Workers/Session", "worker", false, WorkerMessage { kind: Some(hello) }.encode_to_vec()),
             ("Workers/AppendLog", "worker", false, vec![]),

@@ -25,11 +25,34 @@ fn check_its_end(cluster: &Cluster, id: &str) {
 
 /// The coordinator's host is lost, but for the copy of its key.
 fn restore(cluster: &mut Cluster, options: &[&str]) {
+    restore_with_tokens_suspended(cluster, options);
+    cluster.cli(&["token", "reinstate", "--all"]).ok();
+}
+
+fn restore_with_tokens_suspended(cluster: &mut Cluster, options: &[&str]) {
     cluster.coordinator.kill();
     fs::rename(cluster.path("coordinator"), cluster.path("lost")).unwrap();
     cluster.cli(&[&["restore", "../backup", "--data", "../coordinator"], options].concat()).ok();
     fs::rename(cluster.path("lost/secrets.key"), cluster.path("coordinator/secrets.key")).unwrap();
     cluster.restart_coordinator();
+    cluster.place.set("DROVEWAY_TOKEN", cluster.token("admin"));
+}
+
+#[test]
+fn a_restored_token_works_only_once_it_is_reinstated() {
+    let mut cluster = Cluster::start(0, &[]);
+    let create = |name| cluster.cli(&["token", "create", name, "--role", "read"]).ok().stdout;
+    let (leaked, sound, old_admin) = (create("leaked"), create("sound"), cluster.token("admin"));
+    cluster.cli(&["backup", "../backup"]).ok();
+    cluster.cli(&["token", "revoke", "leaked"]).ok();
+    restore_with_tokens_suspended(&mut cluster, &[]);
+    let list_with = |cluster: &Cluster, token: &str| cluster.cli_with(&[("DROVEWAY_TOKEN", token)], "", &["list"]);
+    list_with(&cluster, &sound).exits(3, &["suspended", "token reinstate"]);
+    assert_eq!(cluster.cli(&["token", "reinstate", "sound", "--json"]).ok().json()["state"], "active");
+    cluster.restart_coordinator();
+    list_with(&cluster, &sound).ok();
+    list_with(&cluster, &leaked).exits(3, &["suspended"]);
+    list_with(&cluster, &old_admin).exits(3, &["does not know this token"]);
 }
 
 #[test]
@@ -47,8 +70,7 @@ fn a_backup_taken_under_load_restores_every_run_that_was_acknowledged_before_it(
     cluster.cli(&["backup", "../backup"]).exits(0, &["secrets.key"]);
     restore(&mut cluster, &[]);
     block_on(async {
-        let token = fs::read_to_string(cluster.path("lost/admin.token")).unwrap();
-        let client = droveway_proto::Client::new(&cluster.server, &token).unwrap();
+        let client = cluster.client();
         for answer in earlier {
             let run = client.wait(&answer.id).await.unwrap();
             assert_eq!(client.json(run.nodes[1].output.as_ref()).await.unwrap(), answer.position + 1);

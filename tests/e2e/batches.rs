@@ -65,7 +65,7 @@ fn bad_lines_are_named_and_nothing_starts() {
                 "b.csv:7: it ends after cell 1",
             ],
         ),
-        ("c.csv", b"Orders of May\ncode,count\na,1\n", &["c.csv:1: there is no input `Orders of May`", "header"]),
+        ("c.csv", b"a,1\nb,2\n", &["c.csv:1: there is no input `a`", "header"]),
         ("d.csv", b"code,cuont\na,1\n", &["did you mean `count`?"]),
         ("e.csv", b"code,count\nM\xfcller,1\n", &["e.csv:2: it is not UTF-8"]),
         ("f.csv", b"count,code\n1,a\n2,\"open\n3,c\n", &["f.csv:3: a quote opens here"]),

@@ -117,13 +117,16 @@ nodes:
   brief: {cache: {ttl: 1ms}, shell: cat /proc/sys/kernel/random/uuid, capture: text}
 "#;
     let run = |args: &[&str]| cluster.run(workflow, args).ok().json()["nodes"].take();
-    let (first, same, other) = (run(&[]), run(&[]), run(&["-i", "items=[2, 3]"]));
+    let (first, same, other) = (run(&[]), run(&[]), run(&["-i", "items=[3, 2]"]));
     assert_eq!(
         (&same["each"]["output"], &same["copy"]["cached"], &same["copy"]["attempts"]),
         (&first["each"]["output"], &json!(true), &json!(0))
     );
     assert_ne!(same["brief"]["output"], first["brief"]["output"]);
-    assert_eq!([&other["each"]["output"][0], &other["copy"]["output"]], [&first["each"]["output"][1]; 2]);
+    assert_eq!(other["each"]["output"][1], first["each"]["output"][1]);
+    assert!(
+        other["copy"]["output"] == other["each"]["output"][0] && other["copy"]["output"] != first["copy"]["output"]
+    );
     cluster.write("script.sh", "the source has changed");
     assert_ne!(run(&[])["each"]["output"][0], first["each"]["output"][0]);
 }

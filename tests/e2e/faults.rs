@@ -104,16 +104,20 @@ fn a_restart_keeps_only_the_streamed_logs_that_nothing_replaces() {
 }
 
 #[test]
-fn a_frozen_workers_task_stops_before_it_is_given_away() {
+fn a_frozen_task_that_was_given_away_never_goes_on() {
     let mut cluster = Cluster::start(2, &["--lease", "5s"]);
     let seconds = unique_seconds();
-    let script = format!("echo try $DROVEWAY_ATTEMPT; test $DROVEWAY_ATTEMPT = 2 || exec sleep {seconds}");
+    let script = format!("echo try $DROVEWAY_ATTEMPT; test $DROVEWAY_ATTEMPT = 2 || sleep {seconds} || echo went on");
     let id = cluster.submit(&json!({"nodes": {"a": {"shell": script, "capture": "text"}}}).to_string());
     cluster.until_logged(&id, "a", "try 1");
     cluster.worker_of(&id, "a").signal(Signal::STOP);
     let run = cluster.wait(&id);
-    assert_eq!((&run["nodes"]["a"]["output"], processes_with(&seconds)), (&json!("try 2"), 0));
+    let frozen = sleeping(&seconds);
+    assert!(run["nodes"]["a"]["output"] == "try 2" && droveway_tests::is_stopped(frozen));
+    // It would act on this as soon as it went on.
+    rustix::process::kill_process(rustix::process::Pid::from_raw(frozen).unwrap(), Signal::USR1).unwrap();
     cluster.workers.iter_mut().for_each(|worker| worker.signal(Signal::CONT));
+    eventually("it is killed", || processes_with(&seconds) == 0);
     cluster.worker_of(&id, "a").kill();
     cluster.run("nodes: {a: {shell: 'true'}}", &[]).ok();
     assert_eq!(cluster.get(&id), run);
@@ -346,8 +350,8 @@ fn a_run_whose_actor_keeps_failing_fails_alone() {
     let sound = cluster.submit("nodes: {a: {echo: sound}}");
     cluster.restart_coordinator();
     cluster.add_worker(&[]);
-    cluster.cli(&["wait", &damaged]).exits(1, &["the run cannot go on", "there is no blob"]);
-    assert!(cluster.coordinator.output().contains("will be restarted"));
+    cluster.cli(&["wait", &damaged]).exits(3, &["is missing", "droveway restore"]);
+    eventually("it has failed", || cluster.cli(&["list", "--status", "failed"]).stdout.contains(&damaged));
     assert_eq!(cluster.wait(&sound)["status"], "succeeded");
 }
 

@@ -8,26 +8,36 @@ mod backups;
 mod bad_input;
 mod batches;
 mod bombs;
+mod cache;
 mod chaos;
 mod commands;
 mod control;
+mod damage;
 mod dashboard;
 mod egress;
 mod examples;
 mod faults;
+mod files;
 mod images;
 mod isolation;
 mod language;
 mod launchers;
+mod listener;
+mod masking;
 mod mcp;
 mod models;
 mod nesting;
 mod networks;
+mod outages;
+mod processes;
 mod protocols;
 mod raw;
+mod releases;
+mod resuming;
 mod retention;
 mod routes;
 mod routing;
+mod saved_files;
 mod schedules;
 mod scheduling;
 mod scripts;
@@ -36,6 +46,7 @@ mod sessions;
 mod stages;
 mod tls;
 mod tools;
+mod values;
 mod web;
 
 /// An argument for `sleep` by which a test finds its own processes among the host's.
@@ -60,6 +71,19 @@ fn has_no_container(cluster: &droveway_tests::Cluster) -> bool {
 
 fn statuses(run: &serde_json::Value) -> serde_json::Value {
     run["nodes"].as_object().unwrap().iter().map(|(id, node)| (id.clone(), node["status"].clone())).collect()
+}
+
+fn outputs(run: &serde_json::Value) -> serde_json::Value {
+    run["nodes"].as_object().unwrap().iter().map(|(id, node)| (id.clone(), node["output"].clone())).collect()
+}
+
+/// A mount point, which is unmounted with the test.
+struct Mounted(std::path::PathBuf);
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
 }
 
 /// The types of a path's events so far, after checking that the run's have no gap.

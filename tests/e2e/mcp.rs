@@ -32,6 +32,9 @@ nodes:
   absent: {{mcp: {{server: {{run: [nothing]}}}}}}
   env:
     volumes: {{server: /server}}
+    mcp: {{server: {{run: [node, /server/{SERVER}, stdio], env: {{PLAIN: given}}}}, tool: get-env}}
+  secret:
+    volumes: {{server: /server}}
     mcp: {{server: &stdio {{run: [node, /server/{SERVER}, stdio], env: {{TOKEN: {{secret: TOKEN}}}}}}, tool: get-env}}
   agent:
     volumes: {{server: /server}}
@@ -43,7 +46,8 @@ nodes:
         assert!(has("all", "toggle-simulated-logging") && has("safe", "echo") && !has("safe", "toggle-simulated-logging"), "{nodes}");
         assert_eq!(nodes["sum"]["output"]["text"], "The sum of 1 and 2 is 3.");
         let env = nodes["env"]["output"]["text"].as_str().unwrap_or_else(|| panic!("{nodes}"));
-        assert!(env.contains(r#""TOKEN": "***""#) && !env.contains("OPENAI"), "{env}");
+        assert!(env.contains(r#""PLAIN": "given""#) && !env.contains("OPENAI"), "{env}");
+        assert_eq!(nodes["secret"]["error"]["code"], "secret_in_output");
         for (node, said) in [("wrong", "get-sum"), ("unknown", "but: echo"), ("narrowed", "network.allow"), ("absent", "not in the image's PATH")] {
             assert!(nodes[node]["error"]["message"].as_str().unwrap().contains(said), "{}", nodes[node]);
         }

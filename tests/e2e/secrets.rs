@@ -14,7 +14,6 @@ nodes:
   lacks: {shell: 'echo "${KEY:-unset}"', capture: text}
   leaks:
     secrets: KEY
-    capture: text
     shell: |
       echo "plain $KEY"; printf %s "$KEY" | base64 >&2
       printf %s "$KEY" | head -c 9; sleep 0.5; printf '%s\n' "$KEY" | tail -c +10
@@ -40,7 +39,7 @@ fn a_secret_reaches_its_task_and_nothing_else() {
     });
     let (run, id) = (ran.json(), ran.json()["id"].as_str().unwrap().to_owned());
     let outputs = ["has", "lacks", "leaks"].map(|node| &run["nodes"][node]["output"]);
-    assert_eq!(json!(outputs), json!([VALUE.to_uppercase(), "unset", "plain ***\n***"]));
+    assert_eq!(json!(outputs), json!([VALUE.to_uppercase(), "unset", null]));
     let log = cluster.cli(&["logs", &id, "leaks"]).ok();
     assert_eq!(log.stdout, "plain ***\n***\n");
     assert!(log.stderr.starts_with("***"), "{log:?}");

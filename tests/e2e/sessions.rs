@@ -1,4 +1,9 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use droveway_proto::v1;
 use droveway_tests::{Cluster, Model, Place, Ran, call, eventually, processes_with};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::agents::{events, sh};
@@ -227,4 +232,36 @@ fn the_chat_needs_no_server_and_can_be_resumed() {
         .ok();
     assert!(second.stdout.contains("Written.") && second.stdout.contains("Fine."), "{second:?}");
     model.saw_results(&["added", "not now"]);
+}
+
+#[test]
+fn a_message_that_is_accepted_while_sessions_expire_keeps_its_session() {
+    let (mut cluster, _model) = Model::with_cluster(1, &[], json!([]));
+    let image = cluster.cli(&["image", "push", "base", "--json"]).ok().json()["digest"].as_str().unwrap().to_owned();
+    let text = "nodes: {agent: {agent: {}, image: base}}";
+    let workflow = v1::Workflow { images: [("base".to_owned(), image)].into(), ..v1::Workflow::from_text(text) };
+    crate::block_on(async {
+        let client = cluster.client();
+        let submission = Some(v1::Submission { workflow: Some(workflow), ..Default::default() });
+        let request = v1::CreateSessionRequest { submission, inputs: Some(v1::Value::json("{}")), ttl_ms: 10_000 };
+        let created = join_all((0..100).map(|_| client.create_session(request.clone()))).await;
+        let ids: Vec<_> = created.into_iter().map(|session| session.unwrap().id).collect();
+        let listed = async || client.list_sessions(Default::default()).await.unwrap();
+        while listed().await.len() == ids.len() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        // The sweep is under way. With no worker, a session that has a message never becomes idle again.
+        cluster.workers[0].kill();
+        let send = async |id: &String| {
+            let target = Some(v1::Target { id: id.clone(), path: String::new() });
+            client
+                .send(v1::SendRequest { target, text: "wait".to_owned(), mode: String::new() })
+                .await
+                .ok()
+                .map(|()| id.clone())
+        };
+        let accepted: BTreeSet<_> = join_all(ids.iter().map(send)).await.into_iter().flatten().collect();
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        assert_eq!(listed().await.into_iter().map(|session| session.id).collect::<BTreeSet<_>>(), accepted);
+    });
 }

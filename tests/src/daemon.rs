@@ -144,3 +144,12 @@ pub fn process_ids_with(argument: &str) -> Vec<i32> {
 pub fn processes_with(argument: &str) -> usize {
     process_ids_with(argument).len()
 }
+
+/// As `ps` shows it: `S` for asleep, `T` for stopped.
+pub fn process_state(id: i32) -> Option<char> {
+    fs::read_to_string(format!("/proc/{id}/stat")).ok()?.rsplit(") ").next()?.chars().next()
+}
+
+pub fn is_stopped(id: i32) -> bool {
+    process_state(id).expect("the process has ended") == 'T'
+}

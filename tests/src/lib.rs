@@ -11,7 +11,7 @@ mod place;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
-pub use daemon::{Daemon, children_of, free_port, process_ids_with, processes_with};
+pub use daemon::{Daemon, children_of, free_port, is_stopped, process_ids_with, process_state, processes_with};
 pub use hosts::Hosts;
 pub use model::{MODEL_KEY, Model, call};
 pub use place::{Place, Ran, USER, as_user, binary, shared_folder, tool};

@@ -1,18 +1,17 @@
 //! Images, sources and artifacts, fetched from the coordinator by digest and kept unpacked.
 
-use std::fs::{self, File, Permissions};
+use std::fs::File;
 use std::io::{self, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use droveway_proto::Client;
 use droveway_proto::subjects::is_name;
-use droveway_proto::v1::{Limits, Value, value};
-use droveway_sandbox::files::{remove_tree, unpack_bundle};
+use droveway_proto::v1::{Limits, SourceSelection, Value, value};
+use droveway_sandbox::files::{remove_tree, unpack_bundle_for_tasks};
 use droveway_sandbox::{Digest, ImageStore, Rootfs};
 use droveway_workflow::task::InputFiles;
-use droveway_workflow::{Failure, code};
+use droveway_workflow::{Failure, Selection, code};
 use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use quick_cache::Weighter;
@@ -20,6 +19,7 @@ use quick_cache::sync::Cache;
 use tempfile::NamedTempFile;
 
 use crate::failures::{of_disk, of_sandbox, of_transfer, off_runtime};
+use crate::linking::{View, make_folder};
 
 const CACHE_BYTES: u64 = 10 << 30;
 /// What the smallest archive is taken to cost, which also bounds their number.
@@ -67,7 +67,9 @@ pub struct Content {
 impl Content {
     pub fn open(folder: &Path, images: ImageStore) -> io::Result<Self> {
         remove_tree(folder)?;
-        make_readable_folder(folder)?;
+        std::fs::create_dir(folder)?;
+        // Whatever the umask: root's tasks run as another user.
+        std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         // So few expected items make one shard, which then has the whole capacity.
         let archives = Cache::with_weighter(32, CACHE_BYTES, BySize);
         Ok(Self { folder: folder.canonicalize()?, images, unpacked_images: Cache::new(256), archives })
@@ -117,12 +119,32 @@ impl Content {
             let folder = self.new_folder(file.metadata().map_err(of_disk)?.len())?;
             off_runtime(move || {
                 file.rewind().map_err(of_disk)?;
-                unpack_bundle(file, &folder.path, what, limit).map_err(of_sandbox(code::START))?;
+                unpack_bundle_for_tasks(file, &folder.path, what, limit).map_err(of_sandbox(code::START))?;
                 Ok(Arc::new(folder))
             })
             .await
         };
         self.archives.get_or_insert_async(digest, fetch).await
+    }
+
+    /// A task's `/src`.
+    pub async fn source(
+        &self,
+        client: &Client,
+        digest: &str,
+        selection: Option<&SourceSelection>,
+        limits: &Limits,
+    ) -> Result<Arc<Folder>, Failure> {
+        let whole = self.archive(client, digest, "the source archive", limits.source_bytes).await?;
+        let Some(SourceSelection { is_narrowed, patterns, hidden }) = selection else { return Ok(whole) };
+        let lay_out = async {
+            let selection = Selection::new(is_narrowed.then_some(patterns), hidden)
+                .map_err(|cause| Failure::new(code::START, format!("`cache.files`: {cause}")))?;
+            let view = self.new_folder(whole.bytes)?;
+            let show = move || View::of(&whole.path, Some(&selection)).show_at(&view.path).map(|()| Arc::new(view));
+            off_runtime(move || show().map_err(of_disk)).await
+        };
+        self.archives.get_or_insert_async(&format!("{digest} {selection:?}"), lay_out).await
     }
 
     /// A task's `/in`. A list that is large enough to have a digest is laid out once for all the tasks that share it.
@@ -166,11 +188,11 @@ impl Content {
             for (InputFiles { path, within, .. }, archive) in fetched {
                 let mut target = staged.path.clone();
                 for name in path.split('/').filter(|name| !matches!(*name, "" | "." | "..")) {
-                    make_readable_folder(&target).map_err(of_disk)?;
+                    make_folder(&target).map_err(of_disk)?;
                     target.push(name);
                 }
                 let Some(archive) = archive else {
-                    make_readable_folder(&target).map_err(of_disk)?;
+                    make_folder(&target).map_err(of_disk)?;
                     continue;
                 };
                 let source =
@@ -181,7 +203,7 @@ impl Content {
                         format!("`files`: /in/{path} is to be {within:?} from a need's /out, which lacks it"),
                     )
                 })?;
-                link(&source, &target).map_err(of_disk)?;
+                View::of(&source, None).show_at(&target).map_err(of_disk)?;
             }
             Ok(Arc::new(staged))
         })
@@ -190,7 +212,7 @@ impl Content {
 
     fn new_folder(&self, bytes: u64) -> Result<Folder, Failure> {
         let folder = Folder { path: self.folder.join(format!("{:016x}", fastrand::u64(..))), bytes };
-        make_readable_folder(&folder.path).map(|()| folder).map_err(of_disk)
+        make_folder(&folder.path).map(|()| folder).map_err(of_disk)
     }
 }
 
@@ -199,28 +221,4 @@ async fn download(client: &Client, digest: &str, file: &File) -> Result<(), Fail
         .download(digest, &mut tokio::fs::File::from_std(file.try_clone().map_err(of_disk)?))
         .await
         .map_err(of_transfer)
-}
-
-/// Whatever the umask: root's tasks run as another user.
-fn make_readable_folder(path: &Path) -> io::Result<()> {
-    match fs::create_dir(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.symlink_metadata()?.is_dir() => Ok(()),
-        made => made.and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o755))),
-    }
-}
-
-fn link(source: &Path, target: &Path) -> io::Result<()> {
-    let kind = source.symlink_metadata()?.file_type();
-    if kind.is_dir() {
-        make_readable_folder(target)?;
-        return fs::read_dir(source)?
-            .try_for_each(|entry| entry.and_then(|entry| link(&entry.path(), &target.join(entry.file_name()))));
-    }
-    match fs::hard_link(source, target) {
-        // ext4 allows 65,000 links, and that many items of a map may have made the same file.
-        Err(error) if error.kind() == io::ErrorKind::TooManyLinks && kind.is_file() => {
-            fs::copy(source, target).map(drop)
-        }
-        linked => linked,
-    }
 }

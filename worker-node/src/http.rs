@@ -53,7 +53,7 @@ fn output(Response { status, headers: listed, body }: Response, is_saved: bool) 
     let is_json = kind.is_some_and(|kind| kind.trim().to_ascii_lowercase().rsplit(['/', '+']).next() == Some("json"));
     let json = match str::from_utf8(&body) {
         _ if is_saved || (is_json && body.is_empty()) => "null".to_owned(),
-        Ok(text) if is_json => compact(text.trim_start_matches('\u{feff}').as_bytes(), "the body of the answer")?,
+        Ok(text) if is_json => compact(text.as_bytes(), "the body of the answer")?,
         Ok(text) => Value::from(text).to_string(),
         Err(cause) => {
             return Err(Failure::new(

@@ -5,13 +5,17 @@ mod content;
 mod egress;
 mod failures;
 mod http;
+mod linking;
 mod log;
 mod mask;
+mod pipes;
 mod program;
 mod pump;
 mod session;
 mod shelf;
+mod shell;
 mod spares;
+mod terms;
 mod tickets;
 mod vitals;
 
@@ -87,6 +91,8 @@ struct Shared {
     spares: Spares,
     residents: Shelf<Likeness, Resident>,
     content: Content,
+    /// By the digest of their image.
+    shells: quick_cache::sync::Cache<String, shell::Shell>,
     opened: Arc<[IpNet]>,
     variables: BTreeMap<String, String>,
     volumes: BTreeMap<String, PathBuf>,
@@ -154,6 +160,7 @@ impl Worker {
                 spares: Spares::new(),
                 residents: resident::shelf(slots),
                 content,
+                shells: quick_cache::sync::Cache::new(256),
                 opened: allow_net.into(),
                 variables,
                 volumes,

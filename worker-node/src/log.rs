@@ -15,13 +15,13 @@ use prost::Message;
 use tempfile::NamedTempFile;
 
 use crate::failures::{of_disk, of_transfer};
-use crate::mask::Mask;
+use crate::mask::{Mask, Pending};
 
 pub struct Log {
     folder: PathBuf,
     pub mask: Arc<Mask>,
     /// Of stdout and of stderr: an end that may be the start of a secret.
-    held_back: [Vec<u8>; 2],
+    held_back: [Pending; 2],
     half_limit: u64,
     /// The head is here until it outgrows a result, and then in `file`. Most tasks never touch the disk.
     memory: Vec<u8>,
@@ -55,8 +55,7 @@ impl Log {
 
     fn mask_and_write(&mut self, stream: Stream, data: &[u8], is_the_end: bool) -> io::Result<()> {
         let pending = &mut self.held_back[usize::from(stream == Stream::Stderr)];
-        pending.extend_from_slice(data);
-        let masked = self.mask.take(pending, is_the_end);
+        let masked = self.mask.take(pending, data, is_the_end);
         self.write_masked(stream, &masked)
     }
 
@@ -79,7 +78,7 @@ impl Log {
     }
 
     pub fn note(&mut self, line: &str) -> io::Result<()> {
-        self.write_masked(Stream::Stderr, self.mask.text(&format!("droveway: {line}\n")).as_bytes())
+        self.write_masked(Stream::Stderr, format!("droveway: {}\n", self.mask.text(line)).as_bytes())
     }
 
     /// Up to `max` bytes of the head from `offset` on. They will stand at the same place in the finished log.
@@ -129,5 +128,6 @@ impl Log {
 }
 
 fn encode(stream: Stream, data: &[u8]) -> Vec<u8> {
-    LogChunk { stream: stream.into(), data: Bytes::copy_from_slice(data) }.encode_length_delimited_to_vec()
+    let at_ms = jiff::Timestamp::now().as_millisecond() as u64;
+    LogChunk { stream: stream.into(), data: Bytes::copy_from_slice(data), at_ms }.encode_length_delimited_to_vec()
 }

@@ -2,7 +2,7 @@
 
 use droveway_runtime_api::{Command, Host};
 use droveway_workflow::task::{Capture, Program};
-use droveway_workflow::{Failure, code};
+use droveway_workflow::{Failure, code, json};
 use serde::{Serialize, Serializer};
 
 use crate::failures::off_runtime;
@@ -42,8 +42,9 @@ fn written(
 }
 
 pub fn compact(json: &[u8], what: &str) -> Result<String, Failure> {
-    let mut input = serde_json::Deserializer::from_slice(json);
-    written(|output| serde_transcode::transcode(&mut input, output).and_then(|()| input.end())).map_err(not_json(what))
+    let text =
+        str::from_utf8(json).map_err(|cause| Failure::new(code::OUTPUT, format!("{what} is not JSON: {cause}")))?;
+    json::minify(text.trim_start_matches('\u{feff}')).map_err(not_json(what))
 }
 
 fn not_json(what: &str) -> impl FnOnce(serde_json::Error) -> Failure {

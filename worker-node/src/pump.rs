@@ -1,6 +1,7 @@
 //! Attends a running process: reads its output, sends the live log, extends its deadline and stops it when told.
 
 use std::collections::HashSet;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use droveway_proto::Client;
@@ -10,15 +11,16 @@ use droveway_sandbox::{Exit, Running};
 use droveway_workflow::{Failure, code};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, OptionFuture};
-use tokio::io::{AsyncReadExt, Interest};
+use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::attempt::{Stop, Terms};
 use crate::egress::{Guard, serve_proxy};
-use crate::failures::{abandoned, of_disk, timed_out};
+use crate::failures::{abandoned, of_disk};
 use crate::log::Log;
+use crate::pipes::Pipes;
+use crate::terms::{Stop, Terms, time_out};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
@@ -66,9 +68,10 @@ impl Pump<'_> {
         let ((note, mut notes), mut noted, mut proxy) = (mpsc::channel(NOTES_MAX), HashSet::new(), JoinSet::new());
         listener.clone().map(|listener| proxy.spawn(serve_proxy(listener, self.guard.clone(), note)));
         let mut overflow = std::pin::pin!(overflow);
-        let (mut out, mut err) = (Vec::with_capacity(READ_BYTES), Vec::with_capacity(READ_BYTES));
-        let (mut out_is_open, mut err_is_open, mut kept) = (true, true, Kept::default());
-        let mut timeout = std::pin::pin!(tokio::time::sleep(self.timeout));
+        let mut pipes = Pipes::new((*stdout).as_fd(), (*stderr).as_fd()).map_err(abandoned)?;
+        let mut written = Vec::with_capacity(READ_BYTES);
+        let mut kept = Kept::default();
+        let mut timeout = std::pin::pin!(time_out(self.terms.clone(), self.timeout));
         let mut stopped_for: Option<Failure> = None;
         let mut live_tick = tokio::time::interval_at(tokio::time::Instant::now() + LIVE_INTERVAL, LIVE_INTERVAL);
         live_tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -83,9 +86,8 @@ impl Pump<'_> {
                     0 => socket = None,
                     length => break Ending::Said(String::from_utf8_lossy(&said[..length]).trim().to_owned()),
                 },
-                read = stdout.read_buf(&mut out), if out_is_open => out_is_open = read.is_ok_and(|count| count > 0),
-                read = stderr.read_buf(&mut err), if err_is_open => err_is_open = read.is_ok_and(|count| count > 0),
-                () = &mut timeout, if stopped_for.is_none() => stop = Some(timed_out(self.timeout)),
+                stream = pipes.read(&mut written) => self.take(stream.map_err(abandoned)?, &mut written, &mut kept)?,
+                failure = &mut timeout, if stopped_for.is_none() => stop = Some(failure),
                 failure = &mut overflow => return Err(failure),
                 Some(line) = notes.recv() => self.note_once(line, &mut noted)?,
                 Ok(()) = self.terms.changed() => {
@@ -96,7 +98,6 @@ impl Pump<'_> {
                 _ = live_tick.tick(), if live_call.is_terminated() => live_call = self.send_live(live_length)?,
                 length = &mut live_call => live_length = length.unwrap_or(live_length),
             }
-            self.take(&mut out, &mut err, &mut kept)?;
             if stopped_for.is_none() && stop.is_some() {
                 stopped_for = stop;
                 controls.stop(GRACE).await;
@@ -107,13 +108,8 @@ impl Pump<'_> {
         }
         // Every process of the task is gone, so what is not in the pipes now will never come.
         for _ in 0..PIPE_BYTES_MAX / READ_BYTES {
-            let drain = |pipe, buffer: &mut Vec<u8>| {
-                rustix::io::read(pipe, rustix::buffer::spare_capacity(buffer)).unwrap_or(0)
-            };
-            if drain(&*stdout, &mut out) + drain(&*stderr, &mut err) == 0 {
-                break;
-            }
-            self.take(&mut out, &mut err, &mut kept)?;
+            let Some(stream) = pipes.read_what_is_there(&mut written).map_err(abandoned)? else { break };
+            self.take(stream, &mut written, &mut kept)?;
         }
         stopped_for.map_or(Ok((ending, kept)), Err)
     }
@@ -126,12 +122,13 @@ impl Pump<'_> {
         }
     }
 
-    fn take(&mut self, out: &mut Vec<u8>, err: &mut Vec<u8>, kept: &mut Kept) -> Result<(), Failure> {
-        self.log.write(Stream::Stdout, out).and_then(|()| self.log.write(Stream::Stderr, err)).map_err(of_disk)?;
-        kept.stderr_end.extend_from_slice(err);
-        kept.stderr_end.drain(..kept.stderr_end.len().saturating_sub(READ_BYTES));
-        if let (Some(limit), kept) = (self.stdout_limit, &mut kept.stdout) {
-            kept.extend_from_slice(out);
+    fn take(&mut self, stream: Stream, written: &mut Vec<u8>, kept: &mut Kept) -> Result<(), Failure> {
+        self.log.write(stream, written).map_err(of_disk)?;
+        if stream == Stream::Stderr {
+            kept.stderr_end.extend_from_slice(written);
+            kept.stderr_end.drain(..kept.stderr_end.len().saturating_sub(READ_BYTES));
+        } else if let (Some(limit), kept) = (self.stdout_limit, &mut kept.stdout) {
+            kept.extend_from_slice(written);
             if kept.len() as u64 > limit {
                 return Err(Failure::new(
                     code::TOO_LARGE,
@@ -139,8 +136,7 @@ impl Pump<'_> {
                 ));
             }
         }
-        out.clear();
-        err.clear();
+        written.clear();
         Ok(())
     }
 

@@ -16,7 +16,8 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
 use crate::Shared;
-use crate::attempt::{Attempt, Stop, Terms};
+use crate::attempt::Attempt;
+use crate::terms::{Stop, Terms};
 use crate::tickets::{Delivery, Free, Tickets, Transport};
 
 const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(5);
@@ -89,6 +90,7 @@ struct Holding {
 struct Session {
     line: mpsc::UnboundedSender<WorkerMessage>,
     lease: Duration,
+    freeze_max: Duration,
     limits: Limits,
     /// Those that are not answered yet, and when each was sent: a lease is counted from then.
     claims: VecDeque<(Instant, Delivery)>,
@@ -155,7 +157,11 @@ impl Leases<'_> {
             return Err(Error::Server("it did not welcome this worker".to_owned()));
         };
         let (lease, limits) = (Duration::from_millis(welcome.lease_ms), welcome.limits.unwrap_or(Limits::USUAL));
-        Ok((Session { line, lease, limits, claims: VecDeque::new(), heartbeats: VecDeque::new() }, incoming))
+        let freeze_max = Duration::from_millis(welcome.freeze_ms);
+        Ok((
+            Session { line, lease, freeze_max, limits, claims: VecDeque::new(), heartbeats: VecDeque::new() },
+            incoming,
+        ))
     }
 
     /// Returns `Ok` once the worker has shut down.
@@ -239,7 +245,8 @@ impl Leases<'_> {
                 let claim = session.claims.iter().position(|(_, claim)| Some(claim.ticket) == grant.ticket);
                 let Some((claimed_at, claim)) = claim.and_then(|index| session.claims.remove(index)) else { return };
                 tickets.acknowledge(claim.reply);
-                grant.task.into_iter().for_each(|task| self.begin(task, session.limits, claimed_at + session.lease));
+                let terms = Terms { deadline: claimed_at + session.lease, freeze_max: session.freeze_max, stop: None };
+                grant.task.into_iter().for_each(|task| self.begin(task, session.limits, terms));
             }
             Heard::Renewed(number) => {
                 let Some((sent_at, heartbeat)) =
@@ -266,9 +273,9 @@ impl Leases<'_> {
         }
     }
 
-    fn begin(&mut self, task: Task, limits: Limits, deadline: Instant) {
+    fn begin(&mut self, task: Task, limits: Limits, terms: Terms) {
         let (held, reserves) = (task.held.clone().unwrap_or_default(), task.reserves.unwrap_or_default());
-        let (terms, told) = watch::channel(Terms { deadline, stop: None });
+        let (terms, told) = watch::channel(terms);
         let task = self.running.spawn(Attempt::new(Arc::clone(self.shared), limits, task, told).run());
         self.held.insert(
             held.lease.unwrap_or_default(),
@@ -280,7 +287,7 @@ impl Leases<'_> {
         // One that was aborted is held no more. One that panicked must not be renewed for ever.
         let result = ended.unwrap_or_else(|error| {
             let lease = self.held.iter().find(|(_, holding)| holding.task.id() == error.id()).map(|(lease, _)| *lease);
-            TaskResult { lease, outcome: Some(Outcome::Abandoned(Abandoned::default())), log: None }
+            TaskResult { lease, outcome: Some(Outcome::Abandoned(Abandoned::default())), ..TaskResult::default() }
         });
         if let Some(holding) = result.lease.and_then(|lease| self.held.get_mut(&lease)) {
             self.shared.vitals.attempt_ended(result.outcome.as_ref(), holding.began.elapsed());

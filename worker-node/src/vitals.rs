@@ -6,9 +6,13 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use droveway_proto::v1::task_result::Outcome;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use prometheus::{HistogramOpts, HistogramVec, IntGauge, Registry, TextEncoder};
 use tokio::net::TcpListener;
 
+/// A connection that sends no request for so long is closed.
+const SILENCE_MAX: Duration = Duration::from_secs(5);
 const SECONDS: [f64; 11] = [0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0];
 
 #[derive(Clone)]
@@ -60,8 +64,18 @@ impl Vitals {
                 .route("/healthz", get(|| async { "ok\n" }))
                 .route("/readyz", get(ready))
                 .route("/metrics", get(metrics));
-            // It outlasts every failure of a connection.
-            let _ = axum::serve(listener, routes.with_state(self)).await;
+            let service = TowerToHyperService::new(routes.with_state(self));
+            let mut server = hyper::server::conn::http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(SILENCE_MAX);
+            loop {
+                match listener.accept().await {
+                    Ok((client, _)) => {
+                        drop(tokio::spawn(server.serve_connection(TokioIo::new(client), service.clone())))
+                    }
+                    // The worker is out of descriptors.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
         }
         std::future::pending().await
     }

@@ -58,8 +58,9 @@ impl Data {
     }
 
     pub fn load(&self, json: &[u8]) -> Result<(), Failure> {
-        let value = serde_json::from_slice(json)
-            .map_err(|cause| Failure::new(code::EXPRESSION, format!("a value is not JSON: {cause}")))?;
+        let not_json = |cause: &dyn std::fmt::Display| Failure::expression(format!("a value is not JSON: {cause}"));
+        let text = str::from_utf8(json).map_err(|cause| not_json(&cause))?;
+        let value = crate::json::parse(text).map_err(|cause| not_json(&cause))?;
         self.0.1.get_or_init(|| value);
         Ok(())
     }

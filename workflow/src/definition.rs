@@ -13,6 +13,7 @@ use crate::{Failure, Limits, Schedule, code};
 
 pub struct Workflow {
     pub(crate) name: String,
+    pub(crate) has_own_name: bool,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) inputs: Inputs,
     pub(crate) graph: Arc<Graph>,
@@ -26,6 +27,11 @@ pub struct Workflow {
 impl Workflow {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it has the key `name`, and is not named after its file.
+    pub fn has_own_name(&self) -> bool {
+        self.has_own_name
     }
 
     pub fn labels(&self) -> &BTreeMap<String, String> {
@@ -92,9 +98,22 @@ pub(crate) struct Graph {
     pub artifacts: Option<usize>,
 }
 
+impl Graph {
+    /// The node that the work at this path belongs to.
+    pub fn node_at(&self, path: &str) -> Option<&Node> {
+        let (first, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
+        let id = first.split('[').next()?;
+        let node = self.nodes.iter().find(|node| node.id() == id)?;
+        rest.map_or(Some(node), |rest| node.nested_graph()?.node_at(rest))
+    }
+}
+
 pub struct Node {
     pub(crate) id: Arc<str>,
     pub(crate) needs: Vec<usize>,
+    /// It is one of `finally`.
+    pub(crate) is_final: bool,
+    pub(crate) cache: Option<Cache>,
     pub(crate) join: Join,
     pub(crate) when: Option<Template>,
     pub(crate) assert: Option<Assert>,
@@ -123,7 +142,13 @@ pub struct Placement {
     pub memory_bytes: u64,
     pub cpu_millis: u64,
     pub at_most_once: bool,
-    pub cache_ttl: Option<Duration>,
+}
+
+pub(crate) struct Cache {
+    pub ttl: Duration,
+    /// Stands for what else the result depends on, such as the content of a volume.
+    pub key: Option<Template>,
+    pub files: Option<Vec<String>>,
 }
 
 impl Node {
@@ -160,6 +185,33 @@ impl Node {
         }
     }
 
+    pub fn has_cache(&self) -> bool {
+        self.cache.is_some()
+    }
+
+    /// The patterns that narrow its /src.
+    pub fn cache_files(&self) -> Option<&[String]> {
+        self.cache.as_ref()?.files.as_deref()
+    }
+
+    pub(crate) fn nested_graph(&self) -> Option<&Graph> {
+        if let Kind::Graph(nested) = &self.kind { Some(&nested.graph) } else { None }
+    }
+
+    pub(crate) fn has_at_most_once(&self) -> bool {
+        let inside = self.nested_graph().into_iter().flat_map(|graph| &graph.nodes);
+        self.placement.at_most_once || inside.into_iter().any(|node| node.has_at_most_once())
+    }
+
+    /// What a failed task has left is for the nodes that expect a failure. To others it would pass for a result.
+    pub(crate) fn sees_files_of_failures(&self) -> bool {
+        self.is_final || self.join == Join::Always
+    }
+
+    pub(crate) fn has_conversation(&self) -> bool {
+        matches!(&self.kind, Kind::Program(program) if matches!(program.action, Action::Agentic { .. }))
+    }
+
     pub fn is_agent(&self) -> bool {
         matches!(&self.kind, Kind::Program(program) if matches!(program.action, Action::Agentic { family: Family::Agent, .. }))
     }
@@ -172,6 +224,7 @@ pub(crate) enum Join {
     Always,
 }
 
+#[derive(Debug)]
 pub(crate) struct Assert {
     pub that: Template,
     pub message: Option<Template>,
@@ -185,12 +238,13 @@ pub(crate) struct Map {
     pub tolerate: Tolerance,
 }
 
+#[derive(Debug)]
 pub(crate) enum Over {
     List(Template),
     Matrix(Vec<(String, Template)>),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Tolerance {
     Items(u64),
     /// In millionths.
@@ -206,6 +260,7 @@ impl Tolerance {
     }
 }
 
+#[derive(Debug)]
 pub(crate) struct Loop {
     pub state: Template,
     /// Without it, the result is the next state.
@@ -253,9 +308,13 @@ pub(crate) struct Program {
     pub volumes: Vec<(String, String)>,
 }
 
+#[derive(Debug)]
 pub(crate) enum Action {
+    Shell {
+        script: String,
+        capture: Option<Capture>,
+    },
     Run {
-        is_shell: bool,
         argv: Template,
         capture: Option<Capture>,
     },
@@ -280,11 +339,13 @@ pub(crate) enum Action {
     },
 }
 
+#[derive(Debug)]
 pub(crate) enum Source {
     Text(String),
     Path(Template),
 }
 
+#[derive(Debug)]
 pub(crate) struct Http {
     pub method: Template,
     pub url: Template,
@@ -296,6 +357,7 @@ pub(crate) struct Http {
     pub network: Option<Vec<Rule>>,
 }
 
+#[derive(Debug)]
 pub(crate) struct Variable {
     pub name: String,
     pub value: Template,
@@ -320,12 +382,14 @@ impl Default for Retry {
 }
 
 impl Retry {
-    /// How long to wait before the next try, if there is to be one. The pause doubles with each failure.
-    pub fn pause_after(&self, failures: u32, last: &Failure) -> Option<Duration> {
+    /// How long to wait before the next try, if there is to be one. The pause doubles with each failure, and is at least
+    /// what a server has `asked` for.
+    pub fn pause_after(&self, failures: u32, last: &Failure, asked: Duration) -> Option<Duration> {
         let names_it =
             |cause: &String| *cause == last.code || cause.parse().is_ok_and(|exit| Some(exit) == last.exit_code);
         let is_listed = self.on.as_ref().is_none_or(|causes| causes.iter().any(names_it));
-        (failures < self.attempts && ![code::TOO_LARGE, code::EGRESS].contains(&last.code.as_str()) && is_listed)
-            .then(|| self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max_backoff))
+        let is_lasting = [code::TOO_LARGE, code::EGRESS, code::SECRET_IN_OUTPUT].contains(&last.code.as_str());
+        let doubled = self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+        (failures < self.attempts && !is_lasting && is_listed).then(|| doubled.max(asked).min(self.max_backoff))
     }
 }

@@ -3,9 +3,11 @@ pub mod code {
     pub const AGENT: &str = "agent";
     pub const AIRALOGY: &str = "airalogy";
     pub const ASSERT: &str = "assert";
+    pub const AT_MOST_ONCE: &str = "at_most_once";
     pub const BUDGET: &str = "budget";
     pub const CANCELLED: &str = "cancelled";
     pub const CONFIG: &str = "config";
+    pub const DAMAGED: &str = "damaged";
     pub const EGRESS: &str = "egress";
     pub const EXIT: &str = "exit";
     pub const EXPRESSION: &str = "expression";
@@ -23,6 +25,7 @@ pub mod code {
     pub const OUT_OF_MEMORY: &str = "out_of_memory";
     pub const REJECTED: &str = "rejected";
     pub const SCRIPT: &str = "script";
+    pub const SECRET_IN_OUTPUT: &str = "secret_in_output";
     pub const START: &str = "start";
     pub const TIMEOUT: &str = "timeout";
     pub const TOO_LARGE: &str = "too_large";

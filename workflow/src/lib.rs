@@ -3,26 +3,30 @@
 //! Nothing here performs I/O, reads a clock or is asynchronous.
 
 pub mod agent;
+mod comparison;
 pub mod conversation;
 mod data;
 mod definition;
 mod expression;
 mod failure;
 mod inputs;
+pub mod json;
 mod limits;
 pub mod machine;
 pub mod network;
 mod outline;
 mod parse;
 mod schedule;
+mod selection;
 pub mod stages;
 pub mod task;
 
 pub use data::{Data, Form};
 pub use definition::{Node, Placement, Workflow};
 pub use failure::{Failure, code};
-pub use inputs::InputError;
+pub use inputs::{InputError, InputType};
 pub use limits::Limits;
 pub use outline::Outline;
 pub use parse::{Invalid, Problem, json_schema};
 pub use schedule::{Due, Schedule};
+pub use selection::Selection;

@@ -33,7 +33,7 @@ fn outline(graph: &Graph) -> Vec<Outline> {
 fn traits(node: &Node) -> Vec<&'static str> {
     let kind = match &node.kind {
         Kind::Program(program) => match program.action {
-            Action::Run { is_shell: true, .. } => "shell",
+            Action::Shell { .. } => "shell",
             Action::Run { .. } => "run",
             Action::Agentic { family, .. } => family.name(),
             Action::Script { .. } => "script",

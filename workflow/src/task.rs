@@ -13,6 +13,7 @@ pub enum Task {
     /// The output is the input.
     Echo,
     Program(Program),
+    Shell(Shell),
     Script(Script),
     /// The input is the body.
     Http(Http),
@@ -27,6 +28,7 @@ impl Task {
     pub fn container(&self) -> Option<&Container> {
         match self {
             Self::Program(Program { container, .. })
+            | Self::Shell(Shell { container, .. })
             | Self::Script(Script { container, .. })
             | Self::Agentic(Agentic { container, .. })
             | Self::Protocol(Airalogy { container, .. })
@@ -34,12 +36,33 @@ impl Task {
             Self::Echo | Self::Http(_) => None,
         }
     }
+
+    /// Limits decide whether a task succeeds, and not what it gives.
+    pub(crate) fn without_limits(mut self) -> Self {
+        match &mut self {
+            Self::Program(Program { container, .. })
+            | Self::Shell(Shell { container, .. })
+            | Self::Script(Script { container, .. })
+            | Self::Agentic(Agentic { container, .. })
+            | Self::Protocol(Airalogy { container, .. })
+            | Self::Aimd(Airalogy { container, .. }) => {
+                container.resources = Resources::default();
+                container.timeout = None;
+            }
+            Self::Http(request) => request.timeout = None,
+            Self::Echo => {}
+        }
+        self
+    }
 }
 
 /// What a container is given, whatever runs in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Container {
     pub env: Vec<(String, String)>,
+    /// Variables that it does not have, even if its image sets them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unset: Vec<String>,
     /// The names of those that become variables. Their values come with the claim.
     pub secrets: Vec<String>,
     /// What it may reach through the proxy. With none, there is no proxy.
@@ -53,6 +76,13 @@ pub struct Container {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub argv: Vec<String>,
+    pub capture: Option<Capture>,
+    pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shell {
+    pub script: String,
     pub capture: Option<Capture>,
     pub container: Container,
 }

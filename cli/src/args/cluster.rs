@@ -23,6 +23,9 @@ pub struct ServeArgs {
     /// How long a worker may be silent before its tasks go to another
     #[arg(long, default_value = "30s", value_parser = lease, value_name = "TIME")]
     pub lease: Duration,
+    /// How long a task stays frozen on a worker that cannot reach the coordinator, before it is killed
+    #[arg(long, default_value = "10m", value_parser = freeze, value_name = "TIME")]
+    pub freeze: Duration,
     /// How long a run is kept after its end
     #[arg(long, default_value = "30d", value_parser = humantime::parse_duration, value_name = "TIME")]
     pub retain: Duration,
@@ -167,4 +170,9 @@ fn lease(text: &str) -> Result<Duration, String> {
     let lease = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
     let allowed = Duration::from_secs(1)..=Duration::from_secs(86_400);
     allowed.contains(&lease).then_some(lease).ok_or_else(|| "a lease lasts from 1s to 24h".to_owned())
+}
+
+fn freeze(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
+    (time <= Duration::from_secs(7 * 86_400)).then_some(time).ok_or_else(|| "it is at most 7d".to_owned())
 }

@@ -56,19 +56,7 @@ pub enum Command {
     /// Run a workflow to its end, and print its outputs
     Run(RunArgs),
     /// Start a run or a batch of runs, and print their ids
-    Submit {
-        #[command(flatten)]
-        run: RunArgs,
-        /// Sent again under the same key, it gives the same runs
-        #[arg(long, value_name = "K", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        key: Option<String>,
-        /// One run for each row of a JSON Lines or CSV file; - reads JSON Lines from stdin
-        #[arg(long, value_name = "FILE")]
-        batch: Option<PathBuf>,
-        /// Wait for the runs to end
-        #[arg(long)]
-        wait: bool,
-    },
+    Submit(SubmitArgs),
     /// Show a run and its nodes
     Get { id: String },
     /// Wait for runs to end
@@ -90,17 +78,7 @@ pub enum Command {
         nats: NatsArgs,
     },
     /// Print a task's stdout and stderr
-    Logs {
-        id: String,
-        /// A node, or a path such as 'count[17]'
-        node: String,
-        /// Go on until the node has ended
-        #[arg(short, long)]
-        follow: bool,
-        /// An earlier attempt, counted from 1
-        #[arg(long, value_name = "N")]
-        attempt: Option<u32>,
-    },
+    Logs(LogsArgs),
     /// Save the files that a run's tasks left in /out
     Artifacts {
         id: String,
@@ -114,19 +92,11 @@ pub enum Command {
         /// Stop the nodes of `finally` too
         #[arg(long)]
         force: bool,
-    },
-    /// Go on with a run that failed or was cancelled, from what did not succeed
-    Resume {
-        id: String,
-        /// A corrected workflow
-        #[arg(long, value_name = "FILE")]
-        with: Option<PathBuf>,
-        /// On a server: do not wait for its end
-        #[arg(long)]
-        detach: bool,
         #[command(flatten)]
         engine: EngineArgs,
     },
+    /// Go on with a run that has ended, from what did not succeed or has changed
+    Resume(ResumeArgs),
     /// Let a node that waits for approval succeed
     Approve(DecisionArgs),
     /// Let a node that waits for approval fail
@@ -207,7 +177,7 @@ pub enum Command {
     /// Store secrets for the tasks of a namespace
     #[command(subcommand)]
     Secret(SecretCommand),
-    /// Create, list and revoke tokens
+    /// Create, list, revoke and reinstate tokens
     #[command(subcommand)]
     Token(TokenCommand),
     /// Show who did what, newest first
@@ -240,6 +210,59 @@ pub enum Command {
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
     Worker(WorkerArgs),
+}
+
+#[derive(clap::Args)]
+pub struct SubmitArgs {
+    #[command(flatten)]
+    pub run: RunArgs,
+    /// Sent again under the same key, it gives the same runs
+    #[arg(long, value_name = "K", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
+    /// If the key has runs, go on with their source and images, whatever has changed since
+    #[arg(long, requires = "key")]
+    pub keep_source: bool,
+    /// One run for each row of a CSV, JSON Lines or JSON file; - reads stdin
+    #[arg(long, value_name = "FILE")]
+    pub batch: Option<PathBuf>,
+    /// A column of the batch that is no input; give it once for each
+    #[arg(long = "ignore-column", value_name = "NAME", requires = "batch")]
+    pub ignored_columns: Vec<String>,
+    /// Wait for the runs to end
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    pub id: String,
+    /// A corrected workflow
+    #[arg(long, value_name = "FILE")]
+    pub with: Option<PathBuf>,
+    /// Run this node again though it has succeeded, with all that follows it; give it once for each
+    #[arg(long, value_name = "NODE")]
+    pub from: Vec<String>,
+    /// On a server: do not wait for its end
+    #[arg(long)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+}
+
+#[derive(clap::Args)]
+pub struct LogsArgs {
+    pub id: String,
+    /// A node, or a path such as 'count[17]'
+    pub node: String,
+    /// Go on until the node has ended
+    #[arg(short, long)]
+    pub follow: bool,
+    /// An earlier attempt, counted from 1
+    #[arg(long, value_name = "N")]
+    pub attempt: Option<u32>,
+    /// Start each line with the time at which it was written, in UTC
+    #[arg(short, long)]
+    pub timestamps: bool,
 }
 
 #[derive(clap::Args)]
@@ -412,6 +435,14 @@ pub enum TokenCommand {
     List,
     /// End a token, and its open calls
     Revoke { name: String },
+    /// Let tokens work again that a restore has suspended
+    Reinstate {
+        #[arg(value_name = "NAME", required_unless_present = "all")]
+        names: Vec<String>,
+        /// Every suspended token
+        #[arg(long, conflicts_with = "names")]
+        all: bool,
+    },
 }
 
 #[derive(Subcommand)]

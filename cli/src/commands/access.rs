@@ -2,7 +2,9 @@
 
 use std::io::{IsTerminal, Read};
 
-use droveway_proto::v1::{AuditEntry, CreateTokenRequest, ListAuditRequest, Role, Secret, Token};
+use droveway_proto::v1::{
+    AuditEntry, CreateTokenRequest, ListAuditRequest, ReinstateTokensRequest, Role, Secret, Token,
+};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
@@ -49,6 +51,7 @@ fn state(token: &Token) -> &'static str {
     match (token.revoked_at_ms, token.expires_at_ms) {
         (1.., _) => "revoked",
         (0, at @ 1..) if at <= now_ms() => "expired",
+        _ if token.suspended => "suspended",
         _ => "active",
     }
 }
@@ -72,6 +75,9 @@ pub async fn token(global: &Global, command: TokenCommand) -> Result<()> {
             let mut described = token_json(&created.token.unwrap_or_default());
             described["token"] = created.text.as_str().into();
             return if global.json { print(described) } else { print(created.text) };
+        }
+        TokenCommand::Reinstate { names, all } => {
+            client.reinstate_tokens(ReinstateTokensRequest { names, all }).await?
         }
         TokenCommand::List => client.list_tokens().await?,
         TokenCommand::Revoke { name } => vec![client.revoke_token(&name).await?],

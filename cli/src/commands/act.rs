@@ -2,25 +2,31 @@
 
 use droveway_proto::v1::DecideRequest;
 
-use crate::Result;
-use crate::args::{DecisionArgs, Global};
+use crate::args::{DecisionArgs, EngineArgs, Global};
 use crate::engine::{Embedded, Engine};
 use crate::output::tell;
+use crate::{Result, interruptible};
 
-pub async fn cancel(global: &Global, id: &str, force: bool) -> Result<()> {
-    Engine::with_run(global, id, &Embedded::LOOK, async |engine| {
+pub async fn cancel(global: &Global, id: &str, force: bool, args: &EngineArgs) -> Result<()> {
+    // With no worker yet, so that no task of an unattended local run starts before it is cancelled.
+    let is_unattended = Engine::with_run(global, id, &Embedded::LOOK, async |engine| {
         let (client, status) = (&engine.client, engine.client.get(id).await?.status());
         if status.has_ended() {
             tell!("{id} has already ended ({})", status.name());
-            return Ok(());
+            return Ok(false);
         }
-        // A local run whose process is gone has no worker for its `finally`.
-        if force || engine.is_in_this_process() { client.force_cancel(id).await } else { client.cancel(id).await }?;
+        if force { client.force_cancel(id).await } else { client.cancel(id).await }?;
         tell!("cancelling {id}");
-        if engine.is_in_this_process() {
-            client.wait(id).await?;
-        }
-        Ok(())
+        Ok(engine.is_in_this_process())
+    })
+    .await?;
+    if !is_unattended {
+        return Ok(());
+    }
+    // Nobody else would run its `finally`.
+    let embedded = if force { Embedded::LOOK } else { Embedded::working(args) };
+    Engine::with_run(global, id, &embedded, async |engine| {
+        interruptible(async { Ok(engine.client.wait(id).await.map(drop)?) }).await
     })
     .await
 }

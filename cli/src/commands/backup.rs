@@ -49,8 +49,9 @@ pub async fn restore(path: &Path, data: Option<PathBuf>, blobs: Option<&str>) ->
     restored.map_err(|error| Error::from(error).within(&format!("cannot restore {}", path.display())))?;
     drop(progress);
     tell!(
-        "restored. Copy {SECRETS_KEY_FILE} there before you start the coordinator. The old tokens hold; \
-         to replace the admin's, write a new one into {ADMIN_TOKEN_FILE}"
+        "restored. Copy {SECRETS_KEY_FILE} there before you start the coordinator. {ADMIN_TOKEN_FILE} holds a new token for `admin`. \
+         All other tokens are suspended, as some may have been revoked since the backup: see `droveway token list`, \
+         and then `droveway token reinstate NAME...` or `--all`"
     );
     Ok(())
 }

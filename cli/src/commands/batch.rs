@@ -13,7 +13,8 @@ use crate::args::Global;
 use crate::batch::BatchFile;
 use crate::engine::Engine;
 use crate::output::{duration, now_ms, plain, tell, written};
-use crate::report::print_json;
+use crate::report::verdict;
+use crate::run_json::print_json;
 use crate::submission::WorkflowFile;
 use crate::{Error, Result};
 
@@ -126,13 +127,16 @@ impl Batch {
         if !wait && !engine.is_in_this_process() {
             return Ok(());
         }
-        let all_succeeded = crate::interruptible(summarise(global.json && wait, engine, &ids, &lines, began)).await?;
-        if all_succeeded || !wait { Ok(()) } else { Err(Error::Failed) }
+        match crate::interruptible(summarise(global.json && wait, engine, &ids, &lines, began)).await {
+            Err(Error::Failed) if !wait => Ok(()),
+            ended => ended,
+        }
     }
 }
 
-/// Returns whether every run succeeded.
-async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64], began_ms: u64) -> Result<bool> {
+/// It is an error unless every run succeeds.
+async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64], began_ms: u64) -> Result<()> {
+    let mut worst = Ok(());
     let (progress, mut others, mut cancelled) = (bar("running", ids.len()), Vec::new(), 0);
     let mut runs = stream::iter(ids.iter().zip(lines))
         .map(|(id, line)| async move { engine.client.wait(id).await.map(|run| (run, line)) })
@@ -142,6 +146,9 @@ async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64]
             print_json(&engine.client, &run).await?;
         }
         if run.status() != Status::Succeeded {
+            if !matches!(worst, Err(Error::Unavailable(_))) {
+                worst = verdict(&run);
+            }
             cancelled += usize::from(run.status() == Status::Cancelled);
             others.push(format!(
                 "line {line}, run {}: {}",
@@ -160,5 +167,5 @@ async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64]
         ids.len(),
         duration(now_ms().saturating_sub(began_ms))
     );
-    Ok(others.is_empty())
+    worst
 }

@@ -1,18 +1,17 @@
 //! Commands that read runs.
 
-use std::io::{self, Seek, Write};
+use std::io::Seek;
 use std::path::{Component, Path};
 
 use droveway_proto::Client;
-use droveway_proto::v1::log_chunk::Stream;
-use droveway_proto::v1::{Artifact, ListRequest, LogsRequest, RunSummary, Status};
+use droveway_proto::v1::{Artifact, ListRequest, RunSummary, Status};
 use droveway_sandbox::files::unpack_bundle;
-use futures_util::TryStreamExt;
 
 use crate::args::{Global, ListArgs};
 use crate::engine::{Embedded, Engine, local_stores};
-use crate::output::{local_time, plain, print, print_list, tell, written};
-use crate::report::{elapsed, print_details, print_json, summary_json};
+use crate::output::{local_time, plain, print, print_list, tell};
+use crate::report::{elapsed, print_details};
+use crate::run_json::{print_json, summary_json};
 use crate::{Error, Result};
 
 pub async fn get(global: &Global, id: &str) -> Result<()> {
@@ -82,50 +81,20 @@ async fn local_runs(request: ListRequest) -> Result<Vec<RunSummary>> {
     Ok(runs)
 }
 
-pub async fn logs(global: &Global, id: String, path: String, follow: bool, attempt: Option<u32>) -> Result<()> {
-    let mut request = LogsRequest { id: id.clone(), path, attempt: attempt.unwrap_or(0), follow };
-    let mut printed = 0;
-    Engine::with_run(global, &id, &Embedded::LOOK, async |engine| {
-        if follow && request.attempt == 0 {
-            // Settled now, so that the same bytes come first if the log has to be opened again.
-            let run = engine.client.get(&id).await?;
-            request.attempt = run
-                .nodes
-                .iter()
-                .chain(&run.nested)
-                .find(|node| node.path == request.path)
-                .map_or(0, |node| node.attempts.max(1));
-        }
-        // A local store that no other process is working on does not change.
-        let mut chunks = engine
-            .client
-            .logs(LogsRequest { follow: follow && !engine.is_in_this_process(), ..request.clone() })
-            .await?;
-        let mut seen = 0;
-        while let Some(chunk) = chunks.try_next().await? {
-            let new = &chunk.data[usize::saturating_sub(printed, seen).min(chunk.data.len())..];
-            (seen, printed) = (seen + chunk.data.len(), printed + new.len());
-            written(match chunk.stream() {
-                Stream::Stderr => io::stderr().write_all(new),
-                _ => io::stdout().write_all(new).and_then(|()| io::stdout().flush()),
-            })?;
-        }
-        Ok(())
-    })
-    .await
-}
-
 pub async fn artifacts(global: &Global, id: &str, to: &Path) -> Result<()> {
     Engine::with_run(global, id, &Embedded::LOOK, async |Engine { client, .. }| {
         let artifacts = client.artifacts(id).await?;
         if artifacts.is_empty() {
-            tell!("the run has no artifacts: no task that succeeded left a file in /out");
+            tell!("the run has no artifacts: no task left a file in /out");
         }
-        for Artifact { folder, digest } in artifacts {
+        for Artifact { folder, digest, of_failure } in artifacts {
             if !Path::new(&folder).components().all(|step| matches!(step, Component::Normal(_))) {
                 return Err(Error::unavailable(format!(
                     "the coordinator named the folder {folder:?}, which leads outside"
                 )));
+            }
+            if of_failure {
+                tell!("note: the task that left {} has failed, so its files may not be whole", plain(&folder));
             }
             let target = to.join(folder);
             unpack_artifact(client, &digest, &target).await?;
@@ -140,7 +109,7 @@ pub async fn unpack_artifact(client: &droveway_proto::Client, digest: &str, targ
     let unwritable = |cause| Error::input(format!("cannot write in {}: {cause}", target.display()));
     let archive = std::fs::create_dir_all(target).and_then(|()| tempfile::tempfile_in(target)).map_err(unwritable)?;
     let mut archive = tokio::fs::File::from_std(archive);
-    client.download(digest, &mut archive).await?;
+    client.download(digest, &mut archive).await.map_err(droveway_proto::Error::of_named_blob)?;
     let mut archive = archive.into_std().await;
     archive.rewind().map_err(unwritable)?;
     let size = archive.metadata().map_err(unwritable)?.len();

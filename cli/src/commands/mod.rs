@@ -9,6 +9,7 @@ mod dev;
 mod doctor;
 mod events;
 mod image;
+mod logs;
 mod look;
 mod operate;
 mod run;
@@ -26,20 +27,16 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
     let global = &global;
     match command {
         Command::Run(args) => run::run(global, &args).await,
-        Command::Submit { run, key, batch, wait } => {
-            run::submit(global, &run, key.as_deref(), batch.as_deref(), wait).await
-        }
-        Command::Resume { id, with, detach, engine } => {
-            run::resume(global, &id, with.as_deref(), &engine, detach).await
-        }
+        Command::Submit(args) => run::submit(global, &args).await,
+        Command::Resume(args) => run::resume(global, &args).await,
         Command::Wait { ids, engine } => run::wait(global, &ids, &engine).await,
         Command::Get { id } => look::get(global, &id).await,
         Command::List(args) => look::list(global, args).await,
-        Command::Logs { id, node, follow, attempt } => look::logs(global, id, node, follow, attempt).await,
+        Command::Logs(args) => logs::logs(global, args).await,
         Command::Events { id: Some(id), follow, .. } => events::of_run(global, &id, follow).await,
         Command::Events { id: None, follow, nats } => events::of_all(global, &nats, follow).await,
         Command::Artifacts { id, to } => look::artifacts(global, &id, &to).await,
-        Command::Cancel { id, force } => act::cancel(global, &id, force).await,
+        Command::Cancel { id, force, engine } => act::cancel(global, &id, force, &engine).await,
         Command::Delete { ids } => act::delete(global, &ids).await,
         Command::Approve(args) => act::decide(global, args, true, None).await,
         Command::Reject { decision, comment } => act::decide(global, decision, false, comment).await,

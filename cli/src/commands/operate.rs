@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::args::{Global, ScheduleCommand, WorkersCommand};
 use crate::engine::Engine;
-use crate::output::{local_time, plain, print, print_list, tell, utc_time};
+use crate::output::{local_time, plain, print, print_list, tell, utc_time, warn};
 use crate::submission::WorkflowFile;
 use crate::{Error, Result};
 
@@ -83,12 +83,20 @@ async fn upload(global: &Global, file: &Path, platform: &Platform) -> Result<(Cl
     let file = WorkflowFile::read(file, &Limits::USUAL)?;
     let engine = Engine::remote(server(global)?);
     let limits = engine.client.describe().await?.limits.unwrap_or(Limits::USUAL);
-    Ok((engine.client.clone(), file.upload(&engine, &limits, platform).await?))
+    let workflow = file.upload(&engine, &limits, platform).await?;
+    warn(&workflow.warnings);
+    Ok((engine.client, workflow))
+}
+
+fn tell_what_became_of(schedule: &Schedule, kind: &str) {
+    tell!("{} the {kind} {}", if schedule.replaced { "replaced" } else { "created" }, plain(&schedule.name));
 }
 
 pub async fn register(global: &Global, file: &Path, platform: &Platform) -> Result<()> {
     let (client, workflow) = upload(global, file, platform).await?;
-    let name = client.register(workflow).await?.name;
+    let registered = client.register(workflow).await?;
+    tell_what_became_of(&registered, "registration");
+    let name = registered.name;
     let route = format!("/hooks/{}", percent_encoding::utf8_percent_encode(&name, ESCAPED));
     print(if global.json { json!({"name": name, "route": route}).to_string() } else { format!("POST {route}") })
 }
@@ -97,7 +105,9 @@ pub async fn schedule(global: &Global, command: ScheduleCommand) -> Result<()> {
     let schedules = match command {
         ScheduleCommand::Apply { file, platform } => {
             let (client, workflow) = upload(global, &file, &platform).await?;
-            vec![client.apply_schedule(workflow).await?]
+            let applied = client.apply_schedule(workflow).await?;
+            tell_what_became_of(&applied, "schedule");
+            vec![applied]
         }
         ScheduleCommand::List => server(global)?.list_schedules().await?,
         ScheduleCommand::Pause { name, undo } => {
@@ -110,11 +120,15 @@ pub async fn schedule(global: &Global, command: ScheduleCommand) -> Result<()> {
         }
     };
     let as_json = |schedule: &Schedule| {
-        let Schedule { name, cron, timezone, paused, next_at_ms, last_run } = schedule;
+        let Schedule { name, cron, timezone, paused, next_at_ms, last_run, .. } = schedule;
         json!({"name": name, "cron": cron, "timezone": timezone, "paused": paused, "next_at": utc_time(*next_at_ms), "last_run": Some(last_run).filter(|id| !id.is_empty())})
     };
     let row = |schedule: &Schedule| {
-        let next = if schedule.paused { "paused".to_owned() } else { local_time(schedule.next_at_ms) };
+        let next = match schedule.next_at_ms {
+            _ if schedule.paused => "paused".to_owned(),
+            0 => "-".to_owned(),
+            at => local_time(at),
+        };
         vec![plain(&schedule.name), schedule.cron.clone(), schedule.timezone.clone(), next, schedule.last_run.clone()]
     };
     print_list(global.json, &schedules, as_json, "NAME CRON ZONE NEXT LAST-RUN", row, "no schedules")

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use droveway_proto::v1::{Limits, Submission};
 
 use super::batch::Batch;
-use crate::args::{EngineArgs, Global, RunArgs};
+use crate::args::{EngineArgs, Global, ResumeArgs, RunArgs, SubmitArgs};
 use crate::batch::BatchFile;
 use crate::engine::{Embedded, Engine};
-use crate::output::{plain, print, tell};
+use crate::output::{plain, print, tell, warn};
 use crate::progress::Progress;
-use crate::report::{print_ending, print_json, verdict};
+use crate::report::{print_ending, verdict};
+use crate::run_json::print_json;
 use crate::submission::WorkflowFile;
 use crate::{Error, Result, interruptible, interruption};
 
@@ -88,7 +89,7 @@ async fn follow(global: &Global, engine: &Engine, id: &str, after: u64) -> Resul
     };
     cancelling_on_interruption(engine, id, watch).await?;
     let run = engine.client.wait(id).await?;
-    print_ending(&engine.client, &run, global.json).await.and(verdict(run.status()))
+    print_ending(&engine.client, &run, global.json).await.and_then(|()| verdict(&run))
 }
 
 /// The first Ctrl-C cancels the run and goes on waiting; the second gives up.
@@ -116,25 +117,30 @@ fn print_id(global: &Global, id: &str) -> Result<()> {
     if global.json { print(serde_json::json!({"id": id})) } else { print(id) }
 }
 
-pub async fn submit(
-    global: &Global,
-    args: &RunArgs,
-    key: Option<&str>,
-    batch: Option<&Path>,
-    wait: bool,
-) -> Result<()> {
+/// Warns of what the runs will lack, as nobody may look at them.
+fn as_submitted(submission: &Submission, args: &SubmitArgs) -> Submission {
+    warn(&submission.warnings);
+    submission.workflow.iter().for_each(|workflow| warn(&workflow.warnings));
+    Submission { keep_source: args.keep_source, ..submission.clone() }
+}
+
+pub async fn submit(global: &Global, submit: &SubmitArgs) -> Result<()> {
+    let (args, key, wait) = (&submit.run, submit.key.as_deref(), submit.wait);
     let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
     let file = Arc::new(WorkflowFile::read(&args.workflow, &limits)?);
-    if let Some(path) = batch {
-        let batch = Batch::check(BatchFile::open(path)?, Arc::clone(&file), file.given_inputs(&args.given, &limits)?)?;
+    if let Some(path) = &submit.batch {
+        let rows = BatchFile::open(path, &submit.ignored_columns)?;
+        let batch = Batch::check(rows, Arc::clone(&file), file.given_inputs(&args.given, &limits)?)?;
         return with_submission(global, args, (&file, limits), key, async |engine, submission| {
-            batch.submit(global, engine, submission, wait).await
+            // Rows are compared one by one, so that more can be added.
+            let uncompared = file.path_in_source(path).into_iter().collect();
+            batch.submit(global, engine, &Submission { uncompared, ..as_submitted(submission, submit) }, wait).await
         })
         .await;
     }
     let inputs = file.checked_inputs(&args.given, &limits)?;
     with_submission(global, args, (&file, limits), key, async |engine, submission| {
-        let id = engine.client.submit(submission, &inputs).await?;
+        let id = engine.client.submit(&as_submitted(submission, submit), &inputs).await?;
         if !(wait && global.json) {
             print_id(global, &id)?;
         }
@@ -157,21 +163,21 @@ pub async fn submit(
                 run.error.as_ref().map(|error| format!(": {}", plain(&error.message))).unwrap_or_default()
             );
         }
-        verdict(run.status())
+        verdict(&run)
     })
     .await
 }
 
-pub async fn resume(global: &Global, id: &str, with: Option<&Path>, args: &EngineArgs, detach: bool) -> Result<()> {
-    let limits = limits(global, args, with).await?;
-    let file = with.map(|path| WorkflowFile::read(path, &limits)).transpose()?;
+pub async fn resume(global: &Global, ResumeArgs { id, with, from, detach, engine: args }: &ResumeArgs) -> Result<()> {
+    let limits = limits(global, args, with.as_deref()).await?;
+    let file = with.as_deref().map(|path| WorkflowFile::read(path, &limits)).transpose()?;
     Engine::with_run(global, id, &Embedded::working(args), async |engine| {
         let corrected = match &file {
             Some(file) => Some(interruptible(file.upload(engine, &limits, &args.platform)).await?),
             None => None,
         };
-        let after = engine.client.resume(id, corrected).await?;
-        if detach && !engine.is_in_this_process() {
+        let after = engine.client.resume_from(id, corrected, from.clone()).await?;
+        if *detach && !engine.is_in_this_process() {
             print_id(global, id)
         } else {
             follow(global, engine, id, after).await
@@ -186,12 +192,12 @@ pub async fn wait(global: &Global, ids: &[String], args: &EngineArgs) -> Result<
     let mut all = Ok(());
     for id in ids {
         // A local run whose process was killed goes on in this one.
-        let status = Engine::with_run(global, id, &Embedded::working(args), async |Engine { client, .. }| {
+        let run = Engine::with_run(global, id, &Embedded::working(args), async |Engine { client, .. }| {
             let run = interruptible(async { Ok(client.wait(id).await?) }).await?;
-            print_ending(client, &run, global.json).await.map(|()| run.status())
+            print_ending(client, &run, global.json).await.map(|()| run)
         })
         .await?;
-        all = all.and(verdict(status));
+        all = all.and(verdict(&run));
     }
     all
 }

@@ -1,11 +1,13 @@
 //! `script`: the script works on a copy of the folder, and what it wrote comes back only if it succeeds.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use droveway_proto::Client;
 use droveway_proto::v1::{Limits, LogsRequest, Submission, Workflow};
 use droveway_runtime_api::{Folder, Refusal};
+use droveway_sandbox::files::Cause;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
@@ -14,6 +16,7 @@ use super::run::{cancelling_on_interruption, with_engine};
 use crate::args::{Global, ScriptArgs};
 use crate::engine::{Engine, home};
 use crate::output::show;
+use crate::source::Packed;
 use crate::submission::{pin_image, read_json, read_text, upload_files};
 use crate::{Error, Result, interruptible, source};
 
@@ -26,7 +29,10 @@ pub async fn script(global: &Global, args: &ScriptArgs) -> Result<()> {
     let code = read_text(&file, Limits::USUAL.value_bytes)?;
     let input = args.input.as_deref().map_or(Ok(json!({})), read_json)?;
     with_engine(global, &args.engine, async |engine @ Engine { client, .. }, limits| {
-        let id = interruptible(start(engine, args, &project, &code, input, &limits)).await?;
+        let (folder, own, limit) = (project.clone(), home()?, limits.source_bytes);
+        let packing = tokio::task::spawn_blocking(move || source::pack_project(&folder, &own, limit));
+        let packed = interruptible(async { packing.await? }).await?;
+        let id = interruptible(start(engine, args, (&project, &packed), &code, input, &limits)).await?;
         let ended = async {
             let request = LogsRequest { id: id.clone(), path: "script".to_owned(), follow: true, attempt: 0 };
             let mut chunks = client.logs(request).await?;
@@ -45,7 +51,7 @@ pub async fn script(global: &Global, args: &ScriptArgs) -> Result<()> {
         };
         let has_failed = reply.get("error").is_some();
         if !has_failed {
-            bring_back(client, &id, &project, &reply).await?;
+            bring_back(client, &id, &project, &packed.paths, &reply).await?;
         } else if let Some(inside) = file.canonicalize().ok().as_ref().and_then(|file| file.strip_prefix(&project).ok())
         {
             reply["script_path"] = json!(inside.to_string_lossy());
@@ -62,13 +68,11 @@ pub async fn script(global: &Global, args: &ScriptArgs) -> Result<()> {
 async fn start(
     engine: &Engine,
     args: &ScriptArgs,
-    project: &Path,
+    (project, packed): (&Path, &Packed),
     code: &str,
     input: Value,
     limits: &Limits,
 ) -> Result<String> {
-    let (folder, own, limit) = (project.to_owned(), home()?, limits.source_bytes);
-    let (archive, closed) = tokio::task::spawn_blocking(move || source::pack_project(&folder, own, limit)).await??;
     let mut file = tempfile::NamedTempFile::new_in(home()?).map_err(Error::unavailable)?;
     file.write_all(code.as_bytes()).map_err(Error::unavailable)?;
     let mut node = json!({
@@ -79,17 +83,18 @@ async fn start(
     args.memory.iter().for_each(|size| node["resources"] = json!({"memory": size.as_u64().to_string()}));
     let text = json!({"name": "script", "inputs": {"project": {}, "input": {}}, "nodes": {"script": node}});
     let workflow = Workflow {
-        source: engine.client.upload_file(archive.path()).await?.digest,
+        source: engine.client.upload_file(packed.archive.path()).await?.digest,
         images: [("office".to_owned(), pin_image(engine, "office", project, &args.engine.platform).await?)].into(),
         ..Workflow::from_text(text.to_string())
     };
     let files = upload_files(engine, &[("code".to_owned(), file.path().display().to_string())], limits).await?;
-    let closed: Vec<_> = closed.iter().map(|path| path.to_string_lossy()).collect();
+    let closed = packed.omissions.iter().filter(|omission| omission.cause != Cause::SetIdBit);
+    let closed: Vec<_> = closed.map(|omission| omission.path.to_string_lossy()).collect();
     let inputs = json!({"project": {"name": project.to_string_lossy(), "closed": closed}, "input": input});
-    Ok(engine.client.submit(&Submission { workflow: Some(workflow), files, ..Submission::default() }, &inputs).await?)
+    Ok(engine.client.submit(&Submission { workflow: Some(workflow), ..files }, &inputs).await?)
 }
 
-async fn bring_back(client: &Client, id: &str, project: &Path, reply: &Value) -> Result<()> {
+async fn bring_back(client: &Client, id: &str, project: &Path, sent: &BTreeSet<PathBuf>, reply: &Value) -> Result<()> {
     let Some(artifact) = client.artifacts(id).await?.pop() else { return Ok(()) };
     let fetched = tempfile::tempdir_in(home()?).map_err(Error::unavailable)?;
     unpack_artifact(client, &artifact.digest, fetched.path()).await?;
@@ -101,6 +106,12 @@ async fn bring_back(client: &Client, id: &str, project: &Path, reply: &Value) ->
             // These were never sent, and a file in .git could run as code on this host.
             if to.resolved(path)?.iter().any(|step| source::NEVER.iter().any(|never| step == *never)) {
                 return Err(Refusal(format!("a script may not write {}, so nothing was saved", path.display())));
+            }
+            if let Some(unseen) = source::first_unsent(project, path, sent) {
+                return Err(Refusal(format!(
+                    "the script would replace {}, which it was not shown, so nothing was saved",
+                    unseen.display()
+                )));
             }
         }
         replaced.iter().filter(|folder| to.exists(folder)).try_for_each(|folder| to.remove(folder))?;

@@ -7,11 +7,11 @@ use droveway_coordinator::{Coordinator, Listener, Retention, Tls, Transport};
 use droveway_proto::Client;
 use droveway_worker::Worker;
 use futures_util::future::OptionFuture;
-use rustix::process::{Resource, Rlimit};
 use tokio::net::TcpListener;
 
 use super::doctor::describe_limits;
 use crate::args::{CoordinatorArgs, Global, ServeArgs, WorkerArgs};
+use crate::descriptors::allow_many_files;
 use crate::engine::{Part, home, random_store_tag};
 use crate::{Error, Result, interruptible, interruption};
 
@@ -40,15 +40,6 @@ impl ServeArgs {
     }
 }
 
-/// Each connection and each task holds descriptors, and the usual soft limit is 1,024.
-fn allow_many_files() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(1 << 16)), maximum },
-    );
-}
-
 /// Returns the addresses of gRPC and HTTP too.
 pub async fn start_coordinator(
     args: &ServeArgs,
@@ -67,6 +58,8 @@ pub async fn start_coordinator(
         blobs: args.blobs.clone(),
         secrets_key: args.secrets_key.clone(),
         lease: args.lease,
+        freeze: args.freeze,
+        shared_cache: None,
         retain: Some(Retention { runs: args.retain, audit: args.retain_audit }),
         limits: args.limits.limits(),
         store_tag: random_store_tag(),

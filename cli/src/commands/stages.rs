@@ -19,7 +19,7 @@ use crate::args::{EngineArgs, Global};
 use crate::engine::{Engine, is_model_setting, model_settings};
 use crate::output::{plain, print, tell};
 use crate::submission::{pin_image, read_text, upload_files};
-use crate::{Error, Result, interruptible};
+use crate::{Error, Result, dotenv, interruptible};
 
 const AT_NORMAL: [&str; 6] =
     ["workflow.started", "stage.started", "tool.started", "tool.finished", "stage.finished", "workflow.finished"];
@@ -27,16 +27,7 @@ const AT_NORMAL: [&str; 6] =
 /// The project's `.env`, beneath the environment.
 fn settings() -> Result<BTreeMap<String, String>> {
     let file = if Path::new(".env").exists() { read_text(".env".as_ref(), 1 << 20)? } else { String::new() };
-    // Only these lines are read, so that a line for some other program cannot be in the way.
-    let is_ours = |line: &&str| is_model_setting(line.trim_start().trim_start_matches("export "));
-    let read = |line: &str| match dotenvy::from_read_iter(line.as_bytes()).next() {
-        Some(Ok(setting)) => Ok(setting),
-        _ => Err(Error::input(format!(
-            ".env: the line that sets {} cannot be read; quote its value",
-            line.split(['=', ':']).next().unwrap_or_default()
-        ))),
-    };
-    file.split(['\r', '\n']).filter(is_ours).map(read).chain(model_settings().into_iter().map(Ok)).collect()
+    Ok(dotenv::read(&file, is_model_setting)?.into_iter().chain(model_settings()).collect())
 }
 
 pub async fn run(global: &Global, name: &str, vars: Vec<(String, String)>, mut args: EngineArgs) -> Result<()> {
@@ -115,9 +106,8 @@ async fn start(
     let images = [("base".to_owned(), pin_image(engine, "base", Path::new(""), &args.platform).await?)].into();
     let submission = Submission {
         workflow: Some(Workflow { images, ..Workflow::from_text(text.to_string()) }),
-        files: upload_files(engine, &[("workflow".to_owned(), file.display().to_string())], limits).await?,
         secrets,
-        ..Submission::default()
+        ..upload_files(engine, &[("workflow".to_owned(), file.display().to_string())], limits).await?
     };
     Ok(engine
         .client

@@ -100,7 +100,14 @@ impl Caller {
 
     fn lapse(&self) -> Option<Status> {
         let has_expired = (1..=now_ms()).contains(&self.token.expires_at_ms);
-        let how = if self.revoked.is_cancelled() { "was revoked" } else { has_expired.then_some("has expired")? };
+        let how = match self.revoked.is_cancelled() {
+            true => "was revoked",
+            false if has_expired => "has expired",
+            false if self.token.suspended => {
+                "is suspended since a restore; `droveway token reinstate` lets it work again"
+            }
+            false => return None,
+        };
         Some(Status::unauthenticated(format!("the token {} {how}", self.name())))
     }
 

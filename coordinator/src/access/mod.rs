@@ -13,7 +13,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 pub use caller::{Caller, Right};
 pub use secrets::{SECRETS_KEY_FILE, Sealed, Secrets, Wanted};
-pub use tokens::{ADMIN_TOKEN_FILE, Tokens, WORKER_TOKEN_FILE};
+pub use tokens::{ADMIN_TOKEN_FILE, Tokens, WORKER_TOKEN_FILE, suspend_restored};
 
 use crate::{Error, Result};
 
@@ -36,6 +36,24 @@ fn write_private(path: &Path, line: &str) -> Result<()> {
         File::open(path.with_file_name("."))?.sync_all()
     };
     write().map_err(Error::at("write", path))
+}
+
+/// The text in a file, which is made with a random one if it is missing. Of several processes, one makes it.
+fn read_or_make_key(path: &Path, length_min: usize) -> Result<String> {
+    if !path.exists() {
+        let key = hex::encode(random::<32>()?);
+        let make = || {
+            let mut partial = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
+            writeln!(partial, "{key}")?;
+            partial.as_file().sync_all()?;
+            match partial.persist_noclobber(path) {
+                Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
+                _ => File::open(path.with_file_name("."))?.sync_all(),
+            }
+        };
+        make().map_err(Error::at("write", path))?;
+    }
+    read_private(path, length_min)?.ok_or_else(|| Error::at("read", path)(io::ErrorKind::NotFound.into()))
 }
 
 /// `None` if there is no such file.

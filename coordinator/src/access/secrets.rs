@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use droveway_proto::v1::Secret;
-use droveway_workflow::Workflow;
+use droveway_workflow::{Node, Workflow};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::hmac;
 
-use super::{Caller, random, read_private, write_private};
+use super::{Caller, random, read_or_make_key, read_private};
 use crate::namespace::Namespace;
 use crate::store::{Commit, Store, StoredSecret};
 use crate::{Error, Result, lock, now_ms};
@@ -29,9 +30,22 @@ pub struct Wanted {
     pub own: Arc<Sealed>,
 }
 
+impl Wanted {
+    pub fn by(node: &Node, namespace: &Namespace, own: &Arc<Sealed>) -> Self {
+        let names = node.secrets().into_iter().map(str::to_owned).collect();
+        Self { namespace: namespace.clone(), names, own: Arc::clone(own) }
+    }
+}
+
+/// Apart from the key that seals, though both come from one text.
+fn digest_key(text: &str) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, format!("digests {text}").as_bytes())
+}
+
 pub struct Secrets {
     store: Store,
     key: LessSafeKey,
+    digest_key: hmac::Key,
     kept: Mutex<BTreeMap<(Namespace, String), StoredSecret>>,
     /// Held from looking a name up to the commit.
     changing: tokio::sync::Mutex<()>,
@@ -53,9 +67,7 @@ impl Secrets {
         let text = match (read_private(&path, KEY_LENGTH_MIN)?, key_file) {
             (Some(text), _) => text,
             (None, Some(_)) => return Err(Error::at("read", &path)(std::io::ErrorKind::NotFound.into())),
-            (None, None) => {
-                random::<32>().map(hex::encode).and_then(|text| write_private(&path, &text).map(|()| text))?
-            }
+            (None, None) => read_or_make_key(&path, KEY_LENGTH_MIN)?,
         };
         let key =
             UnboundKey::new(&CHACHA20_POLY1305, ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref());
@@ -64,7 +76,13 @@ impl Secrets {
             .secrets()?
             .into_iter()
             .map(|stored| ((Namespace::stored(&stored.namespace), stored.name.clone()), stored));
-        let secrets = Self { kept: Mutex::new(kept.collect()), store, key, changing: Default::default() };
+        let secrets = Self {
+            kept: Mutex::new(kept.collect()),
+            store,
+            key,
+            digest_key: digest_key(&text),
+            changing: Default::default(),
+        };
         let is_shut = |((namespace, name), stored): &(&(Namespace, String), &StoredSecret)| {
             secrets.unseal(namespace, name, &stored.sealed).is_none()
         };
@@ -77,6 +95,27 @@ impl Secrets {
             );
         }
         Ok(secrets)
+    }
+
+    /// For digests that other coordinators must come to as well.
+    pub fn key_digests_with(&mut self, file: &Path) -> Result<()> {
+        read_or_make_key(file, KEY_LENGTH_MIN).map(|text| self.digest_key = digest_key(&text))
+    }
+
+    /// Of their present values. It is keyed, so a value cannot be guessed from it.
+    pub fn digest(&self, Wanted { namespace, names, own }: &Wanted) -> String {
+        let mut digest = hmac::Context::with_key(&self.digest_key);
+        for name in names {
+            // Neither can hold a NUL.
+            digest.update(format!("{name}\0{}\0", self.value(namespace, name, own).unwrap_or_default()).as_bytes());
+        }
+        hex::encode(digest.sign())
+    }
+
+    /// The name of a secret that two runs were not given alike.
+    pub fn first_difference(&self, namespace: &Namespace, [one, other]: [&Sealed; 2]) -> Option<String> {
+        let value = |own: &Sealed, name: &str| self.unseal(namespace, name, own.get(name)?);
+        one.keys().chain(other.keys()).find(|name| value(one, name) != value(other, name)).cloned()
     }
 
     pub fn seal(&self, namespace: &Namespace, name: &str, value: &str) -> Result<Vec<u8>> {

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use droveway_proto::v1::{CreateTokenRequest, CreateTokenResponse, Role, Token};
+use droveway_proto::v1::{CreateTokenRequest, CreateTokenResponse, ReinstateTokensRequest, Role, Token};
 use droveway_proto::{NAMESPACE_KEY, digest_of};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
 use super::{Caller, random, read_private, write_private};
-use crate::namespace::check_name;
-use crate::store::{Commit, Store, StoredToken};
+use crate::namespace::{Namespace, check_name};
+use crate::store::{Act, Commit, Store, StoredToken};
 use crate::{Error, Result, lock, now_ms};
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
@@ -36,6 +36,17 @@ fn new_text() -> Result<String> {
 
 fn is_live(token: &Token) -> bool {
     token.revoked_at_ms == 0 && !(1..=now_ms()).contains(&token.expires_at_ms)
+}
+
+/// For the tokens of a backup, any of which may have been revoked since. It writes a new `admin.token` into `data`, and
+/// returns the commit that suspends all others.
+pub fn suspend_restored(restored: Vec<StoredToken>, data: &Path) -> Result<Commit> {
+    let mut commit = Commit::default();
+    for old in restored.iter().filter(|old| is_live(&old.token)) {
+        let token = Token { suspended: true, ..old.token.clone() };
+        commit.replace_token(Some(old), &StoredToken { token, hash: old.hash.clone() });
+    }
+    write_private(&data.join(ADMIN_TOKEN_FILE), &new_text()?).map(|()| commit)
 }
 
 impl Tokens {
@@ -110,7 +121,7 @@ impl Tokens {
         }
         let (text, now) = (new_text()?, now_ms());
         let expires_at_ms = if ttl_ms == 0 { 0 } else { now.saturating_add(ttl_ms) };
-        let token = Token { name, roles, namespace, created_at_ms: now, expires_at_ms, revoked_at_ms: 0 };
+        let token = Token { name, roles, namespace, created_at_ms: now, expires_at_ms, ..Token::default() };
         let old = namesakes.into_iter().find(|other| other.token.namespace == token.namespace);
         let new = StoredToken { token: token.clone(), hash: hash_of(text.as_bytes()) };
         self.replace(vec![(old, new)], noted(caller, "token.create", &token)).await?;
@@ -134,6 +145,27 @@ impl Tokens {
         let token = Token { revoked_at_ms: now_ms(), ..old.token.clone() };
         let new = StoredToken { token: token.clone(), hash: old.hash.clone() };
         self.replace(vec![(Some(old), new)], noted(caller, "token.revoke", &token)).await.map(|()| token)
+    }
+
+    pub async fn reinstate(&self, caller: &Caller, request: ReinstateTokensRequest) -> Result<Vec<Token>> {
+        let _alone = self.changing.lock().await;
+        let is_wanted = |token: &Token| match request.all {
+            true => caller.is_of_the_cluster() || is_managed_by(caller, token),
+            false => request.names.contains(&token.name) && is_managed_by(caller, token),
+        };
+        let suspended = self.find(|token| token.suspended && is_live(token) && is_wanted(token));
+        if let Some(name) = request.names.iter().find(|name| suspended.iter().all(|old| old.token.name != **name)) {
+            return Err(Error::NotFound(format!("the namespace {} has no suspended token {name:?}", caller.namespace)));
+        }
+        let mut commit = Commit::default();
+        let mut changes = Vec::new();
+        for old in suspended {
+            let new = StoredToken { token: Token { suspended: false, ..old.token.clone() }, hash: old.hash.clone() };
+            commit.note(Some(act(caller, "token.reinstate", &new.token)));
+            changes.push((Some(old), new));
+        }
+        let tokens = changes.iter().map(|(_, new)| new.token.clone()).collect();
+        self.replace(changes, commit).await.map(|()| tokens)
     }
 
     fn find(&self, is_wanted: impl Fn(&Token) -> bool) -> Vec<StoredToken> {
@@ -167,8 +199,12 @@ fn is_managed_by(caller: &Caller, token: &Token) -> bool {
 }
 
 fn noted(caller: &Caller, action: &str, token: &Token) -> Commit {
-    Commit::noting(match token.namespace.as_str() {
+    Commit::noting(act(caller, action, token))
+}
+
+fn act(caller: &Caller, action: &str, token: &Token) -> Act {
+    match token.namespace.as_str() {
         "" => caller.act_on_the_cluster(action, &token.name),
-        _ => caller.act(action, Vec::new(), &token.name),
-    })
+        own => Act { namespace: Namespace::stored(own), ..caller.act(action, Vec::new(), &token.name) },
+    }
 }

@@ -76,8 +76,12 @@ impl Api {
             Some(Form::Inline(list)) => archives_in(list.as_bytes()),
             Some(Form::Stored { digest, size }) => {
                 let read = async {
-                    let list =
-                        self.core.blobs.of(&workflow.namespace).read(digest, "the list of input files", *size).await?;
+                    let list = self
+                        .core
+                        .blobs
+                        .of(&workflow.namespace)
+                        .read_named(digest, "the list of input files", *size)
+                        .await?;
                     Ok::<_, Error>(tokio::task::spawn_blocking(move || archives_in(&list)).await?)
                 };
                 self.listed_archives.0.get_or_insert_async(&**digest, read).await?
@@ -145,7 +149,7 @@ impl Blobs for Api {
         {
             return Err(Status::permission_denied("the task of this lease does not name that blob"));
         }
-        let content = self.core.blobs.of(&caller.namespace).stream(&digest, 0).await?;
+        let content = self.core.blobs.of(&caller.namespace).stream(&digest).await?;
         // An S3 server chooses its own chunks, and a client takes 4 MiB at a time.
         let pieces = |bytes: bytes::Bytes| {
             stream::iter(

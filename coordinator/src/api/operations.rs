@@ -37,7 +37,7 @@ impl Operations for Api {
 
     async fn list_schedules(&self, request: Request<ListSchedulesRequest>) -> Reply<ListSchedulesResponse> {
         let (caller, _) = allowed(request, Right::Read)?;
-        Ok(Response::new(ListSchedulesResponse { schedules: self.core.schedules.list(&caller.namespace).await }))
+        Ok(Response::new(ListSchedulesResponse { schedules: self.core.schedules.list(&caller.namespace).await? }))
     }
 
     async fn pause_schedule(&self, request: Request<PauseScheduleRequest>) -> Reply<Schedule> {
@@ -78,6 +78,12 @@ impl Operations for Api {
     async fn revoke_token(&self, request: Request<RevokeTokenRequest>) -> Reply<Token> {
         let (core, (caller, request)) = (self.core(), allowed(request, Right::Administer)?);
         Ok(Response::new(to_the_end(async move { core.tokens.revoke(&caller, &request.name).await }).await?))
+    }
+
+    async fn reinstate_tokens(&self, request: Request<ReinstateTokensRequest>) -> Reply<ListTokensResponse> {
+        let (core, (caller, request)) = (self.core(), allowed(request, Right::Administer)?);
+        let tokens = to_the_end(async move { core.tokens.reinstate(&caller, request).await }).await?;
+        Ok(Response::new(ListTokensResponse { tokens }))
     }
 
     type ListAuditStream = Items<AuditEntry>;

@@ -11,8 +11,9 @@ use super::{Api, Items, Reply, allowed, produced, to_the_end, while_valid};
 use crate::access::{Caller, Right};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
+use crate::runs::manage::Resume;
 use crate::runs::submit::{self, Template};
-use crate::runs::{Cancel, manage, view};
+use crate::runs::{Cancel, artifacts, manage, view};
 use crate::{Core, Error, Result, events, logs};
 
 const LIST_DEFAULT: usize = 50;
@@ -109,9 +110,11 @@ impl Runs for Api {
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Reply<ResumeResponse> {
-        let (caller, ResumeRequest { id, workflow }) = allowed(request, Right::Submit)?;
+        let (caller, ResumeRequest { id, workflow, from }) = allowed(request, Right::Submit)?;
         let (run, act) = (self.own_run(&caller, &id)?, caller.act("resume", vec![id], ""));
-        Ok(Response::new(ResumeResponse { after: to_the_end(manage::resume(self.core(), run, workflow, act)).await? }))
+        Ok(Response::new(ResumeResponse {
+            after: to_the_end(manage::resume(self.core(), run, Resume { corrected: workflow, from }, act)).await?,
+        }))
     }
 
     async fn decide(&self, request: Request<DecideRequest>) -> Reply<DecideResponse> {
@@ -128,7 +131,7 @@ impl Runs for Api {
         let (core, (caller, GetRequest { id })) = (self.core(), allowed(request, Right::Administer)?);
         let active = Error::Invalid(format!("the run {id} has not ended; cancel it first"));
         let (run, act) = (self.own_run(&caller, &id)?, caller.act("delete", vec![id], ""));
-        match to_the_end(async move { manage::delete(&core, vec![run], u64::MAX, Some(act)).await }).await? {
+        match to_the_end(async move { manage::delete(&core, vec![run], |_, _| true, Some(act)).await }).await? {
             0 => Err(active.into()),
             _ => Ok(Response::new(DeleteResponse {})),
         }
@@ -148,7 +151,7 @@ impl Runs for Api {
     async fn list_artifacts(&self, request: Request<ListArtifactsRequest>) -> Reply<Self::ListArtifactsStream> {
         let (caller, request) = allowed(request, Right::Read)?;
         let id = self.own_run(&caller, &request.id)?;
-        let artifacts = self.core.store.read(move |store| view::artifacts(store, &id)).await?;
+        let artifacts = self.core.store.read(move |store| artifacts::artifacts(store, &id)).await?;
         self.core.store.settle().await?;
         while_valid(caller, stream::iter(artifacts).map(Ok))
     }
@@ -163,6 +166,8 @@ async fn batch(
     answers: mpsc::Sender<Result<BatchResponse>>,
 ) -> Result<()> {
     let (batch, mut stretches) = (template.batch(&core), requests.ready_chunks(BATCH_STRETCH));
+    // The next row may come long after the last run that named these has gone.
+    let _pin = core.blobs.pin(&caller.namespace, template.blobs());
     while let Some(stretch) = stretches.next().await {
         let inputs = stretch.into_iter().map(|request| match request {
             Ok(BatchRequest { kind: Some(batch_request::Kind::Inputs(inputs)) }) => Ok(inputs),

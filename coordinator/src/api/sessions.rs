@@ -23,7 +23,7 @@ impl Api {
         let (run, path) = self.target(caller, target)?;
         let (summary, act) = (self.core.store.summary(&run)?, caller.act(action, vec![run.to_string()], &path));
         if matches!(order, Order::Send { .. }) && !summary.owner.is_empty() && summary.status().has_ended() {
-            to_the_end(manage::resume(self.core(), run.clone(), None, act.clone())).await?;
+            to_the_end(manage::resume(self.core(), run.clone(), Default::default(), act.clone())).await?;
         }
         let talk = Box::new(Talk::Order { path: path.into(), order, act });
         let answered = manage::ask(&self.core, &run, |answer| Message::Talk(talk, answer)).await;

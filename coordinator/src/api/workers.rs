@@ -43,7 +43,11 @@ impl Workers for Api {
         let (core, id, name) = (self.core(), worker_id(&hello.id, caller.name()), hello.name.clone());
         tracing::info!(worker = name, slots = hello.slots, queues = hello.queues.join(","), "a worker connected");
         let (line, outgoing) = mpsc::unbounded_channel();
-        let welcome = Welcome { lease_ms: core.lease.as_millis() as u64, limits: Some(core.limits) };
+        let welcome = Welcome {
+            lease_ms: core.lease.as_millis() as u64,
+            limits: Some(core.limits),
+            freeze_ms: core.freeze.as_millis() as u64,
+        };
         let _ = line.send(CoordinatorMessage { kind: Some(coordinator_message::Kind::Welcome(welcome)) });
         core.dispatcher.connect(&id, hello, line.clone());
 

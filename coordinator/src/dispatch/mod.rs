@@ -16,7 +16,7 @@ use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{CoordinatorMessage, Hello};
 use tokio::sync::mpsc;
 
-pub use board::{Action, Board, Job, Origin};
+pub use board::{Action, Board, Job, Leasing, Origin};
 pub use fair::Group;
 pub use jetstream::{carry_in_process, carry_over_nats};
 pub use roster::{WorkerId, worker_id};

@@ -110,7 +110,7 @@ pub async fn sessions(State(api): State<Api>, call: Call, Query(Search { text })
 }
 
 pub async fn schedules(State(api): State<Api>, call: Call) -> Answer {
-    let rows = api.core.schedules.list(&call.allowed(Right::Read)?.namespace).await.into_iter().map(|one| {
+    let rows = api.core.schedules.list(&call.allowed(Right::Read)?.namespace).await?.into_iter().map(|one| {
         json!({
             "name": one.name, "cron": one.cron, "timezone": one.timezone, "paused": one.paused,
             "next": one.next_at_ms, "last": one.last_run,

@@ -15,7 +15,7 @@ use crate::access::Right;
 use crate::api::Api;
 use crate::run_id::RunId;
 use crate::runs::level::{Level, Step, parent};
-use crate::runs::view;
+use crate::runs::{artifacts, view};
 use crate::store::Store;
 use crate::{Core, Error, now_ms};
 
@@ -42,7 +42,7 @@ pub async fn show(State(api): State<Api>, call: Call, Path(id): Path<String>, Qu
             let (_, change) = change?;
             levels.iter_mut().for_each(|level| level.add(&change));
         }
-        Ok((store.header(&own)?, levels, view::artifacts(store, &own)?))
+        Ok((store.header(&own)?, levels, artifacts::artifacts(store, &own)?))
     };
     let (header, [mut inner, outer], artifacts) = core.store.read(read).await?;
     core.store.settle().await?;
@@ -70,7 +70,7 @@ pub async fn show(State(api): State<Api>, call: Call, Path(id): Path<String>, Qu
         node.path != path && (has_failed || !node.reason.is_empty())
     };
     let attention = run.nodes.iter().chain(&run.nested).filter(needs_attention).take(ATTENTION_MAX);
-    let folder = view::artifact_folder(path) + "/";
+    let folder = artifacts::artifact_folder(path) + "/";
     let artifacts = artifacts.iter().filter(|one| path.is_empty() || format!("{}/", one.folder).starts_with(&folder));
     let (at, level) = if inner.inside.is_empty() { (parent(path), outer) } else { (path, inner) };
     Ok(Json(json!({
@@ -78,6 +78,7 @@ pub async fn show(State(api): State<Api>, call: Call, Path(id): Path<String>, Qu
         "summary": run.summary.as_ref().map(json::summary),
         "inputs": json::value(&header.inputs.filter(|_| path.is_empty())),
         "attention": attention.map(|node| json::step(&Node { output: None, ..node.clone() })).collect::<Vec<_>>(),
+        "warnings": run.warnings,
         "focus": own,
         "traits": shape.map_or(&[][..], |shape| &shape.traits),
         "attempts": attempts,
@@ -133,7 +134,7 @@ pub async fn cancel(State(api): State<Api>, call: Call, Path(id): Path<String>) 
 }
 
 pub async fn resume(State(api): State<Api>, call: Call, Path(id): Path<String>) -> Answer<()> {
-    Ok(api.resume(call.of(ResumeRequest { id, workflow: None })).await.map(drop)?)
+    Ok(api.resume(call.of(ResumeRequest { id, ..Default::default() })).await.map(drop)?)
 }
 
 #[derive(serde::Deserialize)]

@@ -74,7 +74,7 @@ pub async fn conversation(
             let data: Result<Value, _> = match to_data(data).form() {
                 Form::Inline(json) => serde_json::from_str(json),
                 Form::Stored { digest, size } => {
-                    serde_json::from_slice(&core.blobs.of(&namespace).read(digest, "an event", *size).await?)
+                    serde_json::from_slice(&core.blobs.of(&namespace).read_named(digest, "an event", *size).await?)
                 }
             };
             Ok(Event::default().data(json!({"id": id, "name": name, "data": data.unwrap_or_default()}).to_string()))

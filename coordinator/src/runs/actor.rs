@@ -11,9 +11,10 @@ use super::driver::{Driver, Seen, Stored, World};
 use super::evaluate::evaluate;
 use super::submit::NewRun;
 use super::{Answer, Cancel, Message};
+use crate::access::Wanted;
 use crate::dispatch::{Board, Now};
 use crate::run_id::RunId;
-use crate::store::{Commit, Records};
+use crate::store::{CachedResult, Commit, Records};
 use crate::{Core, Result, now_ms};
 
 type Timer = AbortOnDropHandle<Result<(), MessagingErr<Message>>>;
@@ -99,7 +100,7 @@ impl RunActor {
     async fn finish_turn(&self, driving: &mut Driving, myself: &ActorRef<Message>) -> Result<()> {
         let (core, driver) = (&self.core, &mut driving.driver);
         while let Some(evaluation) = driver.next_evaluation() {
-            let evaluated = evaluate(core, &driver.workflow.namespace, &self.id, evaluation).await?;
+            let evaluated = evaluate(core, &self.id, &driver.workflow, &driver.secrets, evaluation).await?;
             driver.evaluated(evaluated);
         }
         let is_busy = !driver.machine().is_idle() || driver.has_evaluations();
@@ -160,6 +161,14 @@ impl World for Arc<Core> {
             Seen::End(summary) => self.metrics.run_ended(summary),
             Seen::Asking(asks) => self.runs.set_asking(run, asks),
         }
+    }
+
+    fn secrets_digest(&self, wanted: &Wanted) -> String {
+        self.secrets.digest(wanted)
+    }
+
+    fn cached(&self, key: &str, result: &CachedResult) {
+        self.cache.shared.iter().for_each(|shared| shared.export(&self.blobs, key, result));
     }
 
     fn log_is_stored(&self, run: &RunId, attempt: &Attempt) {

@@ -4,16 +4,15 @@ mod talk;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use droveway_proto::v1::{Lease, RunSummary, Status};
 use droveway_workflow::machine::{
-    Assignment, Attempt, Effect, Evaluated, Evaluation, Event, Millis, Outcome, Permit, Run,
+    Assignment, Attempt, CacheUse, Effect, Evaluated, Evaluation, Event, Millis, Outcome, Permit, Produced, Run,
 };
 
 use super::submit::NewRun;
-use super::{Answer, Cancel, Finished, Message, Started, cache};
-use crate::access::Sealed;
+use super::{Answer, Cancel, Finished, Message, Started};
+use crate::access::{Sealed, Wanted};
 use crate::convert::{to_change, to_data, to_record, to_start, to_value};
 use crate::dispatch::{Board, Group, Job, Now, Origin};
 use crate::run_id::RunId;
@@ -35,6 +34,9 @@ pub trait World: Clone + Send + 'static {
     fn committed(&self, run: &RunId, has_ended: bool);
     /// So is the whole log of this attempt.
     fn log_is_stored(&self, run: &RunId, attempt: &Attempt);
+    fn secrets_digest(&self, wanted: &Wanted) -> String;
+    /// This result is in the store's cache.
+    fn cached(&self, key: &str, result: &CachedResult);
     fn observe(&self, _: &RunId, _: Seen) {}
 }
 
@@ -68,7 +70,7 @@ impl Stored {
 pub struct Driver<W> {
     world: W,
     id: RunId,
-    secrets: Arc<Sealed>,
+    pub secrets: Arc<Sealed>,
     pub batch: Group,
     /// With whom its tasks share their turns.
     group: Group,
@@ -80,7 +82,7 @@ pub struct Driver<W> {
     /// While the run is being restored: the leases that were recorded, by path.
     restoring: Option<HashMap<String, Lease>>,
     /// Where and for how long the result of each task with `cache` is to be kept, by path.
-    to_cache: HashMap<Arc<str>, (String, Duration)>,
+    to_cache: HashMap<Arc<str>, (Box<CacheUse>, Wanted)>,
     /// Those of its agents that have been needed since it began, by path.
     conversations: HashMap<Arc<str>, Folded>,
     ttl_ms: u64,
@@ -230,24 +232,31 @@ impl<W: World> Driver<W> {
             let (world, id, attempt) = (self.world.clone(), self.id.clone(), attempt.clone());
             self.turn.commit.then(move || world.log_is_stored(&id, &attempt));
         }
-        if let (Some((key, ttl)), Outcome::Succeeded { output, archive }) =
-            (self.to_cache.remove(&attempt.path), &outcome)
-        {
-            let (output, at_ms) = (Some(to_value(output)), self.world.now_ms());
-            self.turn.commit.add_cached(
-                &key,
-                &CachedResult {
-                    output,
-                    archive: archive.clone(),
-                    at_ms,
-                    until_ms: at_ms + ttl.as_millis() as u64,
-                    namespace: self.summary.namespace.clone(),
-                },
-            );
-        }
+        self.keep_in_cache(&attempt, &outcome);
         self.turn.orders.extend(lease.map(Order::Release));
         let outcome = self.as_its_conversation_stands(&attempt.path, outcome);
         self.apply(Event::Finished(attempt, outcome));
+    }
+
+    fn keep_in_cache(&mut self, attempt: &Attempt, outcome: &Outcome) {
+        let Some((cache, secrets)) = self.to_cache.remove(&attempt.path) else { return };
+        let Outcome::Succeeded { output, produced } = outcome else { return };
+        // If a secret was set since the key was made, the task may have had either value.
+        if self.world.secrets_digest(&secrets) != cache.secrets {
+            return;
+        }
+        let at_ms = self.world.now_ms();
+        let result = CachedResult {
+            output: Some(to_value(output)),
+            archive: produced.archive.clone(),
+            warnings: produced.warnings.clone(),
+            at_ms,
+            until_ms: at_ms + cache.ttl.as_millis() as u64,
+            namespace: self.summary.namespace.clone(),
+        };
+        self.turn.commit.add_cached(&cache.key, &result);
+        let world = self.world.clone();
+        self.turn.commit.then(move || world.cached(&cache.key, &result));
     }
 
     fn apply(&mut self, event: Event) {
@@ -262,6 +271,7 @@ impl<W: World> Driver<W> {
             match effect {
                 Effect::Record(record) => self.turn.changes.push(to_change(&record, now)),
                 Effect::HelperEnded { task, number, helper } => helpers.push((task, number, helper)),
+                Effect::ForgetConversation(path) => self.forget_conversation(&path),
                 Effect::Evaluate(evaluation) => self.evaluations.push_back(evaluation),
                 Effect::Acquire { permit, held } => self.turn.orders.push(Order::Acquire { permit, held }),
                 Effect::Stop { attempt, running } => self.turn.orders.push(Order::Stop { attempt, running }),
@@ -269,7 +279,7 @@ impl<W: World> Driver<W> {
                     Some(hit) => hits.push(Event::Cached {
                         attempt: assignment.attempt,
                         output: to_data(hit.output),
-                        archive: hit.archive,
+                        produced: Produced { archive: hit.archive, warnings: hit.warnings },
                     }),
                     None => {
                         let origin = self.restoring.as_ref().map_or(Origin::Fresh, |leases| {
@@ -294,12 +304,14 @@ impl<W: World> Driver<W> {
     }
 
     fn cached(&mut self, assignment: &Assignment, now: Millis) -> Option<CachedResult> {
-        let (ttl, key) = (assignment.node.placement().cache_ttl?, cache::key(&self.workflow, assignment));
+        let cache = assignment.plan.cache.as_ref()?;
+        let may_hit = cache.may_hit && !assignment.running;
         // A cache that cannot be read is one that misses.
-        let hit = self.world.records().cached(&key).ok().flatten();
-        let hit = hit.filter(|hit| !assignment.running && now < hit.until_ms.min(hit.at_ms + ttl.as_millis() as u64));
+        let hit = may_hit.then(|| self.world.records().cached(&cache.key).ok().flatten()).flatten();
+        let hit = hit.filter(|hit| now < hit.until_ms.min(hit.at_ms + cache.ttl.as_millis() as u64));
         if hit.is_none() {
-            self.to_cache.insert(assignment.attempt.path.clone(), (key, ttl));
+            let secrets = Wanted::by(&assignment.node, &self.workflow.namespace, &self.secrets);
+            self.to_cache.insert(assignment.attempt.path.clone(), (cache.clone(), secrets));
         }
         hit
     }

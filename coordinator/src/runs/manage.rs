@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1::{self, RunSummary, Status};
-use droveway_workflow::machine::{Decision, Refusal, reset_for_resume};
+use droveway_workflow::machine::{Decision, Refusal, Resumption};
 use tokio::sync::oneshot;
 
 use super::actor::Begin;
+use super::corrections::Corrections;
 use super::submit::bind_inputs;
 use super::{Answer, Cancel, Message};
 use crate::convert::{to_change, to_record, to_value};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::store::{Act, Commit, Header};
+use crate::store::{Act, Commit, Header, Store};
 use crate::{Core, Error, Result, now_ms};
 
 /// A run is in the store a moment before it is listed, and an actor that is ending or restarting answers nothing.
@@ -68,8 +69,15 @@ pub async fn decide(core: &Core, id: &RunId, decision: Decision, act: Act) -> Re
     ask(core, id, |answer| Message::Decide(Box::new((decision, act)), answer)).await.unwrap_or(Err(not_waiting))
 }
 
+#[derive(Default)]
+pub struct Resume {
+    pub corrected: Option<v1::Workflow>,
+    /// The paths that are to run again though they have succeeded.
+    pub from: Vec<String>,
+}
+
 /// Returns the sequence number of the last event before. It must not be dropped halfway.
-pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>, act: Act) -> Result<u64> {
+pub async fn resume(core: Arc<Core>, id: RunId, Resume { corrected, from }: Resume, act: Act) -> Result<u64> {
     let _alone = core.rewriting.lock().await;
     if !has_ended(&core, &id).await? {
         return Err(Error::Invalid(format!("the run {id} has not ended")));
@@ -77,8 +85,10 @@ pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>,
     let run = id.clone();
     let (old, summary, (latest, after)) =
         core.store.read(move |store| Ok((store.header(&run)?, store.summary(&run)?, store.latest(&run)?))).await?;
-    if summary.status() == Status::Succeeded {
-        return Err(Error::Invalid(format!("the run {id} has succeeded, so there is nothing to resume")));
+    if summary.status() == Status::Succeeded && from.is_empty() {
+        return Err(Error::Invalid(format!(
+            "the run {id} has succeeded, so there is nothing to resume; --from NODE runs a node again"
+        )));
     }
     let workflow = match corrected {
         Some(corrected) => core.workflows.register(&Namespace::stored(&old.namespace), corrected).await?,
@@ -90,14 +100,27 @@ pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>,
         (core.limits.map_items.max(old.map_items), core.limits.value_bytes.max(old.value_bytes));
     let header = Header {
         workflow: workflow.digest.clone(),
+        first_workflow: Some(old.submitted_workflow().to_owned()).filter(|first| *first != workflow.digest),
         inputs: Some(to_value(&inputs)),
         map_items,
         value_bytes,
         ..old.clone()
     };
-    let (records, now): (Vec<_>, _) = (latest.into_iter().map(to_record).collect(), now_ms());
+    let before = core.workflows.load(&old.namespace, &old.workflow).await?;
+    let blobs = core.blobs.of(&workflow.namespace);
+    let corrections = Corrections::between(blobs, Arc::clone(&before), Arc::clone(&workflow)).await?;
+    let plan = move || {
+        let has_other_content = &|node: &_| corrections.bear_on(node, inputs.identity());
+        let resumption =
+            Resumption { workflow: &workflow.workflow, before: &before.workflow, has_other_content, from: &from };
+        resumption.reset(&latest.into_iter().map(to_record).collect::<Vec<_>>())
+    };
+    let reset = tokio::task::spawn_blocking(plan).await?.map_err(|refusal| Error::Invalid(refusal.to_string()))?;
 
-    let mut commit = Commit::noting(act);
+    let (mut commit, now) = (Commit::noting(act), now_ms());
+    if reset.has_work_anew {
+        core.store.remove_checkpoints(&id, &mut commit)?;
+    }
     commit.remove_run_records(&id, &old, &summary);
     commit.put_run(&id, &header, &RunSummary { status: Status::Running.into(), ended_at_ms: 0, ..summary });
     commit.mark_active(&id, &header.batch, true);
@@ -105,7 +128,7 @@ pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>,
         &header.namespace,
         &id,
         after,
-        reset_for_resume(&workflow.workflow, &records).iter().map(|record| to_change(record, now)).collect(),
+        reset.records.iter().map(|record| to_change(record, now)).collect(),
     );
     core.store.commit_and_wait(commit).await?;
     // If its actor fails, the supervisor takes over.
@@ -113,8 +136,13 @@ pub async fn resume(core: Arc<Core>, id: RunId, corrected: Option<v1::Workflow>,
     Ok(after)
 }
 
-/// Its blobs go with the next sweep. Runs that have not ended by `ended_before_ms` stay; returns how many went.
-pub async fn delete(core: &Core, runs: Vec<RunId>, ended_before_ms: u64, act: Option<Act>) -> Result<usize> {
+/// Deletes those of the runs that have ended and are still `is_due`; returns how many. Their blobs go with the next sweep.
+pub async fn delete(
+    core: &Core,
+    runs: Vec<RunId>,
+    is_due: impl Fn(&Store, &RunSummary) -> bool + Send + 'static,
+    act: Option<Act>,
+) -> Result<usize> {
     let _alone = core.rewriting.lock().await;
     let (runs, mut commit) = core
         .store
@@ -122,8 +150,8 @@ pub async fn delete(core: &Core, runs: Vec<RunId>, ended_before_ms: u64, act: Op
             let (mut gone, mut commit) = (Vec::new(), Commit::default());
             for run in runs {
                 let summary = store.summary(&run)?;
-                if summary.status().has_ended() && summary.ended_at_ms < ended_before_ms {
-                    store.remove_run(&run, &mut commit)?;
+                if summary.status().has_ended() && is_due(store, &summary) {
+                    store.remove_run(&run, store.keeps_journal(), &mut commit)?;
                     gone.push(run);
                 }
             }

@@ -1,9 +1,12 @@
 //! The active runs: an actor for each, under one supervisor.
 
 mod actor;
+pub mod artifacts;
 pub mod cache;
+mod corrections;
 pub mod driver;
 mod evaluate;
+pub mod keys;
 pub mod level;
 pub mod manage;
 mod registry;
@@ -45,8 +48,17 @@ pub enum Message {
 
 /// What is added to the conversation of an agent.
 pub enum Talk {
-    Order { path: Arc<str>, order: Order, act: Act },
-    Exchange { attempt: Attempt, request: ExchangeRequest },
+    Order {
+        path: Arc<str>,
+        order: Order,
+        act: Act,
+    },
+    Exchange {
+        attempt: Attempt,
+        request: ExchangeRequest,
+    },
+    /// Ends a session if it has been idle for its whole time to live, and is refused otherwise.
+    Expire,
 }
 
 #[derive(Clone)]

@@ -1,61 +1,46 @@
 //! New runs, one by one or in batches, and their idempotency keys.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use droveway_proto::v1::{self, BatchResponse, RunSummary, Status, Submission, value};
 use droveway_proto::{INLINE_BYTES_MAX, digest_of};
-use droveway_workflow::{Data, Workflow};
+use droveway_workflow::{Data, Workflow, json};
 use prost::Message;
 use tokio::sync::Semaphore;
 
 use super::actor::Begin;
+use super::keys::{agree_with_first_use, existing};
 use crate::access::{Caller, Sealed};
-use crate::convert::to_value;
+use crate::convert::{few_and_short, to_value};
 use crate::dispatch::Group;
 use crate::run_id::RunId;
 use crate::store::{Act, Commit, Header, KeyUse};
 use crate::traces::Context;
 use crate::workflows::Compiled;
-use crate::{Core, Error, Result, lock, now_ms};
+use crate::{Core, Error, Result, now_ms};
 
 const LABELS_MAX: usize = 64;
 /// Bounds the memory that large inputs take while they are checked.
 static LARGE_INPUTS_AT_ONCE: Semaphore = Semaphore::const_new(2);
 
-/// Two submissions under one key take turns, from looking the key up to the commit.
-#[derive(Default)]
-pub struct KeyLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
-
-impl KeyLocks {
-    async fn lock(&self, key: &str) -> tokio::sync::OwnedMutexGuard<()> {
-        let of_key = {
-            let mut locks = lock(&self.0);
-            if locks.len() == locks.capacity() {
-                locks.retain(|_, of_key| of_key.strong_count() > 0);
-            }
-            let of_key = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
-            locks.insert(key.to_owned(), Arc::downgrade(&of_key));
-            of_key
-        };
-        of_key.lock_owned().await
-    }
-}
-
 /// A checked submission, from which any number of runs can be made.
+#[derive(Clone)]
 pub struct Template {
     pub workflow: Arc<Compiled>,
-    files: BTreeMap<String, String>,
-    labels: BTreeMap<String, String>,
-    secrets: Sealed,
+    pub(super) files: BTreeMap<String, String>,
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) secrets: Sealed,
+    pub(super) warnings: Vec<String>,
     /// Short and of one length, whatever the caller's key; empty if there is none.
-    key: String,
-    /// What a submission under the same key must agree in, apart from its inputs.
-    content: Vec<u8>,
+    pub(super) key: String,
+    /// These two say how it is compared with the first submission under that key.
+    pub(super) uncompared: Vec<String>,
+    pub(super) keeps_source: bool,
     /// For a session: its owner, and how long it may be idle.
     pub session: (String, u64),
-    trace: Option<Context>,
+    pub(super) trace: Option<Context>,
 }
 
 pub struct NewRun {
@@ -76,7 +61,10 @@ impl NewRun {
             commit.put_session(&self.id, &crate::sessions::new_session(&self.summary, self.header.ttl_ms));
         }
         if !self.header.key.is_empty() {
-            commit.add_key_use(&self.header, &KeyUse { run: self.id.to_string(), content: self.content.clone() });
+            commit.add_key_use(
+                &self.header,
+                &KeyUse { run: self.id.to_string(), content: self.content.clone(), covers_content: true },
+            );
         }
     }
 }
@@ -93,7 +81,8 @@ impl Template {
     }
 
     pub async fn check_for(core: &Core, caller: &Caller, workflow: Arc<Compiled>, rest: Submission) -> Result<Self> {
-        let (Submission { key, files, labels, secrets, .. }, namespace) = (rest, &caller.namespace);
+        let (Submission { key, files, labels, secrets, warnings, uncompared, keep_source, .. }, namespace) =
+            (rest, &caller.namespace);
         let used = secrets.into_iter().filter(|(name, _)| workflow.secrets.contains(name));
         let secrets = used
             .map(|(name, value)| Ok((name.clone(), core.secrets.seal(namespace, &name, &value)?)))
@@ -111,17 +100,32 @@ impl Template {
             let what = format!("the archive of the file `{name}`");
             core.blobs.of(namespace).check_uploaded(digest, &what, core.limits.artifact_bytes).await?;
         }
-        let mut template = Self::of(workflow, labels)?;
+        Ok(Self {
+            files,
+            secrets,
+            warnings: few_and_short(warnings),
+            key: if key.is_empty() { key } else { short_digest(format!("{namespace}/{key}").as_bytes()) },
+            uncompared,
+            keeps_source: keep_source,
+            trace: caller.trace,
+            ..Self::of(workflow, labels)?
+        })
+    }
+
+    /// All that its runs will name, but for their inputs.
+    pub fn blobs(&self) -> impl Iterator<Item = String> {
+        self.workflow.blobs().chain(self.files.values().cloned())
+    }
+
+    /// What a run under the same key and position must agree in.
+    fn content(&self, inputs: &Data) -> String {
         let compared = Submission {
-            key: template.workflow.text_digest.clone(),
-            files: files.clone(),
-            labels: template.labels.clone(),
+            key: self.workflow.text_digest.clone(),
+            files: self.files.clone(),
+            labels: self.labels.clone(),
             ..Submission::default()
         };
-        (template.content, template.files, template.secrets) = (compared.encode_to_vec(), files, secrets);
-        template.key = if key.is_empty() { key } else { short_digest(format!("{namespace}/{key}").as_bytes()) };
-        template.trace = caller.trace;
-        Ok(template)
+        short_digest(&[&compared.encode_to_vec(), inputs.identity().as_bytes(), self.session.0.as_bytes()].concat())
     }
 
     pub fn of(workflow: Arc<Compiled>, labels: BTreeMap<String, String>) -> Result<Self> {
@@ -140,7 +144,9 @@ impl Template {
             labels,
             secrets: Sealed::new(),
             key: String::new(),
-            content: Vec::new(),
+            warnings: Vec::new(),
+            uncompared: Vec::new(),
+            keeps_source: false,
             session: Default::default(),
             trace: None,
         })
@@ -170,6 +176,8 @@ impl Template {
                 secrets: self.secrets.clone(),
                 ttl_ms: self.session.1,
                 traceparent: trace.map(Context::traceparent).unwrap_or_default(),
+                warnings: self.warnings.clone(),
+                first_workflow: None,
             },
             summary: RunSummary {
                 id: id.to_string(),
@@ -182,26 +190,10 @@ impl Template {
                 namespace: self.workflow.namespace.to_string(),
             },
             act: None,
-            content: short_digest(&[&self.content, inputs.identity().as_bytes(), self.session.0.as_bytes()].concat()),
+            content: self.content(inputs),
             workflow: Arc::clone(&self.workflow),
             id,
         }
-    }
-}
-
-/// The run that this one's key and position already have.
-fn existing(core: &Core, new: &NewRun) -> Result<Option<String>> {
-    match Some(&new.header)
-        .filter(|header| !header.key.is_empty())
-        .map(|header| core.store.key_use(header))
-        .transpose()?
-        .flatten()
-    {
-        Some(used) if used.content != new.content => Err(Error::Conflict(format!(
-            "this key was used for the run {} with another workflow, or other inputs, files or labels; use a new key",
-            used.run
-        ))),
-        used => Ok(used.map(|used| used.run)),
     }
 }
 
@@ -219,7 +211,9 @@ pub async fn bind_inputs(
         Some(value::Form::Json(json)) => json.into(),
         Some(value::Form::Blob(blob)) => {
             turn = Some(LARGE_INPUTS_AT_ONCE.acquire().await);
-            blobs.read(&blob.digest, "the run's input", core.limits.value_bytes).await?
+            let read = blobs.read(&blob.digest, "the run's input", core.limits.value_bytes).await;
+            // Only a resume is lenient, and its inputs are those of a record.
+            read.map_err(|error| if lenient { blobs.if_named(&blob.digest, error) } else { error })?
         }
     };
     let (is_small, compiled) = (json.len() <= INLINE_BYTES_MAX, Arc::clone(workflow));
@@ -229,6 +223,8 @@ pub async fn bind_inputs(
     let bind = move || {
         let mut given: serde_json::Map<_, _> = serde_json::from_slice(&json)
             .map_err(|cause| Error::Invalid(format!("the inputs must be a JSON object: {cause}")))?;
+        json::check_digits(&String::from_utf8_lossy(&json))
+            .map_err(|lost| Error::Invalid(format!("in the inputs, {lost}")))?;
         given.retain(|name, _| !lenient || compiled.workflow.check_input_name(name).is_ok());
         compiled.workflow.bind_inputs(given).map_err(|error| Error::Invalid(error.to_string()))
     };
@@ -250,6 +246,7 @@ pub async fn store_waiting(core: &Arc<Core>, batch: &Group, runs: Vec<NewRun>, m
 pub async fn one(core: Arc<Core>, caller: Caller, template: Template, inputs: Option<v1::Value>) -> Result<String> {
     let inputs = bind_inputs(&core, &template.workflow, inputs, false).await?;
     let _alone = if template.key.is_empty() { None } else { Some(core.key_locks.lock(&template.key).await) };
+    let template = agree_with_first_use(&core, &template).await?.unwrap_or(template);
     let (mut new, singles) = (template.new_run(&core, &inputs, "", 0), Group::default());
     let id = new.id.clone();
     new.act = Some(caller.act("submit", vec![id.to_string()], &new.summary.name));
@@ -275,6 +272,7 @@ pub async fn several(
     inputs: Vec<v1::Value>,
 ) -> Result<(Vec<BatchResponse>, Result<()>)> {
     let _alone = core.key_locks.lock(&batch).await;
+    let template = agree_with_first_use(&core, &template).await?.map_or(template, Arc::new);
     let (mut answers, mut runs, mut conflict) = (Vec::new(), Vec::new(), Ok(()));
     for (position, inputs) in (first..=u64::MAX).zip(inputs) {
         let answer = BatchResponse { position, ..BatchResponse::default() };

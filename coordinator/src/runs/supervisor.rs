@@ -38,7 +38,9 @@ impl Actor for Supervisor {
         tracing::error!(%run, %error, ?pause, "a run's actor failed, and will be restarted from the store");
         let is_lasting =
             restarts >= RESTARTS_MAX && !matches!(error.downcast_ref(), Some(Error::Blobs(_) | Error::Io { .. }));
-        let cause = error.to_string();
+        let code = if let Some(Error::Damaged(_)) = error.downcast_ref() { code::DAMAGED } else { code::INTERNAL };
+        let cause =
+            Failure { code: code.to_owned(), message: format!("the run cannot go on: {error}"), exit_code: None };
         let core = Arc::clone(&self.0);
         tokio::spawn(async move {
             tokio::time::sleep(pause).await;
@@ -57,11 +59,9 @@ impl Actor for Supervisor {
     }
 }
 
-async fn give_up(core: &Core, run: RunId, summary: RunSummary, cause: String) -> Result<(), Error> {
+async fn give_up(core: &Core, run: RunId, summary: RunSummary, error: Failure) -> Result<(), Error> {
     let (id, at_ms, status) = (run.clone(), now_ms(), Status::Failed.into());
     let last = core.store.read(move |store| store.last_sequence(&id)).await?;
-    let error =
-        Failure { code: code::INTERNAL.to_owned(), message: format!("the run cannot go on: {cause}"), exit_code: None };
     let mut commit = Commit::default();
     commit.add_changes(
         &summary.namespace,

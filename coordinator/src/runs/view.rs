@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use droveway_proto::v1::{Approval, Artifact, Node, Run, RunSummary, Status};
+use droveway_proto::v1::{Approval, Node, Run, RunSummary, Status};
 use droveway_workflow::machine::Attempt;
 
 use crate::run_id::RunId;
 use crate::store::{Change, Store};
-use crate::{Core, Error, Result, now_ms};
+use crate::{Core, Result, now_ms};
 
 const NESTED_MAX: usize = 100;
+const WARNINGS_MAX: usize = 100;
 
 pub fn is_nested(path: &str) -> bool {
     path.contains(['[', '.'])
@@ -25,11 +26,11 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
     if was_active {
         core.store.settle().await?;
     }
-    // A run whose workflow has been lost can still say so.
-    let workflow = match core.workflows.load(&header.namespace, &header.workflow).await {
-        Err(Error::NotFound(_) | Error::Invalid(_)) => None,
-        loaded => Some(loaded?),
-    };
+    let workflow = core.workflows.load(&header.namespace, &header.workflow).await?;
+    let of_tasks =
+        fold.warnings.iter().flat_map(|(path, own)| own.iter().map(move |warning| format!("{path}: {warning}")));
+    let warnings =
+        workflow.warnings.iter().cloned().chain(header.warnings).chain(of_tasks).take(WARNINGS_MAX).collect();
     let mut explained = |(mut node, wake_at): (Node, Option<u64>)| {
         node.reason = reason(core, id, &node, wake_at);
         node
@@ -43,8 +44,8 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
     };
     let pending = |id: &str| (Node { path: id.to_owned(), status: Status::Pending.into(), ..Node::default() }, None);
     let nodes = workflow
-        .iter()
-        .flat_map(|compiled| compiled.workflow.nodes())
+        .workflow
+        .nodes()
         .map(|node| explained(fold.top.remove(node.id()).unwrap_or_else(|| pending(node.id()))))
         .collect();
     let mut open: Vec<_> = fold.open.into_values().collect();
@@ -58,7 +59,7 @@ pub async fn run(core: &Core, id: &RunId) -> Result<Run> {
         .take(NESTED_MAX)
         .map(&mut explained)
         .collect();
-    Ok(Run { summary: Some(summary), outputs: root.output, error: root.error, nodes, nested, reason })
+    Ok(Run { summary: Some(summary), outputs: root.output, error: root.error, nodes, nested, reason, warnings })
 }
 
 /// Why a node is queued or waiting; empty otherwise.
@@ -111,6 +112,8 @@ struct Fold {
     top: HashMap<String, Shown>,
     open: HashMap<String, (u64, Shown)>,
     failed: Vec<Shown>,
+    /// By path.
+    warnings: BTreeMap<String, Vec<String>>,
 }
 
 impl Fold {
@@ -120,8 +123,12 @@ impl Fold {
         Ok(fold)
     }
 
-    fn add(&mut self, sequence: u64, change: Change) {
+    fn add(&mut self, sequence: u64, mut change: Change) {
         let status = change.status();
+        self.warnings.remove(&change.path);
+        if !change.warnings.is_empty() && self.warnings.len() < WARNINGS_MAX {
+            self.warnings.insert(change.path.clone(), std::mem::take(&mut change.warnings));
+        }
         if change.path.is_empty() && status == Status::Pending {
             // The run is resumed, and what failed in it is about to be tried again.
             self.failed.clear();
@@ -168,11 +175,9 @@ pub fn update((shown, wake_at): &mut Shown, change: Change) {
         worker: if change.worker.is_empty() { before.worker } else { change.worker.clone() },
         ..node(&change)
     };
-    (shown.output, shown.approval) = (change.output, change.approval);
-}
-
-pub fn artifact_folder(path: &str) -> String {
-    path.replace(']', "").replace(['[', '.'], "/")
+    // A pending node may hold a result that it has yet to keep.
+    (shown.output, shown.approval) =
+        if status == Status::Pending { (None, None) } else { (change.output, change.approval) };
 }
 
 /// The newest runs that are wanted, and the `before` of the next page, which is empty if there is none.
@@ -190,28 +195,4 @@ pub async fn page(
     let next = if runs.len() > limit { runs[limit - 1].id.clone() } else { String::new() };
     runs.truncate(limit);
     Ok((runs, next))
-}
-
-/// What each top-level node exports. Of one that has not succeeded, it is whatever the tasks inside it have made.
-pub fn artifacts(store: &Store, run: &RunId) -> Result<Vec<Artifact>> {
-    store.summary(run)?;
-    let mut by_node: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
-    for change in store.changes(run, 0) {
-        let (_, change) = change?;
-        if change.status() == Status::Succeeded && !change.path.is_empty() {
-            let archives =
-                by_node.entry(change.path.split(['[', '.']).next().unwrap_or_default().to_owned()).or_default();
-            let own = artifact_folder(&change.path);
-            let inside: Vec<String> =
-                archives.range(format!("{own}/")..format!("{own}0")).map(|(folder, _)| folder.clone()).collect();
-            inside.iter().for_each(|folder| drop(archives.remove(folder)));
-            archives.extend(
-                change
-                    .artifacts
-                    .into_iter()
-                    .map(|(folder, digest)| (format!("{own}/{folder}").trim_end_matches('/').to_owned(), digest)),
-            );
-        }
-    }
-    Ok(by_node.into_values().flatten().map(|(folder, digest)| Artifact { folder, digest }).collect())
 }

@@ -59,6 +59,21 @@ impl Usage {
     }
 }
 
+/// Once its task has begun elsewhere, an execution never runs again, frozen though it may have been.
+fn check_that_it_gave_way(execution: &Execution, later: &[&Execution]) {
+    let has_run = |(from, to): &(u64, u64)| from < to;
+    let ended = execution.stretches().filter(has_run).last().map_or(0, |(_, to)| to);
+    for other in later.iter().filter(|other| other.held.path == execution.held.path) {
+        let began = other.stretches().find(has_run).map_or(u64::MAX, |(from, _)| from);
+        assert!(
+            ended <= began,
+            "a task went on after it was given away: {:?}, beside {:?}",
+            execution.held,
+            other.held
+        );
+    }
+}
+
 impl Simulation {
     fn changes(&self, run: &RunId) -> Vec<Change> {
         let numbered: Vec<_> = self.disk.records().changes(run, 0).map(Result::unwrap).collect();
@@ -181,19 +196,18 @@ impl Simulation {
                 (began.at_ms, changes.last().unwrap().at_ms),
             );
         }
-        for execution in &executions {
-            let (path, time) = (&execution.held.path, (execution.began, execution.end()));
+        for (position, execution) in executions.iter().enumerate() {
+            let path = &execution.held.path;
+            check_that_it_gave_way(execution, &executions[position + 1..]);
             let id = path.split('[').next().unwrap();
             let (node, hello) =
                 (json["nodes"].get(id).unwrap_or(&json["finally"][id]), &self.workers[execution.worker].hello);
-            usage.add_under_key(&format!("tasks in {namespace} under"), &node["concurrency"], time);
-            usage.add(format!("the slots of worker {}", hello.id), hello.slots.into(), time, 1);
-            usage.add(
-                format!("the memory of worker {}", hello.id),
-                hello.capacity.unwrap().memory_bytes,
-                time,
-                execution.reserves.memory_bytes,
-            );
+            for time in execution.stretches() {
+                usage.add_under_key(&format!("tasks in {namespace} under"), &node["concurrency"], time);
+                usage.add(format!("the slots of worker {}", hello.id), hello.slots.into(), time, 1);
+                let memory = hello.capacity.unwrap().memory_bytes;
+                usage.add(format!("the memory of worker {}", hello.id), memory, time, execution.reserves.memory_bytes);
+            }
             if node.get("rate").is_some() {
                 let claimed_at = self.witness.claimed_at[&execution.held.lease.unwrap()];
                 usage.add(

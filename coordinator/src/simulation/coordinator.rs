@@ -9,14 +9,15 @@ use droveway_workflow::machine::{Attempt, Decision};
 use tokio::sync::oneshot;
 
 use super::{LEASE, Simulation};
-use crate::dispatch::{Action, Board, Now, TICK, WorkerId};
+use crate::access::Wanted;
+use crate::dispatch::{Action, Board, Leasing, Now, TICK, WorkerId};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::runs::driver::{Driver, Stored, World};
 use crate::runs::submit::NewRun;
 use crate::runs::{Cancel, Message};
 use crate::store::memory::Memory;
-use crate::store::{Act, Commit, Header, Records};
+use crate::store::{Act, CachedResult, Commit, Header, Records};
 use crate::{Result, events, lock};
 
 /// What drivers reach of the process.
@@ -53,6 +54,14 @@ impl World for Simulated {
     fn committed(&self, _: &RunId, _: bool) {}
 
     fn log_is_stored(&self, _: &RunId, _: &Attempt) {}
+
+    fn secrets_digest(&self, _: &Wanted) -> String {
+        unreachable!("no workflow here has a cache")
+    }
+
+    fn cached(&self, _: &str, _: &CachedResult) {
+        unreachable!("no workflow here has a cache")
+    }
 }
 
 struct Actor {
@@ -113,10 +122,13 @@ fn finish_turn(driver: &mut Driver<Simulated>) {
 
 impl Simulation {
     pub(super) fn step_coordinator(&mut self) {
-        let Some(mut process) = self.process.take().or_else(|| (self.now >= self.down_until).then(|| self.start()))
-        else {
+        if self.fault(700, "the coordinator is frozen") {
+            self.down_until = self.down_until.max(self.a_while_later());
+        }
+        if self.now < self.down_until {
             return;
-        };
+        }
+        let mut process = self.process.take().unwrap_or_else(|| self.start());
         lock(&process.world.0).now = self.now;
         if process.restoring.take_if(|answers| answers.iter().all(|answer| !answer.is_empty())).is_some() {
             process.world.with_board(Board::open);
@@ -148,11 +160,12 @@ impl Simulation {
     fn start(&mut self) -> Process {
         self.tell(format_args!("the coordinator starts"));
         let (epoch, records) = (self.now, self.disk.records());
+        let previous_epoch = std::mem::replace(&mut self.last_epoch, epoch);
         let shared = Shared {
             now: epoch,
             epoch,
             disk: self.disk.clone(),
-            board: Board::new(epoch, LEASE, true),
+            board: Board::new(Leasing { epoch, previous_epoch, lease: LEASE, longest_lease: Some(LEASE) }),
             unwritten: Vec::new(),
         };
         let mut process = Process {

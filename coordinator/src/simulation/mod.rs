@@ -22,6 +22,7 @@ use crate::store::memory::Memory;
 
 const SEEDS: u64 = 400;
 const LEASE: Duration = Duration::from_secs(2);
+const FREEZE_MS: u64 = 3000;
 const BEGINNING_MS: u64 = 1_800_000_000_000;
 const FAULTS_END_MS: u64 = BEGINNING_MS + 12_000;
 /// Many times what any case needs once its faults have ended.
@@ -47,7 +48,9 @@ struct Simulation {
     ids: Generator,
     /// `None` while it is down.
     process: Option<Process>,
+    /// It does nothing until then, whether it has crashed or is frozen.
     down_until: u64,
+    last_epoch: u64,
     streams: Vec<Stream>,
     /// The lanes that exist on the transport.
     lanes: BTreeMap<String, Vec<(u64, Ticket)>>,
@@ -70,6 +73,7 @@ impl Simulation {
             ids: Generator::new("aaaaaa", None),
             process: None,
             down_until: 0,
+            last_epoch: 0,
             streams: Vec::new(),
             lanes: BTreeMap::new(),
             is_transport_dead: false,
@@ -81,10 +85,14 @@ impl Simulation {
     fn fault(&mut self, times: u32, name: &'static str) -> bool {
         let strikes = self.now < FAULTS_END_MS && self.rng.u32(..times) == 0;
         if strikes {
-            *self.witness.faults.entry(name).or_default() += 1;
-            self.tell(format_args!("{name}"));
+            self.count(name);
         }
         strikes
+    }
+
+    fn count(&mut self, name: &'static str) {
+        *self.witness.faults.entry(name).or_default() += 1;
+        self.tell(format_args!("{name}"));
     }
 
     fn tell(&self, what: std::fmt::Arguments) {
@@ -159,7 +167,11 @@ fn no_fault_breaks_a_promise() {
     std::thread::scope(|scope| {
         (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
     });
-    println!("{seeds} seeds: {:#?}", counts.lock().unwrap());
+    let counts = counts.into_inner().unwrap();
+    println!("{seeds} seeds: {counts:#?}");
+    for covered in [worker::THAWED, worker::GIVEN_AWAY, worker::FROZEN_TOO_LONG] {
+        assert!(seeds < SEEDS || counts.contains_key(covered), "it never happens that {covered}");
+    }
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! A model of a worker: it keeps to the protocol, and to nothing else. Its tasks end at their deadline even while it
-//! is frozen, as a container's init sees to.
+//! A model of a worker: it keeps to the protocol, and to nothing else. Its tasks freeze at their deadline even
+//! while it is frozen itself, as a container's init sees to.
 
 use std::collections::VecDeque;
 
@@ -10,24 +10,51 @@ use droveway_proto::v1::*;
 use fastrand::Rng;
 
 use super::workflows::MEMORY_UNIT;
-use super::{LEASE, Simulation, Stream};
+use super::{FREEZE_MS, LEASE, Simulation, Stream};
 use crate::dispatch::{WorkerId, worker_id};
 
 const LEASE_MS: u64 = LEASE.as_millis() as u64;
+
+pub const THAWED: &str = "a frozen task goes on";
+pub const GIVEN_AWAY: &str = "a frozen task is released";
+pub const FROZEN_TOO_LONG: &str = "a task is frozen for too long";
 
 /// One time that a task really ran.
 pub struct Execution {
     pub held: Held,
     pub worker: usize,
     pub reserves: Room,
-    pub began: u64,
+    /// From when to when it ran, before each time that it was frozen.
+    earlier: Vec<(u64, u64)>,
+    /// When it last began to run.
+    began: u64,
+    /// When it ends, unless it is frozen first.
     ends: u64,
     deadline: u64,
 }
 
 impl Execution {
-    pub fn end(&self) -> u64 {
-        self.ends.min(self.deadline)
+    /// The times in which it ran.
+    pub fn stretches(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.earlier.iter().copied().chain([(self.began, self.ends.min(self.deadline).max(self.began))])
+    }
+
+    fn is_frozen(&self, now: u64) -> bool {
+        self.deadline <= now && self.deadline < self.ends
+    }
+
+    /// Returns whether that makes it go on.
+    fn renew(&mut self, deadline: u64, now: u64) -> bool {
+        let thaws = self.is_frozen(now) && now < deadline && now < self.deadline + FREEZE_MS;
+        if thaws {
+            self.earlier.extend(self.stretches().last());
+            self.ends = now + (self.ends - self.deadline.max(self.began).min(self.ends));
+            self.began = now;
+        }
+        if thaws || now < self.ends.min(self.deadline) {
+            self.deadline = deadline;
+        }
+        thaws
     }
 }
 
@@ -147,9 +174,13 @@ impl Simulation {
         }
         for (number, result) in worker.held.iter_mut().filter(|(_, result)| result.is_none()) {
             let execution = &self.witness.executions[*number];
+            let (lease, is_frozen) = (execution.held.lease, execution.is_frozen(self.now));
             let outcome = match self.rng.u32(..5) {
-                _ if self.now < execution.end() => continue,
-                _ if execution.deadline < execution.ends => Outcome::Abandoned(Abandoned::default()),
+                _ if is_frozen && execution.deadline + FREEZE_MS <= self.now => {
+                    self.count(FROZEN_TOO_LONG);
+                    Outcome::Abandoned(Abandoned { orderly: true })
+                }
+                _ if is_frozen || self.now < execution.ends => continue,
                 0 => Outcome::Failure(Failure {
                     code: "exit".to_owned(),
                     message: number.to_string(),
@@ -159,8 +190,7 @@ impl Simulation {
                     Outcome::Success(Success { output: Some(Value::json(number.to_string())), archive: String::new() })
                 }
             };
-            let report =
-                result.insert(TaskResult { lease: execution.held.lease, outcome: Some(outcome), log: None }).clone();
+            let report = result.insert(TaskResult { lease, outcome: Some(outcome), ..TaskResult::default() }).clone();
             self.say(session, Said::Result(report));
         }
         if self.now >= session.next_heartbeat {
@@ -219,6 +249,7 @@ impl Simulation {
                     held,
                     worker: index,
                     reserves,
+                    earlier: Vec::new(),
                     began: self.now,
                     ends,
                     deadline: claimed_at + LEASE_MS,
@@ -227,18 +258,26 @@ impl Simulation {
             Heard::Renewed(_) => {
                 let (sent_at, leases) = session.heartbeats.pop_front().unwrap();
                 for number in leases.into_iter().filter_map(position).map(|at| worker.held[at].0).collect::<Vec<_>>() {
-                    let execution = &mut self.witness.executions[number];
-                    if self.now < execution.end() {
-                        execution.deadline = sent_at + LEASE_MS;
+                    if self.witness.executions[number].renew(sent_at + LEASE_MS, self.now) {
+                        self.count(THAWED);
                     }
                 }
             }
             Heard::Stop(lease) => {
                 let Some(at) = position(lease) else { return };
                 let execution = &mut self.witness.executions[worker.held[at].0];
-                execution.ends = execution.ends.min(self.now + self.rng.u64(..300));
+                let at_the_latest =
+                    if execution.is_frozen(self.now) { execution.deadline } else { self.now + self.rng.u64(..300) };
+                execution.ends = execution.ends.min(at_the_latest);
             }
-            Heard::Release(lease) => position(lease).into_iter().for_each(|at| self.kill(worker.held.remove(at).0)),
+            Heard::Release(lease) => {
+                let Some(at) = position(lease) else { return };
+                let (number, result) = worker.held.remove(at);
+                if result.is_none() && self.witness.executions[number].is_frozen(self.now) {
+                    self.count(GIVEN_AWAY);
+                }
+                self.kill(number);
+            }
             Heard::Offer(Offer { lane, tickets }) => {
                 session.offers.extend(tickets.into_iter().map(|ticket| (lane.clone(), ticket)))
             }

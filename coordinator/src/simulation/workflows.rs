@@ -75,7 +75,9 @@ impl Case {
         let compiled = |index: usize| {
             let (json, name) = (workflow(rng), (Namespace::stored(["a", "a", "b"][index]), index.to_string()));
             (
-                Arc::new(Compiled::new(name, v1::Workflow::from_text(json.to_string()), &Default::default()).unwrap()),
+                Arc::new(
+                    Compiled::new(name, v1::Workflow::from_text(json.to_string()), &Default::default(), false).unwrap(),
+                ),
                 json,
             )
         };

@@ -26,6 +26,8 @@ pub struct Commit {
     /// One entry for each run, so that its turns in a group cost one write.
     changes: BTreeMap<RunId, (Span, Vec<u8>)>,
     changes_count: usize,
+    /// Runs whose changes the journal is to remove.
+    pub(super) deleted: Vec<RunId>,
     acts: Vec<Act>,
     pub(super) then: Vec<Box<dyn FnOnce() + Send>>,
     pub(super) is_awaited: bool,
@@ -36,6 +38,11 @@ impl Commit {
         Self { acts: vec![act], ..Self::default() }
     }
 
+    pub fn of_longest_lease(lease: std::time::Duration) -> Self {
+        let milliseconds = (lease.as_millis() as u64).to_be_bytes();
+        Self { writes: vec![(keys::LEASE.to_vec(), Some(milliseconds.into()))], ..Self::default() }
+    }
+
     pub fn note(&mut self, act: Option<Act>) {
         self.acts.extend(act);
     }
@@ -44,6 +51,7 @@ impl Commit {
         self.writes.extend(next.writes);
         self.changes_count += next.changes_count;
         next.changes.into_iter().for_each(|(run, (span, encoded))| self.append_changes(run, span, encoded));
+        self.deleted.extend(next.deleted);
         self.acts.extend(next.acts);
         self.then.extend(next.then);
         self.is_awaited |= next.is_awaited;
@@ -65,6 +73,11 @@ impl Commit {
             self.put_encoded(&keys::changes(&run, span.last), &encoded);
             spans.push(span);
         }
+        spans.extend(self.deleted.drain(..).map(|run| Span {
+            run: run.to_string(),
+            is_deletion: true,
+            ..Span::default()
+        }));
         if keeps_journal && !spans.is_empty() {
             self.put(keys::journal(epoch, number), &JournalEntry { spans });
         }
@@ -146,7 +159,7 @@ impl Commit {
         if !changes.is_empty() {
             let last = after + changes.len() as u64;
             self.changes_count += changes.len();
-            let span = Span { run: run.to_string(), after, last, namespace: namespace.to_owned() };
+            let span = Span { run: run.to_string(), after, last, namespace: namespace.to_owned(), is_deletion: false };
             self.append_changes(run.clone(), span, Changes { changes }.encode_to_vec());
         }
     }

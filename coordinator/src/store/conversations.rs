@@ -50,6 +50,16 @@ impl Records {
         self.under(keys::entry_blob(run, digest)).next().is_some()
     }
 
+    /// Adds the removal of a conversation. Returns whether it has any entry.
+    pub fn remove_conversation(&self, run: &RunId, path: &str, commit: &mut Commit) -> Result<bool> {
+        let before = commit.size();
+        self.remove_under(keys::conversation(run, path), commit).map(|()| commit.size() > before)
+    }
+
+    pub fn session(&self, run: &RunId) -> Result<Option<Session>> {
+        self.get(keys::of_run(keys::SESSION, run))
+    }
+
     pub fn sessions(&self) -> impl Iterator<Item = Result<Session>> + use<> {
         self.all(keys::SESSION).map(|found| found.map(|(_, session)| session))
     }

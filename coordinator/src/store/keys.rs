@@ -10,6 +10,10 @@ use crate::run_id::RunId;
 pub const FORMAT: &[u8] = b"!format";
 pub const EPOCH: &[u8] = b"!epoch";
 pub const TAG: &[u8] = b"!tag";
+/// Of all other keys; see `integrity`.
+pub const CHECKSUM: &[u8] = b"!checksum";
+/// The longest lease that a worker may still hold, in milliseconds.
+pub const LEASE: &[u8] = b"!lease";
 
 /// Run → 1 if it has been admitted and 0 if not, and then its batch; while it has not ended.
 pub const ACTIVE: u8 = b'a';
@@ -90,7 +94,11 @@ pub fn checkpoints(run: &RunId, task: &str) -> Vec<u8> {
 }
 
 pub fn entry(run: &RunId, path: &str, id: u64) -> Vec<u8> {
-    [&of_run(ENTRY, run)[..], log_name(path, 0).as_bytes(), &id.to_be_bytes()].concat()
+    [conversation(run, path), id.to_be_bytes().into()].concat()
+}
+
+pub fn conversation(run: &RunId, path: &str) -> Vec<u8> {
+    [&of_run(ENTRY, run)[..], log_name(path, 0).as_bytes()].concat()
 }
 
 pub fn entry_blob(run: &RunId, digest: &str) -> Vec<u8> {
@@ -98,7 +106,11 @@ pub fn entry_blob(run: &RunId, digest: &str) -> Vec<u8> {
 }
 
 pub fn key_use(header: &Header) -> Vec<u8> {
-    [&[KEY_USE][..], header.key.as_bytes(), &header.position.to_be_bytes()].concat()
+    [key_uses(&header.key), header.position.to_be_bytes().into()].concat()
+}
+
+pub fn key_uses(key: &str) -> Vec<u8> {
+    [&[KEY_USE], key.as_bytes()].concat()
 }
 
 pub fn cached(digest: &str) -> Vec<u8> {

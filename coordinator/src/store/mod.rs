@@ -2,9 +2,11 @@
 
 mod commit;
 mod conversations;
+mod integrity;
 mod keys;
 #[cfg(test)]
 pub mod memory;
+mod opening;
 mod reads;
 mod records;
 mod snapshot;
@@ -51,24 +53,13 @@ struct Shared {
     /// While a snapshot is taken: all that has been written since it began.
     tap: Mutex<Option<Vec<Write>>>,
     epoch: u64,
+    previous_epoch: u64,
     tag: String,
     keeps_journal: bool,
     /// The numbers of the last commit that was begun, and of the last that is durable.
     begun: AtomicU64,
     durable: watch::Sender<u64>,
     _lock: File,
-}
-
-/// sled writes a snapshot as it opens. If a kill or a full disk cuts that short, it takes the stub for its newest snapshot
-/// and never opens again. The one before is still there, and so is the log since.
-fn remove_unfinished_snapshots(folder: &Path) -> std::io::Result<()> {
-    for entry in std::fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "generating") {
-            std::fs::remove_file(path)?;
-        }
-    }
-    Ok(())
 }
 
 impl Store {
@@ -80,27 +71,26 @@ impl Store {
             TryLockError::WouldBlock => Error::InUse(path.parent().unwrap_or(path).to_owned()),
             TryLockError::Error(cause) => Error::at("lock", path)(cause),
         })?;
-        remove_unfinished_snapshots(path).map_err(Error::at("clean", path))?;
-        let db = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()?;
-        let number = |key| Ok::<_, Error>(db.get(key)?.map(|value| keys::number_in(&value)));
-        if let Some(found) = number(keys::FORMAT)?.filter(|found| *found > FORMAT) {
-            return Err(Error::NewerStore { path: path.to_owned(), found, known: FORMAT });
-        }
+        let (db, mut ledger) = opening::open_and_verify(path)?;
+        let previous_epoch = db.get(keys::EPOCH)?.map_or(0, |value| keys::number_in(&value));
         // Following the clock keeps an epoch new even for a store that was replaced or restored.
-        let epoch = now_ms().max(number(keys::EPOCH)?.unwrap_or(0) + 1);
+        let epoch = now_ms().max(previous_epoch + 1);
         let tag = db.get(keys::TAG)?.map_or(tag_if_new.to_owned(), |tag| String::from_utf8_lossy(&tag).into_owned());
-        db.insert(keys::FORMAT, &FORMAT.to_be_bytes())?;
-        db.insert(keys::EPOCH, &epoch.to_be_bytes())?;
-        db.insert(keys::TAG, tag.as_bytes())?;
-        let file = File::open(path.join("db")).map_err(Error::at("open", path))?;
-        writer::sync(&db, &file)?;
+        let settings = [
+            (keys::FORMAT, &FORMAT.to_be_bytes()[..]),
+            (keys::EPOCH, &epoch.to_be_bytes()),
+            (keys::TAG, tag.as_bytes()),
+        ];
+        ledger.apply(settings.map(|(key, value)| (key.to_vec(), Some(value.to_vec()))).into())?;
         sync_entries(path)?;
+        ledger.sync()?;
 
         let shared = Arc::new(Shared {
             records: Records(Arc::new(db.clone())),
             tap: Mutex::default(),
             db,
             epoch,
+            previous_epoch,
             tag,
             keeps_journal,
             begun: AtomicU64::new(0),
@@ -110,7 +100,8 @@ impl Store {
         let ((commits, inbox), (stop, stopped)) = (mpsc::channel(), watch::channel(None));
         let writing = Arc::clone(&shared);
         let write = move || {
-            let written = writer::run(&writing, &inbox, &file);
+            let written = writer::run(&writing, &inbox, &mut ledger).and_then(|()| ledger.sync_last_commit());
+            drop(ledger);
             drop(writing);
             stop.send_replace(Some(written.map_err(|error| error.to_string())));
         };
@@ -123,6 +114,15 @@ impl Store {
 
     pub fn epoch(&self) -> u64 {
         self.shared.epoch
+    }
+
+    /// That of the process which had the store before.
+    pub fn previous_epoch(&self) -> u64 {
+        self.shared.previous_epoch
+    }
+
+    pub fn keeps_journal(&self) -> bool {
+        self.shared.keeps_journal
     }
 
     pub fn tag(&self) -> &str {

@@ -105,6 +105,21 @@ impl Records {
         self.get(keys::key_use(header))
     }
 
+    /// The one at the lowest position. The empty key has none.
+    pub fn first_key_use(&self, key: &str) -> Result<Option<KeyUse>> {
+        if key.is_empty() { Ok(None) } else { self.get(keys::key_uses(key)) }
+    }
+
+    pub fn longest_lease(&self) -> Result<std::time::Duration> {
+        let stored = self.under(keys::LEASE).next().transpose()?;
+        Ok(std::time::Duration::from_millis(stored.map_or(0, |(_, value)| keys::number_in(&value))))
+    }
+
+    /// Adds the removal of all that starts with the prefix.
+    pub(super) fn remove_under(&self, prefix: Vec<u8>, commit: &mut Commit) -> Result<()> {
+        Ok(self.under(prefix).try_for_each(|part| part.map(|(key, _)| commit.delete(key.to_vec())))?)
+    }
+
     /// The newest result under this digest, expired or not.
     pub fn cached(&self, digest: &str) -> Result<Option<CachedResult>> {
         self.last_key(keys::cached(digest))?.map_or(Ok(None), |key| self.get(key))
@@ -183,7 +198,12 @@ impl Records {
         for entry in joined::<JournalEntry>(self.0.range(vec![keys::JOURNAL]..end)) {
             let (key, entry) = entry?;
             removal.remove(key, &entry);
-            changes += entry.spans.iter().map(|span| span.last - span.after).sum::<u64>();
+            for span in &entry.spans {
+                changes += span.weight();
+                if span.is_deletion {
+                    self.remove_under(keys::of_run(keys::CHANGES, &span.run.parse()?), &mut removal)?;
+                }
+            }
             spans.extend(entry.spans);
             if changes >= changes_max {
                 break;
@@ -196,7 +216,7 @@ impl Records {
         Ok(self.under(key).next().transpose()?.is_some())
     }
 
-    fn get<T: Message + Default>(&self, key: Vec<u8>) -> Result<Option<T>> {
+    pub(super) fn get<T: Message + Default>(&self, key: Vec<u8>) -> Result<Option<T>> {
         Ok(joined(self.under(key)).next().transpose()?.map(|(_, value)| value))
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use droveway_proto::v1::{Approval, AuditEntry, Failure, Lease, Status, Token, Value};
+use droveway_proto::v1::{Approval, AuditEntry, Failure, Lease, Status, Token, Value, value};
 use prost::Message;
 
 /// What a run was submitted with.
@@ -42,6 +42,18 @@ pub struct Header {
     /// In W3C's form, or empty.
     #[prost(string, tag = 13)]
     pub traceparent: String,
+    /// What could not be put into the archives of `files`.
+    #[prost(string, repeated, tag = 14)]
+    pub warnings: Vec<String>,
+    /// The workflow that it was submitted with, if a resume has brought another.
+    #[prost(string, optional, tag = 15)]
+    pub first_workflow: Option<String>,
+}
+
+impl Header {
+    pub fn submitted_workflow(&self) -> &str {
+        self.first_workflow.as_ref().unwrap_or(&self.workflow)
+    }
 }
 
 /// A new state of one path of a run. Each is one event.
@@ -86,6 +98,16 @@ pub struct Change {
     pub approval: Option<Approval>,
     #[prost(bool, tag = 19)]
     pub is_paused: bool,
+    #[prost(string, repeated, tag = 20)]
+    pub warnings: Vec<String>,
+    #[prost(fixed64, optional, tag = 21)]
+    pub needs_before: Option<u64>,
+    #[prost(uint32, tag = 22)]
+    pub generation: u32,
+    #[prost(bool, tag = 23)]
+    pub is_spent: bool,
+    #[prost(bool, tag = 24)]
+    pub skips_cache: bool,
 }
 
 #[derive(Clone, Message)]
@@ -112,6 +134,16 @@ pub struct Span {
     pub last: u64,
     #[prost(string, tag = 4)]
     pub namespace: String,
+    /// It has no changes. The run was deleted, and its changes go now that their events are out.
+    #[prost(bool, tag = 5)]
+    pub is_deletion: bool,
+}
+
+impl Span {
+    /// How many changes it has. A deletion counts as one.
+    pub fn weight(&self) -> u64 {
+        (self.last - self.after).max(1)
+    }
 }
 
 #[derive(Clone, Message)]
@@ -121,6 +153,9 @@ pub struct KeyUse {
     /// A digest of what was submitted.
     #[prost(string, tag = 2)]
     pub content: String,
+    /// Whether the source, the images, the secrets and all of a file's mode are compared too.
+    #[prost(bool, tag = 3)]
+    pub covers_content: bool,
 }
 
 #[derive(Clone, Message)]
@@ -135,6 +170,19 @@ pub struct CachedResult {
     pub until_ms: u64,
     #[prost(string, tag = 5)]
     pub namespace: String,
+    #[prost(string, repeated, tag = 6)]
+    pub warnings: Vec<String>,
+}
+
+impl CachedResult {
+    /// The digests of those that it names.
+    pub fn blobs(&self) -> impl Iterator<Item = String> + use<> {
+        blob_of(self.output.clone()).into_iter().chain(self.archive.clone())
+    }
+}
+
+pub fn blob_of(value: Option<Value>) -> Option<String> {
+    if let Some(value::Form::Blob(blob)) = value?.form { Some(blob.digest) } else { None }
 }
 
 /// The start of a task that counts against a rate limit.

@@ -1,9 +1,10 @@
 //! Copies a store that is being written, and makes a store from such a copy.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{CACHE_BYTES, Store, Write, keys, sync_entries, writer};
+use super::integrity::Ledger;
+use super::{CACHE_BYTES, Commit, Records, Store, Write, keys, sync_entries};
 use crate::{Error, Result, lock};
 
 impl Store {
@@ -37,17 +38,33 @@ impl Restored {
     }
 
     pub fn apply(&self, writes: Vec<Write>) -> Result<()> {
-        writer::apply(&self.db, writes)
+        let mut batch = sled::Batch::default();
+        for (key, value) in writes {
+            match value {
+                Some(value) => batch.insert(key, value),
+                None => batch.remove(key),
+            }
+        }
+        Ok(self.db.apply_batch(batch)?)
+    }
+
+    pub fn records(&self) -> Records {
+        Records(Arc::new(self.db.clone()))
     }
 
     pub fn tag(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.db.get(keys::TAG)?.unwrap_or_default()).into_owned())
     }
 
-    pub fn finish(self) -> Result<()> {
-        let file = File::open(self.partial.path().join("db")).map_err(Error::at("open", self.partial.path()))?;
-        writer::sync(&self.db, &file)?;
-        drop(self.db);
+    /// `last` is made on top of what was copied.
+    pub fn finish(self, mut last: Commit) -> Result<()> {
+        // Tasks may have been given away since the backup, so no epoch before counts as the previous one.
+        last.writes.push((keys::EPOCH.to_vec(), Some(crate::now_ms().to_be_bytes().into())));
+        let mut ledger = Ledger::begin(&self.db, self.partial.path(), &self.path)?;
+        ledger.apply(last.writes)?;
+        ledger.sync()?;
+        ledger.sync_last_commit()?;
+        drop((ledger, self.db));
         std::fs::rename(self.partial.path(), &self.path).map_err(Error::at("create", &self.path))?;
         sync_entries(&self.path)
     }

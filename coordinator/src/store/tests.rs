@@ -10,7 +10,7 @@ fn change(size: usize) -> Change {
 #[tokio::test]
 async fn large_records_come_back_whole_and_never_reach_sleds_unsynced_files() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path(), "aaaaaa", true).unwrap();
+    let store = Store::open(&folder.path().join("store"), "aaaaaa", true).unwrap();
     let ids = Generator::new("aaaaaa", None);
     let runs: Vec<RunId> = (0..8).map(|_| ids.next(1)).collect();
     for round in 0..20 {
@@ -23,7 +23,7 @@ async fn large_records_come_back_whole_and_never_reach_sleds_unsynced_files() {
     let read: Vec<_> = store.changes(&runs[3], 5).map(Result::unwrap).collect();
     assert_eq!(read.iter().map(|(sequence, _)| *sequence).collect::<Vec<_>>(), (6..=40).collect::<Vec<_>>());
     assert_eq!((&read[0].1.output, &read[1].1.output), (&change(2).output, &change(200_000).output));
-    assert_eq!(std::fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
+    assert_eq!(std::fs::read_dir(folder.path().join("store/blobs")).unwrap().count(), 0);
 
     let (spans, removal) = store.journal(20).unwrap();
     assert_eq!((spans.len(), spans[8].after, spans[8].last), (16, 2, 4));
@@ -34,18 +34,20 @@ async fn large_records_come_back_whole_and_never_reach_sleds_unsynced_files() {
 #[tokio::test]
 async fn a_store_in_use_or_of_a_newer_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path(), "aaaaaa", false).unwrap();
-    assert!(matches!(Store::open(folder.path(), "bbbbbb", false), Err(Error::InUse(_))));
+    let store = Store::open(&folder.path().join("store"), "aaaaaa", false).unwrap();
+    assert!(matches!(Store::open(&folder.path().join("store"), "bbbbbb", false), Err(Error::InUse(_))));
 
     let mut commit = Commit::default();
     commit.writes.push((keys::FORMAT.to_vec(), Some((FORMAT + 1).to_be_bytes().to_vec())));
     store.commit_and_wait(commit).await.unwrap();
     // sled lets go of its own lock some time after it is dropped, so a copy is opened.
     let copy = tempfile::tempdir().unwrap();
+    let copy = copy.path().join("store");
+    std::fs::create_dir(&copy).unwrap();
     for name in ["db", "conf"] {
-        std::fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
+        std::fs::copy(folder.path().join("store").join(name), copy.join(name)).unwrap();
     }
-    let refusal = Store::open(copy.path(), "aaaaaa", false).err().unwrap().to_string();
+    let refusal = Store::open(&copy, "aaaaaa", false).err().unwrap().to_string();
     assert!(refusal.contains("has format 2") && refusal.contains("upgrade"), "{refusal}");
 }
 

@@ -1,12 +1,12 @@
 //! The one thread that writes. All commits that are waiting become one sled batch and one fsync.
 
-use std::fs::File;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use super::{Commit, Shared, Write};
-use crate::{Error, Result, lock};
+use super::integrity::Ledger;
+use super::{Commit, Shared};
+use crate::{Result, lock};
 
 /// How long a commit that nobody waits for may wait for one that somebody does.
 const LEISURE: Duration = Duration::from_millis(25);
@@ -18,7 +18,7 @@ const GROUP_WRITES_MAX: usize = 8192;
 /// `None` asks the writer to stop.
 pub type Inbox = Receiver<Option<Commit>>;
 
-pub fn run(shared: &Shared, inbox: &Inbox, file: &File) -> Result<()> {
+pub fn run(shared: &Shared, inbox: &Inbox, ledger: &mut Ledger) -> Result<()> {
     while let Ok(Some(mut group)) = inbox.recv() {
         let (mut open, mut commits) = (true, 1);
         let leisure_ends = Instant::now() + LEISURE;
@@ -35,7 +35,7 @@ pub fn run(shared: &Shared, inbox: &Inbox, file: &File) -> Result<()> {
             }
         }
         let is_busy = commits >= BUSY_COMMITS && group.size() < GROUP_WRITES_MAX;
-        write(shared, &mut group, file)?;
+        write(shared, &mut group, ledger)?;
         group.then.into_iter().for_each(|action| action());
         if !open {
             break;
@@ -47,7 +47,7 @@ pub fn run(shared: &Shared, inbox: &Inbox, file: &File) -> Result<()> {
     Ok(())
 }
 
-fn write(shared: &Shared, group: &mut Commit, file: &File) -> Result<()> {
+fn write(shared: &Shared, group: &mut Commit, ledger: &mut Ledger) -> Result<()> {
     if group.is_empty() {
         return Ok(());
     }
@@ -56,26 +56,9 @@ fn write(shared: &Shared, group: &mut Commit, file: &File) -> Result<()> {
     {
         let mut tap = lock(&shared.tap);
         tap.iter_mut().for_each(|tapped| tapped.extend_from_slice(&writes));
-        apply(&shared.db, writes)?;
+        ledger.apply(writes)?;
     }
-    sync(&shared.db, file)?;
+    ledger.sync()?;
     shared.durable.send_replace(number);
     Ok(())
-}
-
-pub fn apply(db: &sled::Db, writes: Vec<Write>) -> Result<()> {
-    let mut batch = sled::Batch::default();
-    for (key, value) in writes {
-        match value {
-            Some(value) => batch.insert(key, value),
-            None => batch.remove(key),
-        }
-    }
-    Ok(db.apply_batch(batch)?)
-}
-
-/// sled's `flush` only starts the write-back, which does not survive a power cut; the fsync of its file does.
-pub fn sync(db: &sled::Db, file: &File) -> Result<()> {
-    db.flush()?;
-    file.sync_data().map_err(|cause| Error::Store(format!("fsync failed: {cause}")))
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
 use ignore::WalkBuilder;
 use tar::{Builder, HeaderMode};
@@ -14,7 +15,7 @@ use crate::Error;
 pub fn pack(entries: Vec<(PathBuf, PathBuf)>) -> io::Result<NamedTempFile> {
     let file = NamedTempFile::new()?;
     let mut archive = Builder::new(BufWriter::new(file.as_file()));
-    archive.mode(HeaderMode::Deterministic);
+    archive.mode(HeaderMode::Complete);
     archive.sparse(false);
     for (source, name) in entries {
         let named = |cause: io::Error| io::Error::new(cause.kind(), format!("{}: {cause}", source.display()));
@@ -24,17 +25,27 @@ pub fn pack(entries: Vec<(PathBuf, PathBuf)>) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
+/// Each source with its name; and the names of the links and special files that cannot go along.
+type Entries = (Vec<(PathBuf, PathBuf)>, Vec<PathBuf>);
+
 /// All that the folder holds, but for `.git`, what `.drovewayignore` lists, and links that lead out. A `.env` is kept
 /// only beside a `protocol.aimd`.
-pub fn package_entries(folder: &Path, limit: u64) -> Result<Vec<(PathBuf, PathBuf)>, Error> {
+pub fn package_entries(folder: &Path, limit: u64) -> Result<Entries, Error> {
     let (root, mut entries, mut size) = (folder.canonicalize()?, Vec::new(), 0);
     let (mut walk, inside) = (WalkBuilder::new(&root), root.clone());
     walk.standard_filters(false).add_custom_ignore_filename(".drovewayignore").follow_links(true);
+    let (leading_out, omitted) = mpsc::channel();
+    let special = leading_out.clone();
     walk.sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
         let (name, path) = (entry.file_name(), entry.path());
-        name != ".git"
-            && (name != ".env" || path.with_file_name("protocol.aimd").is_file())
-            && (!entry.path_is_symlink() || path.canonicalize().is_ok_and(|target| target.starts_with(&inside)))
+        if name == ".git" || (name == ".env" && !path.with_file_name("protocol.aimd").is_file()) {
+            return false;
+        }
+        let stays = !entry.path_is_symlink() || path.canonicalize().is_ok_and(|target| target.starts_with(&inside));
+        if !stays {
+            let _ = leading_out.send(path.to_owned());
+        }
+        stays
     });
     let unreadable = |cause: ignore::Error| Error::Invalid(format!("cannot pack {}: {cause}", folder.display()));
     for entry in walk.build().skip(1) {
@@ -52,9 +63,11 @@ pub fn package_entries(folder: &Path, limit: u64) -> Result<Vec<(PathBuf, PathBu
         }
         if let (Ok(name), true) = (entry.path().strip_prefix(&root), found.is_dir() || found.is_file()) {
             entries.push((entry.path().to_owned(), name.to_owned()));
+        } else {
+            let _ = special.send(entry.into_path());
         }
     }
-    Ok(entries)
+    Ok((entries, omitted.try_iter().filter_map(|path| Some(path.strip_prefix(&root).ok()?.to_owned())).collect()))
 }
 
 /// Takes the regular files at the archive's top that are `wanted`, so no name can lead out of the folder.

@@ -26,6 +26,8 @@ use crate::{Client, Error};
 
 type Result<T> = std::result::Result<T, Error>;
 
+const WARNINGS_MAX: usize = 20;
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Call {
@@ -90,16 +92,21 @@ async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send 
 }
 
 impl Client {
-    /// Uploads a folder, or the folder of a file, and returns its digest for [`Workflow::packages`].
-    pub async fn upload_package(&self, path: &Path) -> Result<String> {
+    /// Uploads a folder, or the folder of a file, and adds it to [`Workflow::packages`] under this name.
+    pub async fn upload_package(&self, path: &Path, name: &str, workflow: &mut Workflow) -> Result<()> {
         let limit = self.describe().await?.limits.unwrap_or(Limits::USUAL).source_bytes;
         let missing = |cause| Error::Invalid(format!("cannot read {}: {cause}", path.display()));
         let mut folder = std::path::absolute(path).map_err(missing)?;
         if !folder.metadata().map_err(missing)?.is_dir() {
             folder.pop();
         }
-        let archive = off_runtime(move || Ok(archives::pack(archives::package_entries(&folder, limit)?)?)).await?;
-        Ok(self.upload_file(archive.path()).await?.digest)
+        let (entries, omitted) = off_runtime(move || archives::package_entries(&folder, limit)).await?;
+        let archive = off_runtime(move || Ok(archives::pack(entries)?)).await?;
+        workflow.packages.insert(name.to_owned(), self.upload_file(archive.path()).await?.digest);
+        workflow.warnings.extend(omitted.iter().take(WARNINGS_MAX).map(|path| {
+            format!("{} of the package is not kept: it is a special file, or a link that leads out", path.display())
+        }));
+        Ok(())
     }
 }
 
@@ -107,11 +114,9 @@ impl Package {
     /// `path` is a protocol's folder, or a workflow's file or folder. `image` is the digest of an uploaded image.
     pub async fn upload(client: &Client, path: &Path, image: &str) -> Result<Self> {
         let name = path.file_name().filter(|_| !path.is_dir()).map_or(".".into(), |name| name.to_string_lossy());
-        let workflow = Workflow {
-            images: [("airalogy".to_owned(), image.to_owned())].into(),
-            packages: [(name.to_string(), client.upload_package(path).await?)].into(),
-            ..Workflow::default()
-        };
+        let mut workflow =
+            Workflow { images: [("airalogy".to_owned(), image.to_owned())].into(), ..Workflow::default() };
+        client.upload_package(path, &name, &mut workflow).await?;
         Ok(Self { client: client.clone(), workflow, name: name.into_owned() })
     }
 

@@ -94,16 +94,38 @@ impl Client {
             Some(value::Form::Json(json)) => Ok(json.clone()),
             Some(value::Form::Blob(blob)) => {
                 let mut content = io::Cursor::new(Vec::new());
-                self.download(&blob.digest, &mut content).await?;
+                self.download(&blob.digest, &mut content).await.map_err(Error::of_named_blob)?;
                 String::from_utf8(content.into_inner()).map_err(not_json)
             }
         }
     }
 
-    /// A value, such as [`Run::outputs`], parsed.
+    /// A value, such as [`Run::outputs`], parsed. An integer of over 64 bits is an error; [`Client::json_text`] has it.
     pub async fn json(&self, value: Option<&Value>) -> Result<serde_json::Value> {
-        serde_json::from_str(&self.json_text(value).await?).map_err(not_json)
+        let text = self.json_text(value).await?;
+        let parsed = serde_json::from_str(&text).map_err(not_json)?;
+        match rounded_integer(&parsed, &text) {
+            Some(digits) => Err(Error::Invalid(format!("the value holds {digits}, which only `json_text` can keep"))),
+            None => Ok(parsed),
+        }
     }
+}
+
+/// The digits in the text that a large float was parsed from, if it was written as an integer.
+fn rounded_integer<'a>(value: &serde_json::Value, text: &'a str) -> Option<&'a str> {
+    let mut unseen = vec![value];
+    let mut large = std::collections::HashSet::new();
+    while let Some(value) = unseen.pop() {
+        unseen.extend(value.as_array().into_iter().flatten());
+        unseen.extend(value.as_object().into_iter().flat_map(|entries| entries.values()));
+        let float = value.as_f64().filter(|float| value.is_f64() && float.abs() >= i64::MAX as f64);
+        large.extend(float.map(|float| float.abs().to_bits()));
+    }
+    let is_its_source = |word: &&str| {
+        word.bytes().all(|byte| byte.is_ascii_digit())
+            && word.parse().is_ok_and(|float: f64| large.contains(&float.to_bits()))
+    };
+    (!large.is_empty()).then(|| text.split([',', ':', '[', ']', '}', '-', ' ']).find(is_its_source)).flatten()
 }
 
 fn not_json(cause: impl std::fmt::Display) -> Error {

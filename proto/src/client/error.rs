@@ -17,6 +17,9 @@ pub enum Error {
     /// Its disk or its blob store failed. Trying again may help.
     #[error("the coordinator cannot use its storage: {0}")]
     Storage(String),
+    /// Something that it had stored is damaged or gone.
+    #[error("{0}")]
+    Damaged(String),
     #[error("the coordinator failed: {0}")]
     Server(String),
     /// A local file could not be read or written.
@@ -24,7 +27,19 @@ pub enum Error {
     Io(#[from] std::io::Error),
 }
 
+/// What to do about a blob that is damaged or gone.
+pub const HOW_TO_MEND_A_BLOB: &str =
+    "Submit the same content again, which heals it; or restore a backup with `droveway restore`";
+
 impl Error {
+    /// For a blob that the coordinator itself has named, and so must have.
+    pub fn of_named_blob(self) -> Self {
+        match self {
+            Self::NotFound(message) => Self::Damaged(format!("{message}, though a run names it. {HOW_TO_MEND_A_BLOB}")),
+            other => other,
+        }
+    }
+
     pub(super) fn from_status(server: &str, status: &Status) -> Self {
         let message = status.message().to_owned();
         // Only a status made on this side, from a transport error, has a source.
@@ -39,6 +54,7 @@ impl Error {
                 Self::Invalid(message)
             }
             (Code::Aborted, _) => Self::Storage(message),
+            (Code::DataLoss, _) => Self::Damaged(message),
             (Code::NotFound, _) => Self::NotFound(message),
             _ => Self::Server(message),
         }

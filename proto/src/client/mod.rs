@@ -18,7 +18,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
-pub use error::Error;
+pub use error::{Error, HOW_TO_MEND_A_BLOB};
 
 use crate::v1::Lease;
 use crate::v1::workers_client::WorkersClient;
@@ -33,6 +33,8 @@ pub struct Client {
     metadata: Metadata,
     server: Arc<str>,
     patience: Duration,
+    /// Its patience holds only for a coordinator whose storage fails.
+    outlasts_any_outage: bool,
 }
 
 /// What every call carries.
@@ -89,6 +91,7 @@ impl Client {
             metadata: Metadata(Arc::new([])),
             server: server.into(),
             patience: Duration::from_secs(60),
+            outlasts_any_outage: false,
         };
         client.carrying("authorization", &format!("Bearer {}", token.trim()), "the token")
     }
@@ -130,6 +133,12 @@ impl Client {
         Self { patience, ..self }
     }
 
+    /// For a caller that has its own bound on the wait.
+    #[doc(hidden)]
+    pub fn outlasting_any_outage(self) -> Self {
+        Self { outlasts_any_outage: true, ..self }
+    }
+
     #[doc(hidden)]
     pub fn workers(&self) -> WorkersClient<Connection> {
         WorkersClient::new(self.connection())
@@ -169,7 +178,9 @@ impl Client {
     /// Returns once the coordinator answers again; or the error, if it is no outage or patience has run out.
     async fn outlast(&self, mut error: Error) -> Result<()> {
         let began = Instant::now();
-        while matches!(error, Error::Unreachable { .. }) && began.elapsed() < self.patience {
+        while matches!(error, Error::Unreachable { .. })
+            && (self.outlasts_any_outage || began.elapsed() < self.patience)
+        {
             tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(2))).await;
             match self.describe().await {
                 Err(still @ Error::Unreachable { .. }) => error = still,

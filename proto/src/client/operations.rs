@@ -63,6 +63,10 @@ impl Client {
         Ok(self.answer(self.operations().list_tokens(ListTokensRequest {}).await)?.tokens)
     }
 
+    pub async fn reinstate_tokens(&self, request: ReinstateTokensRequest) -> Result<Vec<Token>> {
+        Ok(self.answer(self.operations().reinstate_tokens(request).await)?.tokens)
+    }
+
     pub async fn revoke_token(&self, name: &str) -> Result<Token> {
         self.answer(self.operations().revoke_token(RevokeTokenRequest { name: name.to_owned() }).await)
     }

@@ -89,7 +89,13 @@ impl Client {
 
     /// Makes a failed or cancelled run go on. Returns the sequence number after which its new events begin.
     pub async fn resume(&self, id: &str, corrected: Option<Workflow>) -> Result<u64> {
-        Ok(self.answer(self.runs().resume(ResumeRequest { id: id.to_owned(), workflow: corrected }).await)?.after)
+        self.resume_from(id, corrected, Vec::new()).await
+    }
+
+    /// The same, and the work at these paths runs again though it has succeeded.
+    pub async fn resume_from(&self, id: &str, corrected: Option<Workflow>, from: Vec<String>) -> Result<u64> {
+        let request = ResumeRequest { id: id.to_owned(), workflow: corrected, from };
+        Ok(self.answer(self.runs().resume(request).await)?.after)
     }
 
     pub async fn decide(&self, decision: DecideRequest) -> Result<()> {

@@ -3,7 +3,7 @@
 use droveway_runtime_api::desk::Desk;
 use droveway_workflow::agent::{Model, Role};
 use droveway_workflow::conversation::Event;
-use droveway_workflow::{Failure, code};
+use droveway_workflow::{Failure, code, json};
 use serde_json::Value;
 
 use crate::history::{Item, Round};
@@ -59,6 +59,8 @@ pub async fn run(node: Model, desk: &dyn Desk) -> Result<Value> {
         (None, Some(validator)) => {
             let value =
                 serde_json::from_str(unfenced(&reply.text)).map_err(|cause| refuse(format!("is not JSON: {cause}")))?;
+            json::check_digits(unfenced(&reply.text))
+                .map_err(|lost| refuse(format!("cannot be kept exactly: {lost}")))?;
             violation(&validator, &value)
                 .map_or(Ok(value), |what| Err(refuse(format!("does not fit the schema: {what}"))))
         }

@@ -71,6 +71,9 @@ pub struct History {
     pub layers: Vec<String>,
     /// The paths that the turn has changed, or the first so many.
     pub changed: BTreeSet<String>,
+    overlaps: crate::overlaps::Overlaps,
+    /// Of sub-agents in the background, for their next notice.
+    untold_overlaps: String,
     pub todos: Value,
     pub plans: u32,
     pub has_grant: bool,
@@ -138,7 +141,10 @@ impl History {
                 };
                 self.say(format!("{mark}{}", self.last_message));
             }
-            "notify_injected" => self.say(format!("[Notice] {}", text(data, "text"))),
+            "notify_injected" => {
+                let overlaps = std::mem::take(&mut self.untold_overlaps);
+                self.say(format!("[Notice] {}{overlaps}", text(data, "text")));
+            }
             ".failed" | ".turn" => self.has_failed = name == ".failed",
             ".prompt" => self.prompt = Some(text(data, "digest").to_owned()),
             ".assigned" => {
@@ -168,6 +174,7 @@ impl History {
                     None => self.layers.extend(strings(&data["layers"])),
                 }
                 self.changed.extend(strings(&data["changed"]));
+                self.overlaps.note(&Vec::from_iter(strings(&data["changed"])));
             }
             "todo_update" => self.todos = data["todos"].clone(),
             ".plan" => (self.plans, self.has_grant) = (self.plans + 1, false),
@@ -187,11 +194,14 @@ impl History {
                 self.change_call(text(data, "approval_id"), |call| call.answer = Some(data.clone()));
                 self.has_grant |= data["approve"] == true && self.request["mode"] == "plan";
             }
-            "subagent" if data["phase"] == "spawned" && data["background"] != true => {
-                self.change_call(text(data, "call_id"), |call| call.helper = Some(helper_number(data)))
+            "subagent" if data["phase"] == "spawned" => {
+                self.overlaps.begin(helper_number(data).into());
+                if data["background"] != true {
+                    self.change_call(text(data, "call_id"), |call| call.helper = Some(helper_number(data)));
+                }
             }
             "subagent" if data["phase"] == "finished" => {
-                let answer = &data["answer"];
+                let answer = &self.with_overlap(data);
                 self.change(
                     |_, call| call.helper == Some(helper_number(data)),
                     |call| call.answer = Some(answer.clone()),
@@ -211,6 +221,20 @@ impl History {
             }
             _ => {}
         }
+    }
+
+    /// The answer of a sub-agent that has finished.
+    fn with_overlap(&mut self, finished: &Value) -> Value {
+        let (mut answer, helper) = (finished["answer"].clone(), helper_number(finished));
+        let Some(overlap) = self.overlaps.end(helper.into(), &Vec::from_iter(strings(&answer["changed"]))) else {
+            return answer;
+        };
+        if self.open_round().is_some_and(|round| round.progress.iter().any(|call| call.helper == Some(helper))) {
+            answer["conflict"] = overlap.into();
+        } else {
+            self.untold_overlaps += &format!("\n{overlap}");
+        }
+        answer
     }
 
     fn end_turn(&mut self, how: &str, data: &Value) {

@@ -8,6 +8,7 @@ mod inside;
 mod journal;
 mod mcp;
 mod model;
+mod overlaps;
 pub mod stages;
 mod workspace;
 

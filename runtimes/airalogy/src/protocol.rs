@@ -93,6 +93,9 @@ fn judged(called: &Called) -> (Value, Option<Failure>) {
         let failure = Failure::new(code::OUTPUT, "Invalid JSON output from protocol executor");
         return broken(failure, &String::from_utf8_lossy(text));
     };
+    if let Err(lost) = droveway_workflow::json::check_digits(&String::from_utf8_lossy(text)) {
+        return broken(Failure::new(code::OUTPUT, format!("In the protocol's result, {lost}")), "");
+    }
     // The package can write the result itself, and callers take `files` for paths that were checked.
     result.shift_remove("files");
     let result = Value::from(result);

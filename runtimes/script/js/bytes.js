@@ -97,7 +97,7 @@ const crypto = {
   /** @param {ArrayBufferView} view @returns {ArrayBufferView} */
   getRandomValues(view) {
     const bytes = bytesOf(view);
-    bytes.set(bytes.map(() => Math.random() * 256));
+    bytes.set(host.random(bytes.length));
     return view;
   },
 };

@@ -117,13 +117,14 @@ const driver = {
   /** @returns {Ending} */
   ending() {
     if (failure) return failed(failure.reason);
+    if (scriptProcess.exitCode) return { message: `the script set process.exitCode to ${scriptProcess.exitCode}` };
     const lost = [...unhandled.values()].filter((reason) => reason !== EXIT);
     if (!result && lost.length > 0) return failed(lost[0]);
     for (const reason of lost) doc_log("a promise was rejected, and nothing awaited it:", reason);
     if (!result)
       return { message: "the script ended with no result: it waits for a promise that never settles, or has exited" };
     try {
-      const json = JSON.stringify(result.value) ?? (host.needsResult ? undefined : "null");
+      const json = exactJson(result.value) ?? (host.needsResult ? undefined : "null");
       return json
         ? { json }
         : { message: "main() gave undefined; return a value that JSON can hold, such as {ok: true}" };
@@ -133,23 +134,27 @@ const driver = {
   },
 };
 
+const scriptProcess = {
+  env: host.env,
+  argv: [],
+  browser: true,
+  /** @type {unknown} */
+  exitCode: undefined,
+  /** @param {(...all: unknown[]) => void} callback @param {...unknown} rest @returns {void} */
+  nextTick: (callback, ...rest) => queueMicrotask(() => callback(...rest)),
+
+  /** @param {number} [status] @returns {never} */
+  exit(status) {
+    if (status) fail(new Error(`the script called process.exit(${status})`));
+    throw EXIT;
+  },
+};
+
 Error.stackTraceLimit = 64;
 Object.assign(globalThis, {
   require,
   input: host.input,
-  process: {
-    env: host.env,
-    argv: [],
-    browser: true,
-    /** @param {(...all: unknown[]) => void} callback @param {...unknown} rest @returns {void} */
-    nextTick: (callback, ...rest) => queueMicrotask(() => callback(...rest)),
-
-    /** @param {number} [status] @returns {never} */
-    exit(status) {
-      if (status) fail(new Error(`the script called process.exit(${status})`));
-      throw EXIT;
-    },
-  },
+  process: scriptProcess,
 
   /** @param {unknown} promise @param {unknown} reason @param {boolean} isHandled @returns {void} */
   __rejected: (promise, reason, isHandled) =>

@@ -1,6 +1,6 @@
 // The file API, `fs`, `path` and the log.
 
-/** @typedef {string | {encoding?: string | null} | null} Encoding */
+/** @typedef {string | {encoding?: string | null, flag?: string} | null} Encoding */
 
 /** @param {string} name @param {unknown} argument @returns {Foreign} */
 function callHost(name, argument) {
@@ -27,8 +27,15 @@ function doc_list(path) {
 const fs = {
   /** @param {unknown} path @returns {boolean} */
   existsSync: (path) => typeof path === "string" && callHost("exists", path),
-  /** @param {string} [path] @returns {string[]} */
-  readdirSync: (path) => doc_list(path).map((entry) => entry.name),
+  
+  /** @param {string} [path] @param {{recursive?: boolean, withFileTypes?: boolean}} [options] @returns {string[]} */
+  readdirSync(path, options) {
+    if (options?.recursive || options?.withFileTypes) {
+      throw new TypeError("readdir takes neither `recursive` nor `withFileTypes` here; doc_list tells the folders");
+    }
+    return doc_list(path).map((entry) => entry.name);
+  },
+
   /** @param {string} path @returns {void} */
   mkdirSync: (path) => void callHost("mkdir", pathOf(path)),
 
@@ -36,7 +43,7 @@ const fs = {
   readFileSync(path, options) {
     const bytes = host.read(pathOf(path));
     const encoding = encodingOf(options) ?? "";
-    return /^(utf-?8|base64)$/i.test(encoding) ? decode(bytes, encoding) : new Buffer(bytes.buffer);
+    return /^(binary|buffer|)$/i.test(encoding) ? new Buffer(bytes.buffer) : decode(bytes, encoding);
   },
 
   /** @param {string} path @param {unknown} data @param {Encoding} [options] @returns {void} */
@@ -45,14 +52,19 @@ const fs = {
     if (typeof data === "string" && !/^utf-?8$/i.test(encoding)) {
       throw new TypeError(`text is written as UTF-8, not ${encoding}; pass Buffer.from(text, "${encoding}")`);
     }
-    host.write(pathOf(path), typeof data === "string" ? host.encode(data) : bytesOf(data));
+    const flag = (typeof options === "string" ? undefined : options?.flag) ?? "w";
+    if (!/^[wa]x?\+?$/.test(flag)) throw new TypeError(`the flag ${flag} is none of w, wx, a and ax`);
+    const isThere = flag !== "w" && fs.existsSync(path);
+    if (isThere && flag.includes("x")) throw Object.assign(new Error(`${path} exists already`), { code: "EEXIST" });
+    const bytes = typeof data === "string" ? host.encode(data) : bytesOf(data);
+    host.write(pathOf(path), isThere && flag.startsWith("a") ? Buffer.concat([host.read(path), bytes]) : bytes);
   },
 
   /** @type {Record<string, (...all: Foreign[]) => Promise<unknown>>} */
   promises: {
     readFile: async (path, options) => fs.readFileSync(path, options),
     writeFile: async (path, data, options) => fs.writeFileSync(path, data, options),
-    readdir: async (path) => fs.readdirSync(path),
+    readdir: async (path, options) => fs.readdirSync(path, options),
     mkdir: async (path) => fs.mkdirSync(path),
   },
 };

@@ -8,6 +8,7 @@ declare const host: {
   decode(bytes: Uint8Array): string;
   log(line: string): void;
   sleep(milliseconds: number): void;
+  random(size: number): Uint8Array;
   library(global: string): (module: { exports: object }, exports: object) => Foreign;
   input: unknown;
   env: Record<string, string>;

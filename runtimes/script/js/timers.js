@@ -36,7 +36,11 @@ function setTimer(callback, delay, rest, repeats) {
 function fireNextTimer(isOver) {
   const timer = timers.pop();
   if (!timer) return false;
-  if (!liveTimers.has(timer.id) || (isOver && timer.every)) return true;
+  if (!liveTimers.has(timer.id)) return true;
+  if (isOver && timer.every) {
+    doc_log("an interval was stopped, as the script has its result");
+    return true;
+  }
   if (!isOver && timer.due > performance.now()) host.sleep(timer.due - performance.now());
   turnBegan = Math.max(turnBegan, timer.due, performance.now());
   if (timer.every) enqueue({ ...timer, due: turnBegan + timer.every });

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use droveway_workflow::json;
 use rquickjs::context::EvalOptions;
 use rquickjs::{Context, Ctx, Function, Object, Runtime, Value};
 
@@ -20,6 +21,7 @@ const PRELUDE: &str = concat!(
     include_str!("../js/files.js"),
     include_str!("../js/timers.js"),
     include_str!("../js/modules.js"),
+    include_str!("../js/values.js"),
     include_str!("../js/entry.js"),
     "return driver})"
 );
@@ -44,6 +46,7 @@ pub fn run(call: &Call, project: &Rc<Project>) -> Result<String, Box<Report>> {
     let source = call.source.trim_start_matches('\u{feff}');
     let unparsed = |Unparsed { message, offset }| Report::new(true, &message, offset.map(|at| Place::at(source, at)));
     let rewritten = rewrite(source).map_err(unparsed)?;
+    check_numbers(call.input).map_err(|cause| Report::new(false, &cause, None))?;
     let broken = |cause: rquickjs::Error| Report::new(false, &format!("the engine failed: {cause}"), None);
     let runtime = Runtime::new_with_alloc(Heap).map_err(broken)?;
     runtime.set_max_stack_size(STACK_BYTES);
@@ -73,6 +76,20 @@ pub fn run(call: &Call, project: &Rc<Project>) -> Result<String, Box<Report>> {
     // The process ends next, and freeing a large heap takes as long as a small script.
     std::mem::forget((context, runtime));
     done
+}
+
+/// JavaScript has only 64-bit floats.
+fn check_numbers(input: &str) -> Result<(), String> {
+    let is_rounded = |number: &&str| {
+        let is_unsafe_integer = number.parse::<i128>().is_ok_and(|whole| whole.unsigned_abs() >= 1 << 53);
+        is_unsafe_integer || json::check_digits(number).is_err()
+    };
+    match json::numbers(input).find(is_rounded) {
+        Some(number) => Err(format!(
+            "the input holds {number:.60}, which JavaScript would round; pass it as a string, as `| string` makes one"
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Returns the `Ending` of entry.js.

@@ -1,6 +1,6 @@
 //! The functions that the JavaScript prelude is built on. `js/host.d.ts` gives their types.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -67,6 +67,11 @@ pub fn host<'js>(ctx: &Ctx<'js>, project: &Rc<Project>) -> Result<Object<'js>> {
         Ok::<_, rquickjs::Error>(writeln!(std::io::stderr(), "{}", &line[..line.floor_char_boundary(LOG_BYTES_MAX)])?)
     });
     define!("sleep", |ms: f64| std::thread::sleep(Duration::try_from_secs_f64(ms / 1000.0).unwrap_or_default()));
+    define!("random", |ctx: Ctx<'js>, size: usize| {
+        let mut bytes = vec![0; size];
+        std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+        Bytes::new_copy(ctx, bytes)
+    });
     define!("library", libraries::load);
     Ok(host)
 }

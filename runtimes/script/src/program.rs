@@ -53,7 +53,7 @@ fn perform<'a>(script: &Script, variable: &impl Fn(&str) -> &'a str) -> Result<E
         Err(report) => return Ok(Ending::Failed(report)),
     };
     if script.project.is_some() {
-        let mut reply = project.reply(serde_json::from_str(&result).map_err(Refusal::new)?);
+        let mut reply = project.reply(&result)?;
         let unpacked = keep_changes(&project).map_err(Refusal::of_io("keep", "the written files"))?;
         if !unpacked.is_empty() {
             reply["unpacked_dirs"] = json!(unpacked);

@@ -72,7 +72,9 @@ impl Project {
     }
 
     /// The answer of `skill_run` for a script that gave this result.
-    pub fn reply(&self, result: Value) -> Value {
+    pub fn reply(&self, result: &str) -> Result<Value, Refusal> {
+        droveway_workflow::json::check_digits(result).map_err(Refusal::new)?;
+        let result: Value = serde_json::from_str(result).map_err(Refusal::new)?;
         let (mut reply, written) = (json!({"result": result}), &self.changes.borrow().written);
         if !written.is_empty() {
             reply["written_paths"] = written.iter().map(|path| path.display().to_string()).collect();
@@ -82,6 +84,6 @@ impl Project {
             reply["style_hint"] =
                 json!("The files were written. To mend these points, patch the script and run it again.");
         }
-        reply
+        Ok(reply)
     }
 }

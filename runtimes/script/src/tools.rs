@@ -60,7 +60,7 @@ fn skill_run(project: &Rc<Project>, arguments: &Value) -> Result<Value, Refusal>
         _ => stopped(code::SCRIPT, "the engine crashed; the script or its data may nest too deep"),
     };
     let mut reply = match result {
-        Ok(result) => project.reply(serde_json::from_str(&result).map_err(Refusal::new)?),
+        Ok(result) => project.reply(&result)?,
         Err(report) => {
             let mut report = json!(Report { script_path: Some(path.to_owned()), ..*report });
             folder.write(&error_file, format!("{report:#}").as_bytes())?;

@@ -17,12 +17,13 @@ use tokio::sync::OwnedRwLockReadGuard;
 
 use super::cgroup::Cgroup;
 use super::wire::{self, Order, Report, Rlimits, Start};
-use super::{DEFAULT_PATH, Exit, Limits, Process, Sandbox, task_owner};
+use super::{DEFAULT_PATH, Exit, Leftover, Limits, Process, Sandbox, task_owner};
 use crate::error::Context;
 use crate::files::{disk_use, fingerprint, remove_tree};
 use crate::{Error, Result};
 
-pub(super) fn give_to_tasks(path: &Path) -> io::Result<()> {
+/// Makes a file or folder of the host belong to the user that tasks run as.
+pub fn give_to_tasks(path: &Path) -> io::Result<()> {
     let Some((user, group)) = task_owner() else { return Ok(()) };
     std::os::unix::fs::lchown(path, Some(user.as_raw()), Some(group.as_raw()))
 }
@@ -80,7 +81,11 @@ pub struct Running {
 }
 
 /// The line to a container's init. Dropping it kills the task.
-pub struct Controls(Option<Line>);
+pub struct Controls {
+    line: Option<Line>,
+    /// Once the task has ended.
+    pub leftovers: Vec<Leftover>,
+}
 
 struct Line {
     socket: Lines<BufReader<UnixStream>>,
@@ -110,10 +115,13 @@ impl Container {
         self.scratch.upper.join(path.trim_start_matches('/'))
     }
 
-    /// Before the start: makes a folder in the container.
+    /// Before the start: makes a folder in the container, unless this has made it already.
     pub fn add_folder(&self, path: &str) -> Result<()> {
         let path = self.upper(path);
-        fs::create_dir(&path).and_then(|()| give_to_tasks(&path)).at("create", &path)
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            made => made.and_then(|()| give_to_tasks(&path)).at("create", &path),
+        }
     }
 
     /// Before the start: makes a file in a folder from [`Container::add_folder`].
@@ -154,8 +162,9 @@ impl Container {
     }
 
     pub async fn start(&self, process: &Process) -> Result<Running> {
-        let mut controls = Controls(self.line.lock().ok().and_then(|mut line| line.take()));
-        let line = controls.0.as_mut().ok_or_else(|| Error::Isolation("a container runs one process".to_owned()))?;
+        let line = self.line.lock().ok().and_then(|mut line| line.take());
+        let mut controls = Controls { line, leftovers: Vec::new() };
+        let line = controls.line.as_mut().ok_or_else(|| Error::Isolation("a container runs one process".to_owned()))?;
         let cgroups = line.sandbox.0.cgroups.as_ref();
         line.cgroup =
             cgroups.map(|cgroups| cgroups.take(&process.limits)).transpose().doing("set the task's limits")?;
@@ -176,10 +185,12 @@ impl Container {
 
         let defaults =
             [("PATH", DEFAULT_PATH), ("HOME", "/tmp")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let inherited = defaults.iter().chain(&self.image_env).filter(|(name, _)| !process.unset.contains(name));
         let start = Start {
             argv: process.argv.clone(),
-            env: [&defaults[..], &self.image_env, &process.env].concat(),
+            env: inherited.chain(&process.env).cloned().collect(),
             cwd: process.cwd.clone(),
+            freeze_max: process.freeze_max,
             rlimits: line.cgroup.is_none().then(|| rlimits(&process.limits)),
             file_bytes: process.limits.file_bytes,
             deadline: process.deadline.map(wire::monotonic),
@@ -240,15 +251,22 @@ fn pipe() -> io::Result<(Receiver, OwnedFd)> {
 impl Controls {
     /// Waits until the task has ended and none of its processes is left. It is safe to cancel.
     pub async fn wait(&mut self) -> Result<Exit> {
-        let exit =
-            self.0.as_mut().ok_or_else(|| Error::Isolation("the task has already ended".to_owned()))?.ended().await;
-        self.0 = None;
-        exit
+        let line = self.line.as_mut().ok_or_else(|| Error::Isolation("the task has already ended".to_owned()))?;
+        let ended = line.ended().await;
+        self.line = None;
+        let (exit, leftovers) = ended?;
+        self.leftovers = leftovers;
+        Ok(exit)
+    }
+
+    /// Whether none of its processes is left.
+    pub fn has_ended(&self) -> bool {
+        self.line.is_none()
     }
 
     /// Whether any of its processes has been killed for its memory so far. Only cgroups can tell.
     pub fn ran_out_of_memory(&self) -> bool {
-        self.0.as_ref().and_then(|line| line.cgroup.as_ref()).is_some_and(Cgroup::ran_out_of_memory)
+        self.line.as_ref().and_then(|line| line.cgroup.as_ref()).is_some_and(Cgroup::ran_out_of_memory)
     }
 
     pub async fn extend(&mut self, deadline: Instant) {
@@ -261,7 +279,7 @@ impl Controls {
     }
 
     async fn order(&mut self, order: &Order) {
-        if let Some(line) = &mut self.0 {
+        if let Some(line) = &mut self.line {
             // An init that no longer listens has ended, as `wait` will tell.
             let _ = line.send(order).await;
         }
@@ -270,7 +288,7 @@ impl Controls {
 
 impl Drop for Controls {
     fn drop(&mut self) {
-        let (Some(mut line), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) else { return };
+        let (Some(mut line), Ok(runtime)) = (self.line.take(), tokio::runtime::Handle::try_current()) else { return };
         // The init takes the end of its orders as the word to kill, and still reports when that is done.
         let _ = rustix::net::shutdown(line.socket.get_ref().get_ref(), rustix::net::Shutdown::Write);
         runtime.spawn(async move { line.ended().await });
@@ -278,14 +296,17 @@ impl Drop for Controls {
 }
 
 impl Line {
-    async fn ended(&mut self) -> Result<Exit> {
-        let Report::Ended(exit) = self.next_report().await? else {
+    async fn ended(&mut self) -> Result<(Exit, Vec<Leftover>)> {
+        let Report::Ended(exit, leftovers) = self.next_report().await? else {
             return Err(Error::Isolation("the container's init answered out of turn".to_owned()));
         };
-        let (Some(cgroup), Some(cgroups)) = (self.cgroup.take(), &self.sandbox.0.cgroups) else { return Ok(exit) };
-        let killed_for_memory = matches!(exit, Exit::Code(1..) | Exit::Signal(_)) && cgroup.ran_out_of_memory();
+        let (Some(cgroup), Some(cgroups)) = (self.cgroup.take(), &self.sandbox.0.cgroups) else {
+            return Ok((exit, leftovers));
+        };
+        // Whichever process was killed, and whatever the first made of that.
+        let killed_for_memory = matches!(exit, Exit::Code(_) | Exit::Signal(_)) && cgroup.ran_out_of_memory();
         cgroups.give_back(cgroup);
-        Ok(if killed_for_memory { Exit::OutOfMemory } else { exit })
+        Ok((if killed_for_memory { Exit::OutOfMemory } else { exit }, leftovers))
     }
 
     async fn send(&mut self, order: &Order) -> io::Result<()> {

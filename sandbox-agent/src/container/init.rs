@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
@@ -14,7 +15,6 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
-use std::time::Duration;
 
 use libcontainer::oci_spec::runtime::Spec;
 use libcontainer::workload::{Executor, ExecutorError, ExecutorValidationError};
@@ -25,9 +25,14 @@ use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, Signa
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 
-use super::wire::{self, Order, Report, Rlimits, Start, monotonic_now};
+use super::supervision::Supervision;
+use super::wire::{self, Order, Report, Rlimits, Start};
 use super::{BuiltIn, Exit};
 use crate::error::Context;
+
+unsafe extern "C" {
+    fn tzset();
+}
 
 #[derive(Clone)]
 pub struct Init {
@@ -119,22 +124,22 @@ fn serve(mut control: &UnixStream, programs: &[BuiltIn]) -> io::Result<()> {
     let (_, descriptors) = wire::receive(control, &mut [0], RecvFlags::empty())?;
     let mut orders = BufReader::new(control);
     let Order::Start(start) = next_order(&mut orders)? else { return Err(io::ErrorKind::InvalidData.into()) };
-    let children = child_signals()?;
-    let exit = if start.deadline.is_some_and(|deadline| deadline <= monotonic_now()) {
-        Exit::DeadlinePassed
-    } else {
-        match spawn(&start, descriptors, programs) {
-            Ok(task) => supervise(task, start.deadline, &mut orders, &children).unwrap_or(Exit::Signal(libc::SIGKILL)),
-            Err(error) => Exit::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL)),
-        }
+    let mut supervision = Supervision::new(&start, orders, child_signals()?);
+    let run = || match supervision.wait_until_it_may_run()? {
+        Some(exit) => Ok((exit, Vec::new())),
+        None => match spawn(&start, descriptors, programs) {
+            Ok(task) => supervision.until_it_ends(task),
+            Err(error) => Ok((Exit::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL)), Vec::new())),
+        },
     };
+    let (exit, leftovers) = run().unwrap_or((Exit::Signal(libc::SIGKILL), Vec::new()));
     signal_all(libc::SIGKILL);
     while rustix::process::wait(WaitOptions::empty()).err() != Some(Errno::CHILD) {}
-    control.write_all(&wire::line(&Report::Ended(exit))?)
+    control.write_all(&wire::line(&Report::Ended(exit, leftovers))?)
 }
 
 /// Fails once the sandbox is gone.
-fn next_order(orders: &mut impl BufRead) -> io::Result<Order> {
+pub(super) fn next_order(orders: &mut impl BufRead) -> io::Result<Order> {
     let mut line = String::new();
     orders.read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
@@ -151,7 +156,7 @@ fn child_signals() -> io::Result<OwnedFd> {
     }
 }
 
-fn signal_all(signal: libc::c_int) {
+pub(super) fn signal_all(signal: libc::c_int) {
     // SAFETY: takes no pointer. From PID 1, -1 means every other process of this PID namespace.
     unsafe { libc::kill(-1, signal) };
 }
@@ -188,6 +193,11 @@ fn spawn(start: &Start, descriptors: Vec<OwnedFd>, programs: &[BuiltIn]) -> io::
             let Some((main, arguments, env)) = &built_in else { return Ok(()) };
             // As `exec` would. Among them are the line to the sandbox, and the pipe whose end tells `spawn` to return.
             checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) as _)?;
+            if let Some((name, zone)) = env.iter().rfind(|(name, _)| name == "TZ") {
+                // The C library reads the time zone from the process's own variables.
+                libc::setenv(CString::new(&**name)?.as_ptr(), CString::new(&**zone)?.as_ptr(), 1);
+                tzset();
+            }
             libc::_exit(main(arguments, env))
         });
     }
@@ -213,47 +223,4 @@ fn limit_self(cgroups: &[OwnedFd], rlimits: Option<Rlimits>, file_bytes: u64) ->
         rlimits.cpu_seconds.map(|seconds| set(Resource::Cpu, seconds)).transpose()?;
     }
     Ok(())
-}
-
-fn supervise(
-    task: Pid,
-    mut deadline: Option<Duration>,
-    orders: &mut BufReader<&UnixStream>,
-    children: &OwnedFd,
-) -> io::Result<Exit> {
-    let mut kill_at = None;
-    loop {
-        while let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG)? {
-            if pid == task {
-                return Ok(status
-                    .exit_status()
-                    .map_or(Exit::Signal(status.terminating_signal().unwrap_or(0)), Exit::Code));
-            }
-        }
-        let now = monotonic_now();
-        if deadline.is_some_and(|at| at <= now) {
-            return Ok(Exit::DeadlinePassed);
-        }
-        if kill_at.is_some_and(|at| at <= now) {
-            return Ok(Exit::Signal(libc::SIGKILL));
-        }
-        if orders.buffer().is_empty() {
-            let timeout = deadline.into_iter().chain(kill_at).min().and_then(|at| Timespec::try_from(at - now).ok());
-            let mut sources = [PollFd::new(orders.get_ref(), PollFlags::IN), PollFd::new(children, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, timeout.as_ref()))?;
-            if sources[0].revents().is_empty() {
-                // Empty when it was the timeout that ended the wait.
-                let _ = rustix::io::read(children, &mut [0; 1024]);
-                continue;
-            }
-        }
-        match next_order(orders)? {
-            Order::Extend { deadline: later } => deadline = Some(later),
-            Order::Stop { grace } => {
-                signal_all(libc::SIGTERM);
-                kill_at.get_or_insert(monotonic_now() + grace);
-            }
-            Order::Start(_) => return Err(io::ErrorKind::InvalidData.into()),
-        }
-    }
 }

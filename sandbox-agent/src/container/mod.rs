@@ -11,10 +11,12 @@ mod cgroup;
 mod handle;
 mod init;
 mod launcher;
+mod leftovers;
 mod sandbox;
 mod seccomp;
 mod spec;
 mod staging;
+mod supervision;
 mod wire;
 
 use std::path::PathBuf;
@@ -24,7 +26,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Gid, Uid};
 use serde::{Deserialize, Serialize};
 
-pub use handle::{Container, Controls, Running};
+pub use handle::{Container, Controls, Running, give_to_tasks};
 pub use launcher::serve_if_launcher;
 pub use sandbox::Sandbox;
 
@@ -92,10 +94,14 @@ pub struct Process {
     pub argv: Vec<String>,
     /// Added to the image's variables.
     pub env: Vec<(String, String)>,
+    /// Taken out of the image's variables.
+    pub unset: Vec<String>,
     pub cwd: String,
     pub limits: Limits,
-    /// The container's init kills the task at this time, whatever became of the caller.
+    /// The container's init freezes the task at this time, whatever became of the caller, until it is given a later one.
     pub deadline: Option<Instant>,
+    /// It kills a task that has been frozen for so long.
+    pub freeze_max: Duration,
     /// A port on the container's loopback whose connections the caller accepts.
     pub listen: Option<u16>,
     /// Its standard input is a socket to the caller, and not /dev/null.
@@ -104,7 +110,17 @@ pub struct Process {
 
 impl Process {
     pub fn new(argv: Vec<String>, limits: Limits) -> Self {
-        Self { argv, env: Vec::new(), cwd: "/".to_owned(), limits, deadline: None, listen: None, converses: false }
+        Self {
+            argv,
+            env: Vec::new(),
+            unset: Vec::new(),
+            cwd: "/".to_owned(),
+            limits,
+            deadline: None,
+            freeze_max: Duration::ZERO,
+            listen: None,
+            converses: false,
+        }
     }
 }
 
@@ -117,6 +133,15 @@ pub enum Exit {
     DeadlinePassed,
     /// The program could not be started; the number is the `errno`.
     NotStarted(i32),
+}
+
+/// A process that was killed because it was still there some time after the task's first had succeeded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leftover {
+    /// It ends with `…` if it is cut.
+    pub command: String,
+    /// Those that it had open for writing, if the task's processes were still busy.
+    pub unfinished_files: Vec<String>,
 }
 
 impl Exit {

@@ -11,7 +11,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Bind, Exit};
+use super::{Bind, Exit, Leftover};
 
 const DESCRIPTORS_MAX: usize = 8;
 pub const PACKET_BYTES_MAX: usize = 1 << 16;
@@ -50,6 +50,7 @@ pub struct Start {
     pub rlimits: Option<Rlimits>,
     pub file_bytes: u64,
     pub deadline: Option<Duration>,
+    pub freeze_max: Duration,
     /// The last of the descriptors is then a socket, on which the init sends back a listener on this port.
     pub listen: Option<u16>,
     /// The third of the descriptors is then standard input.
@@ -68,7 +69,7 @@ pub struct Rlimits {
 pub enum Report {
     Ready,
     Failed(String),
-    Ended(Exit),
+    Ended(Exit, Vec<Leftover>),
 }
 
 pub fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {

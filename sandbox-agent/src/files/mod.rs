@@ -1,6 +1,7 @@
 //! File trees that may be hostile. Nothing here follows a link out of the folder it was given.
 
 mod fingerprint;
+mod links;
 mod pack;
 mod remove;
 mod unpack;
@@ -15,10 +16,11 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 
 pub(crate) use fingerprint::fingerprint;
-pub use pack::{Links, Packer, link_stays_inside};
+pub use links::link_stays_inside;
+pub use pack::{Cause, Omission, Origin, Packer};
 pub use remove::remove_tree;
 pub(crate) use unpack::Unpacker;
-pub use unpack::{unpack_bundle, unpack_layer};
+pub use unpack::{unpack_bundle, unpack_bundle_for_tasks, unpack_layer};
 pub(crate) use usage::disk_use;
 
 /// Packing recurses and holds a descriptor for each level.
@@ -30,8 +32,16 @@ fn kind_of(parent: impl AsFd, name: &OsStr) -> rustix::io::Result<FileType> {
 
 /// Opens a file or folder that is no link, restoring its owner's rights if a task took them away.
 fn open_entry(parent: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
+    open_with(parent, name, flags, if flags.contains(OFlags::DIRECTORY) { Mode::RWXU } else { Mode::RUSR })
+}
+
+/// The same, but that a folder stays read-only.
+fn open_to_read(parent: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
+    open_with(parent, name, flags, if flags.contains(OFlags::DIRECTORY) { Mode::RUSR | Mode::XUSR } else { Mode::RUSR })
+}
+
+fn open_with(parent: impl AsFd, name: &OsStr, flags: OFlags, needed: Mode) -> io::Result<OwnedFd> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let needed = if flags.contains(OFlags::DIRECTORY) { Mode::RWXU } else { Mode::RUSR };
     let entry = rustix::fs::openat(&parent, name, flags | OFlags::PATH, Mode::empty())?;
     let mode = Mode::from_raw_mode(rustix::fs::fstat(&entry)?.st_mode);
     if !mode.contains(needed) {

@@ -1,53 +1,96 @@
+use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat};
 use tar::{EntryType, Header};
 
-use super::{DEPTH_MAX, kind_of, names_in, open_entry};
+use super::links::{destination, link_stays_inside, relative_target};
+use super::{DEPTH_MAX, names_in, open_to_read};
 use crate::error::Context;
-use crate::{Error, Result};
+use crate::{Bind, Error, Result};
 
-/// 1980-01-02: the same files make the same archive, and ZIP cannot store an earlier date.
+/// 1980-01-02: the same files make the same layer, and ZIP cannot store an earlier date.
 const FIXED_MTIME: u64 = 315_619_200;
 /// What an entry costs besides its content, so that a million empty files count too.
 pub(super) const ENTRY_BYTES: u64 = 512;
+pub(super) const KEPT_MODE: u32 = 0o1777;
+const SET_ID: u32 = 0o6000;
 
-/// Which symbolic links an archive keeps.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Links {
-    All,
-    Inside,
+/// Where the files of a bundle come from.
+#[derive(Default)]
+pub struct Origin {
+    /// The absolute path by which their own links know the folder.
+    pub root: PathBuf,
+    /// The folder's path in the archive.
+    pub name: PathBuf,
+    /// A link into one of these is packed as what it leads to.
+    pub mounts: Vec<Bind>,
 }
 
-/// Whether a link at `path` (relative to a tree's root) can lead only to places in that tree.
-///
-/// `..` may only lead the target: after a step through another link it could climb anywhere.
-pub fn link_stays_inside(path: &Path, target: &Path) -> bool {
-    let steps = || target.components().filter(|step| *step != Component::CurDir);
-    let climbs = steps().take_while(|step| *step == Component::ParentDir).count();
-    climbs < path.components().count() && steps().skip(climbs).all(|step| matches!(step, Component::Normal(_)))
+/// What an archive could not take as it was.
+#[derive(Debug, PartialEq)]
+pub struct Omission {
+    pub path: PathBuf,
+    pub cause: Cause,
 }
 
-/// Writes a reproducible tar archive.
+#[derive(Debug, PartialEq)]
+pub enum Cause {
+    SpecialFile,
+    LinkLeadsOut,
+    /// The file itself is there.
+    SetIdBit,
+}
+
+impl fmt::Display for Omission {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let what = match self.cause {
+            Cause::SpecialFile => "is not kept: it is a special file",
+            Cause::LinkLeadsOut => "is not kept: it is a link that leads out of its folder",
+            Cause::SetIdBit => "is kept without its set-user-id and set-group-id bits",
+        };
+        write!(f, "{} {what}", self.path.display())
+    }
+}
+
+/// Writes a tar archive.
 pub struct Packer<W: Write> {
     archive: tar::Builder<W>,
     what: &'static str,
-    links: Links,
+    /// `None` for a layer.
+    origin: Option<Origin>,
     size: u64,
     limit: u64,
-    left_out: Vec<PathBuf>,
+    /// Where each file with several names was first packed, by its device and inode.
+    linked: HashMap<(u64, u64), PathBuf>,
+    is_behind_a_link: bool,
+    omissions: Vec<Omission>,
 }
 
 impl<W: Write> Packer<W> {
-    /// `what` names the archive when it grows past `limit` bytes.
-    pub fn new(output: W, what: &'static str, links: Links, limit: u64) -> Self {
-        Self { archive: tar::Builder::new(output), what, links, size: 0, limit, left_out: Vec::new() }
+    /// For an image: reproducible, and with every link as it is. `what` names the archive when it grows past `limit` bytes.
+    pub fn layer(output: W, what: &'static str, limit: u64) -> Self {
+        Self {
+            archive: tar::Builder::new(output),
+            what,
+            origin: None,
+            size: 0,
+            limit,
+            linked: HashMap::new(),
+            is_behind_a_link: false,
+            omissions: Vec::new(),
+        }
+    }
+
+    /// For users' files: with their modes and times, and with no link that leads out.
+    pub fn bundle(output: W, what: &'static str, origin: Origin, limit: u64) -> Self {
+        Self { origin: Some(origin), ..Self::layer(output, what, limit) }
     }
 
     /// Adds everything beneath `folder`, restoring the owner's right to read where it is missing.
@@ -57,23 +100,23 @@ impl<W: Write> Packer<W> {
 
     /// Adds the one entry at `source`, without what a folder holds.
     pub fn add_path(&mut self, source: &Path, path: &Path) -> Result<()> {
-        let kind = source.symlink_metadata().at("read", source)?.file_type();
-        if kind.is_symlink() {
-            self.add_link(path, &source.read_link().at("read", source)?)
-        } else if kind.is_dir() {
-            self.add_folder(path)
-        } else if kind.is_file() {
-            self.add_file(path, File::open(source).at("read", source)?)
-        } else {
-            self.left_out.push(path.to_owned());
-            Ok(())
+        let found = rustix::fs::statat(CWD, source, AtFlags::SYMLINK_NOFOLLOW).at("read", source)?;
+        match FileType::from_raw_mode(found.st_mode) {
+            FileType::Symlink => self.add_link(path, &source.read_link().at("read", source)?, &found),
+            FileType::Directory => self.add_folder(path, &found),
+            FileType::RegularFile => self.add_file(path, File::open(source).at("read", source)?, &found),
+            _ => self.omit(path, Cause::SpecialFile),
         }
     }
 
-    /// Ends the archive. Returns the entries left out: devices, pipes, sockets and links that lead outside.
-    pub fn finish(self) -> Result<Vec<PathBuf>> {
+    pub fn finish(self) -> Result<Vec<Omission>> {
         self.archive.into_inner().and_then(|mut output| output.flush()).doing("write an archive")?;
-        Ok(self.left_out)
+        Ok(self.omissions)
+    }
+
+    fn omit(&mut self, path: &Path, cause: Cause) -> Result<()> {
+        self.omissions.push(Omission { path: path.to_owned(), cause });
+        self.count(0)
     }
 
     fn add_children(&mut self, folder: &OwnedFd, prefix: &Path) -> Result<()> {
@@ -82,36 +125,46 @@ impl<W: Write> Packer<W> {
         }
         let mut names = names_in(folder).at("list", prefix)?;
         names.sort();
-        for name in names {
-            let path = prefix.join(&name);
-            match kind_of(folder, &name).at("read", &path)? {
-                FileType::Directory => {
-                    self.add_folder(&path)?;
-                    self.add_children(&open_entry(folder, &name, OFlags::DIRECTORY).at("open", &path)?, &path)?;
-                }
-                FileType::RegularFile => {
-                    self.add_file(&path, open_entry(folder, &name, OFlags::empty()).at("open", &path)?.into())?;
-                }
-                FileType::Symlink => {
-                    let target = rustix::fs::readlinkat(folder, &name, Vec::new()).at("read", &path)?;
-                    self.add_link(&path, Path::new(OsStr::from_bytes(target.as_bytes())))?;
-                }
-                _ => self.left_out.push(path),
-            }
-        }
-        Ok(())
+        names.iter().try_for_each(|name| self.add_entry(folder, name, &prefix.join(name)))
     }
 
-    fn add_folder(&mut self, path: &Path) -> Result<()> {
-        let mut header = self.header(EntryType::Directory, 0o755, 0)?;
+    fn add_entry(&mut self, folder: impl AsFd, name: &OsStr, path: &Path) -> Result<()> {
+        let found = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).at("read", path)?;
+        match FileType::from_raw_mode(found.st_mode) {
+            FileType::Directory => {
+                self.add_folder(path, &found)?;
+                self.add_children(&open_to_read(folder, name, OFlags::DIRECTORY).at("open", path)?, path)
+            }
+            FileType::RegularFile => {
+                self.add_file(path, open_to_read(folder, name, OFlags::empty()).at("open", path)?.into(), &found)
+            }
+            FileType::Symlink => {
+                let target = rustix::fs::readlinkat(folder, name, Vec::new()).at("read", path)?;
+                self.add_link(path, Path::new(OsStr::from_bytes(target.as_bytes())), &found)
+            }
+            _ => self.omit(path, Cause::SpecialFile),
+        }
+    }
+
+    fn add_folder(&mut self, path: &Path, found: &Stat) -> Result<()> {
+        let mut header = self.header(EntryType::Directory, found, 0)?;
         self.archive.append_data(&mut header, path, io::empty()).at("pack", path)
     }
 
-    fn add_file(&mut self, path: &Path, file: File) -> Result<()> {
-        let metadata = file.metadata().at("read", path)?;
-        let mode = if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
-        let mut header = self.header(EntryType::Regular, mode, metadata.len())?;
-        let mut content = file.take(metadata.len());
+    fn add_file(&mut self, path: &Path, file: File, found: &Stat) -> Result<()> {
+        // The files of /in are links to a worker's cache, which says nothing of how they were made.
+        if self.origin.is_some() && found.st_nlink > 1 && !self.is_behind_a_link {
+            let first = self.linked.entry((found.st_dev, found.st_ino)).or_insert_with(|| path.to_owned()).clone();
+            if first != path {
+                let mut header = self.header(EntryType::Link, found, 0)?;
+                return self.archive.append_link(&mut header, path, first).at("pack", path);
+            }
+        }
+        if self.origin.is_some() && found.st_mode & SET_ID != 0 {
+            self.omissions.push(Omission { path: path.to_owned(), cause: Cause::SetIdBit });
+        }
+        let mut content = file.take(found.st_size as u64);
+        let mut header = self.header(EntryType::Regular, found, content.limit())?;
         self.archive.append_data(&mut header, path, &mut content).at("pack", path)?;
         match content.limit() {
             0 => Ok(()),
@@ -119,27 +172,77 @@ impl<W: Write> Packer<W> {
         }
     }
 
-    fn add_link(&mut self, path: &Path, target: &Path) -> Result<()> {
-        if self.links == Links::Inside && !link_stays_inside(path, target) {
-            self.left_out.push(path.to_owned());
-            return Ok(());
+    fn add_link(&mut self, path: &Path, target: &Path, found: &Stat) -> Result<()> {
+        let mut target = target.to_owned();
+        if let Some(Origin { root, name, .. }) = &self.origin
+            && let own = path.strip_prefix(name).unwrap_or(path)
+            && !link_stays_inside(own, &target)
+        {
+            let destination = destination(&root.join(own), &target);
+            match destination.strip_prefix(root) {
+                Ok(inside) => target = relative_target(own, inside),
+                Err(_) => return self.add_what_it_leads_to(path, &destination),
+            }
         }
-        let mut header = self.header(EntryType::Symlink, 0o777, 0)?;
+        let mut header = self.header(EntryType::Symlink, found, 0)?;
         self.archive.append_link(&mut header, path, target).at("pack", path)
     }
 
-    fn header(&mut self, kind: EntryType, mode: u32, size: u64) -> Result<Header> {
+    fn add_what_it_leads_to(&mut self, path: &Path, destination: &Path) -> Result<()> {
+        let mounts = self.origin.as_ref().map(|origin| origin.mounts.clone()).unwrap_or_default();
+        let on_this_host = |mount: &Bind| {
+            let source = mount.source.join(destination.strip_prefix(&mount.target).ok()?).canonicalize().ok()?;
+            let seen_at = mount.target.join(source.strip_prefix(&mount.source).ok()?);
+            Some((source, seen_at))
+        };
+        // A folder may hold a link to the one above it, so only the first link leads to folders.
+        let found =
+            mounts.iter().find_map(on_this_host).filter(|(source, _)| !self.is_behind_a_link || source.is_file());
+        let Some((source, root)) = found else { return self.omit(path, Cause::LinkLeadsOut) };
+        let outer = self.origin.replace(Origin { root, name: path.to_owned(), mounts });
+        let was_behind_a_link = std::mem::replace(&mut self.is_behind_a_link, true);
+        let added = self.add_entry(CWD, source.as_os_str(), path);
+        self.origin = outer;
+        self.is_behind_a_link = was_behind_a_link;
+        added
+    }
+
+    fn count(&mut self, size: u64) -> Result<()> {
         self.size = self.size.saturating_add(size).saturating_add(ENTRY_BYTES);
         if self.size > self.limit {
             return Err(Error::TooLarge { what: self.what.to_owned(), size: self.size, limit: self.limit });
         }
+        Ok(())
+    }
+
+    /// A time that the header cannot hold is written ahead of it.
+    fn header(&mut self, kind: EntryType, found: &Stat, size: u64) -> Result<Header> {
+        self.count(size)?;
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
-        header.set_mode(mode);
         header.set_size(size);
         header.set_uid(0);
         header.set_gid(0);
-        header.set_mtime(FIXED_MTIME);
+        if self.origin.is_none() {
+            let is_plain = kind == EntryType::Regular && found.st_mode & 0o100 == 0;
+            header.set_mode(if kind == EntryType::Symlink {
+                0o777
+            } else if is_plain {
+                0o644
+            } else {
+                0o755
+            });
+            header.set_mtime(FIXED_MTIME);
+            return Ok(header);
+        }
+        header.set_mode(found.st_mode & KEPT_MODE);
+        header.set_mtime(found.st_mtime.max(0) as u64);
+        if found.st_mtime_nsec != 0 || found.st_mtime < 0 {
+            let nanoseconds = i128::from(found.st_mtime) * 1_000_000_000 + i128::from(found.st_mtime_nsec);
+            let (sign, size) = (if nanoseconds < 0 { "-" } else { "" }, nanoseconds.abs());
+            let time = format!("{sign}{}.{:09}", size / 1_000_000_000, size % 1_000_000_000);
+            self.archive.append_pax_extensions([("mtime", time.as_bytes())]).doing("write an archive")?;
+        }
         Ok(header)
     }
 }

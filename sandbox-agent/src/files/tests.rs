@@ -127,9 +127,9 @@ fn packing_keeps_files_and_inner_links_and_names_the_rest() {
     symlink(format!("../{long}"), source.path().join("d/inner")).unwrap();
     symlink("/etc/passwd", source.path().join("outer")).unwrap();
     let mut bytes = Vec::new();
-    let mut packer = Packer::new(&mut bytes, "it", Links::Inside, 1 << 20);
+    let mut packer = Packer::bundle(&mut bytes, "it", Origin { root: "/out".into(), ..Origin::default() }, 1 << 20);
     packer.add_tree(File::open(source.path()).unwrap()).unwrap();
-    assert_eq!(packer.finish().unwrap(), [PathBuf::from("outer")]);
+    assert_eq!(packer.finish().unwrap(), [Omission { path: PathBuf::from("outer"), cause: Cause::LinkLeadsOut }]);
     unpack_bundle(&bytes[..], target.path(), "it", 1 << 20).unwrap();
     assert_eq!(listing(target.path()), [".wh.kept", "d", "d/inner", &long]);
     assert_eq!(fs::read_to_string(target.path().join("d/inner")).unwrap(), "text");

@@ -6,13 +6,13 @@ use std::io::{self, BufReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 use tar::{Archive, Entry, EntryType};
 
-use super::pack::{ENTRY_BYTES, link_stays_inside};
+use super::links::link_stays_inside;
+use super::pack::{ENTRY_BYTES, KEPT_MODE};
 use super::remove::remove_entry;
 use super::{DEPTH_MAX, kind_of, names_in};
 use crate::error::Context;
@@ -26,6 +26,11 @@ const HEADERS_BYTES_MAX: u64 = 1 << 20;
 /// Unpacks a plain archive of at most `limit` bytes into the existing folder `root`. No link may lead out of it.
 pub fn unpack_bundle(archive: impl Read, root: &Path, what: &str, limit: u64) -> Result<()> {
     Unpacker::new(root, what, limit, None)?.unpack(archive, Format::Bundle)
+}
+
+/// The same, and the files belong to the user that tasks run as.
+pub fn unpack_bundle_for_tasks(archive: impl Read, root: &Path, what: &str, limit: u64) -> Result<()> {
+    Unpacker::new(root, what, limit, crate::container::task_owner())?.unpack(archive, Format::Bundle)
 }
 
 /// Applies one uncompressed OCI layer to `root`.
@@ -67,6 +72,8 @@ impl Unpacker {
         let damaged = |cause| Error::Invalid(format!("{what} is not a sound tar archive: {cause}"));
         // Whiteouts hide only what lower layers left, wherever they stand in the archive.
         let mut written = HashSet::new();
+        // A folder gets its mode and its time once nothing more is put into it.
+        let mut folders = Vec::new();
         for entry in archive.entries().map_err(damaged)? {
             let mut entry = entry.map_err(damaged)?;
             self.size = self.size.saturating_add(entry.size()).saturating_add(ENTRY_BYTES);
@@ -75,14 +82,31 @@ impl Unpacker {
             }
             allowance.set(entry.size().saturating_add(HEADERS_BYTES_MAX));
             let path = self.confine(&entry.path().map_err(damaged)?, format)?;
-            self.place(&mut entry, &path, format, &mut written).map_err(|cause| match cause.raw_os_error() {
-                Some(libc::ENOSPC | libc::EDQUOT | libc::EIO) => Error::Io { action: format!("unpack {what}"), cause },
-                _ => Error::Invalid(format!("{what}: cannot unpack {path:?}: {cause}")),
-            })?;
+            let times = times_of(&mut entry).map_err(damaged)?;
+            self.place(&mut entry, &path, &times, format, &mut written).map_err(|cause| self.failed(&path, cause))?;
+            if format == Format::Bundle && entry.header().entry_type().is_dir() && path.file_name().is_some() {
+                let mode = Mode::from_raw_mode(entry.header().mode().map_err(damaged)? & KEPT_MODE);
+                folders.push((path, mode | Mode::RUSR | Mode::XUSR, times));
+            }
             io::copy(&mut entry, &mut io::sink()).map_err(damaged)?;
             allowance.set(HEADERS_BYTES_MAX);
         }
+        for (path, mode, times) in folders {
+            // A later entry may have taken its place.
+            let Ok(folder) = self.open_folder(&path, format) else { continue };
+            let finished = rustix::fs::fchmod(&folder, mode).and_then(|()| rustix::fs::futimens(&folder, &times));
+            finished.map_err(|cause| self.failed(&path, cause.into()))?;
+        }
         Ok(())
+    }
+
+    fn failed(&self, path: &Path, cause: io::Error) -> Error {
+        match cause.raw_os_error() {
+            Some(libc::ENOSPC | libc::EDQUOT | libc::EIO) => {
+                Error::Io { action: format!("unpack {}", self.what), cause }
+            }
+            _ => Error::Invalid(format!("{}: cannot unpack {path:?}: {cause}", self.what)),
+        }
     }
 
     fn confine(&self, path: &Path, format: Format) -> Result<PathBuf> {
@@ -105,6 +129,7 @@ impl Unpacker {
         &self,
         entry: &mut Entry<R>,
         path: &Path,
+        times: &Timestamps,
         format: Format,
         written: &mut HashSet<PathBuf>,
     ) -> io::Result<()> {
@@ -132,7 +157,8 @@ impl Unpacker {
         }
 
         // Tasks have no capability to pass by modes, so the owner keeps the rights that root would have.
-        let mode = Mode::from_raw_mode(entry.header().mode()? & 0o1777) | Mode::RUSR | Mode::WUSR;
+        let rights = if format == Format::Layer || kind.is_dir() { Mode::RUSR | Mode::WUSR } else { Mode::RUSR };
+        let mode = Mode::from_raw_mode(entry.header().mode()? & KEPT_MODE) | rights;
         if kind.is_dir() && kind_of(&folder, name) == Ok(FileType::Directory) {
             return Ok(rustix::fs::chmodat(&folder, name, mode | Mode::XUSR, AtFlags::empty())?);
         }
@@ -160,6 +186,10 @@ impl Unpacker {
                 rustix::fs::linkat(&source, source_name, &folder, name, AtFlags::empty())?;
             }
             _ => return Ok(()),
+        }
+        if kind != EntryType::Link {
+            // Python trusts a compiled module only while its source keeps its time, and make goes by nothing else.
+            rustix::fs::utimensat(&folder, name, times, AtFlags::SYMLINK_NOFOLLOW)?;
         }
         self.give_away(&folder, name)
     }
@@ -227,11 +257,23 @@ fn write_file<R: Read>(folder: &OwnedFd, name: &OsStr, mode: Mode, entry: &mut E
     if io::copy(entry, &mut file)? != entry.size() {
         return Err(io::Error::other("the archive ends in the middle of it"));
     }
-    rustix::fs::fchmod(&file, mode)?;
-    // Python trusts a compiled module only while its source keeps its time.
-    let modified =
-        entry.header().mtime().ok().and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(at)));
-    modified.map_or(Ok(()), |modified| file.set_modified(modified))
+    Ok(rustix::fs::fchmod(&file, mode)?)
+}
+
+/// To the nanosecond, where the archive has that.
+fn times_of<R: Read>(entry: &mut Entry<R>) -> io::Result<Timestamps> {
+    let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let exact = records.find(|record| record.key() == Ok("mtime")).and_then(|record| parse_time(record.value().ok()?));
+    let seconds = entry.header().mtime().ok().and_then(|seconds| seconds.try_into().ok()).unwrap_or(0);
+    let time = exact.unwrap_or(Timespec { tv_sec: seconds, tv_nsec: 0 });
+    Ok(Timestamps { last_access: time, last_modification: time })
+}
+
+fn parse_time(text: &str) -> Option<Timespec> {
+    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let nanoseconds: i128 = format!("{seconds}{fraction:0<9.9}").parse().ok()?;
+    let tv_sec = nanoseconds.div_euclid(1_000_000_000).try_into().ok()?;
+    Some(Timespec { tv_sec, tv_nsec: nanoseconds.rem_euclid(1_000_000_000) as _ })
 }
 
 struct Rationed<'a, R> {

@@ -14,7 +14,7 @@ use super::store::{Image, ImageStore};
 use crate::container::DEFAULT_PATH;
 use crate::digest::Hashing;
 use crate::error::{Context, off_runtime};
-use crate::files::{Links, Packer};
+use crate::files::Packer;
 use crate::{Digest, Error, Limits, Process, Result, Sandbox};
 
 const SUITE: &str = "trixie";
@@ -91,7 +91,7 @@ impl ImageStore {
 
     fn add_tree(&self, folder: impl AsFd) -> Result<Layer> {
         self.add_layer(|layer| {
-            let mut packer = Packer::new(BufWriter::new(layer), "the layer", Links::All, u64::MAX);
+            let mut packer = Packer::layer(BufWriter::new(layer), "the layer", u64::MAX);
             packer.add_tree(folder)?;
             packer.finish().map(drop)
         })

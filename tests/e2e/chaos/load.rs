@@ -19,6 +19,10 @@ const KEYED_MAP: &str = r#"
 const FILES: &str = r#"
   make: {env: {N: "${{ inputs.n }}"}, shell: "seq 20000; (sleep MARKER &); sleep 0.5; echo $N > /out/n", retry: RETRY}
   last: {needs: make, shell: "N=$(cat /in/make/n); echo $((N + 3))", capture: json, retry: RETRY}"#;
+/// Long enough to be frozen.
+const LONG: &str = r#"
+  a: {run: [sh, -c, "for n in $(seq 60); do sleep 0.1; done", long-MARKER], retry: RETRY}
+  last: {needs: a, value: "${{ inputs.n + 3 }}"}"#;
 const ONCE: &str = r#"
   last: {echo: "${{ inputs.n + 3 }}", at_most_once: true}"#;
 
@@ -36,11 +40,16 @@ impl Load {
             0 => FILES,
             1 | 2 => KEYED_MAP,
             3 | 4 => ONCE,
+            5 | 15 => LONG,
             _ => CHAIN,
         };
         let own = nodes.replace("RETRY", "{attempts: 30, backoff: 200ms}").replace("MARKER", &self.marker);
         let workflow = Workflow {
-            images: (nodes == FILES).then(|| ("base".to_owned(), self.image.clone())).into_iter().collect(),
+            images: [FILES, LONG]
+                .contains(&nodes)
+                .then(|| ("base".to_owned(), self.image.clone()))
+                .into_iter()
+                .collect(),
             ..Workflow::from_text(format!(
                 "inputs: {{n: {{}}}}\noutputs: {{n: '${{{{ nodes.last.output }}}}'}}\nnodes:{own}"
             ))

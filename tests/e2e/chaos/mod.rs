@@ -1,10 +1,11 @@
 //! Real processes under faults. `make chaos` sets the variables that make these tests long.
 
+mod freezing;
 mod load;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use droveway_proto::Client;
@@ -15,6 +16,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use rustix::process::Signal;
 use serde_json::json;
 
+use self::freezing::Sightings;
 use self::load::Load;
 use self::world::{COORDINATOR, Fault, PARTS, WORKERS, World};
 use crate::unique_seconds;
@@ -22,6 +24,8 @@ use crate::unique_seconds;
 const BETWEEN_FAULTS: Duration = Duration::from_millis(2500);
 /// Past the lease, so that some faults end it.
 const FAULT_MS_MAX: u64 = 5000;
+/// So long that tasks are frozen, and those of a worker given away.
+const SILENCE_MS_MIN: u64 = 4500;
 
 fn setting(name: &str, usual: usize) -> usize {
     std::env::var(name).map_or(usual, |number| number.parse().unwrap())
@@ -68,7 +72,8 @@ fn torment(world: &mut World, faults: usize, ended: &AtomicUsize, is_done: impl 
         if let Some(fault) =
             to_come.pop_if(|fault| is_due && !fault.parts().iter().any(|part| suffering.contains(part)))
         {
-            let lasts = Duration::from_millis(rng.u64(100..FAULT_MS_MAX));
+            let shortest = if fault.silences_a_lease() { SILENCE_MS_MIN } else { 100 };
+            let lasts = Duration::from_millis(rng.u64(shortest..FAULT_MS_MAX));
             println!(
                 "{:7.1?} {:6} runs ended; {fault:?} for {lasts:?}",
                 began.elapsed(),
@@ -106,11 +111,25 @@ fn no_run_is_lost_stuck_or_wrong() {
                 .block_on(async { tokio::time::timeout(span.mul_f64(1.5) + PATIENCE, all).await })
                 .unwrap_or_else(|_| panic!("runs are stuck:\n{}", runtime.block_on(unended(&client))))
         };
+        let (mut sightings, is_over) = (Sightings::default(), AtomicBool::new(false));
         let checked = std::thread::scope(|scope| {
-            let running = scope.spawn(all);
+            let running = scope.spawn(|| {
+                let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(all));
+                is_over.store(true, Ordering::Relaxed);
+                checked.unwrap()
+            });
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    sightings.look(&format!("long-{marker}"));
+                    std::thread::sleep(Duration::from_millis(50));
+                }
+            });
             torment(&mut world, faults, &ended, || running.is_finished());
             running.join().unwrap()
         });
+        let (frozen, given_away) = sightings.counts();
+        println!("{frozen} attempts were seen frozen, and {given_away} of them were given away");
+        assert!(frozen > 0);
 
         eventually("all parts are back", || {
             (0..PARTS).for_each(|part| {

@@ -7,6 +7,8 @@ use std::process::Command;
 use droveway_tests::{Cluster, Daemon, Hosts, Place, USER, children_of, tool, words};
 use rustix::process::Signal;
 
+use crate::Mounted;
+
 /// Parts are numbered as their hosts.
 pub const COORDINATOR: usize = 0;
 pub const NATS: [usize; 3] = [1, 2, 3];
@@ -47,6 +49,15 @@ impl Fault {
         faults
     }
 
+    /// Whether it keeps a worker and the coordinator from hearing each other, and kills neither.
+    pub fn silences_a_lease(&self) -> bool {
+        match self {
+            Self::Freeze(part) => !NATS.contains(part),
+            Self::Cut(_, others) => others == &[COORDINATOR],
+            _ => false,
+        }
+    }
+
     /// Two faults at a time never share one.
     pub fn parts(&self) -> Vec<usize> {
         match self {
@@ -58,25 +69,14 @@ impl Fault {
 }
 
 /// A small ext4 file system.
-struct Disk(PathBuf);
-
-impl Disk {
-    fn mount(place: &Place, name: &str) -> Self {
-        let script =
-            format!("mkdir $0; mkfs.ext4 -q -m 0 -E root_owner={USER}:{USER} $0.img 2G; mount -o loop $0.img $0");
-        tool(&place.path(""), &["sh", "-ec", &script, name]);
-        Self(place.path(name))
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-    }
+fn mount_disk(place: &Place, name: &str) -> Mounted {
+    let script = format!("mkdir $0; mkfs.ext4 -q -m 0 -E root_owner={USER}:{USER} $0.img 2G; mount -o loop $0.img $0");
+    tool(&place.path(""), &["sh", "-ec", &script, name]);
+    Mounted(place.path(name))
 }
 
 pub struct World<'a> {
-    disks: [Disk; 2],
+    disks: [Mounted; 2],
     more_nats: Vec<Daemon>,
     pub cluster: Cluster,
     hosts: &'a Hosts,
@@ -85,7 +85,7 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     /// Call it within the first host.
     pub fn start(hosts: &'a Hosts, place: Place) -> Self {
-        let disks = ["coordinator", "worker-0"].map(|name| Disk::mount(&place, name));
+        let disks = ["coordinator", "worker-0"].map(|name| mount_disk(&place, name));
         let urls = |port| NATS.map(|host| format!("nats://{}:{port}", Hosts::address(host))).join(",");
         let mut servers = Vec::from(NATS.map(|host| {
             let (address, routes) = (Hosts::address(host), urls(6222));

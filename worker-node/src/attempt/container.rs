@@ -1,16 +1,13 @@
 //! An attempt's container: what goes into it, its process, and what comes out.
 
-use std::io::{self, BufWriter, Read, Write};
-use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::io::{self, Read, Write};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use droveway_proto::Client;
 use droveway_proto::v1::Held;
-use droveway_runtime_api::{Command, Completed, Host};
-use droveway_sandbox::files::{Links, Packer};
-use droveway_sandbox::{Container, Exit, Process};
+use droveway_runtime_api::{Command, Completed};
+use droveway_sandbox::{Container, Exit, Leftover, Process};
 use droveway_workflow::task::Container as Settings;
 use droveway_workflow::{Failure, code};
 use rustix::io::Errno;
@@ -18,11 +15,13 @@ use rustix::process::Signal;
 
 use super::Attempt;
 use super::mounts::Mounts;
+use super::variables::{check_no_self_reference, missing_zone_file};
 use crate::Shared;
 use crate::egress::{PROXY_PORT, proxy_variables};
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
 use crate::pump::{Ending, Pump};
 use crate::spares::Mounted;
+use crate::terms::{Terms, expiry};
 
 const WORK_FOLDER: &str = "/droveway/work";
 const INPUT_FILE: &str = "/droveway/input.json";
@@ -30,6 +29,9 @@ const OUTPUT_FILE: &str = "/droveway/output.json";
 const NO_INPUT: &str = "{}";
 pub const COMMON_FILES: &[(&str, &str)] =
     &[("/src/", ""), ("/in/", ""), ("/out/", ""), ("/droveway/", ""), ("/droveway/work/", ""), (INPUT_FILE, NO_INPUT)];
+const BROKEN_PIPE: i32 = 141;
+const BROKEN_PIPE_MESSAGE: &str = "exited with code 141: a command wrote to a pipe whose reader had ended (SIGPIPE), as \
+    `yes` does in `yes | head`. If that is meant, write `{ yes || [ $? = 141 ]; } | head`";
 const DISK_INTERVAL: Duration = Duration::from_millis(250);
 /// No task writes this much between two looks, so under a larger limit none is needed at its end.
 const DISK_BYTES_AN_INTERVAL: u64 = 4 << 30;
@@ -43,21 +45,53 @@ impl Attempt {
         let mut running = container.start(&process).await.map_err(of_sandbox(code::START))?;
         let (disk_bytes, stdout_limit) = (process.limits.file_bytes, keep_stdout.then_some(self.limits.value_bytes));
         let pump = Pump { stdout_limit, ..self.pump(&settings, process.limits.time) };
-        let (Ending::Exit(exit), kept) = pump.attend(&mut running, watch_disk(container, disk_bytes)).await? else {
-            return Err(abandoned("a process with no socket has spoken"));
+        let ending = match pump.attend(&mut running, watch_disk(container, disk_bytes)).await {
+            Ok((Ending::Exit(Exit::Signal(signal)), _)) if signal == Signal::XFSZ.as_raw() => {
+                return Err(out_of_disk(disk_bytes));
+            }
+            Ok((Ending::Exit(exit), kept)) => judge(&exit, &process).map(|()| kept),
+            Ok((Ending::Said(_), _)) => Err(abandoned("a process with no socket has spoken")),
+            Err(failure) => Err(failure),
         };
-        if exit == Exit::Signal(Signal::XFSZ.as_raw()) {
-            return Err(out_of_disk(disk_bytes));
+        let ending = ending.and_then(|kept| self.judge_leftovers(&running.controls.leftovers).map(|()| kept));
+        let is_given_up = |failure: &Failure| [code::WORKER_LOST, code::CANCELLED].contains(&&*failure.code);
+        // Its files may be read only once none of its processes is left.
+        if let Some(failure) =
+            ending.as_ref().err().filter(|failure| is_given_up(failure) || !running.controls.has_ended())
+        {
+            return Err(failure.clone());
         }
-        check_disk_at_the_end(container, disk_bytes, exit.is_success()).await?;
-        judge(&exit, &process)?;
-        let output_file = self.read_output_file(container)?;
+        check_disk_at_the_end(container, disk_bytes, ending.is_ok()).await?;
+        let collected = self.collect_out(container).await;
+        if let (Err(_), Err(failure)) = (&ending, &collected) {
+            self.warn(&format!("/out is not kept: {failure}"));
+        }
+        let stdout = ending?.stdout;
+        collected?;
+        Ok(Completed { stdout, output_file: self.read_output_file(container)? })
+    }
+
+    async fn collect_out(&mut self, container: &Container) -> Result<(), Failure> {
         match container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? {
-            Some(folder) => self.archive = self.collect_artifacts(folder).await?,
-            None if container.has_changed("/out") => self.note("/out is no longer a folder, so there are no artifacts"),
+            Some(folder) => self.archive = self.collector().upload(folder).await?,
+            None if container.has_changed("/out") => self.warn("/out is no longer a folder, so there are no artifacts"),
             None => {}
         }
-        Ok(Completed { stdout: kept.stdout, output_file })
+        Ok(())
+    }
+
+    fn judge_leftovers(&self, leftovers: &[Leftover]) -> Result<(), Failure> {
+        for Leftover { command, unfinished_files } in leftovers {
+            let command = self.log.mask.text(command);
+            if let Some(file) = unfinished_files.iter().find(|file| file.starts_with("/out/") || *file == OUTPUT_FILE) {
+                let message = format!(
+                    "`{command}` was still writing {file} when the task had ended, and was killed; `wait` for it"
+                );
+                return Err(Failure::new(code::OUTPUT, message));
+            }
+            self.warn(&format!("`{command}` was still running when the task had ended, and was killed"));
+        }
+        Ok(())
     }
 
     pub(super) fn pump(&mut self, settings: &Settings, timeout: Duration) -> Pump<'_> {
@@ -80,6 +114,7 @@ impl Attempt {
     pub(super) async fn prepare_with(&self, mounts: &Mounts, with_input: bool) -> Result<Mounted, Failure> {
         let (Shared { sandbox, spares, content, .. }, client) = (&*self.shared, &self.client);
         let rootfs = content.image(client, &self.task.image, &self.limits).await?;
+        let zone_file = self.zone.as_deref().map(|zone| missing_zone_file(&rootfs.path, zone)).transpose()?.flatten();
         let Mounts { binds, held, empty_folders } = mounts;
         let input = match with_input {
             true => client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?,
@@ -89,9 +124,11 @@ impl Attempt {
         let mounted = spares.container(sandbox, rootfs, binds.clone(), held.clone()).await.map_err(&unusable)?;
         let container = &mounted.container;
         empty_folders.iter().try_for_each(|folder| container.add_folder(folder)).map_err(&unusable)?;
-        if input != NO_INPUT {
-            let file = container.add_folder("/droveway").and_then(|()| container.add_file(INPUT_FILE));
-            file.map_err(unusable)?.write_all(input.as_bytes()).map_err(of_disk)?;
+        let input_file = (input != NO_INPUT).then(|| (INPUT_FILE.to_owned(), input.into_bytes()));
+        for (path, content) in self.files.iter().chain(&zone_file).chain(&input_file) {
+            let folders: Vec<&str> = Path::new(path).ancestors().skip(1).filter_map(Path::to_str).collect();
+            folders.iter().rev().skip(1).try_for_each(|folder| container.add_folder(folder)).map_err(&unusable)?;
+            container.add_file(path).map_err(&unusable)?.write_all(content).map_err(of_disk)?;
         }
         Ok(mounted)
     }
@@ -120,12 +157,22 @@ impl Attempt {
         };
         let listen = (!settings.network.is_empty()).then_some(PROXY_PORT);
         let mut env = listen.map(|_| proxy_variables(&self.guard(Some(&settings.network)))).unwrap_or_default();
+        check_no_self_reference(&settings.env)?;
+        env.retain(|(name, _)| !settings.unset.contains(name));
         env.extend_from_slice(&settings.env);
         for name in &settings.secrets {
             env.push((name.clone(), self.secret(name)?.to_owned()));
         }
-        let deadline = Some(self.terms.borrow().deadline);
-        Ok(Process { env, cwd: WORK_FOLDER.to_owned(), deadline, listen, ..Process::new(argv, limits) })
+        let Terms { deadline, freeze_max, .. } = *self.terms.borrow();
+        Ok(Process {
+            env,
+            unset: settings.unset.clone(),
+            cwd: WORK_FOLDER.to_owned(),
+            deadline: Some(deadline),
+            freeze_max,
+            listen,
+            ..Process::new(argv, limits)
+        })
     }
 
     pub(super) fn read_output_file(&self, container: &Container) -> Result<Option<Vec<u8>>, Failure> {
@@ -138,37 +185,6 @@ impl Attempt {
         }
         file.read_to_end(&mut bytes).map(|_| Some(bytes)).map_err(of_disk)
     }
-
-    pub(super) async fn collect_artifacts(&mut self, folder: OwnedFd) -> Result<String, Failure> {
-        let (digest, notes) = upload_artifacts(&self.shared, &self.client, self.limits.artifact_bytes, folder).await?;
-        notes.iter().for_each(|note| self.note(note));
-        Ok(digest)
-    }
-}
-
-/// Returns the digest of their archive, or nothing if the folder is empty; and notes on what was left out.
-pub async fn upload_artifacts(
-    shared: &Shared,
-    client: &Client,
-    limit: u64,
-    folder: OwnedFd,
-) -> Result<(String, Vec<String>), Failure> {
-    // Beside `.` and `..`.
-    if rustix::fs::Dir::read_from(&folder).map_err(|cause| of_disk(cause.into()))?.nth(2).is_none() {
-        return Ok(Default::default());
-    }
-    let archive = shared.content.scratch_file().map_err(of_disk)?;
-    let pack = move || {
-        let output = BufWriter::with_capacity(256 << 10, archive.as_file());
-        let mut packer = Packer::new(output, "the content of /out", Links::Inside, limit);
-        let left_out = packer.add_tree(folder).and_then(|()| packer.finish()).map_err(of_sandbox(code::OUTPUT))?;
-        Ok((archive, left_out))
-    };
-    let (archive, left_out) = off_runtime(pack).await?;
-    let note = |path: &PathBuf| {
-        format!("/out/{} is not kept: it is a special file, or a link that leads out of /out", path.display())
-    };
-    Ok((client.upload_file(archive.path()).await.map_err(of_transfer)?.digest, left_out.iter().map(note).collect()))
 }
 
 /// A rootless worker can set no quota, so it looks. Counting many files takes a fifth of the time at most.
@@ -202,6 +218,7 @@ pub fn judge(exit: &Exit, process: &Process) -> Result<(), Failure> {
     let program = process.argv.first().map_or("", String::as_str);
     Err(match *exit {
         Exit::Code(0) => return Ok(()),
+        Exit::Code(BROKEN_PIPE) => exited(code::EXIT, BROKEN_PIPE, BROKEN_PIPE_MESSAGE.to_owned()),
         Exit::Code(status) => exited(code::EXIT, status, format!("exited with code {status}")),
         Exit::Signal(signal) => {
             exited(code::EXIT, 128 + signal, format!("was killed by signal {signal} (exit code {})", 128 + signal))
@@ -210,7 +227,7 @@ pub fn judge(exit: &Exit, process: &Process) -> Result<(), Failure> {
             let limit = ByteSize(process.limits.memory_bytes);
             exited(code::OUT_OF_MEMORY, 137, format!("ran out of its {limit} of memory; raise `resources.memory`"))
         }
-        Exit::DeadlinePassed => abandoned("its lease was not renewed in time"),
+        Exit::DeadlinePassed => expiry(),
         Exit::NotStarted(errno) => Failure::new(
             code::START,
             match Errno::from_raw_os_error(errno) {

@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use super::Attempt;
 use crate::egress::{Fetch, Guard, guarded_client, operators_client};
-use crate::failures::{of_disk, of_transfer, timed_out};
+use crate::failures::{of_disk, of_transfer};
 
 /// Pieces of the log that may wait for the attempt's end. More are dropped.
 const NOTES_MAX: usize = 4096;
@@ -33,12 +33,11 @@ struct AtDesk<'a> {
 
 impl Attempt {
     pub(super) async fn run_at_desk(&mut self, task: Agentic) -> Result<String, Failure> {
-        let (input, timeout) = (self.input().await?, task.container.timeout.unwrap_or(self.usual_timeout()));
+        let (input, timeout) = (self.input_to_parse().await?, task.container.timeout.unwrap_or(self.usual_timeout()));
         let (notes, mut noted) = mpsc::channel(NOTES_MAX);
         let variables = task.container.env.iter().cloned().chain(self.task.secrets.clone()).collect();
         let desk = AtDesk { attempt: self, task: &task, variables, notes, serial: AtomicU64::new(1) };
-        let work = tokio::time::timeout(timeout, droveway_agent::run(task.family, &input, &desk));
-        let ending = self.unless_stopped(async { work.await.map_err(|_| timed_out(timeout))? }).await;
+        let ending = self.within(timeout, droveway_agent::run(task.family, &input, &desk)).await;
         while let Ok(piece) = noted.try_recv() {
             self.log.write(Stream::Stderr, &piece).map_err(of_disk)?;
         }
@@ -62,10 +61,11 @@ impl AtDesk<'_> {
 
     async fn entry(&self, Draft { event, blobs, helper }: Draft) -> Result<Entry, Failure> {
         let json = event.data.to_string();
+        let json = self.attempt.log.mask.json(&json).unwrap_or(json);
         // The run's actor reads these, and fetches no blob.
         let data = match Conversation::reads(&event.name) && event.name != "user_message" {
-            true => Value::json(self.attempt.log.mask.json(&json).unwrap_or(json)),
-            false => self.attempt.value(json).await?,
+            true => Value::json(json),
+            false => self.attempt.store(json).await?,
         };
         Ok(Entry { name: event.name, data: Some(data), blobs, helper, ..Entry::default() })
     }

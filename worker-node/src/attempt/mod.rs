@@ -1,15 +1,18 @@
 //! One attempt of one task, from its grant to its result. It is the [`Host`] of the task's runtime.
 
+mod artifacts;
 mod container;
 mod desk;
 mod mounts;
+mod programs;
 mod request;
 pub mod resident;
 mod room;
+mod variables;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use droveway_airalogy::{aimd, protocol};
 use droveway_proto::v1::task_result::{Abandoned, Outcome, Paused, Success};
@@ -18,40 +21,19 @@ use droveway_proto::{Client, INLINE_BYTES_MAX};
 use droveway_runtime_api::{Call, Called, Command, Completed, Host, Request, Response};
 use droveway_workflow::network::Rule;
 use droveway_workflow::task::Task;
-use droveway_workflow::{Failure, code};
+use droveway_workflow::{Failure, code, json};
 use futures_util::FutureExt;
 use tokio::sync::{OnceCell, watch};
 
+use self::artifacts::Warnings;
 pub use self::container::COMMON_FILES;
 use self::mounts::Mounts;
 use crate::egress::Guard;
 use crate::failures::{abandoned, of_transfer, off_runtime};
 use crate::log::Log;
 use crate::mask::Mask;
-use crate::{Shared, http, program};
-
-/// What the session tells an attempt.
-#[derive(Clone, Copy)]
-pub struct Terms {
-    /// When the lease ends, by this host's clock; never later than by the coordinator's.
-    pub deadline: Instant,
-    pub stop: Option<Stop>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Stop {
-    Cancelled,
-    Shutdown,
-}
-
-impl Stop {
-    pub fn failure(self) -> Failure {
-        match self {
-            Self::Cancelled => Failure::new(code::CANCELLED, "cancelled"),
-            Self::Shutdown => abandoned("the worker is shutting down"),
-        }
-    }
-}
+use crate::terms::{self, Stop, Terms};
+use crate::{Shared, http};
 
 pub struct Attempt {
     shared: Arc<Shared>,
@@ -63,7 +45,14 @@ pub struct Attempt {
     terms: watch::Receiver<Terms>,
     log: Log,
     archive: String,
+    warnings: Warnings,
+    /// How long a server has asked it to wait before it tries again.
+    retry_after: Duration,
     volumes: Vec<(String, String)>,
+    /// The value of its variable `TZ`.
+    zone: Option<String>,
+    /// The paths and contents of more files for its container.
+    files: Vec<(String, Vec<u8>)>,
     mounts: OnceCell<Mounts>,
     checkpoints: u64,
     paused: Option<Paused>,
@@ -74,7 +63,7 @@ impl Attempt {
         let log = Log::new(shared.content.folder().to_owned(), limits.log_bytes);
         let held = task.held.clone().unwrap_or_default();
         Self {
-            client: shared.client.under_lease(held.lease.unwrap_or_default()),
+            client: shared.client.under_lease(held.lease.unwrap_or_default()).outlasting_any_outage(),
             shared,
             limits,
             held,
@@ -82,7 +71,11 @@ impl Attempt {
             terms,
             log,
             archive: String::new(),
+            warnings: Warnings::default(),
+            retry_after: Duration::ZERO,
             volumes: Vec::new(),
+            zone: None,
+            files: Vec::new(),
             mounts: OnceCell::new(),
             checkpoints: 0,
             paused: None,
@@ -90,10 +83,17 @@ impl Attempt {
     }
 
     pub async fn run(mut self) -> TaskResult {
-        let output = self
-            .perform()
-            .await
-            .map_err(|failure| Failure { message: self.log.mask.text(&failure.message), ..failure });
+        let expired = terms::expired(self.terms.clone());
+        let output = tokio::select! {
+            output = self.perform() => output,
+            failure = expired => Err(failure),
+        };
+        let output = output.map_err(|failure| Failure { message: self.log.mask.text(&failure.message), ..failure });
+        let terms = *self.terms.borrow();
+        // If its lease still counts after it has expired here, it is the coordinator that was away.
+        let orderly = terms.has_expired() || matches!(terms.stop, Some(Stop::Shutdown));
+        let warnings: Vec<String> = self.warnings.take().iter().map(|warning| self.log.mask.text(warning)).collect();
+        warnings.iter().for_each(|warning| self.note(warning));
         if let Some(failure) = output.as_ref().err().filter(|failure| failure.code == code::WORKER_LOST) {
             tracing::warn!(run = self.held.run, node = self.held.path, "handing a task back: {failure}");
             self.note(&format!("this attempt was given up: {failure}"));
@@ -102,36 +102,39 @@ impl Attempt {
             Ok(log) => (output, log),
             Err(failure) => (output.and(Err(failure)), None),
         };
+        let archive_of_failure = if output.is_err() { std::mem::take(&mut self.archive) } else { String::new() };
         let outcome = match output {
             Ok(output) => self
                 .paused
                 .map_or(Outcome::Success(Success { output: Some(output), archive: self.archive }), Outcome::Paused),
-            Err(failure) if failure.code == code::WORKER_LOST => {
-                Outcome::Abandoned(Abandoned { orderly: matches!(self.terms.borrow().stop, Some(Stop::Shutdown)) })
-            }
+            Err(failure) if failure.code == code::WORKER_LOST => Outcome::Abandoned(Abandoned { orderly }),
             Err(Failure { code, message, exit_code }) => Outcome::Failure(v1::Failure { code, message, exit_code }),
         };
-        TaskResult { lease: self.held.lease, outcome: Some(outcome), log }
+        let retry_after_ms = self.retry_after.as_millis().try_into().unwrap_or(u64::MAX);
+        TaskResult { lease: self.held.lease, outcome: Some(outcome), log, archive_of_failure, retry_after_ms, warnings }
     }
 
     /// The table of runtimes.
     async fn perform(&mut self) -> Result<Value, Failure> {
         if !self.task.secrets.is_empty() {
-            self.log.mask = Arc::new(Mask::new(self.task.secrets.values()).map_err(abandoned)?);
+            self.log.mask = Arc::new(Mask::new(&self.task.secrets).map_err(abandoned)?);
         }
         let task = self.client.json_text(self.task.task.as_ref()).await.map_err(of_transfer)?;
         let unknown =
             |cause| Failure::new(code::START, format!("this worker cannot read the task; upgrade it ({cause})"));
         let task: Task = serde_json::from_str(&task).map_err(unknown)?;
         self.volumes = task.container().map(|container| container.volumes.clone()).unwrap_or_default();
+        let mut variables = task.container().into_iter().flat_map(|container| &container.env);
+        self.zone = variables.rfind(|(name, _)| name == "TZ").map(|(_, zone)| zone.clone());
         let json = match task {
             Task::Echo => return Ok(self.task.input.take().unwrap_or_default()),
-            Task::Program(program) => Box::pin(program::run(program, self)).await?,
+            Task::Program(program) => Box::pin(self.run_program(program)).await?,
+            Task::Shell(shell) => Box::pin(self.run_shell(shell)).await?,
             Task::Script(script) => Box::pin(droveway_script::run(script, self)).await?,
             Task::Agentic(task) => Box::pin(self.run_at_desk(task)).await?,
             Task::Http(request) => Box::pin(http::run(request, self.input().await?, self)).await?,
-            Task::Protocol(task) => Box::pin(protocol::run(task, &self.input().await?, self)).await?,
-            Task::Aimd(task) => Box::pin(aimd::run(task, &self.input().await?, self)).await?,
+            Task::Protocol(task) => Box::pin(protocol::run(task, &self.input_to_parse().await?, self)).await?,
+            Task::Aimd(task) => Box::pin(aimd::run(task, &self.input_to_parse().await?, self)).await?,
         };
         self.value(json).await
     }
@@ -140,12 +143,32 @@ impl Attempt {
         self.client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)
     }
 
-    /// For the coordinator to keep, so with no secret in it.
-    async fn value(&self, mut json: String) -> Result<Value, Failure> {
-        if !self.log.mask.is_empty() {
-            let mask = Arc::clone(&self.log.mask);
-            json = off_runtime(move || Ok(mask.json(&json).unwrap_or(json))).await?;
+    /// For a runtime whose numbers have 64 bits.
+    async fn input_to_parse(&self) -> Result<String, Failure> {
+        let input = self.input().await?;
+        json::check_digits(&input).map_err(|lost| Failure::new(code::INPUT, lost.to_string()))?;
+        Ok(input)
+    }
+
+    /// A result for the coordinator to keep. It is never altered, so it must hold no secret.
+    async fn value(&self, json: String) -> Result<Value, Failure> {
+        if self.log.mask.is_empty() {
+            return self.store(json).await;
         }
+        let mask = Arc::clone(&self.log.mask);
+        let check = move || match mask.secret_in_output(&json) {
+            None => Ok(json),
+            Some(name) => Err(Failure::new(
+                code::SECRET_IN_OUTPUT,
+                format!(
+                    "the output holds the value of the secret {name}; give the nodes that need it `secrets: [{name}]`"
+                ),
+            )),
+        };
+        self.store(off_runtime(check).await?).await
+    }
+
+    async fn store(&self, json: String) -> Result<Value, Failure> {
         match json.len() {
             size if size as u64 > self.limits.value_bytes => {
                 Err(Failure::too_large("the output", size as u64, self.limits.value_bytes))
@@ -171,20 +194,19 @@ impl Attempt {
         Guard { opened: Arc::clone(&self.shared.opened), rules: rules.map(Arc::from) }
     }
 
-    /// For work outside a container, which no init would end when the lease does.
+    fn warn(&self, warning: &str) {
+        self.warnings.add(warning.to_owned());
+    }
+
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let (mut terms, mut work) = (self.terms.clone(), std::pin::pin!(work));
-        loop {
-            let Terms { deadline, stop } = *terms.borrow_and_update();
-            if let Some(stop) = stop {
-                return Err(stop.failure());
-            }
-            tokio::select! {
-                biased;
-                Ok(()) = terms.changed() => {}
-                () = tokio::time::sleep_until(deadline.into()) => return Err(abandoned("its lease was not renewed in time")),
-                done = &mut work => return done,
-            }
+        terms::obeying(self.terms.clone(), work).await
+    }
+
+    /// The same, with a timeout.
+    async fn within<T>(&self, timeout: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        tokio::select! {
+            done = self.unless_stopped(work) => done,
+            failure = terms::time_out(self.terms.clone(), timeout) => Err(failure),
         }
     }
 }

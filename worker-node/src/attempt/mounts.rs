@@ -31,7 +31,7 @@ impl Attempt {
         let fetch = || async {
             let (content, client, mut mounts) = (&self.shared.content, &self.client, Mounts::default());
             if !self.task.source.is_empty() {
-                let source = content.archive(client, &self.task.source, "the source archive", self.limits.source_bytes);
+                let source = content.source(client, &self.task.source, self.task.selection.as_ref(), &self.limits);
                 mounts.add("/src", source.await?);
             }
             let files = self.task.files.clone().unwrap_or_else(|| Value::json("[]"));

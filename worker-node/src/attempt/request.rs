@@ -12,7 +12,8 @@ use tokio::io::AsyncWriteExt;
 
 use super::Attempt;
 use crate::egress::{Fetch, read_up_to, unanswered};
-use crate::failures::{of_disk, timed_out};
+use crate::failures::of_disk;
+use crate::mask::Pending;
 
 /// Enough to show why a server refused.
 const REFUSAL_BYTES: usize = 4096;
@@ -26,6 +27,15 @@ fn too_large(size: u64, limit: u64, advice: &str) -> Failure {
         code::TOO_LARGE,
         format!("the body of the answer is at least {size} bytes; the limit is {limit} bytes{advice}"),
     )
+}
+
+/// The header holds seconds, or a date.
+fn retry_after(header: &str) -> Option<Duration> {
+    let in_seconds = header.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    in_seconds.or_else(|| {
+        let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
+        at.duration_since(jiff::Timestamp::now()).try_into().ok()
+    })
 }
 
 impl Attempt {
@@ -53,10 +63,10 @@ impl Attempt {
                 body,
             })
         };
-        let response = self
-            .unless_stopped(async { tokio::time::timeout(timeout, exchange).await.map_err(|_| timed_out(timeout))? })
-            .await?;
-        self.archive = self.collect_artifacts(File::open(folder.path()).map_err(of_disk)?.into()).await?;
+        let response = self.within(timeout, exchange).await?;
+        let asked = response.headers.iter().find(|(name, _)| name == "retry-after");
+        self.retry_after = asked.and_then(|(_, value)| retry_after(value)).unwrap_or_default();
+        self.archive = self.collector().upload(File::open(folder.path()).map_err(of_disk)?.into()).await?;
         Ok(response)
     }
 
@@ -71,10 +81,16 @@ impl Attempt {
 
     async fn read_body(&self, answer: &mut reqwest::Response, save: Option<&Path>) -> Result<Vec<u8>, Failure> {
         if !answer.status().is_success() {
-            let mut start = read_up_to(answer, REFUSAL_BYTES as u64).await.unwrap_or_default();
+            let start = read_up_to(answer, REFUSAL_BYTES as u64).await.unwrap_or_default();
             // Masked before it is cut, or the half of a secret would stay.
             let is_whole = start.len() <= REFUSAL_BYTES;
-            return Ok(self.log.mask.take(&mut start, is_whole).into_iter().take(REFUSAL_BYTES).collect());
+            return Ok(self
+                .log
+                .mask
+                .take(&mut Pending::default(), &start, is_whole)
+                .into_iter()
+                .take(REFUSAL_BYTES)
+                .collect());
         }
         let (limit, advice) = match save {
             Some(_) => (self.limits.artifact_bytes.min(self.limits.task_disk_bytes), ""),

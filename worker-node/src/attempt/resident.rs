@@ -111,6 +111,8 @@ impl Attempt {
             Ending::Exit(Exit::OutOfMemory) => (137, true),
             Ending::Exit(exit) => judge(&exit, &process).map(|()| (1, false))?,
         };
+        // A call that has lost a process to the limit has failed, whatever it made of that.
+        let status = if ran_out_of_memory && status == 0 { 137 } else { status };
         if let Err(failure) = judge(&Exit::OutOfMemory, &process)
             && ran_out_of_memory
         {
@@ -120,7 +122,7 @@ impl Attempt {
         let (output_file, mut artifacts) = (self.read_output_file(container)?, BTreeMap::new());
         let out = container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))?;
         if let Some((ending, folder)) = call.artifacts.zip(out) {
-            self.archive = self.collect_artifacts(folder.try_clone().map_err(of_disk)?).await?;
+            self.archive = self.collector().upload(folder.try_clone().map_err(of_disk)?).await?;
             if !self.archive.is_empty() {
                 artifacts = off_runtime(move || list(&folder, ending)).await?;
             }

@@ -17,7 +17,8 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Attempt;
-use super::container::{judge, upload_artifacts, watch_disk};
+use super::artifacts::Collector;
+use super::container::{judge, watch_disk};
 use crate::Shared;
 use crate::egress::serve_proxy;
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
@@ -28,7 +29,7 @@ struct Attended {
     shared: Arc<Shared>,
     client: Client,
     bytes_max: u64,
-    notes: mpsc::Sender<Vec<u8>>,
+    collector: Collector,
     stop: DropGuard,
     ended: SharedFuture<BoxFuture<'static, Failure>>,
 }
@@ -61,7 +62,7 @@ impl Attempt {
         let proxy = OptionFuture::from(
             listener.map(|listener| serve_proxy(listener, self.guard(Some(&settings.network)), refuse)),
         );
-        let (mut terms, stopped, own, log) = (self.terms.clone(), stop.clone(), Arc::clone(&mounted), notes.clone());
+        let (mut terms, stopped, own, log) = (self.terms.clone(), stop.clone(), Arc::clone(&mounted), notes);
         let attend = async move {
             let overflow = async { tokio::join!(proxy, watch_disk(&own.container, process.limits.file_bytes)).1 };
             let (mut overflow, mut said, mut is_open, mut is_stopping) =
@@ -92,7 +93,15 @@ impl Attempt {
         };
         let ended = tokio::spawn(attend).map(|ended| ended.unwrap_or_else(abandoned)).boxed().shared();
         let (shared, client) = (Arc::clone(&self.shared), self.client.clone());
-        let room = Attended { mounted, shared, client, bytes_max, notes, stop: stop.drop_guard(), ended };
+        let room = Attended {
+            mounted,
+            shared,
+            client,
+            bytes_max,
+            collector: self.collector(),
+            stop: stop.drop_guard(),
+            ended,
+        };
         Ok(Opened { input: Box::new(input), output: Box::new(stdout), room: Box::new(room) })
     }
 }
@@ -121,9 +130,7 @@ impl Room for Attended {
         let Some(folder) = self.mounted.container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? else {
             return Ok(String::new());
         };
-        let (digest, notes) = upload_artifacts(&self.shared, &self.client, self.bytes_max, folder).await?;
-        notes.into_iter().for_each(|note| drop(self.notes.try_send(format!("droveway: {note}\n").into())));
-        Ok(digest)
+        self.collector.clone().upload(folder).await
     }
 
     async fn ended(&self) -> Failure {

@@ -89,6 +89,14 @@ impl Fetch {
         let next = self.url.join(location).map_err(|cause| cause.to_string()).and_then(|next| http_url(next.as_str()));
         let next =
             next.map_err(|cause| Failure::new(code::EGRESS, format!("a redirect cannot be followed: {cause}")))?;
+        // Such a server has not taken the request, and a GET in its place would pass for a success.
+        let has_moved = status == 301 || (status == 302 && next != self.url && is_same_page(&next, &self.url));
+        if has_moved && self.method == Method::POST {
+            let target = format!("{}{}", next.origin().ascii_serialization(), next.path());
+            let message =
+                format!("the server answered {status}, which would turn the POST into a GET; send it to {target}");
+            return Err(Failure::new(code::EGRESS, message));
+        }
         if next.origin() != self.url.origin() {
             let kept = self.headers.iter().filter(|(name, value)| {
                 !value.is_sensitive() && !["authorization", "cookie", "host"].contains(&name.as_str())
@@ -103,6 +111,11 @@ impl Fetch {
         self.url = next;
         Ok(())
     }
+}
+
+/// But for its scheme, its host or a last slash.
+fn is_same_page(one: &Url, other: &Url) -> bool {
+    one.path().trim_end_matches('/') == other.path().trim_end_matches('/') && one.query() == other.query()
 }
 
 /// The message names the origin alone, as the rest of a URL may be a credential.

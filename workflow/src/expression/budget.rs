@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 
-use minijinja::Value;
 use minijinja::value::ValueKind;
+use minijinja::{ErrorKind, State, Value};
 
+use crate::json::Spelled;
 use crate::{Failure, code};
 
 /// MiniJinja takes one fuel for this many bytes that it builds or visits, and half as much for an item of a list.
@@ -52,7 +53,8 @@ impl Budget {
 
     /// It stops at the limit, since a lazy or shared list can be far larger than memory.
     pub fn spend_on(&self, value: &Value) -> Result<(), Failure> {
-        self.spend(ITEM_BYTES + value.as_str().map_or(0, str::len) as u64)?;
+        let text = value.as_str().or_else(|| Spelled::of(value).map(|number| &*number.text));
+        self.spend(ITEM_BYTES + text.map_or(0, str::len) as u64)?;
         if !matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) {
             return Ok(());
         }
@@ -61,4 +63,28 @@ impl Budget {
             [item].iter().chain(&entry).try_for_each(|part| self.spend_on(part))
         })
     }
+}
+
+/// How many bytes an expression may still build or visit.
+pub fn room(state: &State) -> u64 {
+    state.fuel_levels().map_or(0, |(_, left)| left * FUEL_BYTES)
+}
+
+pub fn charge_bytes(state: &State, bytes: usize) -> Result<(), minijinja::Error> {
+    state.consume_fuel(bytes as u64 / FUEL_BYTES)
+}
+
+pub fn charge_items(state: &State, items: usize) -> Result<(), minijinja::Error> {
+    charge_bytes(state, items.saturating_mul(ITEM_BYTES as usize))
+}
+
+/// A list can hold one large value many times at no cost, yet printing or comparing it visits them all. So whatever can
+/// repeat a value pays for its whole result.
+pub fn charge_whole(state: &State, value: Value) -> Result<Value, minijinja::Error> {
+    if matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) {
+        let left = Budget::of(room(state));
+        left.spend_on(&value).map_err(|_| ErrorKind::OutOfFuel)?;
+        state.consume_fuel(left.spent() / FUEL_BYTES)?;
+    }
+    Ok(value)
 }

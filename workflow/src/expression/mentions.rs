@@ -30,7 +30,7 @@ pub fn mentions(source: &str) -> Vec<Mention> {
     found
 }
 
-pub fn push_parts<'a, 'source>(expr: &'a Expr<'source>, parts: &mut Vec<&'a Expr<'source>>) {
+fn push_parts<'a, 'source>(expr: &'a Expr<'source>, parts: &mut Vec<&'a Expr<'source>>) {
     match expr {
         Expr::Var(_) | Expr::Const(_) => {}
         Expr::Slice(e) => parts.extend([&e.expr].into_iter().chain(&e.start).chain(&e.stop).chain(&e.step)),

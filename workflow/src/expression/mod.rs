@@ -1,22 +1,28 @@
 //! `${{ ... }}` expressions, and the values that hold them.
 
+mod arguments;
 mod budget;
-mod json;
+mod compare;
+mod filters;
+mod interpreter;
 mod mentions;
-mod weighing;
+mod operators;
+mod predicates;
+mod types;
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use minijinja::value::ValueKind;
-use minijinja::{Environment, ErrorKind, State, UndefinedBehavior, Value};
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
 
 pub(crate) use budget::Budget;
-pub(crate) use json::{to_json, to_text};
+pub(crate) use filters::query_values;
 pub(crate) use mentions::{Mention, mentions};
+pub(crate) use types::Type;
 
 use self::budget::{FUEL_BYTES, HEAVY_BYTES, LIGHT_BYTES};
-use self::weighing::{WEIGHED, weighed, with_weighing};
+use self::interpreter::Interpreter;
+use crate::json::{self, to_json, to_text};
 use crate::{Failure, code};
 
 pub(crate) const OPEN: &str = "${{";
@@ -26,8 +32,6 @@ const RANGE_MAX: u64 = 8_000_000;
 const EXPRESSION_BYTES: u64 = 16 << 10;
 /// A message is cut at its end, where the cause is.
 const QUOTED_BYTES_MAX: usize = 300;
-/// How much more room a parsed value can take than its JSON.
-const PARSED_FACTOR: u64 = 16;
 
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(LIGHT_BYTES));
 static HEAVY_ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(HEAVY_BYTES));
@@ -37,23 +41,8 @@ fn environment(bytes: u64) -> Environment<'static> {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_fuel(Some(bytes / FUEL_BYTES));
     environment.add_function("range", range);
-    environment.add_function(WEIGHED, weighed);
-    environment.add_filter(WEIGHED, weighed);
     environment.remove_global("debug");
     environment.add_global("null", ());
-    // The stock filter escapes for HTML.
-    environment.add_filter("tojson", |state: &State, value: Value| {
-        let room = state.fuel_levels().map_or(0, |(_, left)| left * FUEL_BYTES);
-        to_json(&value, "the JSON", room).map_err(|failure| match failure.code.as_str() {
-            code::TOO_LARGE => ErrorKind::OutOfFuel.into(),
-            _ => minijinja::Error::new(ErrorKind::InvalidOperation, failure.message),
-        })
-    });
-    environment.add_filter("fromjson", |state: &State, text: &str| {
-        state.consume_fuel(text.len() as u64 * PARSED_FACTOR / FUEL_BYTES)?;
-        serde_json::from_str::<Value>(text)
-            .map_err(|cause| minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string()))
-    });
     environment
 }
 
@@ -74,10 +63,12 @@ pub(crate) fn is_global(name: &str) -> bool {
     ENVIRONMENT.globals().any(|(global, _)| global == name)
 }
 
-/// `kind` is `filter` or `test`.
-pub(crate) fn is_builtin(kind: &str, name: &str) -> bool {
-    let state = &mut ENVIRONMENT.empty_state();
-    if kind == "filter" { minijinja::tests::is_filter(state, name) } else { minijinja::tests::is_test(state, name) }
+pub(crate) fn is_filter(name: &str) -> bool {
+    filters::OWN.contains(&name) || minijinja::tests::is_filter(&ENVIRONMENT.empty_state(), name)
+}
+
+pub(crate) fn is_test(name: &str) -> bool {
+    minijinja::tests::is_test(&ENVIRONMENT.empty_state(), name)
 }
 
 /// Which of the values that may be large are read.
@@ -93,24 +84,26 @@ pub(crate) struct Uses {
     pub outputs: BTreeSet<usize>,
 }
 
+#[derive(Debug)]
 pub(crate) struct Expression {
+    /// It is parsed for each use: that takes microseconds, and its tree is many times as large.
     source: String,
-    /// It is compiled for each use: that takes microseconds, and the result holds 12 KiB however short it is.
-    weighing: String,
     /// It only picks a part of a value that exists, and so builds nothing.
     is_lookup: bool,
 }
 
 impl Expression {
     pub fn compile(source: &str) -> Result<Self, String> {
-        let weighing = with_weighing(source).map_err(|error| describe(&error))?;
-        minijinja::machinery::parse_expr(&weighing).map_err(|error| describe(&error))?;
-        Ok(Self { source: source.to_owned(), weighing, is_lookup: mentions::is_lookup(source) })
+        minijinja::machinery::parse_expr(source).map_err(|error| describe(&error))?;
+        Ok(Self { source: source.to_owned(), is_lookup: mentions::is_lookup(source) })
     }
 
     fn evaluate(&self, context: &Value, budget: &Budget) -> Result<Value, Failure> {
         let is_out_of_fuel = |error: &minijinja::Error| error.kind() == ErrorKind::OutOfFuel;
-        let run = |environment: &Environment| environment.compile_expression(&self.weighing)?.eval(context.clone());
+        let run = |environment: &'static Environment| {
+            let tree = minijinja::machinery::parse_expr(&self.source)?;
+            Interpreter { state: environment.empty_state(), context }.evaluate(&tree)
+        };
         let mut result = run(&ENVIRONMENT);
         if budget.is_heavy && result.as_ref().is_err_and(is_out_of_fuel) {
             budget.spend(LIGHT_BYTES)?;
@@ -126,8 +119,12 @@ impl Expression {
             ),
             Err(error) => (code::EXPRESSION, describe(&error)),
         };
+        Err(self.failure(code, &cause))
+    }
+
+    fn failure(&self, code: &str, cause: &str) -> Failure {
         let (start, rest) = self.source.split_at(self.source.floor_char_boundary(QUOTED_BYTES_MAX));
-        Err(Failure::new(code, format!("in `{start}{}`: {cause}", if rest.is_empty() { "" } else { "…" })))
+        Failure::new(code, format!("in `{start}{}`: {cause}", if rest.is_empty() { "" } else { "…" }))
     }
 }
 
@@ -136,6 +133,7 @@ const UNDEFINED: &str = "a key or index does not exist (`| default(...)` gives a
 fn describe(error: &minijinja::Error) -> String {
     match (error.kind(), error.detail()) {
         (ErrorKind::UndefinedError, None) => UNDEFINED.to_owned(),
+        (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
         (kind, Some(detail)) => format!("{kind}: {detail}"),
         (kind, None) => kind.to_string(),
     }
@@ -178,6 +176,7 @@ fn closing_braces(text: &str) -> Option<usize> {
 }
 
 /// A value in which strings may hold expressions.
+#[derive(Debug)]
 pub(crate) enum Template {
     Constant(Value),
     /// An expression that is a whole string, and keeps its type.
@@ -193,22 +192,20 @@ impl Template {
         Self::Map(Vec::new())
     }
 
+    /// For a text that only people read, in which null is spelled out.
+    pub fn evaluate_message(&self, context: &Value, budget: &Budget) -> Result<String, Failure> {
+        let parts = if let Self::Text(parts) = self { parts } else { std::slice::from_ref(self) };
+        join(parts, context, budget, |value, limit| match value.is_none() {
+            true => to_json(value, "the text", limit),
+            false => to_text(value, limit),
+        })
+    }
+
     pub fn evaluate(&self, context: &Value, budget: &Budget) -> Result<Value, Failure> {
-        let limit = budget.value_bytes;
         Ok(match self {
             Self::Constant(value) => value.clone(),
             Self::Whole(expression) => expression.evaluate(context, budget)?,
-            Self::Text(parts) => {
-                let mut text = String::new();
-                for part in parts {
-                    text += &to_text(&part.evaluate(context, budget)?, limit)?;
-                    if text.len() as u64 > limit {
-                        return Err(json::too_large("the text", text.len(), limit));
-                    }
-                }
-                budget.spend(text.len() as u64)?;
-                text.into()
-            }
+            Self::Text(parts) => join(parts, context, budget, to_text)?.into(),
             Self::List(items) => {
                 items.iter().map(|item| item.evaluate(context, budget)).collect::<Result<Vec<_>, _>>()?.into()
             }
@@ -220,15 +217,26 @@ impl Template {
     }
 }
 
-/// A value's type in the words of JSON.
-pub(crate) fn type_name(value: &Value) -> &'static str {
-    match value.kind() {
-        ValueKind::None => "null",
-        ValueKind::Bool => "a boolean",
-        ValueKind::Number => "a number",
-        ValueKind::String => "a string",
-        ValueKind::Seq | ValueKind::Iterable => "a list",
-        ValueKind::Map => "a map",
-        _ => "no JSON value",
+fn join(
+    parts: &[Template],
+    context: &Value,
+    budget: &Budget,
+    write: fn(&Value, u64) -> Result<String, Failure>,
+) -> Result<String, Failure> {
+    let limit = budget.value_bytes;
+    let mut text = String::new();
+    for part in parts {
+        text += &write(&part.evaluate(context, budget)?, limit).map_err(|failure| match part {
+            Template::Whole(expression) => expression.failure(&failure.code, &failure.message),
+            _ => failure,
+        })?;
+        if text.len() as u64 > limit {
+            return Err(json::too_large("the text", text.len(), limit));
+        }
     }
+    budget.spend(text.len() as u64)?;
+    Ok(text)
 }
+
+#[cfg(test)]
+mod tests;

@@ -11,7 +11,8 @@ use super::map::Items;
 use super::scope::Scope;
 use super::{Approval, Permit, Plan, WorkId};
 use crate::definition::{Graph, Keyed, Node};
-use crate::expression::{Budget, Uses, to_json};
+use crate::expression::{Budget, Uses};
+use crate::json::to_json;
 use crate::{Data, Failure, Form, Limits, code};
 
 pub(super) enum Job {
@@ -50,6 +51,7 @@ pub(super) enum Answer {
 
 pub struct Evaluation {
     pub(super) work: WorkId,
+    pub(super) path: Arc<str>,
     pub(super) job: Job,
     pub(super) scope: Scope,
     pub(super) limits: Limits,
@@ -58,9 +60,31 @@ pub struct Evaluation {
 pub struct Evaluated {
     pub(super) work: WorkId,
     pub(super) answer: Result<Answer, Failure>,
+    path: Arc<str>,
+    node: Option<Arc<Node>>,
+}
+
+/// A task with `cache`, whose key is still to be made.
+pub struct CachedTask<'a> {
+    pub path: &'a str,
+    pub node: &'a Node,
+    pub plan: &'a mut Plan,
 }
 
 impl Evaluated {
+    pub fn cached_task(&mut self) -> Option<CachedTask<'_>> {
+        match (&mut self.answer, &self.node) {
+            (Ok(Answer::Task(plan)), Some(node)) if plan.cache.is_some() => {
+                Some(CachedTask { path: &self.path, node, plan })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn fail(self, failure: Failure) -> Self {
+        Self { answer: Err(failure), ..self }
+    }
+
     /// The values that were made, which the caller may replace with stored ones.
     pub fn values_mut(&mut self) -> Vec<&mut Data> {
         match &mut self.answer {
@@ -91,18 +115,25 @@ impl Evaluation {
     }
 
     pub fn run(self) -> Evaluated {
-        Evaluated { work: self.work, answer: self.answer(&Budget::heavy(self.limits.value_bytes)) }
+        self.ending_in(self.answer(&Budget::heavy(self.limits.value_bytes)))
     }
 
     /// Gives up within milliseconds on what [`Evaluation::run`] would take longer for.
     pub fn run_if_light(&self) -> Option<Evaluated> {
         let answer = self.answer(&Budget::light(self.limits.value_bytes));
-        (!answer.as_ref().is_err_and(|failure| failure.code == code::TOO_LARGE))
-            .then_some(Evaluated { work: self.work, answer })
+        (!answer.as_ref().is_err_and(|failure| failure.code == code::TOO_LARGE)).then(|| self.ending_in(answer))
     }
 
     pub fn fail(self, failure: Failure) -> Evaluated {
-        Evaluated { work: self.work, answer: Err(failure) }
+        self.ending_in(Err(failure))
+    }
+
+    fn ending_in(&self, answer: Result<Answer, Failure>) -> Evaluated {
+        let node = match &self.job {
+            Job::Node(node) | Job::Item(node) | Job::Round(node) => Some(Arc::clone(node)),
+            _ => None,
+        };
+        Evaluated { work: self.work, answer, path: self.path.clone(), node }
     }
 
     fn answer(&self, budget: &Budget) -> Result<Answer, Failure> {

@@ -7,9 +7,10 @@ use super::evaluation::Answer;
 use super::files::Mount;
 use super::map::Items;
 use super::scope::Scope;
-use super::{Approval, Permit, Plan};
-use crate::definition::{Action, Assert, Http, Keyed, Kind, Nested, Node, Over, Program, Source, Variable};
-use crate::expression::{Budget, Template, Uses, to_json, to_text, type_name};
+use super::{Approval, CacheUse, Permit, Plan};
+use crate::definition::{Action, Assert, Cache, Keyed, Kind, Nested, Node, Over, Program, Source, Variable};
+use crate::expression::{Budget, Template, Type, Uses};
+use crate::json::{check_digits, to_json, to_text};
 use crate::parse::DURATION_MAX;
 use crate::task::{self, Task};
 use crate::{Data, Failure, Limits, code};
@@ -93,7 +94,10 @@ impl<'a> Evaluator<'a> {
                 return Ok(Answer::Graph { inputs: self.graph_inputs(nested)?, mounts: self.mounts(node)? });
             }
             Kind::Echo(value) => (Task::Echo, self.data("echo", value)?, None),
-            Kind::Http(http) => (Task::Http(self.http(node, http)?), self.data("body", &http.body)?, None),
+            Kind::Http(http) => {
+                let (request, body) = self.request(node, http)?;
+                (Task::Http(request), body, None)
+            }
             Kind::Program(program) => {
                 let files = self.scope.shared_files.clone().map_or_else(|| self.files(node), Ok)?;
                 (self.program(node, program)?, self.data("with", &program.with)?, Some(files))
@@ -109,6 +113,19 @@ impl<'a> Evaluator<'a> {
                 .as_ref()
                 .map(|(keyed, per)| self.permit("rate", keyed).map(|permit| (permit, *per)))
                 .transpose()?,
+            cache: node.cache.as_ref().map(|cache| self.cache_use(cache, task)).transpose()?,
+        }))
+    }
+
+    fn cache_use(&self, cache: &Cache, task: Task) -> Result<Box<CacheUse>, Failure> {
+        let version = cache.key.as_ref().map(|key| self.text("cache.key", key)).transpose()?;
+        let task = self.serialized(&(task.without_limits(), version), "the task's arguments and variables")?;
+        Ok(Box::new(CacheUse {
+            ttl: cache.ttl,
+            task: hex::encode(ring::digest::digest(&ring::digest::SHA256, task.identity().as_bytes())),
+            may_hit: !self.scope.skips_cache,
+            key: String::new(),
+            secrets: String::new(),
         }))
     }
 
@@ -124,7 +141,8 @@ impl<'a> Evaluator<'a> {
         if self.condition("assert", &assert.that)? {
             return Ok(());
         }
-        let message = assert.message.as_ref().map(|message| self.text("assert", message)).transpose()?;
+        let message = assert.message.as_ref().map(|message| message.evaluate_message(&self.context, self.budget));
+        let message = message.transpose().map_err(|failure| failure.within("`assert`"))?;
         Err(Failure::new(code::ASSERT, message.unwrap_or_else(|| "its assertion does not hold".to_owned())))
     }
 
@@ -137,19 +155,20 @@ impl<'a> Evaluator<'a> {
 
     fn approval(&self, payload: &Template) -> Result<Answer, Failure> {
         let json = to_json(&self.value("payload", payload)?, "`payload`", self.budget.value_bytes)?;
-        let canonical = serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
-        Ok(Answer::Approval(Approval::of(json, canonical)))
+        Ok(Answer::Approval(Approval::of(json)))
     }
 
     fn graph_inputs(&self, nested: &Nested) -> Result<Data, Failure> {
         let with = self.value("with", &nested.with)?;
         if with.kind() != ValueKind::Map {
-            return Err(Failure::expression(format!("`with` gave {}, not a map", type_name(&with))));
+            return Err(Failure::expression(format!("`with` gave {}, not a map", Type::of(&with))));
         }
         let json = to_json(&with, "`with`", self.budget.value_bytes)?;
         let Some(inputs) = &nested.inputs else { return Ok(Data::inline(json)) };
-        let given = serde_json::from_str(&json).map_err(|cause| Failure::expression(cause.to_string()))?;
-        inputs.bind(given).map_err(|error| Failure::expression(format!("`with`: {error}")))
+        let wrong = |cause: &dyn std::fmt::Display| Failure::expression(format!("`with`: {cause}"));
+        check_digits(&json).map_err(|lost| wrong(&lost))?;
+        let given = serde_json::from_str(&json).map_err(|cause| wrong(&cause))?;
+        inputs.check_spelling(&with).and_then(|()| inputs.bind(given)).map_err(|error| wrong(&error))
     }
 
     fn mounts(&self, node: &Node) -> Result<Vec<Mount>, Failure> {
@@ -168,7 +187,12 @@ impl<'a> Evaluator<'a> {
     fn program(&self, node: &Node, program: &Program) -> Result<Task, Failure> {
         let container = self.container(node, program)?;
         Ok(match &program.action {
-            Action::Run { argv, capture, .. } => {
+            Action::Shell { script, capture } => Task::Shell(task::Shell {
+                script: self.as_text("shell", &script.into())?,
+                capture: *capture,
+                container,
+            }),
+            Action::Run { argv, capture } => {
                 let argv = self.list("run", argv)?;
                 let argv = argv.iter().map(|argument| self.as_text("run", argument)).collect::<Result<Vec<_>, _>>()?;
                 if argv.is_empty() {
@@ -195,44 +219,29 @@ impl<'a> Evaluator<'a> {
     }
 
     fn container(&self, node: &Node, program: &Program) -> Result<task::Container, Failure> {
-        let variable = |Variable { name, value, inputs_depth }: &Variable| {
+        let mut env = Vec::new();
+        let mut unset = Vec::new();
+        for Variable { name, value, inputs_depth } in program.env.iter().map(|shared| &**shared) {
             let text = match inputs_depth.and_then(|depth| self.scope.inputs.get(depth)) {
-                Some(inputs) => self.seeing("inputs", inputs.value()?).text("env", value),
-                None => self.text("env", value),
+                Some(inputs) => self.seeing("inputs", inputs.value()?).text_unless_null("env", value),
+                None => self.text_unless_null("env", value),
             };
-            Ok((name.clone(), text?))
-        };
+            unset.retain(|other| other != name);
+            match text? {
+                Some(text) => env.push((name.clone(), text)),
+                None => {
+                    env.retain(|(other, _)| other != name);
+                    unset.push(name.clone());
+                }
+            }
+        }
         Ok(task::Container {
-            env: program.env.iter().map(|shared| variable(shared)).collect::<Result<_, Failure>>()?,
+            env,
+            unset,
             secrets: program.secrets.clone(),
             network: program.network.clone(),
             volumes: program.volumes.clone(),
             resources: program.resources,
-            timeout: node.timeout,
-        })
-    }
-
-    fn http(&self, node: &Node, http: &Http) -> Result<task::Http, Failure> {
-        let mut url = task::http_url(&self.text("url", &http.url)?)
-            .map_err(|cause| Failure::expression(cause).within("`url`"))?;
-        for (name, value) in &http.query {
-            url.query_pairs_mut().append_pair(name, &self.text("query", value)?);
-        }
-        let save = http.save.as_ref().map(|name| self.text("save", name)).transpose()?;
-        if let Some(name) =
-            save.as_deref().filter(|name| matches!(*name, "" | "." | "..") || name.contains('/') || name.len() > 255)
-        {
-            return Err(Failure::expression(format!("`save` gave {name:?}, not the name of a file")));
-        }
-        let header = |(name, text, secret): &(String, _, Option<String>)| {
-            Ok(task::Header { name: name.clone(), text: self.text("headers", text)?, secret: secret.clone() })
-        };
-        Ok(task::Http {
-            method: self.text("method", &http.method)?.to_uppercase(),
-            url: url.into(),
-            headers: http.headers.iter().map(header).collect::<Result<_, Failure>>()?,
-            save,
-            network: http.network.clone(),
             timeout: node.timeout,
         })
     }
@@ -248,12 +257,16 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn value(&self, key: &str, template: &Template) -> Result<Value, Failure> {
+    pub fn value(&self, key: &str, template: &Template) -> Result<Value, Failure> {
         template.evaluate(&self.context, self.budget).map_err(|failure| failure.within(&format!("`{key}`")))
     }
 
     pub fn data(&self, key: &str, template: &Template) -> Result<Data, Failure> {
-        to_json(&self.value(key, template)?, &format!("`{key}`"), self.budget.value_bytes).map(Data::inline)
+        self.as_data(key, &self.value(key, template)?)
+    }
+
+    pub fn as_data(&self, key: &str, value: &Value) -> Result<Data, Failure> {
+        to_json(value, &format!("`{key}`"), self.budget.value_bytes).map(Data::inline)
     }
 
     fn typed<T: serde::de::DeserializeOwned>(&self, key: &str, template: &Template) -> Result<T, Failure> {
@@ -261,12 +274,18 @@ impl<'a> Evaluator<'a> {
         serde_json::from_str(&json).map_err(|cause| Failure::expression(format!("`{key}`: {cause}")))
     }
 
-    fn text(&self, key: &str, template: &Template) -> Result<String, Failure> {
+    pub fn text(&self, key: &str, template: &Template) -> Result<String, Failure> {
         self.as_text(key, &self.value(key, template)?)
     }
 
-    fn as_text(&self, key: &str, value: &Value) -> Result<String, Failure> {
-        let text = Some(to_text(value, self.budget.value_bytes)?).filter(|text| !text.contains('\0'));
+    pub fn text_unless_null(&self, key: &str, template: &Template) -> Result<Option<String>, Failure> {
+        let value = self.value(key, template)?;
+        (!value.is_none()).then(|| self.as_text(key, &value)).transpose()
+    }
+
+    pub fn as_text(&self, key: &str, value: &Value) -> Result<String, Failure> {
+        let text = to_text(value, self.budget.value_bytes).map_err(|failure| failure.within(&format!("`{key}`")))?;
+        let text = Some(text).filter(|text| !text.contains('\0'));
         self.budget.spend(text.as_ref().map_or(0, String::len) as u64)?;
         text.ok_or_else(|| Failure::expression(format!("`{key}` holds a NUL character, which only `with` can carry")))
     }
@@ -274,11 +293,11 @@ impl<'a> Evaluator<'a> {
     /// The text "false" would count as true, so nothing but a boolean is taken.
     fn condition(&self, key: &str, template: &Template) -> Result<bool, Failure> {
         let value = self.value(key, template)?;
-        match value.kind() {
-            ValueKind::Bool => Ok(value.is_true()),
-            _ => Err(Failure::expression(format!(
-                "`{key}` gave {}, not true or false; compare it, or add `| bool`",
-                type_name(&value)
+        match Type::of(&value) {
+            Type::Boolean => Ok(value.is_true()),
+            found => Err(Failure::expression(format!(
+                "`{key}` gave {found}, not true or false; {}",
+                found.way_to(Type::Boolean)
             ))),
         }
     }
@@ -287,7 +306,7 @@ impl<'a> Evaluator<'a> {
         let value = self.value(key, template)?;
         let items = value.try_iter().ok().filter(|_| matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable));
         let items =
-            items.ok_or_else(|| Failure::expression(format!("`{key}` gave {}, not a list", type_name(&value))))?;
+            items.ok_or_else(|| Failure::expression(format!("`{key}` gave {}, not a list", Type::of(&value))))?;
         let limit = self.limits.map_items as usize;
         if let Some(count) = value.len().filter(|count| *count > limit) {
             return Err(self.too_many(key, &count.to_string()));

@@ -37,7 +37,7 @@ impl Mount {
         let mut mounts: Vec<Self> = needs
             .map(|(_, id, record)| Self {
                 name: id.to_string(),
-                artifacts: record.artifacts.clone(),
+                artifacts: record.artifacts_for(node).cloned(),
                 within: String::new(),
             })
             .collect();

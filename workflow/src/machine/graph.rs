@@ -76,7 +76,7 @@ impl GraphStage {
         let errors = errors.map(|(node, error)| {
             Value::from_pairs([("node", Value::from(node))].into_iter().chain(error_fields(&error)))
         });
-        let known = ["id", "scheduled_at"].map(|key| (key, run.get_attr(key).unwrap_or_default()));
+        let known = ["id", "scheduled_at", "scheduled_date"].map(|key| (key, run.get_attr(key).unwrap_or_default()));
         Value::from_pairs(known.into_iter().chain([("status", status.name().into()), ("errors", errors.collect())]))
     }
 }
@@ -174,12 +174,16 @@ impl Run {
         let Some(work) = self.works.get_mut(&id) else { return };
         let Stage::Graph(stage) = &mut work.stage else { return };
         stage.ordinary_left = 0;
+        let exporter = stage.graph.artifacts.and_then(|index| stage.ended[index].clone());
         match stage.verdict(work.record.stopping, stage.ended.len()) {
-            (_, Some(failure)) => self.fail(id, failure),
+            (_, Some(failure)) => {
+                work.record.artifacts = exporter.and_then(|node| node.artifacts.clone());
+                self.fail(id, failure);
+            }
             (Status::Succeeded, _) => {
                 let graph = Arc::clone(&stage.graph);
-                work.record.artifacts =
-                    graph.artifacts.and_then(|index| stage.ended[index].as_ref()?.artifacts.clone());
+                let exporter = exporter.filter(|node| node.status == Status::Succeeded);
+                work.record.artifacts = exporter.and_then(|node| node.artifacts.clone());
                 work.scope.nodes = stage.seen(graph.outputs_use.nodes.iter().copied());
                 self.evaluate(id, Job::Outputs(graph));
             }

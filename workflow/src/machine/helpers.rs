@@ -60,7 +60,10 @@ impl Run {
         };
         let (plan, node, scope, winding, path) =
             (plan.clone(), node.clone(), scope.clone(), *winding, helper_path(task, number));
-        let record = self.recorded.remove(&path).unwrap_or_else(|| Record::anew(path, 0, scope.lineage));
+        let record = match self.recorded.remove(&path) {
+            Some(record) if record.lineage == scope.lineage => record,
+            earlier => Record::anew(path, earlier.map_or(0, |record| record.attempts), scope.lineage),
+        };
         let id = self.next_id;
         self.next_id += 1;
         self.works.entry(parent).and_modify(|parent| parent.children.extend([(number as usize, id)]));

@@ -8,7 +8,7 @@ use super::evaluation::Job;
 use super::scope::Scope;
 use super::work::{Child, Stage, Winding, blame};
 use super::{Artifacts, Record, Run, Status, WorkId};
-use crate::expression::to_json;
+use crate::json::to_json;
 use crate::{Data, Failure};
 
 /// Items under way in a run whose maps set no `parallel`. Its open maps share them.
@@ -49,6 +49,8 @@ pub(super) struct MapStage {
     outputs: Vec<Data>,
     output_bytes: u64,
     artifacts: Artifacts,
+    /// What items left that failed. They are the map's only if it fails too.
+    artifacts_of_failures: Artifacts,
     tolerated: u64,
     failures: u64,
     /// An item was cancelled or withdrawn.
@@ -68,6 +70,7 @@ impl Run {
             outputs,
             output_bytes: 1,
             artifacts,
+            artifacts_of_failures: Artifacts::new(),
             tolerated,
             failures: 0,
             is_cut_short: false,
@@ -84,8 +87,10 @@ impl Run {
         stage.output_bytes += stage.outputs[index].size() + 1;
         stage.failures += u64::from(record.status == Status::Failed);
         stage.is_cut_short |= matches!(record.status, Status::Cancelled | Status::Skipped);
+        let has_failed = record.status == Status::Failed;
+        let kept = if has_failed { &mut stage.artifacts_of_failures } else { &mut stage.artifacts };
         for (folder, digest) in record.artifacts.iter().flat_map(|artifacts| artifacts.iter()) {
-            stage.artifacts.insert(format!("{index}/{folder}").trim_end_matches('/').to_owned(), digest.clone());
+            kept.insert(format!("{index}/{folder}").trim_end_matches('/').to_owned(), digest.clone());
         }
         if stage.failure.is_none() {
             if stage.failures > stage.tolerated {
@@ -137,14 +142,17 @@ impl Run {
     fn close_map(&mut self, id: WorkId) {
         let Some(work) = self.works.get_mut(&id) else { return };
         let Stage::Map(stage) = std::mem::replace(&mut work.stage, Stage::Evaluating) else { return };
-        let stage = *stage;
+        let mut stage = *stage;
         self.open_maps -= 1;
+        if stage.failure.is_some() {
+            stage.artifacts.append(&mut stage.artifacts_of_failures);
+        }
+        work.record.artifacts = (!stage.artifacts.is_empty()).then(|| Arc::new(stage.artifacts));
         if let Some(failure) = stage.failure {
             self.fail(id, failure);
         } else if stage.is_cut_short || stage.outputs.len() < stage.items.len() {
             self.end(id, Status::Cancelled);
         } else {
-            work.record.artifacts = (!stage.artifacts.is_empty()).then(|| Arc::new(stage.artifacts));
             self.evaluate(id, Job::Collect(stage.outputs));
         }
     }

@@ -14,6 +14,7 @@ mod helpers;
 mod map;
 mod record;
 mod repeat;
+mod request;
 mod resume;
 mod scope;
 mod task;
@@ -26,11 +27,11 @@ use std::time::Duration;
 
 use minijinja::Value;
 
-pub use evaluation::{Evaluated, Evaluation};
+pub use evaluation::{CachedTask, Evaluated, Evaluation};
 pub use helpers::{helper_path, split_helper_path};
 pub use record::{Approval, Artifacts, Millis, Record, Status, Stopping};
-pub use resume::reset_for_resume;
-pub use task::{Assignment, Attempt, Outcome, Pause, Permit, Plan};
+pub use resume::{Reset, ResumeRefusal, Resumption};
+pub use task::{Assignment, Attempt, CacheUse, Outcome, Pause, Permit, Plan, Produced};
 pub use waiting::{Decision, Refusal};
 
 use self::evaluation::{Answer, Job};
@@ -65,7 +66,7 @@ pub enum Event {
     Cached {
         attempt: Attempt,
         output: Data,
-        archive: Option<String>,
+        produced: Produced,
     },
     /// The task at this path is to go on, if it has paused.
     Rouse(Arc<str>),
@@ -91,6 +92,8 @@ pub enum Effect {
         held: bool,
     },
     Dispatch(Assignment),
+    /// The work at this path begins anew, so what it and its helpers have said is void.
+    ForgetConversation(Arc<str>),
     HelperEnded {
         task: Arc<str>,
         number: u32,
@@ -144,12 +147,17 @@ impl Run {
         };
         let record = run.recorded.remove("").unwrap_or_default();
         if !record.status.has_ended() {
-            let scheduled_at = start
-                .scheduled_at
-                .and_then(|at| jiff::Timestamp::from_millisecond(at as i64).ok())
-                .map(|at| at.to_string());
+            let scheduled_at = start.scheduled_at.and_then(|at| jiff::Timestamp::from_millisecond(at as i64).ok());
+            let scheduled_date = scheduled_at.map(|at| {
+                let zone = workflow.schedule().map_or(jiff::tz::TimeZone::UTC, |schedule| schedule.zone.clone());
+                at.to_zoned_datetime(zone).date().to_string()
+            });
             let scope = Scope {
-                run: Value::from_pairs([("id", Value::from(start.id)), ("scheduled_at", scheduled_at.into())]),
+                run: Value::from_pairs([
+                    ("id", Value::from(start.id)),
+                    ("scheduled_at", scheduled_at.map(|at| at.to_string()).into()),
+                    ("scheduled_date", scheduled_date.into()),
+                ]),
                 inputs: Arc::new([start.inputs]),
                 nodes: Arc::new([]),
                 item: None,
@@ -157,6 +165,7 @@ impl Run {
                 mounts: start.files.iter().map(|(name, archive)| Mount::of_run(name, archive)).collect(),
                 shared_files: None,
                 lineage: 0,
+                skips_cache: false,
             };
             run.works.insert(ROOT, Work::new(None, None, scope, record, Winding::No));
             match &workflow.concurrency {
@@ -177,7 +186,7 @@ impl Run {
             Event::Permitted => {}
             Event::Started(attempt) => self.task_started(&attempt),
             Event::Finished(attempt, outcome) => self.task_finished(&attempt, outcome),
-            Event::Cached { attempt, output, archive } => self.task_cached(&attempt, output, archive),
+            Event::Cached { attempt, output, produced } => self.task_cached(&attempt, output, produced),
             Event::Rouse(path) => self.rouse(&path),
             Event::Help(path, number) => self.open_helper(&path, number),
             Event::Dismiss(path) => self.dismiss(&path),
@@ -270,7 +279,7 @@ impl Run {
         }
     }
 
-    fn evaluated(&mut self, Evaluated { work: id, answer }: Evaluated) {
+    fn evaluated(&mut self, Evaluated { work: id, answer, .. }: Evaluated) {
         let Some(work) = self.works.get_mut(&id) else { return };
         if id != ROOT && work.winding != Winding::No && work.record.status == Status::Pending {
             return self.end_unstarted(id);

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Data, Failure};
+use crate::json::{canonical, parse};
+use crate::{Data, Failure, Node};
 
 /// Milliseconds since 1970.
 pub type Millis = u64;
@@ -52,6 +53,7 @@ pub struct Record {
     /// Those of them that failed, and those that lost their worker.
     pub failures: u32,
     pub losses: u32,
+    /// While pending after a `resume`, the result that it keeps if its needs end as they did before.
     pub output: Option<Data>,
     /// While waiting or queued, why the last try failed.
     pub error: Option<Failure>,
@@ -69,6 +71,16 @@ pub struct Record {
     pub approval: Option<Approval>,
     /// A task that has given up its worker until it is roused.
     pub is_paused: bool,
+    /// What its task could not keep, or had to cut short.
+    pub warnings: Vec<String>,
+    /// While pending after a `resume`, a digest of the results that its needs had.
+    pub needs_before: Option<u64>,
+    /// How often its earlier work has ceased to hold. It is part of the lineage of the work inside it.
+    pub generation: u32,
+    /// It is `at_most_once`, and has succeeded before.
+    pub is_spent: bool,
+    /// It runs again on request.
+    pub skips_cache: bool,
 }
 
 impl Record {
@@ -76,6 +88,44 @@ impl Record {
     pub(super) fn anew(path: Arc<str>, attempts: u32, lineage: u64) -> Self {
         Self { path, attempts, lineage, ..Self::default() }
     }
+
+    /// The same work without its result.
+    pub(super) fn pending_again(&self, node: Option<&Node>) -> Self {
+        let has_had_its_once = self.output.is_some() && node.is_some_and(|node| node.placement.at_most_once);
+        Self {
+            generation: self.generation,
+            is_spent: self.is_spent || has_had_its_once,
+            skips_cache: self.skips_cache && self.output.is_none(),
+            ..Self::anew(self.path.clone(), self.attempts, self.lineage)
+        }
+    }
+
+    /// Its files, as far as this node is given them.
+    pub(super) fn artifacts_for(&self, node: &Node) -> Option<&Arc<Artifacts>> {
+        self.artifacts.as_ref().filter(|_| self.output.is_some() || node.sees_files_of_failures())
+    }
+}
+
+/// FNV-1a, because it is stored and must never change.
+pub(super) fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
+/// Covers all that a node can see of its needs, each with its id, in whatever order they come.
+pub(super) fn digest_of_needs<'a>(node: &Node, needs: impl Iterator<Item = (&'a str, &'a Record)>) -> u64 {
+    let of_need = |(id, need): (&str, &Record)| {
+        // An approval of the same payload is the same result, whoever gives it.
+        let approved = need.approval.as_ref().map(|approval| approval.digest.as_str());
+        let output = need.output.as_ref().map(|output| approved.unwrap_or(output.identity()));
+        let status = if output.is_some() { Status::Succeeded } else { need.status };
+        let error = need.error.iter().flat_map(|error| [error.code.as_str(), &error.message]);
+        let files = need.artifacts_for(node).into_iter().flat_map(|files| files.iter());
+        let parts = [id, status.name(), if need.after_failure { "after a failure" } else { "" }];
+        let parts = parts.into_iter().chain(output).chain(error).chain(files.flat_map(|(at, files)| [&**at, files]));
+        hash(parts.flat_map(|part| part.bytes().chain([0])))
+    };
+    needs.map(of_need).fold(1, u64::wrapping_add)
 }
 
 /// Why a run or a graph is waiting for its tasks to stop.
@@ -99,11 +149,11 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// The payload as text, and parsed.
-    pub fn of(json: String, mut payload: serde_json::Value) -> Self {
-        payload.sort_all_objects();
-        let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, payload.to_string().as_bytes()));
-        Self { payload: Data::inline(json), digest, actor: None }
+    /// `json` is the payload.
+    pub fn of(json: String) -> Self {
+        let sorted = parse(&json).ok().and_then(|payload| canonical(&payload, "the payload", u64::MAX).ok());
+        let digest = ring::digest::digest(&ring::digest::SHA256, sorted.as_ref().unwrap_or(&json).as_bytes());
+        Self { payload: Data::inline(json), digest: hex::encode(digest), actor: None }
     }
 
     /// Whether a decision that names this digest, or none, is about this payload.

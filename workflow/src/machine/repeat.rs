@@ -39,7 +39,10 @@ impl Run {
                 work.record.artifacts = round.artifacts.clone();
                 self.evaluate(id, Job::Update(node, round.output.clone().unwrap_or_else(Data::null)));
             }
-            (Status::Failed, _) => self.fail(id, blame(round)),
+            (Status::Failed, _) => {
+                work.record.artifacts = round.artifacts.clone();
+                self.fail(id, blame(round));
+            }
             _ => self.end(id, Status::Cancelled),
         }
     }

@@ -27,6 +27,8 @@ pub(super) struct Scope {
     /// The list for `/in`, where all items of a map share one.
     pub shared_files: Option<Data>,
     pub lineage: u64,
+    /// It is part of work that runs again on request.
+    pub skips_cache: bool,
 }
 
 impl Scope {
@@ -63,10 +65,9 @@ impl Scope {
         Ok(names)
     }
 
-    /// The lineage of work that is given this value. FNV-1a, because it is stored and must never change.
+    /// The lineage of work that is given this value.
     pub fn lineage_with(&self, value: &str) -> u64 {
-        let bytes = self.lineage.to_le_bytes().into_iter().chain(value.bytes());
-        bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+        super::record::hash(self.lineage.to_le_bytes().into_iter().chain(value.bytes()))
     }
 }
 

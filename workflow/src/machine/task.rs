@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::work::{Stage, Winding, Work};
-use super::{Approval, Artifacts, Effect, Millis, Run, Status, WorkId};
+use super::{Approval, Artifacts, Effect, Millis, Record, Run, Status, WorkId};
 use crate::{Data, Failure, Node, code};
 
 /// A task that loses this many workers is likely what kills them.
@@ -34,6 +34,21 @@ pub struct Plan {
     pub files: Option<Data>,
     pub concurrency: Option<Permit>,
     pub rate: Option<(Permit, Duration)>,
+    pub cache: Option<Box<CacheUse>>,
+}
+
+/// How a task with `cache` uses it.
+#[derive(Clone)]
+pub struct CacheUse {
+    pub ttl: Duration,
+    /// A digest of the task without its limits, and of `cache.key`.
+    pub task: String,
+    /// False if it runs on request. Its result is still kept.
+    pub may_hit: bool,
+    /// These two are for whoever runs the evaluation to fill in: the digests of all that the result depends on, and of
+    /// the secrets alone.
+    pub key: String,
+    pub secrets: String,
 }
 
 pub struct Assignment {
@@ -48,15 +63,35 @@ pub struct Assignment {
 pub enum Outcome {
     Succeeded {
         output: Data,
-        archive: Option<String>,
+        produced: Produced,
     },
-    Failed(Failure),
+    Failed {
+        failure: Failure,
+        produced: Produced,
+        /// How long a server has asked it to wait.
+        retry_after: Duration,
+    },
     /// Its lease ended without a result.
     Lost,
     /// Its worker stopped it in order to shut down.
     HandedBack,
     /// It has saved its state, and is not done.
     Paused(Pause),
+}
+
+/// What an attempt leaves, beside its output or its error.
+#[derive(Clone, Debug, Default)]
+pub struct Produced {
+    /// The digest of the archive of its files.
+    pub archive: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Produced {
+    fn add_to(self, record: &mut Record) {
+        record.artifacts = self.archive.map(|digest| Arc::new(Artifacts::from([(String::new(), digest)])));
+        record.warnings = self.warnings;
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +117,14 @@ impl Work {
 impl Run {
     pub(super) fn open_task(&mut self, id: WorkId, plan: Plan) {
         let Some(work) = self.works.get_mut(&id) else { return };
+        if work.record.is_spent && work.node.as_ref().is_some_and(|node| node.placement.at_most_once) {
+            let message = format!(
+                "what it depends on has changed since it succeeded, and it is `at_most_once`; \
+                 to run it again, resume with --from '{}'",
+                work.record.path
+            );
+            return self.fail(id, Failure::new(code::AT_MOST_ONCE, message));
+        }
         work.stage = Stage::Task(plan);
         self.by_path.insert(work.record.path.clone(), id);
         match work.record.status {
@@ -128,18 +171,17 @@ impl Run {
         });
     }
 
-    pub(super) fn task_cached(&mut self, attempt: &Attempt, output: Data, archive: Option<String>) {
+    pub(super) fn task_cached(&mut self, attempt: &Attempt, output: Data, produced: Produced) {
         let Some(id) = self.current(attempt) else { return };
         self.works.entry(id).and_modify(|work| work.record.cached = true);
-        self.task_succeeded(id, output, archive);
+        self.task_succeeded(id, output, produced);
     }
 
-    fn task_succeeded(&mut self, id: WorkId, output: Data, archive: Option<String>) {
+    fn task_succeeded(&mut self, id: WorkId, output: Data, produced: Produced) {
         if output.size() > self.limits.value_bytes {
             return self.fail(id, Failure::too_large("the output", output.size(), self.limits.value_bytes));
         }
-        let artifacts = archive.map(|digest| Arc::new(Artifacts::from([(String::new(), digest)])));
-        self.works.entry(id).and_modify(|work| work.record.artifacts = artifacts);
+        self.works.entry(id).and_modify(|work| produced.add_to(&mut work.record));
         self.succeed(id, output);
     }
 
@@ -149,7 +191,7 @@ impl Run {
         self.dispatched.remove(&id);
         let Some(Work { record, node: Some(node), winding, .. }) = self.works.get_mut(&id) else { return };
         match outcome {
-            Outcome::Succeeded { output, archive } => self.task_succeeded(id, output, archive),
+            Outcome::Succeeded { output, produced } => self.task_succeeded(id, output, produced),
             _ if *winding == Winding::Cancelled => self.end(id, Status::Cancelled),
             Outcome::Paused(pause) => {
                 record.losses = 0;
@@ -164,7 +206,8 @@ impl Run {
                 );
             }
             Outcome::HandedBack => {
-                record.error = Some(Failure::new(code::WORKER_LOST, "its worker shut down"));
+                record.error =
+                    Some(Failure::new(code::WORKER_LOST, "its worker shut down, or could not reach the coordinator"));
                 self.queue_task(id);
             }
             Outcome::Lost => {
@@ -176,9 +219,10 @@ impl Run {
                 record.error = Some(Failure::new(code::WORKER_LOST, "its worker was lost"));
                 self.queue_task(id);
             }
-            Outcome::Failed(failure) => {
+            Outcome::Failed { failure, produced, retry_after } => {
                 record.failures += 1;
-                let Some(pause) = node.retry.pause_after(record.failures, &failure) else {
+                let Some(pause) = node.retry.pause_after(record.failures, &failure, retry_after) else {
+                    produced.add_to(record);
                     return self.fail(id, failure);
                 };
                 record.error = Some(failure);

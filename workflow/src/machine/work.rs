@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::evaluation::{Evaluation, Job};
 use super::graph::GraphStage;
 use super::map::MapStage;
+use super::record::digest_of_needs;
 use super::scope::Scope;
 use super::{Effect, Plan, Record, Run, Status, Stopping, WorkId};
 use crate::definition::Node;
@@ -86,21 +87,24 @@ impl Run {
 
     /// Begins a child, unless it ended before a restart. `skipped` says that it is not to begin, and whether a failure is why.
     pub(super) fn spawn(&mut self, parent: WorkId, child: Child, skipped: Option<bool>) {
-        let Child { index, path, node, job, scope, winding } = child;
+        let Child { index, path, node, job, mut scope, winding } = child;
         let id = self.next_id;
         self.next_id += 1;
         self.works.entry(parent).and_modify(|parent| parent.children.extend([(index, id)]));
         let had_begun = self.had_begun(&path, || scope.lineage);
-        let record = match self.recorded.remove(&path) {
-            Some(record) if had_begun && record.status.has_ended() => {
-                return self.agenda.push_back(ChildEnded { parent, index, record: Arc::new(record) });
-            }
+        let mut record = match self.recorded.remove(&path) {
             Some(record) if had_begun => record,
-            earlier => Record {
-                after_failure: skipped == Some(true),
-                ..Record::anew(path, earlier.map_or(0, |record| record.attempts), scope.lineage)
-            },
+            Some(earlier) => self.after_resume(earlier, &node, &scope),
+            None => Record::anew(path, 0, scope.lineage),
         };
+        if record.status.has_ended() {
+            return self.agenda.push_back(ChildEnded { parent, index, record: Arc::new(record) });
+        }
+        record.after_failure = !had_begun && skipped == Some(true);
+        scope.skips_cache |= record.skips_cache;
+        if record.generation > 0 {
+            scope.lineage = scope.lineage_with(&format!("generation {}", record.generation));
+        }
         self.works.insert(id, Work::new(Some((parent, index)), Some(Arc::clone(&node)), scope, record, winding));
         match (had_begun, winding, skipped) {
             (true, ..) | (_, Winding::No, None) => self.evaluate(id, job(node)),
@@ -109,10 +113,27 @@ impl Run {
         }
     }
 
+    /// The record with which work goes on that a `resume` has made pending, or that now has another lineage.
+    fn after_resume(&mut self, earlier: Record, node: &Node, scope: &Scope) -> Record {
+        let needs = node.needs.iter().filter_map(|need| scope.node(*need)).map(|(_, id, record)| (&**id, &**record));
+        let has_same_needs = earlier.needs_before.is_none_or(|before| before == digest_of_needs(node, needs));
+        if earlier.lineage != scope.lineage || !has_same_needs {
+            self.effects.extend(node.has_conversation().then(|| Effect::ForgetConversation(earlier.path.clone())));
+            let pending = earlier.pending_again(Some(node));
+            return Record { lineage: scope.lineage, generation: pending.generation + 1, ..pending };
+        }
+        if earlier.output.is_none() {
+            return earlier.pending_again(Some(node));
+        }
+        let kept = Record { status: Status::Succeeded, needs_before: None, ..earlier };
+        self.effects.push(Effect::Record(Arc::new(kept.clone())));
+        kept
+    }
+
     pub(super) fn evaluate(&mut self, id: WorkId, job: Job) {
-        let scope = self.works.get(&id).map(|work| work.scope.clone());
-        self.effects
-            .extend(scope.map(|scope| Effect::Evaluate(Evaluation { work: id, job, scope, limits: self.limits })));
+        let Some(work) = self.works.get(&id) else { return };
+        let (path, scope) = (work.record.path.clone(), work.scope.clone());
+        self.effects.push(Effect::Evaluate(Evaluation { work: id, path, job, scope, limits: self.limits }));
     }
 
     /// Changes a work's record, and reports it if that made a difference: after a restart it often does not.
@@ -191,7 +212,7 @@ impl Run {
         if std::mem::take(&mut record.is_paused) {
             record.approval = None;
         }
-        let artifacts = record.artifacts.take().filter(|_| status == Status::Succeeded);
+        let artifacts = record.artifacts.take().filter(|_| matches!(status, Status::Succeeded | Status::Failed));
         let record = Arc::new(Record { status, artifacts, stopping: Stopping::No, ..record });
         self.effects.push(Effect::Record(Arc::clone(&record)));
         self.agenda.extend(parent.map(|(parent, index)| ChildEnded { parent, index, record }));

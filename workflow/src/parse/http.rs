@@ -23,7 +23,7 @@ pub fn read<'a>(item: &'a Item, settings: &Settings, templates: &mut Templates<'
         url,
         query: listed("query")?
             .iter()
-            .map(|entry| Ok((entry.key.clone(), templates.text(&entry.value)?)))
+            .map(|entry| Ok((entry.key.clone(), query_value(&entry.value, templates)?)))
             .collect::<Read<_>>()?,
         headers: listed("headers")?.iter().map(|entry| header(entry, templates)).collect::<Read<_>>()?,
         body: optional(item, "body", |item| templates.value(item))?.unwrap_or(Template::Constant(().into())),
@@ -32,10 +32,19 @@ pub fn read<'a>(item: &'a Item, settings: &Settings, templates: &mut Templates<'
     })
 }
 
+fn query_value<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Template> {
+    match &item.tree {
+        Tree::List(items) => {
+            items.iter().map(|item| templates.text_or_null(item)).collect::<Read<_>>().map(Template::List)
+        }
+        _ => templates.text_or_null(item),
+    }
+}
+
 fn header<'a>(entry: &'a Entry, templates: &mut Templates<'a, '_>) -> Read<(String, Template, Option<String>)> {
     let (name, value) = (entry.key.clone(), &entry.value);
     if !matches!(value.tree, Tree::Map(_)) {
-        return Ok((name, templates.text(value)?, None));
+        return Ok((name, templates.text_or_null(value)?, None));
     }
     only_keys_like(value, &["secret", "prefix"], r#"{secret: API_KEY, prefix: "Bearer "}"#)?;
     let prefix = optional(value, "prefix", |item| templates.text(item))?.unwrap_or(Template::Text(Vec::new()));

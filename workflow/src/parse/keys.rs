@@ -14,7 +14,7 @@ const IN_A_CONTAINER: &[&str] = KINDS.split_at(8).0;
 #[rustfmt::skip]
 pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("run", KINDS, "Starts a program in a container"),
-    ("shell", KINDS, "Runs a script with /bin/sh -ec in a container; it cannot hold expressions"),
+    ("shell", KINDS, "Runs a shell script in a container, and fails if any command of a pipe does; it cannot hold expressions"),
     ("script", KINDS, "Runs JavaScript with the Office libraries, in a container; it cannot hold expressions"),
     ("protocol", KINDS, "Makes one call on an Airalogy protocol package, in a container"),
     ("aimd", KINDS, "Runs an AIMD workflow, or one of its transitions"),
@@ -45,7 +45,7 @@ pub const OF_A_NODE: &[(&str, &[&str], &str)] = &[
     ("priority", ON_A_WORKER, "Higher goes first"),
     ("concurrency", ON_A_WORKER, "At most `limit` tasks with this key run at a time, across all runs"),
     ("rate", ON_A_WORKER, "At most `limit` tasks with this key start in any period, across all runs"),
-    ("cache", &["run", "shell", "script", "protocol", "aimd", "stages", "mcp", "model", "http", "echo"], "Reuses a result with the same definition, image, source, input and input files"),
+    ("cache", &["run", "shell", "script", "protocol", "aimd", "stages", "mcp", "model", "http", "echo"], "Reuses a result with the same definition, image, source, input, input files and secrets"),
     ("with", &["run", "shell", "script", "graph"], "The JSON in the file $DROVEWAY_INPUT, a script's `input`, or a graph's inputs"),
     ("files", &["run", "shell", "script", "protocol", "aimd", "agent", "stages", "mcp", "graph"], "What appears under /in, in place of all that its needs made"),
     ("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], oci-archive:PATH or a registry reference"),
@@ -101,8 +101,11 @@ fn shape(key: &str) -> Value {
         "http" => {
             let secret = object([("secret", text.clone()), ("prefix", text.clone())], &["secret"]);
             let texts = ["method", "url", "save"].map(|key| (key, text.clone()));
-            let others =
-                [("query", map_of(&scalar)), ("headers", map_of(&json!({"anyOf": [scalar, secret]}))), ("body", any)];
+            let others = [
+                ("query", map_of(&shape("needs"))),
+                ("headers", map_of(&json!({"anyOf": [scalar, secret]}))),
+                ("body", any),
+            ];
             object(texts.into_iter().chain(others), &["url"])
         }
         "network" => object([("allow", shape("needs"))], &["allow"]),
@@ -125,7 +128,7 @@ fn shape(key: &str) -> Value {
         "priority" => json!({"type": "integer"}),
         "concurrency" => object(keyed, &["key"]),
         "rate" => object(keyed.into_iter().chain([("per", duration)]), &["key", "limit", "per"]),
-        "cache" => object([("ttl", duration)], &["ttl"]),
+        "cache" => object([("ttl", duration), ("key", scalar), ("files", shape("needs"))], &["ttl"]),
         "files" | "volumes" => map_of(&text),
         "env" | "labels" => map_of(&scalar),
         "capture" => json!({"enum": ["text", "json", "lines"]}),
@@ -169,6 +172,7 @@ pub fn json_schema() -> Value {
     let mut schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Droveway workflow"});
     let file = object(OF_ANY_FILE.iter().chain(OF_A_WORKFLOW).map(|key| (*key, shape(key))), &["nodes"]);
     file.as_object().into_iter().flatten().for_each(|(key, value)| schema[key] = value.clone());
+    schema["patternProperties"] = json!({"^x-": {"description": "Ignored; a place for YAML anchors"}});
     schema["$defs"] =
         json!({"node": node, "graph": object(OF_A_GRAPH.iter().map(|key| (*key, shape(key))), &["nodes"])});
     schema

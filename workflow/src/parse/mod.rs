@@ -2,6 +2,7 @@
 
 mod agentic;
 mod airalogy;
+mod cache;
 mod control;
 pub(crate) mod document;
 mod graph;
@@ -41,7 +42,24 @@ pub type ReadFile<'a> = dyn FnMut(&str) -> Result<String, String> + 'a;
 impl Workflow {
     /// Reads YAML or JSON. `file` is for messages, and names a workflow that has no `name`.
     pub fn parse(text: &str, file: &str, limits: &Limits, read: &mut ReadFile) -> Result<Self, Invalid> {
+        Self::parse_as(false, text, file, limits, read)
+    }
+
+    /// The same for the workflow of a stored run or schedule. What was accepted once is not refused under stricter rules.
+    pub fn parse_stored(text: &str, file: &str, limits: &Limits, read: &mut ReadFile) -> Result<Self, Invalid> {
+        let limits = Limits { file_bytes: u64::MAX, nodes: u64::MAX, depth: u64::MAX, ..*limits };
+        Self::parse_as(true, text, file, &limits, read)
+    }
+
+    fn parse_as(
+        is_stored: bool,
+        text: &str,
+        file: &str,
+        limits: &Limits,
+        read: &mut ReadFile,
+    ) -> Result<Self, Invalid> {
         let mut shared = Shared {
+            is_stored,
             limits: *limits,
             read,
             main_file: file.to_owned(),
@@ -58,6 +76,7 @@ impl Workflow {
 
 /// What a workflow and the files that it includes have in common.
 struct Shared<'r> {
+    is_stored: bool,
     limits: Limits,
     read: &'r mut ReadFile<'r>,
     main_file: String,
@@ -89,14 +108,16 @@ fn parse_file<'r, T>(
             format!("the workflow is {} bytes; the limit is {} bytes", shared.bytes, shared.limits.file_bytes);
         return Err(invalid("", vec![Problem::new(&(0..0), message)]));
     }
-    let root = document::read(source).map_err(|problem| invalid(source, vec![problem]))?;
-    if !matches!(root.tree, Tree::Map(_)) {
+    let mut root = document::read(source).map_err(|problem| invalid(source, vec![problem]))?;
+    let Tree::Map(keys) = &mut root.tree else {
         return Err(invalid(
             source,
             vec![reader::expected(&root, "a workflow").help("a workflow is a map with the key `nodes`")],
         ));
-    }
-    let mut parser = Parser { reader: Reader { source }, shared, problems: Vec::new() };
+    };
+    // As in Compose files, these are places for anchors.
+    keys.retain(|entry| !entry.key.starts_with("x-"));
+    let mut parser = Parser { reader: Reader { source, is_stored: shared.is_stored }, shared, problems: Vec::new() };
     let parsed = read(&mut parser, &root);
     let mut problems = parser.problems;
     match parsed {
@@ -133,6 +154,7 @@ impl<'a> Parser<'a, '_, '_> {
         let concurrency = optional(root, "concurrency", |item| control::concurrency(item, &mut templates))?;
         Ok(Workflow {
             name: name.chars().take(NAME_CHARS_MAX).collect(),
+            has_own_name: root.get("name").is_some(),
             labels,
             priority,
             concurrency: concurrency.map(|keyed| Arc::new((keyed, templates.uses))),

@@ -8,7 +8,7 @@ use super::keys::{KINDS, OF_A_NODE};
 use super::reader::{Read, Reader, check_name, entries, expected, flag, only_keys, only_keys_like, optional, required};
 use super::settings::Settings;
 use super::templates::Templates;
-use super::{Parser, Problem, agentic, airalogy, control, http};
+use super::{Parser, Problem, agentic, airalogy, cache, control, http};
 use crate::agent::Family;
 use crate::definition::{Action, Join, Kind, Node, Placement, Program, Source};
 use crate::expression::{OPEN, Template};
@@ -58,10 +58,11 @@ impl<'a> Parser<'a, '_, '_> {
         };
         let reserved = if let Kind::Program(program) = &kind { program.resources } else { Default::default() };
         let joins = [("all", Join::All), ("any", Join::Any), ("always", Join::Always)];
-        let ttl = |item| reader.period(required(only_keys_like(item, &["ttl"], "{ttl: 1d}")?, "ttl")?);
         Ok(Node {
             id: entry.key.as_str().into(),
             needs,
+            is_final: templates.is_final,
+            cache: optional(item, "cache", |own| cache::read(own, item, templates))?,
             join: optional(item, "join", |item| reader.choice(item, &joins))?.unwrap_or(Join::All),
             when,
             assert,
@@ -82,7 +83,6 @@ impl<'a> Parser<'a, '_, '_> {
                 memory_bytes: reserved.memory_bytes.unwrap_or(0),
                 cpu_millis: reserved.cpu_millis.unwrap_or(0),
                 at_most_once: optional(item, "at_most_once", flag)?.unwrap_or(false),
-                cache_ttl: optional(item, "cache", ttl)?,
             },
             uses: std::mem::take(&mut templates.uses),
         })
@@ -139,11 +139,11 @@ fn program<'a>(
             (action, Some(arguments), own_image.unwrap_or("airalogy"))
         }
         ("script", _) => (script(body, templates)?, with, own_image.unwrap_or("office")),
-        _ => {
-            let is_shell = kind == "shell";
-            let argv = if is_shell { shell(body, templates)? } else { argv(body, templates)? };
-            (Action::Run { is_shell, argv, capture: settings.capture }, with, settings.image.as_str())
+        ("shell", _) => {
+            let action = Action::Shell { script: shell(body, templates)?, capture: settings.capture };
+            (action, with, settings.image.as_str())
         }
+        _ => (Action::Run { argv: argv(body, templates)?, capture: settings.capture }, with, settings.image.as_str()),
     };
     // Those of `defaults` are for programs, and a model call has none.
     let secrets = if family == Some(Family::Model) { Vec::new() } else { settings.secrets.clone() };
@@ -174,10 +174,9 @@ fn code<'a>(kind: &str, item: &'a Item, templates: &Templates<'a, '_>, help: &st
     if code.contains(OPEN) { Err(Problem::new(&templates.locate(item, OPEN), refusal).help(help)) } else { Ok(code) }
 }
 
-fn shell<'a>(item: &'a Item, templates: &Templates<'a, '_>) -> Read<Template> {
+fn shell<'a>(item: &'a Item, templates: &Templates<'a, '_>) -> Read<String> {
     let help = "pass the value in `env` and read it as \"$NAME\", or in `with` and read the file $DROVEWAY_INPUT";
-    let argv = ["/bin/sh", "-ec", code("shell", item, templates, help)?];
-    Ok(Template::Constant(argv.into_iter().map(minijinja::Value::from).collect()))
+    code("shell", item, templates, help).map(str::to_owned)
 }
 
 fn script<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Action> {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::document::{Entry, Item, Tree};
 use super::{Problem, suggest};
+use crate::InputType;
 use crate::expression::OPEN;
+use crate::json;
 
 pub type Read<T> = Result<T, Problem>;
 
@@ -15,6 +17,8 @@ pub const DURATION_MAX: Duration = Duration::from_secs(100 * 366 * 86_400);
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
     pub source: &'a str,
+    /// The workflow of a stored run or schedule, which is read even if it would no longer be accepted.
+    pub is_stored: bool,
 }
 
 pub fn expected(item: &Item, what: &str) -> Problem {
@@ -164,6 +168,48 @@ impl<'a> Reader<'a> {
             Problem::new(&item.span, format!("the number {written} does not fit in 64 bits"))
                 .help("quote it to keep it as text")
         })
+    }
+
+    /// A number for an expression, which keeps the spelling that it has here.
+    pub fn spelled_number(self, item: &'a Item, number: &Option<serde_json::Number>) -> Read<minijinja::Value> {
+        let number = self.number(item, number)?;
+        match json::parse(self.written(item)?) {
+            Ok(spelled) => Ok(spelled),
+            Err(_) if self.is_stored => Ok(minijinja::value::Serde(number).into()),
+            Err(_) => Err(self.respelled(item, &number)),
+        }
+    }
+
+    /// Inputs do not keep a number's spelling. So it must be the usual one, unless the schema says that it is a number.
+    pub fn check_spelling(self, item: &'a Item, schema: &serde_json::Value) -> Read<()> {
+        let is_a_number = matches!(InputType::of(schema), InputType::Number | InputType::Integer);
+        match &item.tree {
+            _ if self.is_stored => Ok(()),
+            Tree::Number(Some(number)) => match (self.written(item)?, is_a_number) {
+                (written, true) if json::check_digits(written).is_ok() => Ok(()),
+                (written, _) if written == number.to_string() => Ok(()),
+                _ => Err(self.respelled(item, number)),
+            },
+            Tree::List(items) => {
+                items.iter().try_for_each(|inner| self.check_spelling(inner, schema.get("items").unwrap_or(schema)))
+            }
+            Tree::Map(entries) => entries.iter().try_for_each(|entry| {
+                let own = schema["properties"].get(&entry.key).unwrap_or(&schema["additionalProperties"]);
+                self.check_spelling(&entry.value, own)
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn respelled(self, item: &'a Item, number: &serde_json::Number) -> Problem {
+        let written = self.written(item).unwrap_or_default();
+        Problem::new(&item.span, format!("{written} would become the number {number}"))
+            .help(format!("quote it to keep it as text, or write {number}"))
+    }
+
+    /// Whether white space at its ends may be meant. In a YAML block it is only layout.
+    pub fn is_quoted(self, item: &Item) -> bool {
+        self.source.get(item.span.clone()).is_some_and(|text| text.starts_with(['"', '\'']))
     }
 
     pub fn json(self, item: &'a Item) -> Read<serde_json::Value> {

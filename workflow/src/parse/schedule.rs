@@ -49,9 +49,12 @@ pub fn read<'a>(item: &'a Item, reader: Reader<'a>, declared: &Inputs) -> Read<S
         return Err(bad_line(&"no day matches it"));
     }
     let place = &item.get("inputs").unwrap_or(item).span;
-    declared
-        .bind(schedule.inputs.clone())
-        .map_err(|error| Problem::new(place, format!("in the schedule's `inputs`, {error}")))?;
+    if let (Err(error), false) = (declared.bind(schedule.inputs.clone()), reader.is_stored) {
+        return Err(Problem::new(place, format!("in the schedule's `inputs`, {error}")));
+    }
+    for (entry, input) in given.iter().filter_map(|entry| Some((entry, declared.get(&entry.key).ok()?))) {
+        reader.check_spelling(&entry.value, &input.schema)?;
+    }
     Ok(schedule)
 }
 

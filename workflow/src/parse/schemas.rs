@@ -23,20 +23,16 @@ pub fn input<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Input> {
     if let (Some(written), true) = (item.get("type"), schema["type"].is_string()) {
         reader.choice(written, &TYPES.map(|name| (name, ())))?;
     }
-    let validator = jsonschema::validator_for(&schema).map_err(|error| {
+    let validator = jsonschema::options().should_validate_formats(true).build(&schema).map_err(|error| {
         let keyword = error.instance_path().as_str().split('/').nth(1).and_then(|keyword| item.get(keyword));
         Problem::new(&keyword.unwrap_or(item).span, format!("this is not a valid JSON Schema: {error}"))
     })?;
-    let is_text = match &schema["type"] {
-        serde_json::Value::Null => {
-            schema["enum"].as_array().is_some_and(|choices| choices.iter().all(|choice| choice.is_string()))
-        }
-        serde_json::Value::Array(types) => types.iter().all(|name| name == "string" || name == "null"),
-        name => name == "string",
-    };
-    let input = Input { validator, default: schema.get("default").cloned(), is_text };
+    for key in ["default", "enum", "const"] {
+        item.get(key).map(|value| reader.check_spelling(value, &schema)).transpose()?;
+    }
+    let input = Input { validator, default: schema.get("default").cloned(), schema };
     match (item.get("default"), input.default.as_ref().and_then(|default| input.objection(default))) {
-        (Some(default), Some(cause)) => {
+        (Some(default), Some(cause)) if !reader.is_stored => {
             Err(Problem::new(&default.span, format!("the default does not fit its input: {cause}")))
         }
         _ => Ok(input),

@@ -72,7 +72,7 @@ impl Settings {
             if are_defaults {
                 templates.uses.inputs.clear();
             }
-            let value = templates.text(&entry.value)?;
+            let value = templates.text_or_null(&entry.value)?;
             env.push(Arc::new(Variable {
                 name: entry.key.clone(),
                 value,

@@ -15,7 +15,7 @@ use crate::expression::{self, Expression, Mention, Piece, Template, Uses};
 /// Longer ones nest deeply enough to endanger the stack, and belong in a program.
 const EXPRESSION_BYTES_MAX: usize = 4096;
 const RESULT_KEYS: [&str; 3] = ["output", "status", "error"];
-const RUN_KEYS: [&str; 2] = ["id", "scheduled_at"];
+const RUN_KEYS: [&str; 3] = ["id", "scheduled_at", "scheduled_date"];
 const RUN_KEYS_AT_THE_END: [&str; 2] = ["status", "errors"];
 
 pub struct Templates<'a, 's> {
@@ -46,15 +46,29 @@ impl<'a> Templates<'a, '_> {
                     .map(|entry| Ok((entry.key.as_str().into(), self.value(&entry.value)?)))
                     .collect::<Read<_>>()?,
             ),
+            Tree::Number(number) => Template::Constant(self.reader.spelled_number(item, number)?),
             _ => Template::Constant(Value::from(Serde(self.reader.json(item)?))),
         })
+    }
+
+    /// The same as [`Templates::text`], but that null stays null.
+    pub fn text_or_null(&mut self, item: &'a Item) -> Read<Template> {
+        match item.tree {
+            Tree::Null => self.reader.written(item).map(|_| Template::Constant(().into())),
+            _ => self.text(item),
+        }
     }
 
     /// A scalar as it was written, apart from its expressions.
     pub fn text(&mut self, item: &'a Item) -> Read<Template> {
         let unclosed = || Problem::new(&item.span, "an expression opens with `${{` and is not closed with `}}`");
         let mut parts = Vec::new();
-        for piece in expression::split(self.reader.written(item)?).ok_or_else(unclosed)? {
+        let written = self.reader.written(item)?;
+        let pieces = match expression::split(written.trim()) {
+            Some(alone) if matches!(alone[..], [Piece::Expression(_)]) && !self.reader.is_quoted(item) => alone,
+            _ => expression::split(written).ok_or_else(unclosed)?,
+        };
+        for piece in pieces {
             parts.push(match piece {
                 Piece::Text(text) => Template::Constant(text.into()),
                 Piece::Expression(source) => {
@@ -107,10 +121,10 @@ impl<'a> Templates<'a, '_> {
         for mention in expression::mentions(source).into_iter().rev() {
             match mention {
                 Mention::Path(path) => self.check_path(&path.iter().map(String::as_str).collect::<Vec<_>>())?,
-                Mention::Filter(name) if !expression::is_builtin("filter", &name) => {
+                Mention::Filter(name) if !expression::is_filter(&name) => {
                     return Err(unplaced(format!("unknown filter `{name}`")));
                 }
-                Mention::Test(name) if !expression::is_builtin("test", &name) => {
+                Mention::Test(name) if !expression::is_test(&name) => {
                     return Err(unplaced(format!("unknown test `{name}`")));
                 }
                 _ => {}

@@ -51,9 +51,13 @@ impl Harness<'_> {
     fn perform(&mut self, effects: Vec<Effect>) {
         for effect in effects {
             match effect {
-                Effect::HelperEnded { .. } => unreachable!("no graph here has an agent"),
+                Effect::HelperEnded { .. } | Effect::ForgetConversation(_) => {
+                    unreachable!("no graph here has an agent")
+                }
                 Effect::Record(record) => {
+                    // After a resume, work inside a node whose needs have changed begins anew.
                     let before = self.records.insert(record.path.to_string(), (*record).clone());
+                    let before = before.filter(|before| before.generation == record.generation);
                     assert!(
                         !before.as_ref().is_some_and(|before| before.status.has_ended()),
                         "{record:?} came after {before:?}"
@@ -126,7 +130,7 @@ impl Harness<'_> {
             }
             6 => Event::Finished(
                 self.rng.choice(&self.finished)?.clone(),
-                Outcome::Succeeded { output: Data::inline("\"stale\""), archive: None },
+                Outcome::Succeeded { output: Data::inline("\"stale\""), produced: Produced::default() },
             ),
             7 => {
                 let waiting: Vec<_> = self
@@ -152,9 +156,10 @@ impl Harness<'_> {
                     0 if record.losses < 2 => Outcome::Lost,
                     1 => Outcome::HandedBack,
                     _ if attempt.path.starts_with('n') && record.failures < self.world.failures(&attempt.path) => {
-                        Outcome::Failed(Failure::new("exit", ""))
+                        let failure = Failure::new("exit", "");
+                        Outcome::Failed { failure, produced: Produced::default(), retry_after: Default::default() }
                     }
-                    _ => Outcome::Succeeded { output: plan.input, archive: None },
+                    _ => Outcome::Succeeded { output: plan.input, produced: Produced::default() },
                 };
                 self.finished.push(attempt.clone());
                 Event::Finished(attempt, outcome)
@@ -199,7 +204,7 @@ fn case(seed: u64) -> Status {
     let workflow = Workflow::parse(&text.to_string(), "random", &Limits::default(), &mut |_| unreachable!())
         .unwrap_or_else(|invalid| panic!("{invalid}"));
     let cancel_at = (rng.u8(..3) == 0).then(|| rng.usize(..80));
-    let (world, records, evaluations) = (World { seed, kept: None }, BTreeMap::new(), VecDeque::new());
+    let (world, records, evaluations) = (World { seed, before: None }, BTreeMap::new(), VecDeque::new());
     let mut harness = Harness {
         workflow: &workflow,
         graph: &graph,
@@ -216,15 +221,12 @@ fn case(seed: u64) -> Status {
     let status = harness.compare(fail_fast);
 
     if status != Status::Succeeded {
-        let kept = harness
-            .records
-            .keys()
-            .map(|path| (path.clone(), harness.ending(path)))
-            .filter(|(_, ending)| ending.status == Status::Succeeded);
-        (harness.world.kept, harness.cancelled_after) =
-            (Some(kept.map(|(path, ending)| (path, ending.output)).collect()), None);
-        let reset = reset_for_resume(&workflow, &harness.records.values().cloned().collect::<Vec<_>>());
-        harness.records.extend(reset.into_iter().map(|record| (record.path.to_string(), record)));
+        harness.world.before = Some(harness.records.keys().map(|path| (path.clone(), harness.ending(path))).collect());
+        harness.cancelled_after = None;
+        let resumption =
+            Resumption { workflow: &workflow, before: &workflow, has_other_content: &|_| false, from: &[] };
+        let reset = resumption.reset(&harness.records.values().cloned().collect::<Vec<_>>()).unwrap();
+        harness.records.extend(reset.records.into_iter().map(|record| (record.path.to_string(), record)));
         harness.drive(None);
         harness.compare(fail_fast);
     }

@@ -85,8 +85,9 @@ pub fn to_json(graph: &[Node]) -> Value {
 #[derive(Default)]
 pub struct World {
     pub seed: u64,
-    /// After a resume nothing fails any more, and what had succeeded stands.
-    pub kept: Option<HashMap<String, Value>>,
+    /// How each path had ended before a resume. After one nothing fails any more, and what had succeeded stands if its
+    /// needs end as they did.
+    pub before: Option<HashMap<String, Ending>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,7 +107,7 @@ impl World {
     pub fn failures(&self, path: &str) -> u32 {
         let mut hasher = DefaultHasher::new();
         (self.seed, path).hash(&mut hasher);
-        if self.kept.is_some() { 0 } else { [1, 2, 3].get((hasher.finish() % 12) as usize).copied().unwrap_or(0) }
+        if self.before.is_some() { 0 } else { [1, 2, 3].get((hasher.finish() % 12) as usize).copied().unwrap_or(0) }
     }
 
     /// The ending of each node, and whether the graph succeeds.
@@ -123,10 +124,13 @@ impl World {
             };
             let number =
                 x + index + node.needs.iter().map(|need| endings[*need].output.to_string().len()).sum::<usize>();
-            let ending = self.unless_kept(&path, || match (starts && node.when, node.assertion) {
+            let is_as_before = |need: &usize| self.ending_before(&format!("{prefix}n{need}")) == Some(&endings[*need]);
+            let afresh = Self { seed: self.seed, before: self.before.as_ref().map(|_| HashMap::new()) };
+            let world = if node.needs.iter().all(is_as_before) { self } else { &afresh };
+            let ending = world.unless_kept(&path, || match (starts && node.when, node.assertion) {
                 (false, _) => Ending { status: Status::Skipped, output: Value::Null },
                 (true, false) => FAILED,
-                (true, true) => self.items(node, &path, number),
+                (true, true) => world.items(node, &path, number),
             });
             is_bad.push(match ending.status {
                 Status::Failed => !node.allow_failure,
@@ -138,8 +142,12 @@ impl World {
         (endings, !is_bad.contains(&true))
     }
 
+    fn ending_before(&self, path: &str) -> Option<&Ending> {
+        self.before.as_ref()?.get(path)
+    }
+
     fn unless_kept(&self, path: &str, run: impl FnOnce() -> Ending) -> Ending {
-        self.kept.as_ref().and_then(|kept| kept.get(path)).cloned().map_or_else(run, succeeded)
+        self.ending_before(path).filter(|ending| ending.status == Status::Succeeded).cloned().unwrap_or_else(run)
     }
 
     fn items(&self, node: &Node, path: &str, number: usize) -> Ending {

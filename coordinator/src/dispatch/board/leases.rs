@@ -1,7 +1,6 @@
 //! The way of a task from its claim to the disk.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Log, Task, TaskResult, Ticket, worker_message};
@@ -20,8 +19,9 @@ impl Board {
         match message {
             worker_message::Kind::Heartbeat(heartbeat) => self.heartbeat(id, heartbeat, now),
             worker_message::Kind::Claim(ticket) => self.claim(id, ticket, now),
-            worker_message::Kind::Result(TaskResult { lease: Some(lease), outcome, log }) => {
-                self.report(id, lease, to_outcome(outcome), log)
+            worker_message::Kind::Result(mut result @ TaskResult { lease: Some(lease), .. }) => {
+                let log = result.log.take();
+                self.report(id, lease, to_outcome(result), log)
             }
             worker_message::Kind::Result(_) | worker_message::Kind::Hello(_) => {}
         }
@@ -80,14 +80,14 @@ impl Board {
             namespace: workflow.namespace.to_string(),
             reserves: self.workers.0.get(id).map(|worker| worker.share(shape)),
             secrets: BTreeMap::new(),
+            selection: workflow.selection_for(&assignment.node),
             traceparent: trace.map(|trace| trace.within(run, &assignment.attempt).traceparent()).unwrap_or_default(),
         };
         let grant = Grant { task: Some(task), ticket: Some(ticket) };
-        let names: Vec<String> = assignment.node.secrets().into_iter().map(str::to_owned).collect();
-        if names.is_empty() {
+        let wanted = Wanted::by(&assignment.node, &workflow.namespace, secrets);
+        if wanted.names.is_empty() {
             return self.say(id, ToWorker::Grant(grant));
         }
-        let wanted = Wanted { namespace: workflow.namespace.clone(), names, own: Arc::clone(secrets) };
         self.actions.push(Action::Entrust(id.clone(), Box::new(grant), wanted));
     }
 
@@ -99,9 +99,9 @@ impl Board {
         let may_hold = |entry: &Entry| match (&entry.state, entry.job.origin) {
             (State::Leased { worker, lease: current, .. }, _) => worker == id && *current == lease,
             (State::Reported { .. }, _) | (_, Origin::Fresh) => false,
-            (_, Origin::Restored(recorded)) => {
-                lease.epoch < self.epoch && recorded.is_none_or(|recorded| recorded == lease)
-            }
+            (_, Origin::Restored(Some(recorded))) => lease.epoch < self.epoch && recorded == lease,
+            // An epoch between might have given the task to another, and left no record of that either.
+            (_, Origin::Restored(None)) => lease.epoch == self.previous_epoch,
         };
         match number.filter(|number| self.entries.get(number).is_some_and(may_hold)) {
             Some(number) => self.lease(number, id, lease, None, now),
@@ -180,6 +180,18 @@ impl Board {
         let is_held = |entry: &&Entry| matches!(&entry.state, State::Leased { worker, .. } if came_with(worker, token));
         let entry = self.entries.get(self.by_lease.get(&lease)?).filter(is_held)?;
         Some(&entry.job)
+    }
+
+    /// The coordinator itself has been frozen, so workers get as long as after a restart.
+    pub(super) fn outlast_absence(&mut self, now: Now) {
+        let end = now + self.await_ms.max(self.lease_ms);
+        for number in self.by_lease.values().chain(&self.awaited) {
+            if let Some(Entry { state: State::Leased { until, .. } | State::Awaited { until }, .. }) =
+                self.entries.get_mut(number)
+            {
+                *until = end.max(*until);
+            }
+        }
     }
 
     pub(super) fn expire_leases(&mut self, now: Now) {

@@ -22,11 +22,24 @@ use super::lane::{Lane, Shape};
 use super::roster::{Roster, Worker, WorkerId};
 use crate::access::{Sealed, Wanted};
 use crate::run_id::RunId;
+use crate::runs::cache::digest_of_parts;
 use crate::runs::{Finished, Message};
 use crate::traces::Context;
 use crate::workflows::Compiled;
+use droveway_workflow::Data;
 
 type Number = u64;
+
+/// Workers try to reconnect every two seconds, however short their leases are.
+const RECONNECT_MS: u64 = 4000;
+
+pub struct Leasing {
+    pub epoch: u64,
+    pub previous_epoch: u64,
+    pub lease: Duration,
+    /// The longest that a worker may hold from before the start. `None` if no worker outlives the coordinator.
+    pub longest_lease: Option<Duration>,
+}
 
 pub enum Action {
     /// Make sure that the lane exists on the transport.
@@ -53,7 +66,10 @@ pub struct Job {
 impl Job {
     /// Names its checkpoints. Attempts share them, unless a corrected workflow has changed the task.
     pub fn task_digest(&self) -> String {
-        let task = crate::runs::cache::key(&self.workflow, &self.assignment);
+        let Assignment { plan, node, .. } = &self.assignment;
+        let values = [&plan.task, &plan.input].into_iter().chain(&plan.files).map(Data::identity);
+        let content = self.workflow.content_of(node).into_iter().flatten();
+        let task = digest_of_parts([&*self.workflow.namespace].into_iter().chain(values).chain(content));
         droveway_proto::digest_of(format!("{task} {}", self.assignment.attempt.path).as_bytes()).digest
     }
 }
@@ -114,8 +130,11 @@ pub struct Load {
 #[derive(Default)]
 pub struct Board {
     epoch: u64,
+    previous_epoch: u64,
     lease_ms: u64,
+    /// How long workers have, after an outage of the coordinator, to say what they hold.
     await_ms: u64,
+    last_tick: Now,
     /// No gate admits anyone before all who held a place in it are known again.
     is_open: bool,
     /// Tasks and tickets are numbered alike.
@@ -133,10 +152,9 @@ pub struct Board {
 }
 
 impl Board {
-    /// `workers_outlive` says whether a worker can still hold a task after the coordinator has restarted.
-    pub fn new(epoch: u64, lease: Duration, workers_outlive: bool) -> Self {
-        let lease_ms = lease.as_millis() as u64;
-        Self { epoch, lease_ms, await_ms: if workers_outlive { lease_ms } else { 0 }, ..Self::default() }
+    pub fn new(Leasing { epoch, previous_epoch, lease, longest_lease }: Leasing) -> Self {
+        let await_ms = longest_lease.map_or(0, |lease| RECONNECT_MS.max(lease.as_millis() as u64));
+        Self { epoch, previous_epoch, lease_ms: lease.as_millis() as u64, await_ms, ..Self::default() }
     }
 
     /// All active runs are restored, and workers can connect from now on.
@@ -145,10 +163,15 @@ impl Board {
             self.entries.entry(*number).and_modify(|entry| entry.state = State::Awaited { until: now + self.await_ms });
         }
         self.is_open = true;
+        self.last_tick = now;
         self.gates.keys().iter().for_each(|key| self.admit(key, now));
     }
 
     pub fn tick(&mut self, now: Now) {
+        // No worker could be heard meanwhile, so its silence says nothing of it.
+        if now - std::mem::replace(&mut self.last_tick, now) > self.lease_ms / 4 {
+            self.outlast_absence(now);
+        }
         self.expire_leases(now);
         self.gates.cooled(now).iter().for_each(|key| self.admit(key, now));
         self.tend_lanes(now);

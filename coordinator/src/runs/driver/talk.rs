@@ -11,13 +11,13 @@ use serde_json::json;
 
 use super::{Driver, World};
 use crate::runs::Talk;
-use crate::sessions::AGENT;
+use crate::sessions::{AGENT, is_overdue};
 use crate::store::{Act, Folded, inline_data};
 use crate::{Error, Result};
 
 fn asked(conversation: &Conversation) -> Option<(u64, Approval)> {
     let request = conversation.request.as_ref()?;
-    Some((request.deadline, Approval::of(request.data.to_string(), request.data.clone())))
+    Some((request.deadline, Approval::of(request.data.to_string())))
 }
 
 impl<W: World> Driver<W> {
@@ -41,6 +41,7 @@ impl<W: World> Driver<W> {
     pub(super) fn talk(&mut self, talk: Talk) -> Result<()> {
         match talk {
             Talk::Exchange { attempt, request } => self.exchange(&attempt, request),
+            Talk::Expire => self.expire(),
             Talk::Order { path, .. } if !self.is_agent(&path) => {
                 Err(Error::Invalid(format!("no agent is at work at `{path}`: it has ended, or has not been reached")))
             }
@@ -51,6 +52,29 @@ impl<W: World> Driver<W> {
                 self.turn.commit.note(Some(act));
                 self.settle(&path);
                 Ok(())
+            }
+        }
+    }
+
+    fn expire(&mut self) -> Result<()> {
+        let conversation = &self.folded(&AGENT.into()).conversation;
+        let is_idle = conversation.state.is_idle() && !conversation.has_work();
+        let session = self.world.records().session(&self.id)?;
+        if !is_idle || !session.is_some_and(|session| is_overdue(&session, self.world.now_ms())) {
+            return Err(Error::Conflict("the session is in use".to_owned()));
+        }
+        self.apply(Event::Cancel { force: true });
+        Ok(())
+    }
+
+    /// With those of its helpers, which are numbered from 1.
+    pub(super) fn forget_conversation(&mut self, path: &Arc<str>) {
+        let paths = std::iter::once(path.clone()).chain((1..).map(|number| helper_path(path, number)));
+        for path in paths {
+            match self.world.records().remove_conversation(&self.id, &path, &mut self.turn.commit) {
+                Ok(true) => drop(self.conversations.insert(path, Folded::default())),
+                Ok(false) => return,
+                Err(error) => return self.fault = Some(error),
             }
         }
     }

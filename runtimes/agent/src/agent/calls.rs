@@ -245,7 +245,9 @@ fn known_result(admitted: &Admitted, progress: &Progress) -> Option<Answer> {
     let disapproved =
         || Some(Err(format!("disapproved by the user: {}", text(answer, "reason")).trim_end_matches(": ").to_owned()));
     if !answer["stop_reason"].is_null() {
-        let keys = ["ok", "text", "error", "stop_reason", "partial"].into_iter().filter(|key| !answer[key].is_null());
+        let keys = ["ok", "text", "error", "stop_reason", "partial", "conflict"]
+            .into_iter()
+            .filter(|key| !answer[key].is_null());
         return Some(Ok(keys.map(|key| (key, answer[key].clone())).collect()));
     }
     match (admitted.call.name.as_str(), answer["approval_id"].is_null()) {

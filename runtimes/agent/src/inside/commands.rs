@@ -19,6 +19,7 @@ use crate::history::strings;
 const COMMANDS: &str = "/droveway/commands";
 const RUNNING_MAX: usize = 50;
 const KEPT_BYTES: usize = 1 << 20;
+const CUSTOM_BYTES_MAX: usize = 4 << 20;
 /// Of each end.
 const SHOWN_BYTES: usize = 8 << 10;
 const TIMEOUT_MS: u64 = 120_000;
@@ -93,8 +94,14 @@ impl Bench<'_> {
                 ends(&[output.stdout, output.stderr].concat())
             )));
         }
-        let stdout = &output.stdout[..output.stdout.len().min(4 * KEPT_BYTES)];
-        Ok(json!({"output": serde_json::from_slice(stdout).unwrap_or_else(|_| json!(String::from_utf8_lossy(stdout)))}))
+        if output.stdout.len() > CUSTOM_BYTES_MAX {
+            let size = output.stdout.len();
+            return Err(Refusal(format!("it ran, but printed {size} bytes, and the limit is {CUSTOM_BYTES_MAX}")));
+        }
+        let text = String::from_utf8_lossy(&output.stdout);
+        // As text, a long number keeps its digits.
+        let parsed = serde_json::from_str(&text).ok().filter(|_| droveway_workflow::json::check_digits(&text).is_ok());
+        Ok(json!({"output": parsed.unwrap_or_else(|| json!(text))}))
     }
 }
 

@@ -142,6 +142,20 @@ pub fn delete(folder: &Folder, path: &str, recursive: bool) -> Result {
     folder.remove(path).map(|()| json!({"deleted": path}))
 }
 
+/// Whether it is one of the long texts that Droveway keeps in the workspace, and no file of the user's own.
+pub fn is_spilled(path: &Path) -> bool {
+    let name = path.strip_prefix("spill").ok().and_then(|inner| inner.iter().next()?.to_str());
+    name.is_some_and(|name| ["spawn", "trunc", "clear", ".keep"].contains(&name) || name.starts_with("transcript-"))
+}
+
+pub fn remove_spilled(folder: &Folder) -> Result<()> {
+    let paths = folder.list("spill").into_iter().flatten().map(|entry| Path::new("spill").join(entry.name));
+    paths.filter(|path| is_spilled(path)).try_for_each(|path| folder.remove(path))?;
+    // It stays if it holds anything else.
+    let _ = folder.dir().remove_dir("spill");
+    Ok(())
+}
+
 pub fn wipe(folder: &Folder, within: &Path, keep: &[PathBuf]) -> Result<()> {
     for entry in folder.list(within)? {
         match within.join(entry.name) {

@@ -63,7 +63,7 @@ pub fn restore(setup: &Setup, arguments: &Value) -> io::Result<Value> {
             match found.file_type() {
                 kind if kind.is_dir() => fs::create_dir(to)?,
                 kind if kind.is_symlink() => std::os::unix::fs::symlink(from.read_link()?, to)?,
-                _ => drop(fs::copy(from, to)?),
+                _ => fs::copy(from, &to).and_then(|_| File::open(to)?.set_modified(found.modified()?))?,
             }
         }
     }
@@ -129,7 +129,9 @@ pub fn snapshot(setup: &Setup, is_whole: bool) -> io::Result<Value> {
     layer.into_inner()?.flush().and_then(|()| save(&now))?;
     let is_protected = |path: &&&Path| setup.protected.iter().any(|folder| path.starts_with(folder));
     let is_shown = |path: &&&Path| {
-        !path.starts_with("spill") && !path.iter().any(|step| step == ".git") && !Path::new(ROOT).join(path).is_dir()
+        !super::files::is_spilled(path)
+            && !path.iter().any(|step| step == ".git")
+            && !Path::new(ROOT).join(path).is_dir()
     };
     let named: Vec<_> = changed.iter().filter(is_shown).take(NAMED_MAX).map(|path| path.to_string_lossy()).collect();
     Ok(

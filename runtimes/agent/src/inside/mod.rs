@@ -122,7 +122,7 @@ impl Bench<'_> {
                     .map(|()| json!({}))
             }
             ".mkdir" => folder.dir().create_dir_all(path).map(|()| json!({})).map_err(Refusal::of_io("make", path)),
-            ".unspill" => folder.exists("spill").then(|| folder.remove("spill")).transpose().map(|_| json!({})),
+            ".unspill" => files::remove_spilled(folder).map(|()| json!({})),
             ".wipe" => {
                 files::wipe(folder, Path::new(""), &serde_json::from_value::<Vec<PathBuf>>(arguments["keep"].clone())?)
                     .map(|()| json!({}))

@@ -60,7 +60,8 @@ fn updated(text: &str, body: &[&str]) -> std::result::Result<String, String> {
         let after_anchor = from + usize::from(!anchor.is_empty());
         let found = match old[..] {
             [] if hunk.is_empty() => continue,
-            [] => Some(lines.len()),
+            [] if anchor.is_empty() || at_the_end => Some(lines.len()),
+            [] => Some(after_anchor),
             _ => find(&lines, &old, after_anchor, at_the_end).or_else(|| find(&lines, &old, from, at_the_end)),
         };
         let at = found.ok_or_else(|| format!("these lines are not found:\n{}", old.join("\n")))?;
@@ -84,6 +85,7 @@ pub fn apply(folder: &Folder, patch: &str) -> Result {
     let inside = inside.ok_or_else(|| Refusal::new("a patch lies between `*** Begin Patch` and `*** End Patch`"))?;
     let (mut lines, mut report) = (inside.trim_matches(['\r', '\n']).lines().peekable(), Vec::new());
     let mut planned: BTreeMap<PathBuf, Option<String>> = BTreeMap::new();
+    let mut modes = Vec::new();
     while let Some(head) = lines.next() {
         let (action, name) = head.split_once(": ").map_or((head, ""), |(action, name)| (action, name.trim()));
         let moved =
@@ -137,6 +139,7 @@ pub fn apply(folder: &Folder, patch: &str) -> Result {
         let count = |sign| body.iter().filter(|line| line.starts_with(sign)).count();
         report
             .push(json!({"path": moved.unwrap_or(name), "action": action, "added": count('+'), "removed": count('-')}));
+        modes.extend(moved.and_then(|_| Some((target.clone(), folder.dir().metadata(&path).ok()?.permissions()))));
         planned.extend([(path, None), (target, text)]);
     }
     if report.is_empty() {
@@ -148,6 +151,9 @@ pub fn apply(folder: &Folder, patch: &str) -> Result {
             None if folder.exists(&path) => folder.remove(path)?,
             None => {}
         }
+    }
+    for (path, mode) in modes.into_iter().filter(|(path, _)| folder.exists(path)) {
+        folder.dir().set_permissions(&path, mode).map_err(Refusal::of_io("keep the mode of", &path))?;
     }
     Ok(json!({"files": report}))
 }
@@ -165,6 +171,7 @@ mod tests {
             ("\u{feff}  “a” – b \r\nc", " \"a\" - b\n-c\n+d", "\u{feff}  “a” – b \r\nd"),
             ("a \na\n", "-a\n+b", "a \nb\n"),
             ("a\n", "@@\n+b", "a\nb\n"),
+            ("a\nc\n", "@@ a\n+b", "a\nb\nc\n"),
         ];
         for (text, body, expected) in cases {
             assert_eq!(updated(text, &body.lines().collect::<Vec<_>>()).unwrap(), expected);

@@ -35,6 +35,7 @@ pub struct Call {
 
 impl Call {
     pub fn parsed(&self) -> Result<Value, String> {
+        droveway_workflow::json::check_digits(&self.arguments).map_err(|lost| lost.to_string())?;
         match serde_json::from_str(if self.arguments.trim().is_empty() { "{}" } else { &self.arguments }) {
             Ok(object @ Value::Object(_)) => Ok(object),
             Ok(_) => Err("the arguments must be a JSON object".to_owned()),

@@ -7,6 +7,8 @@ use serde_json::Value;
 pub fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
+        // Where JavaScript would round a long id, it keeps its digits.
+        Value::Number(whole) if !whole.is_f64() => whole.to_string(),
         Value::Number(_) => ryu_js::Buffer::new().format(number(value)).to_owned(),
         Value::Array(items) => items
             .iter()
@@ -51,7 +53,7 @@ pub fn is_true(value: &Value) -> bool {
 /// `===`
 pub fn is_same(left: &Value, right: &Value) -> bool {
     match (left, right) {
-        (Value::Number(_), Value::Number(_)) => number(left) == number(right),
+        (Value::Number(one), Value::Number(other)) if one.is_f64() || other.is_f64() => number(left) == number(right),
         (Value::Array(_) | Value::Object(_), _) => false,
         _ => left == right,
     }

@@ -152,6 +152,8 @@ async fn ask(
             return Err(runner::exited(&called, message));
         }
         let text = called.output_file.unwrap_or_default();
+        droveway_workflow::json::check_digits(&String::from_utf8_lossy(&text))
+            .map_err(|lost| failed(format!("In the assigner's result, {lost}")))?;
         let mut answer: Map<String, Value> = serde_json::from_slice(&text).unwrap_or_default();
         let outputs = answer.get_mut("data").and_then(|data| data.get_mut("outputs")).map(Value::take);
         match (outputs, answer.remove("message")) {

@@ -101,6 +101,46 @@ fn timers_fire_in_order_and_those_left_over_do_not_delay_the_end() {
 }
 
 #[test]
+fn nothing_is_changed_or_ignored_without_a_word() {
+    let refused = [
+        ("return {mean: 0 / 0}", "\"mean\" is NaN"),
+        ("return [1 / 0]", "is Infinity"),
+        ("return JSON.parse('7615917337495251231')", "too large to be exact"),
+        ("return {at: new Date('soon')}", "an invalid Date"),
+        ("return new Map([[1, 2]])", "of the type Map"),
+        ("return {a: [Promise.resolve(1)]}", "of the type Promise"),
+        ("return Buffer.from('a')", "of the type Buffer"),
+        ("process.exitCode = 3; return 1", "exitCode to 3"),
+        ("return (1234.5).toLocaleString('de-DE')", "no Intl"),
+        ("return 'a2'.localeCompare('a10', undefined, {numeric: true})", "no Intl"),
+        ("return fs.readdirSync('.', {recursive: true})", "recursive"),
+        ("for (const n of '12') fs.writeFileSync('a', n, {flag: 'wx'})", "exists already"),
+    ];
+    for (script, detail) in refused {
+        assert!(
+            result(script)["detail"].as_str().is_some_and(|said| said.contains(detail)),
+            "{script}: {}",
+            result(script)
+        );
+    }
+    let right = [
+        (
+            "return [2n ** 62n + 1n, 1e21, new Date(0)]",
+            json!([4611686018427387905_u64, 1e21, "1970-01-01T00:00:00.000Z"]),
+        ),
+        (
+            "for (const n of '12') fs.writeFileSync('a', n, {flag: 'a'}); return fs.readFileSync('a', 'utf8')",
+            json!("12"),
+        ),
+        ("fs.writeFileSync('a', [0xe9]); return fs.readFileSync('a', 'latin1')", json!("é")),
+        ("return crypto.getRandomValues(new Uint32Array(4)).filter(Boolean).length", json!(4)),
+    ];
+    for (script, expected) in right {
+        assert_eq!(result(script), expected, "{script}");
+    }
+}
+
+#[test]
 fn files_stay_inside_the_project() {
     let outer = tempfile::tempdir().unwrap();
     let project = outer.path().join("project");

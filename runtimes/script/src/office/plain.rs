@@ -9,7 +9,6 @@ use roxmltree::{Document, Node};
 use serde_json::{Value, json};
 
 use super::package::{CONTENT_TYPES, Package, attribute, tag};
-use super::style::text_of;
 
 const SCHEMAS: &str = "http://schemas.openxmlformats.org";
 const READ_ROWS_MAX: u32 = 2000;
@@ -160,6 +159,37 @@ fn with_part<T>(name: &str, package: &Package, part: &str, read: impl FnOnce(Nod
         .map_err(|cause| Refusal(format!("{name} is corrupt: {part}: {cause}")))
 }
 
+/// With its tabs and line breaks. The paragraphs of a cell are set apart by a space.
+fn text_of(node: Node) -> String {
+    let piece = |inner: Node| match tag(&inner) {
+        "t" => inner.text().unwrap_or_default().to_owned(),
+        // Elsewhere it is a tab stop.
+        "tab" if inner.parent().is_some_and(|parent| tag(&parent) == "r") => "\t".to_owned(),
+        "br" | "cr" => "\n".to_owned(),
+        "p" if inner.prev_sibling_element().is_some_and(|before| inner != node && tag(&before) == "p") => {
+            " ".to_owned()
+        }
+        _ => String::new(),
+    };
+    node.descendants().map(piece).collect()
+}
+
+/// A date is in ISO 8601, and not the number of days that the file holds.
+fn cell_text(data: Data) -> String {
+    match data {
+        Data::DateTime(at) if at.is_datetime() => {
+            let (year, month, day, hour, minute, second, _) = at.to_ymd_hms_milli();
+            let (date, time) = (format!("{year:04}-{month:02}-{day:02}"), format!("{hour:02}:{minute:02}:{second:02}"));
+            match at.as_f64() {
+                ..1.0 => time,
+                days if days.fract() == 0.0 => date,
+                _ => format!("{date}T{time}"),
+            }
+        }
+        other => other.to_string(),
+    }
+}
+
 /// One for each paragraph, and for each row of a table.
 fn lines(root: Node) -> String {
     let is_outermost = |node: &Node| {
@@ -215,7 +245,7 @@ pub fn read_xlsx(name: &str, file: &[u8], sheet: Option<&str>) -> Result<Value> 
             rows.resize(rows.len().max(row + 1), Vec::new());
             let width = rows[row].len().max(column + 1);
             rows[row].resize(width, String::new());
-            rows[row][column] = Data::from(cell.get_value().clone()).to_string();
+            rows[row][column] = cell_text(cell.get_value().clone().into());
         }
     }
     Ok(json!({"sheets": sheets, "sheet": chosen, "rows": rows, "truncated": truncated}))

@@ -1,9 +1,11 @@
 //! Content by digest. A blob is on disk before any call that adds it returns.
 
+mod checking;
+
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use droveway_proto::v1::Blob;
@@ -16,10 +18,11 @@ use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::prefix::PrefixStore;
-use object_store::{GetOptions, GetRange, GetResult, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{GetResult, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::RwLock;
 
+use self::checking::{Content, Findings};
 use crate::namespace::Namespace;
 use crate::store::Named;
 use crate::{Error, Result, lock, now_ms};
@@ -28,13 +31,21 @@ const PART_BYTES: usize = 8 << 20;
 /// Holds the tag of the store whose blobs these are. No namespace has a dot in its name.
 const OWNER: &str = "store.tag";
 
+/// A blob's namespace and digest.
+type Name = (Namespace, String);
+
 /// The blobs of all namespaces.
 pub struct BlobStore {
     objects: Arc<dyn ObjectStore>,
     /// For messages.
     place: String,
+    /// `None` if they are in a bucket.
+    folder: Option<PathBuf>,
+    findings: Arc<Findings>,
+    /// How many [`Pin`]s each blob has.
+    pinned: Mutex<HashMap<Name, usize>>,
     /// When each blob was last added or asked for, since someone may be about to name it.
-    wanted_at: Mutex<HashMap<(Namespace, String), u64>>,
+    wanted_at: Mutex<HashMap<Name, u64>>,
     /// Write-held from the last look at `wanted_at` to the removal of a blob.
     sweeping: RwLock<()>,
 }
@@ -44,6 +55,24 @@ pub struct BlobStore {
 pub struct Blobs<'a> {
     all: &'a BlobStore,
     namespace: &'a Namespace,
+}
+
+/// Keeps blobs from every sweep for as long as it lives.
+pub struct Pin {
+    store: Arc<BlobStore>,
+    names: Vec<Name>,
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        // A sweep that is under way may not know of the records that name them now.
+        lock(&self.store.wanted_at).extend(self.names.iter().map(|name| (name.clone(), now_ms())));
+        let mut pinned = lock(&self.store.pinned);
+        for name in self.names.drain(..) {
+            let left = pinned.remove(&name).unwrap_or(1) - 1;
+            pinned.extend((left > 0).then_some((name, left)));
+        }
+    }
 }
 
 pub struct Listed {
@@ -74,7 +103,15 @@ impl BlobStore {
             }
         };
         let place = url.map_or_else(|| folder.display().to_string(), str::to_owned);
-        Ok(Self { objects, place, wanted_at: Mutex::default(), sweeping: RwLock::default() })
+        Ok(Self {
+            objects,
+            place,
+            folder: url.is_none().then_some(folder),
+            findings: Arc::default(),
+            pinned: Mutex::default(),
+            wanted_at: Mutex::default(),
+            sweeping: RwLock::default(),
+        })
     }
 
     /// Two stores would sweep each other's blobs away, and one that `has_runs` would fail them all in an empty place.
@@ -82,6 +119,12 @@ impl BlobStore {
         let (key, place) = (Key::from(OWNER), &self.place);
         match async { self.objects.get(&key).await?.bytes().await }.await {
             Ok(owner) if owner == tag => Ok(()),
+            Ok(_) if self.folder.is_some() && has_runs => {
+                Err(self.lost_tag(tag, "is damaged, or is another coordinator's"))
+            }
+            Err(object_store::Error::NotFound { .. }) if self.folder.is_some() && has_runs => {
+                Err(self.lost_tag(tag, "is missing, so the folder does not hold this coordinator's blobs"))
+            }
             Ok(_) => {
                 Err(Error::Invalid(format!("{place} holds the blobs of another coordinator; give each its own place")))
             }
@@ -93,6 +136,24 @@ impl BlobStore {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    fn lost_tag(&self, tag: &str, how: &str) -> Error {
+        Error::Damaged(format!(
+            "{}/{OWNER} {how}. If the blobs are in a bucket, give --blobs as before. If they are all in that folder, write \
+             {tag} into the file, with no newline. Otherwise restore the last backup with `droveway restore`",
+            self.place
+        ))
+    }
+
+    pub fn pin(self: &Arc<Self>, namespace: &Namespace, digests: impl Iterator<Item = String>) -> Pin {
+        let names: Vec<Name> = digests.map(|digest| (namespace.clone(), digest)).collect();
+        names.iter().for_each(|name| *lock(&self.pinned).entry(name.clone()).or_default() += 1);
+        Pin { store: Arc::clone(self), names }
+    }
+
+    pub fn local_path(&self, namespace: &Namespace, digest: &str) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(self.of(namespace).key(digest).ok()?.as_ref()))
     }
 
     pub fn of<'a>(&'a self, namespace: &'a Namespace) -> Blobs<'a> {
@@ -123,8 +184,10 @@ impl BlobStore {
             let name = (namespace, blob.digest);
             if !named.contains(&name) && modified_ms < unwanted_since_ms as i64 {
                 let _alone = self.sweeping.write().await;
-                if !lock(&self.wanted_at).contains_key(&name) {
+                let is_pinned = lock(&self.pinned).contains_key(&name);
+                if !is_pinned && !lock(&self.wanted_at).contains_key(&name) {
                     forget();
+                    self.findings.forget(&name);
                     self.objects.delete(&self.of(&name.0).key(&name.1)?).await?;
                     removed += 1;
                 }
@@ -146,6 +209,24 @@ fn remove_partial_uploads(folder: &Path) {
 }
 
 impl Blobs<'_> {
+    pub fn namespace(&self) -> &Namespace {
+        self.namespace
+    }
+
+    fn name(&self, digest: &str) -> Name {
+        (self.namespace.clone(), digest.to_owned())
+    }
+
+    /// As far as a read has shown.
+    pub fn is_damaged(&self, digest: &str) -> bool {
+        self.all.findings.is_damaged(&self.name(digest))
+    }
+
+    /// For a blob that a record names, and that is not there.
+    pub fn missing(&self, digest: &str) -> Error {
+        self.all.findings.note_missing(self.name(digest))
+    }
+
     fn key(&self, digest: &str) -> Result<Key> {
         match digest.split_once(':') {
             Some((_, hex)) if is_digest(digest) => Ok(Key::from_iter([self.namespace, &hex[..2], hex])),
@@ -168,12 +249,20 @@ impl Blobs<'_> {
         Ok(key)
     }
 
-    /// `None` if the blob is not here.
+    /// `None` if the blob is not here, or is damaged. A bucket keeps checksums of its own, so it is not read for that.
     pub async fn size(&self, digest: &str) -> Result<Option<u64>> {
-        match self.all.objects.head(&self.wanted_key(digest).await?).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            found => Ok(Some(found?.size)),
+        let found = match self.all.objects.head(&self.wanted_key(digest).await?).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            found => found?,
+        };
+        let is_known = self.all.findings.was_sound_since(&self.name(digest), found.last_modified.into());
+        if self.all.folder.is_some() && !is_known {
+            match self.stream(digest).await?.try_for_each(|_| std::future::ready(Ok(()))).await {
+                Err(Error::Damaged(_)) => return Ok(None),
+                read => read?,
+            }
         }
+        Ok(Some(found.size).filter(|_| !self.is_damaged(digest)))
     }
 
     /// Returns its size.
@@ -193,6 +282,7 @@ impl Blobs<'_> {
             digest_of(&bytes)
         };
         self.all.objects.put(&self.wanted_key(&blob.digest).await?, bytes.into()).await?;
+        self.all.findings.note_sound(self.name(&blob.digest), SystemTime::now());
         Ok(blob)
     }
 
@@ -240,34 +330,58 @@ impl Blobs<'_> {
             writer.abort().await?;
             return Err(error);
         }
-        writer.shutdown().await.map_err(|cause| Error::Io { action: "store a blob".to_owned(), cause })
+        writer.shutdown().await.map_err(|cause| Error::Io { action: "store a blob".to_owned(), cause })?;
+        self.all.findings.note_sound(self.name(&expected.digest), SystemTime::now());
+        Ok(())
     }
 
-    async fn get(&self, digest: &str, from: u64) -> Result<GetResult> {
-        let options = GetOptions { range: (from > 0).then_some(GetRange::Offset(from)), ..GetOptions::default() };
-        match self.all.objects.get_opts(&self.key(digest)?, options).await {
-            Err(object_store::Error::NotFound { .. }) => Err(Error::NotFound(format!("there is no blob {digest}"))),
-            found => Ok(found?),
-        }
+    /// With its size.
+    async fn open(&self, digest: &str) -> Result<(Content, u64)> {
+        let found = match self.all.objects.get(&self.key(digest)?).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                return Err(Error::NotFound(format!("there is no blob {digest}")));
+            }
+            found => found?,
+        };
+        let size = found.meta.size;
+        let content = match found {
+            // object_store would read a file 8 KiB at a time, each on another thread.
+            GetResult { payload: object_store::GetResultPayload::File(file, path), .. } => {
+                file_from(file, path, 0).await?
+            }
+            found => found.into_stream().map_err(Error::from).boxed(),
+        };
+        Ok((Arc::clone(&self.all.findings).check(self.name(digest), content), size))
     }
 
     /// Reads a whole blob, which `what` names if it is larger than `limit`.
     pub async fn read(&self, digest: &str, what: &str, limit: u64) -> Result<Bytes> {
-        let found = self.get(digest, 0).await?;
-        if found.meta.size > limit {
-            return Err(Error::too_large(what, found.meta.size, limit));
+        let (mut content, size) = self.open(digest).await?;
+        if size > limit {
+            return Err(Error::too_large(what, size, limit));
         }
-        Ok(found.bytes().await?)
+        let mut bytes = Vec::with_capacity(size as usize);
+        while let Some(chunk) = content.try_next().await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes.into())
     }
 
-    pub async fn stream(&self, digest: &str, from: u64) -> Result<BoxStream<'static, Result<Bytes>>> {
-        Ok(match self.get(digest, from).await? {
-            // object_store would read a file 8 KiB at a time, each on another thread.
-            GetResult { payload: object_store::GetResultPayload::File(file, path), .. } => {
-                file_from(file, path, from).await?
-            }
-            found => found.into_stream().map_err(Error::from).boxed(),
-        })
+    pub async fn stream(&self, digest: &str) -> Result<Content> {
+        Ok(self.open(digest).await?.0)
+    }
+
+    /// These two are for a blob that a record names, so that its absence is damage.
+    pub async fn read_named(&self, digest: &str, what: &str, limit: u64) -> Result<Bytes> {
+        self.read(digest, what, limit).await.map_err(|error| self.if_named(digest, error))
+    }
+
+    pub async fn stream_named(&self, digest: &str) -> Result<Content> {
+        self.stream(digest).await.map_err(|error| self.if_named(digest, error))
+    }
+
+    pub fn if_named(&self, digest: &str, error: Error) -> Error {
+        if matches!(error, Error::NotFound(_)) { self.missing(digest) } else { error }
     }
 }
 

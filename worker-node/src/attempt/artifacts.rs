@@ -1,0 +1,88 @@
+//! What an attempt leaves in /out, and its warnings.
+
+use std::io::{BufWriter, Seek};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use droveway_proto::Client;
+use droveway_sandbox::Bind;
+use droveway_sandbox::files::{Origin, Packer};
+use droveway_workflow::{Failure, code};
+
+use super::Attempt;
+use crate::Shared;
+use crate::failures::{of_disk, of_sandbox, of_transfer, off_runtime};
+use crate::mask::Mask;
+
+const WARNINGS_MAX: usize = 10;
+
+/// They go into the attempt's log, and to its run. Clones share them.
+#[derive(Clone, Default)]
+pub struct Warnings(Arc<Mutex<(Vec<String>, usize)>>);
+
+impl Warnings {
+    pub fn add(&self, warning: String) {
+        let (kept, more) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if kept.len() < WARNINGS_MAX { kept.push(warning) } else { *more += 1 }
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        let (mut kept, more) = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        kept.extend((more > 0).then(|| format!("and {more} more warnings")));
+        kept
+    }
+}
+
+/// All that packing and uploading a folder needs of its attempt.
+#[derive(Clone)]
+pub struct Collector {
+    shared: Arc<Shared>,
+    client: Client,
+    limit: u64,
+    /// /src and /in. A volume may hold files that the worker can read and the task cannot.
+    mounts: Vec<Bind>,
+    mask: Arc<Mask>,
+    warnings: Warnings,
+}
+
+impl Attempt {
+    pub(super) fn collector(&self) -> Collector {
+        let binds = self.mounts.get().into_iter().flat_map(|mounts| &mounts.binds);
+        Collector {
+            shared: Arc::clone(&self.shared),
+            client: self.client.clone(),
+            limit: self.limits.artifact_bytes,
+            mounts: binds.filter(|bind| bind.target == *"/src" || bind.target == *"/in").cloned().collect(),
+            mask: Arc::clone(&self.log.mask),
+            warnings: self.warnings.clone(),
+        }
+    }
+}
+
+impl Collector {
+    /// Returns the digest of the folder's archive, or nothing if it is empty.
+    pub async fn upload(self, folder: OwnedFd) -> Result<String, Failure> {
+        // Beside `.` and `..`.
+        if rustix::fs::Dir::read_from(&folder).map_err(|cause| of_disk(cause.into()))?.nth(2).is_none() {
+            return Ok(String::new());
+        }
+        let Self { shared, client, limit, mounts, mask, warnings } = self;
+        let mut archive = shared.content.scratch_file().map_err(of_disk)?;
+        let pack = move || {
+            let output = BufWriter::with_capacity(256 << 10, archive.as_file());
+            let origin = Origin { root: "/out".into(), mounts, ..Origin::default() };
+            let mut packer = Packer::bundle(output, "the content of /out", origin, limit);
+            let omissions = packer.add_tree(folder).and_then(|()| packer.finish()).map_err(of_sandbox(code::OUTPUT))?;
+            omissions.iter().for_each(|omission| warnings.add(format!("/out/{omission}")));
+            if !mask.is_empty()
+                && let Some(name) =
+                    archive.rewind().and_then(|()| mask.secret_in_file(&mut archive)).map_err(of_disk)?
+            {
+                warnings.add(format!("a file in /out holds the secret {name}, which whoever may read the run can see"));
+            }
+            Ok(archive)
+        };
+        let archive = off_runtime(pack).await?;
+        Ok(client.upload_file(archive.path()).await.map_err(of_transfer)?.digest)
+    }
+}

@@ -1,0 +1,192 @@
+//! A run's inputs, checked against their JSON Schemas.
+
+mod integers;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+use crate::parse::suggest;
+use crate::{Data, Failure, Workflow, json};
+
+pub(crate) struct Input {
+    pub schema: Value,
+    pub validator: jsonschema::Validator,
+    pub default: Option<Value>,
+}
+
+/// How a value that was typed, as on a command line or in a spreadsheet, is read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InputType {
+    /// As the text itself. All others are read as JSON.
+    Text,
+    Integer,
+    Number,
+    Other,
+}
+
+impl InputType {
+    pub(crate) fn of(schema: &Value) -> Self {
+        let is_text = match &schema["type"] {
+            Value::Null => schema["enum"].as_array().is_some_and(|choices| choices.iter().all(Value::is_string)),
+            Value::Array(types) => types.iter().all(|name| name == "string" || name == "null"),
+            name => name == "string",
+        };
+        if is_text {
+            Self::Text
+        } else if integers::is_integer(schema) {
+            Self::Integer
+        } else if integers::declares_a_number(schema) {
+            Self::Number
+        } else {
+            Self::Other
+        }
+    }
+}
+
+impl Input {
+    /// What is wrong with `value`, if anything.
+    pub fn objection(&self, value: &Value) -> Option<String> {
+        let error = self.validator.validate(value).err()?;
+        let quoted =
+            Some(error.to_string()).filter(|text| text.len() < 200).unwrap_or_else(|| error.masked().to_string());
+        Some(match error.instance_path().as_str() {
+            "" => quoted,
+            inner => format!("at {inner}, {quoted}"),
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("there is no input `{name}`; {hint}")]
+    Unknown { name: String, hint: String },
+    #[error("the input `{name}` is required")]
+    Missing { name: String },
+    #[error("the input `{name}` is wrong: {cause}")]
+    Wrong { name: String, cause: String },
+    #[error("it is not a JSON object: {0}")]
+    NotAnObject(serde_json::Error),
+    #[error(transparent)]
+    TooLarge(Failure),
+}
+
+/// The inputs of a workflow, or of a graph in a file of its own.
+#[derive(Default)]
+pub(crate) struct Inputs(pub IndexMap<String, Input>);
+
+impl Inputs {
+    pub fn bind(&self, mut given: Map<String, Value>) -> Result<Data, InputError> {
+        given.keys().try_for_each(|name| self.get(name).map(drop))?;
+        let mut bound = Map::new();
+        for (name, input) in &self.0 {
+            let value = given.swap_remove(name).or_else(|| input.default.clone());
+            let mut value = value.ok_or_else(|| InputError::Missing { name: name.clone() })?;
+            if let Some(cause) = input.objection(&value) {
+                return Err(InputError::Wrong { name: name.clone(), cause });
+            }
+            integers::normalise(&input.schema, &mut value).map_err(|float| InputError::Wrong {
+                name: name.clone(),
+                cause: format!("{float:e} is not an exact integer; write all its digits"),
+            })?;
+            bound.insert(name.clone(), value);
+        }
+        Ok(Data::inline(Value::Object(bound).to_string()))
+    }
+
+    /// Binding gives each number its usual spelling. That must be the one it has, unless its input has a type.
+    pub fn check_spelling(&self, given: &minijinja::Value) -> Result<(), InputError> {
+        for (name, input) in self.0.iter().filter(|(_, input)| input.schema.get("type").is_none()) {
+            let value = given.get_attr(name).unwrap_or_default();
+            if let (Some(number), InputType::Other) = (json::Spelled::of(&value), InputType::of(&input.schema)) {
+                let cause = format!("{} would lose its spelling; quote it, or give the input a `type`", number.text);
+                return Err(InputError::Wrong { name: name.clone(), cause });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Input, InputError> {
+        let hint = || suggest(name, self.0.keys().map(String::as_str));
+        self.0.get(name).ok_or_else(|| InputError::Unknown { name: name.to_owned(), hint: hint() })
+    }
+}
+
+impl Workflow {
+    pub fn check_input_name(&self, name: &str) -> Result<(), InputError> {
+        self.inputs.get(name).map(drop)
+    }
+
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.inputs.0.keys().map(String::as_str)
+    }
+
+    pub fn input_type(&self, name: &str) -> Result<InputType, InputError> {
+        Ok(InputType::of(&self.inputs.get(name)?.schema))
+    }
+
+    /// Reads typed text as the value of an input: as it is for a string, and as JSON for any other type.
+    pub fn input_from_text(&self, name: &str, text: &str) -> Result<Value, InputError> {
+        let kind = self.input_type(name)?;
+        if kind == InputType::Text {
+            return Ok(text.into());
+        }
+        let wrong = |cause| InputError::Wrong { name: name.to_owned(), cause };
+        let value: Value = serde_json::from_str(text).map_err(|cause| {
+            let shown: String = text.chars().take(60).collect();
+            wrong(format!("its type is not string, so it must be JSON, and {shown:?} is not ({cause})"))
+        })?;
+        json::check_digits(text).map_err(|lost| wrong(lost.to_string()))?;
+        let text = text.trim();
+        match kind {
+            // Spreadsheets shorten a long id like this.
+            InputType::Integer if value.is_f64() && text.contains('.') && text.contains(['e', 'E']) => {
+                Err(wrong(format!("{text} is a rounded number; write all its digits")))
+            }
+            InputType::Other if value.is_number() && value.to_string().as_str() != text => Err(wrong(format!(
+                "{text} would become the number {value}; write that, or give the input `type: string` or `type: number`"
+            ))),
+            _ => Ok(value),
+        }
+    }
+
+    /// Reads a JSON object of inputs, under the same rules for numbers.
+    pub fn inputs_from_json(
+        &self,
+        json: &str,
+        ignores: impl Fn(&str) -> bool,
+    ) -> Result<Map<String, Value>, InputError> {
+        let mut inputs = Map::new();
+        for (name, written) in json::entries(json).map_err(InputError::NotAnObject)? {
+            if ignores(&name) {
+                continue;
+            }
+            let value = match self.input_type(&name)? {
+                InputType::Text => serde_json::from_str(written.get()).map_err(InputError::NotAnObject)?,
+                _ => self.input_from_text(&name, written.get())?,
+            };
+            inputs.insert(name, value);
+        }
+        Ok(inputs)
+    }
+
+    /// Reads a spreadsheet's cell, where booleans are in capitals and an empty cell asks for the default.
+    pub fn input_from_cell(&self, name: &str, cell: &str) -> Result<Option<Value>, InputError> {
+        let input = self.inputs.get(name)?;
+        let is_text = InputType::of(&input.schema) == InputType::Text;
+        match cell.trim().to_ascii_lowercase().as_str() {
+            _ if is_text => Ok((!cell.is_empty() || input.default.is_none()).then(|| cell.into())),
+            "" => Ok(None),
+            word @ ("true" | "false") => Ok(Some((word == "true").into())),
+            _ => self.input_from_text(name, cell).map(Some),
+        }
+    }
+
+    /// Checks a run's inputs and adds the defaults.
+    pub fn bind_inputs(&self, given: Map<String, Value>) -> Result<Data, InputError> {
+        let (data, limit) = (self.inputs.bind(given)?, self.limits.value_bytes);
+        if data.size() > limit {
+            return Err(InputError::TooLarge(Failure::too_large("the run's input", data.size(), limit)));
+        }
+        Ok(data)
+    }
+}
