@@ -36,6 +36,10 @@ pub mod v1 {
 pub use client::{Client, Error, HOW_TO_MEND_A_BLOB};
 pub use digest::{Hasher, digest_of, is_digest};
 
+/// It grows whenever a worker of an earlier release would run a task otherwise than the coordinator means it.
+#[doc(hidden)]
+pub const WORKER_PROTOCOL: u32 = 1;
+
 /// The encoded `FileDescriptorSet` of the API.
 #[doc(hidden)]
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -237,7 +237,13 @@ fn a_worker_reads_only_what_its_lease_names_and_only_until_its_token_is_revoked(
         let nats = async_nats::connect(&cluster.nats_url).await.unwrap();
         let mut tickets = nats.subscribe("droveway.tasks.default").await.unwrap();
         nats.flush().await.unwrap();
-        let hello = Hello { id: "test".to_owned(), slots: 1, queues: vec!["default".to_owned()], ..Hello::default() };
+        let hello = Hello {
+            id: "test".to_owned(),
+            slots: 1,
+            queues: vec!["default".to_owned()],
+            protocol: droveway_proto::WORKER_PROTOCOL,
+            ..Hello::default()
+        };
         let claim =
             async move { worker_message::Kind::Claim(Ticket::decode(tickets.next().await.unwrap().payload).unwrap()) };
         let said =

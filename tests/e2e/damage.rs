@@ -146,17 +146,25 @@ fn a_store_that_has_lost_its_tail_says_what_is_missing() {
     stop(&mut cluster);
     copy(&cluster, "coordinator", "sound");
     let used = |content: &[u8]| content.iter().rposition(|byte| *byte != 0).unwrap();
-    let flip = |content: &mut Vec<u8>| {
-        let at = used(content) / 3;
-        content[at] ^= 1;
-    };
-    let cut = |content: &mut Vec<u8>| content.truncate(used(content) / 10 * 9);
-    for change in [&flip as &dyn Fn(&mut Vec<u8>), &cut] {
+    let mut is_refused_after = |change: &dyn Fn(&mut Vec<u8>)| {
+        cluster.coordinator.kill();
         copy(&cluster, "sound", "coordinator");
         edit(&cluster.path("coordinator/store/db"), change);
-        assert!(!start(&mut cluster) && cluster.coordinator.output().contains("missing"));
+        if start(&mut cluster) {
+            assert_eq!(cluster.cli(&["list", "--json", "--limit", "3000"]).ok().json_lines().len(), 2020);
+            return false;
+        }
+        assert!(cluster.coordinator.output().contains("missing"), "{}", cluster.coordinator.output());
         assert!(!start(&mut cluster), "a second try is refused too");
-    }
+        true
+    };
+    // A place may hold only what has been written anew since.
+    let flip = |content: &mut Vec<u8>, twelfths: usize| {
+        let at = used(content) / 12 * twelfths;
+        content[at] ^= 1;
+    };
+    assert!((4..12).any(|twelfths| is_refused_after(&|content| flip(content, twelfths))));
+    assert!((1..10).rev().any(|tenths| is_refused_after(&|content| content.truncate(used(content) / 10 * tenths))));
     fs::remove_dir_all(cluster.path("coordinator/store")).unwrap();
     assert!(!start(&mut cluster));
 }

@@ -61,7 +61,7 @@ nodes:
 #[test]
 fn a_file_that_git_tracks_is_there_though_gitignore_matches_it() {
     let place = Place::new();
-    sh(&place, "git init -q; mkdir data; touch data/tracked.csv data/untracked.csv data/unwanted.csv
+    sh(&place, "chown 0 .; git init -q; mkdir data; touch data/tracked.csv data/untracked.csv data/unwanted.csv
                 echo data/ > .gitignore; echo unwanted.csv > .drovewayignore; git add -f data/tracked.csv data/unwanted.csv");
     let run = place.run("nodes: {a: {run: [ls, /src/data], capture: lines}}", &[]).ok().json();
     assert_eq!(outputs(&run)["a"], json!(["tracked.csv"]));

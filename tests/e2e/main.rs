@@ -77,6 +77,18 @@ fn outputs(run: &serde_json::Value) -> serde_json::Value {
     run["nodes"].as_object().unwrap().iter().map(|(id, node)| (id.clone(), node["output"].clone())).collect()
 }
 
+/// Makes an OCI layout beside the project. Its `/bin/sh` is this host's dash, and it has these other programs of the host.
+fn build_image_with_dash(place: &droveway_tests::Place, name: &str, programs: &str) {
+    let script = r"rm -rf $0 root; umoci init --layout $0; umoci new --image $0:latest; mkdir -p root/bin
+        for program in dash $1; do
+          cp /bin/$program root/bin
+          ldd /bin/$program | grep -o '/[^ ]*' | xargs cp --parents -L -t root
+        done
+        ln -s dash root/bin/sh; tar -C root -cf root.tar .
+        umoci raw add-layer --image $0:latest root.tar; chmod -R a+rX $0";
+    droveway_tests::tool(&place.path(""), &["sh", "-ec", script, name, programs]);
+}
+
 /// A mount point, which is unmounted with the test.
 struct Mounted(std::path::PathBuf);
 

@@ -72,30 +72,29 @@ fn schedules_and_retention_go_on_after_the_clock_has_jumped_and_come_back() {
     let mut place = Place::new();
     let library = tool(&place.path(""), &["sh", "-c", "ls /usr/lib/*/faketime/libfaketimeMT.so.1"]);
     place.write("../clock", "+0");
-    let settings = [
-        ("LD_PRELOAD", library.trim()),
-        ("FAKETIME_TIMESTAMP_FILE", "../clock"),
-        ("FAKETIME_NO_CACHE", "1"),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-    ];
-    let own = place.env.clone();
-    settings.into_iter().for_each(|(name, value)| place.set(name, value));
+    let preload = format!("LD_PRELOAD={}", library.trim());
+    let settings = ["FAKETIME_TIMESTAMP_FILE=../clock", "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"];
+    let usual = place.prefix.clone();
+    place.prefix.extend(words(&[&["env", &preload], &settings[..]].concat()));
     let mut cluster = Cluster::at(place, "127.0.0.1", &["nats-server"], &["--retain", "5s"]);
-    cluster.place.env.drain(own.len()..own.len() + settings.len());
+    cluster.place.prefix = usual;
+    let (next, clock) = (cluster.path("next"), cluster.path("clock"));
     let set_clock = |offset: &str| {
-        cluster.write("../next", offset);
-        std::fs::rename(cluster.path("next"), cluster.path("clock")).unwrap();
+        std::fs::write(&next, offset).and_then(|()| std::fs::rename(&next, &clock)).unwrap();
     };
     apply(&cluster, "tick", "overlap: allow", "nodes: {a: {value: 1}}");
     until_it_fires_twice(&cluster, "tick");
     set_clock("+1d");
+    // The log goes by the host's own clock.
+    let tomorrow = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24)).to_string();
+    cluster.add_worker(&[]);
+    cluster.coordinator.until_it_says(&tomorrow[..11]);
     let during = cluster.submit("nodes: {a: {value: 1}}");
     std::thread::sleep(Duration::from_secs(4));
     set_clock("+0");
     until_it_fires_twice(&cluster, "tick");
     let after = cluster.submit("nodes: {a: {value: 1}}");
     eventually("both have been removed", || [&during, &after].iter().all(|id| cluster.cli(&["get", id]).code == 2));
-    assert!(cluster.coordinator.output().contains("clock"), "{}", cluster.coordinator.output());
 }
 
 #[test]

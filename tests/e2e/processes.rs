@@ -20,25 +20,13 @@ fn a_failure_in_a_pipe_fails_the_task() {
     place.run(&shell("yes | head -n 1", "base"), &[]).exits(1, &["141", "head"]);
 }
 
-/// Imports an image whose `/bin/sh` is this host's dash, with these other programs of the host.
-fn import_with_dash(place: &Place, name: &str, programs: &str) {
-    let script = format!(
-        "umoci init --layout {name}; umoci new --image {name}:latest; mkdir -p {name}.root/bin
-         for program in dash {programs}; do
-           cp /bin/$program {name}.root/bin
-           ldd /bin/$program | grep -o '/[^ ]*' | xargs cp --parents -L -t {name}.root
-         done
-         ln -s dash {name}.root/bin/sh; umoci insert --image {name}:latest {name}.root /; chmod -R a+rX {name}"
-    );
-    tool(&place.path(""), &["sh", "-ec", &script]);
-    place.cli(&["image", "import", &format!("oci:../{name}"), "--name", name]).ok();
-}
-
 #[test]
 fn an_image_whose_sh_lacks_pipefail_uses_its_bash_or_refuses_a_pipe() {
     let place = Place::empty();
-    import_with_dash(&place, "with-bash", "bash");
-    import_with_dash(&place, "only-dash", "");
+    for (name, programs) in [("with-bash", "bash"), ("only-dash", "")] {
+        crate::build_image_with_dash(&place, name, programs);
+        place.cli(&["image", "import", &format!("oci:../{name}"), "--name", name]).ok();
+    }
     assert_eq!(place.run(&shell("false | true", "with-bash"), &[]).exits(1, &[]).json()["error"]["code"], "exit");
     assert_eq!(outputs(&place.run(&shell(r"echo 'a\tb'", "with-bash"), &[]).ok().json())["a"], "a\tb");
     let refused = place.run(&shell("false | true", "only-dash"), &[]).exits(1, &["pipefail", "bash"]).json();

@@ -1,6 +1,8 @@
 //! What an earlier release stored opens whole, and its waiting work goes on.
 
+use droveway_proto::v1;
 use droveway_tests::{Cluster, Model, Place, eventually, tool};
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::{outputs, web};
@@ -42,11 +44,27 @@ fn its_backup_restores() {
     tool(&place.path("project"), &["gunzip", "backup.gz"]);
     place.cli(&["restore", "backup", "--data", "../coordinator"]).ok();
     unpack_data(&place, "lost");
-    std::fs::rename(place.path("lost/secrets.key"), place.path("coordinator/secrets.key")).unwrap();
+    tool(&place.path("lost"), &["mv", "secrets.key", "worker.token", "../coordinator"]);
     let release = Release::start(place);
     release.as_holder_of("reader", &["list"]).exits(3, &["suspended"]);
     release.cluster.cli(&["token", "reinstate", "--all"]).ok();
     release.check();
+}
+
+#[test]
+fn a_worker_of_an_earlier_release_gets_no_task() {
+    let mut cluster = Cluster::start(0, &[]);
+    let id = cluster.submit("nodes: {a: {echo: 1}}");
+    crate::block_on(async {
+        let client = droveway_proto::Client::new(&cluster.server, &cluster.token("worker")).unwrap();
+        let hello = v1::Hello { id: "old".to_owned(), name: "old".to_owned(), slots: 1, ..v1::Hello::default() };
+        let said = stream::iter([v1::WorkerMessage { kind: Some(v1::worker_message::Kind::Hello(hello)) }]);
+        let _session = client.workers().session(said.chain(stream::pending())).await.unwrap();
+        eventually("it says why", || cluster.get(&id)["nodes"]["a"]["reason"].to_string().contains("earlier release"));
+        assert_eq!(cluster.cli(&["workers", "drain", "old", "--undo", "--json"]).ok().json()["state"], "drained");
+        cluster.add_worker(&[]);
+        assert_eq!(cluster.wait(&id)["nodes"]["a"]["worker"], "worker-0");
+    });
 }
 
 impl Release {

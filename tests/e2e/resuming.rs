@@ -42,11 +42,11 @@ nodes:
     let failed = place.run(workflow, &[]).exits(1, &[]).json();
     place.write("workflow.yaml", workflow.replace("echo: 1", "echo: 2"));
     let run = place.cli(&["resume", id_of(&failed), "--with", "workflow.yaml", "--json"]).ok().json();
-    assert_eq!(attempts(&run), json!({"kept": 1, "rate": 2, "total": 2, "check": 0}));
+    assert_eq!(attempts(&run), json!({"kept": 1, "rate": 2, "total": 2, "check": 1}));
     place.cli(&["resume", id_of(&run)]).exits(2, &["has succeeded", "--from"]);
     place.cli(&["resume", id_of(&run), "--from", "rates"]).exits(2, &["`rates`"]);
     let run = place.cli(&["resume", id_of(&run), "--from", "rate", "--json"]).ok().json();
-    assert_eq!(attempts(&run), json!({"kept": 1, "rate": 3, "total": 3, "check": 0}));
+    assert_eq!(attempts(&run), json!({"kept": 1, "rate": 3, "total": 3, "check": 1}));
 }
 
 #[test]
@@ -88,15 +88,8 @@ fn a_key_is_refused_after_a_script_or_the_image_has_changed() {
     let cluster = Cluster::start(1, &[]);
     let workflow =
         "inputs: {n: {default: 0}}\nnodes: {a: {image: 'oci:../image', run: [sh, /src/go.sh], capture: text}}";
-    let build_image = |label: &str| {
-        let script = format!(
-            "rm -rf image; umoci init --layout image; umoci new --image image:latest; mkdir -p root/bin; cp /bin/dash root/bin/sh
-             ldd /bin/dash | grep -o '/[^ ]*' | xargs cp --parents -L -t root; umoci insert --image image:latest root /
-             umoci config --image image:latest --config.label build={label}; chmod -R a+rX image"
-        );
-        tool(&cluster.path(""), &["sh", "-ec", &script]);
-    };
-    build_image("1");
+    let build_image = |programs| crate::build_image_with_dash(&cluster, "image", programs);
+    build_image("");
     cluster.write("w.yaml", workflow);
     cluster.write("go.sh", "echo first");
     cluster.write("rows.csv", "n\n1\n");
@@ -110,7 +103,7 @@ fn a_key_is_refused_after_a_script_or_the_image_has_changed() {
     cluster.write("go.sh", "echo second");
     submit(&[]).exits(2, &["/src/go.sh", "--keep-source"]);
     cluster.write("go.sh", "echo first");
-    build_image("2");
+    build_image("cat");
     submit(&[]).exits(2, &["the image `oci:../image`"]);
     cluster.write("go.sh", "echo second");
     let runs = submit(&["--keep-source", "--wait", "--json"]).ok().json_lines();

@@ -151,6 +151,7 @@ impl Worker {
             queues,
             volumes: volumes.keys().cloned().collect(),
             capacity: Some(capacity),
+            protocol: droveway_proto::WORKER_PROTOCOL,
             ..Hello::default()
         };
         Ok(Self {

@@ -66,7 +66,7 @@ pub async fn aimd(global: &Global, command: AimdCommand, args: &CallArgs) -> Res
     let definition = Definition::read(&read_text(&file, Limits::USUAL.workflow_bytes)?, id).map_err(Error::input)?;
     let records = |file: &Option<PathBuf>| object(file.as_deref()).map(Value::from);
     let call = match &command {
-        AimdCommand::Check { .. } => return show(global, &json!(definition)),
+        AimdCommand::Check { .. } => return show(global, json!(definition)),
         AimdCommand::Run { records: file, .. } => Call::RunWorkflow { records: records(file)? },
         AimdCommand::Transition { id, records: file, .. } => {
             Call::RunTransition { id: id.clone(), records: records(file)? }

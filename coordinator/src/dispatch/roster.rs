@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use droveway_proto::WORKER_PROTOCOL;
 use droveway_proto::v1::{self, Hello, Room};
 
 use super::Now;
@@ -23,6 +24,8 @@ pub fn came_with(worker: &WorkerId, token: &str) -> bool {
 pub struct Worker {
     pub name: Arc<str>,
     pub draining: bool,
+    /// It is of an earlier release, and so drains until it is upgraded.
+    pub is_outdated: bool,
     pub heard_at: Now,
     slots: usize,
     /// None means every queue, and every reservation: that worker is the only one there will be.
@@ -41,7 +44,8 @@ impl Worker {
     pub fn new(hello: &Hello, now: Now) -> Self {
         Self {
             name: hello.name.as_str().into(),
-            draining: hello.draining,
+            draining: hello.draining || hello.protocol < WORKER_PROTOCOL,
+            is_outdated: hello.protocol < WORKER_PROTOCOL,
             heard_at: now,
             slots: hello.slots as usize,
             queues: hello.queues.clone(),
@@ -141,6 +145,8 @@ impl Roster {
             format!("no worker serves queue {queue}")
         } else if !any(&|worker| worker.suits(shape)) {
             format!("no worker on queue {queue} offers the volume {}", shape.volumes.join(" and "))
+        } else if !any(&|worker| worker.suits(shape) && !worker.is_outdated) {
+            format!("no worker on queue {queue} takes it: they are of an earlier release, and need an upgrade")
         } else if !any(&|worker| worker.suits(shape) && !worker.draining) {
             format!("no worker on queue {queue} takes it: they are draining")
         } else if self.slots_for(shape) == 0 {

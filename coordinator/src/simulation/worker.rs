@@ -89,7 +89,14 @@ impl Worker {
         let capacity =
             Some(Room { memory_bytes: MEMORY_UNIT * if index == 0 { 4 } else { rng.u64(1..=4) }, cpu_millis: 1000 });
         Self {
-            hello: Hello { id: index.to_string(), slots: rng.u32(1..=3), queues, capacity, ..Hello::default() },
+            hello: Hello {
+                id: index.to_string(),
+                slots: rng.u32(1..=3),
+                queues,
+                capacity,
+                protocol: droveway_proto::WORKER_PROTOCOL,
+                ..Hello::default()
+            },
             ..Self::default()
         }
     }

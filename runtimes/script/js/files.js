@@ -27,7 +27,7 @@ function doc_list(path) {
 const fs = {
   /** @param {unknown} path @returns {boolean} */
   existsSync: (path) => typeof path === "string" && callHost("exists", path),
-  
+
   /** @param {string} [path] @param {{recursive?: boolean, withFileTypes?: boolean}} [options] @returns {string[]} */
   readdirSync(path, options) {
     if (options?.recursive || options?.withFileTypes) {

@@ -36,7 +36,9 @@ function refuseLocales(prototype, name, position) {
   /** @param {...unknown} all @returns {unknown} */
   prototype[name] = function (...all) {
     if (all.slice(position).some((argument) => argument !== undefined)) {
-      throw new RangeError(`${name} takes no locale and no options here, as there is no Intl; format the value yourself`);
+      throw new RangeError(
+        `${name} takes no locale and no options here, as there is no Intl; format the value yourself`,
+      );
     }
     return own.apply(this, all);
   };

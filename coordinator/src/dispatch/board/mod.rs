@@ -245,7 +245,7 @@ impl Board {
     pub fn drain(&mut self, which: &str, draining: bool, now: Now) -> Vec<v1::Worker> {
         let mut named = Vec::new();
         for (id, worker) in self.workers.0.iter_mut().filter(|(id, worker)| ***id == *which || *worker.name == *which) {
-            worker.draining = draining;
+            worker.draining = draining || worker.is_outdated;
             named.push(worker.describe(id));
         }
         named.iter().for_each(|worker| self.welcome_to_lanes(&worker.id.as_str().into(), now));
