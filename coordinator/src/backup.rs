@@ -14,7 +14,7 @@ use prost::{Message, Oneof};
 use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 
-use crate::blobs::{BlobStore, Listed, file_from};
+use crate::blobs::{BlobStore, Blobs, Listed, file_from};
 use crate::namespace::Namespace;
 use crate::store::{FORMAT, Restored};
 use crate::{Core, Error, Result};
@@ -91,7 +91,11 @@ pub async fn send(core: Arc<Core>, output: mpsc::Sender<Result<BackupResponse>>)
     let mut unseen = crate::retention::stored_blobs(&core).await?;
     let mut blobs = core.blobs.list();
     while let Some(Listed { namespace, blob, .. }) = blobs.try_next().await? {
-        unseen.remove(&(namespace.clone(), blob.digest.clone()));
+        let is_named = unseen.remove(&(namespace.clone(), blob.digest.clone()));
+        // One that waits for the sweep is no reason to fail. The snapshot may still name it, so a sound one goes along.
+        if !is_named && is_damaged(core.blobs.of(&namespace), &blob.digest).await {
+            continue;
+        }
         let mut content = core.blobs.of(&namespace).stream_named(&blob.digest).await?;
         put(&output, &mut hasher, encode(Kind::Blob(BlobOf { namespace: namespace.to_string(), blob }))).await?;
         while let Some(mut bytes) = content.try_next().await? {
@@ -104,6 +108,11 @@ pub async fn send(core: Arc<Core>, output: mpsc::Sender<Result<BackupResponse>>)
         return Err(core.blobs.of(namespace).missing(digest));
     }
     put(&output, &mut Hasher::default(), encode(Kind::Digest(hasher.finish().digest))).await
+}
+
+async fn is_damaged(blobs: Blobs<'_>, digest: &str) -> bool {
+    let read = async { blobs.stream_named(digest).await?.try_for_each(async |_| Ok(())).await };
+    matches!(read.await, Err(Error::Damaged(_)))
 }
 
 async fn put(output: &mpsc::Sender<Result<BackupResponse>>, hasher: &mut Hasher, data: Bytes) -> Result<()> {

@@ -148,7 +148,11 @@ impl Workflows {
 }
 
 fn or_nothing(read: Result<bytes::Bytes>) -> Result<bytes::Bytes> {
-    if let Err(Error::NotFound(_) | Error::Invalid(_)) = read { Ok(bytes::Bytes::new()) } else { read }
+    if let Err(Error::NotFound(_) | Error::Invalid(_) | Error::Damaged(_)) = read {
+        Ok(bytes::Bytes::new())
+    } else {
+        read
+    }
 }
 
 /// The digests of the configuration and layers in an OCI manifest.

@@ -242,3 +242,28 @@ fn what_a_crash_or_a_full_disk_leaves_is_never_refused() {
     let listed = cluster.cli(&["list", "--limit", "100000"]).ok().stdout;
     assert!(acknowledged.len() > 24 && acknowledged.iter().all(|id| listed.contains(id)));
 }
+
+#[test]
+fn a_damaged_blob_stops_neither_the_cache_nor_retention() {
+    let mut cluster = Cluster::start(1, &["--retain", "5s"]);
+    let spoil = |cluster: &Cluster, text: &str| {
+        let blob = crate::files_that_hold(&cluster.path("coordinator/blobs"), text);
+        edit(blob.trim().as_ref(), |content| content[20] ^= 1);
+    };
+    let workflow = "nodes: {a: {echo: \"${{ 'made' * 20000 }}\", cache: {ttl: 1h}}}";
+    cluster.run(workflow, &[]).ok();
+    spoil(&cluster, "mademade");
+    cluster.run(workflow, &[]).exits(3, &["damaged"]);
+    assert_eq!(outputs(&cluster.run(workflow, &[]).ok().json())["a"], "made".repeat(20_000));
+
+    cluster.write("w.yaml", "name: registered\nnodes: {a: {value: 1}}");
+    cluster.cli(&["register", "w.yaml"]).ok();
+    spoil(&cluster, "name: registered");
+    cluster.restart_coordinator();
+    cluster.run("nodes: {passing: {value: 1}}", &[]).ok();
+    let blobs = cluster.path("coordinator/blobs");
+    let is_held =
+        || std::process::Command::new("grep").arg("-rqs").arg("passing").arg(&blobs).status().unwrap().success();
+    assert!(is_held());
+    eventually("its workflow is swept", || !is_held());
+}

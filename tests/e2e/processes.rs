@@ -41,6 +41,7 @@ fn what_a_task_leaves_running_gets_a_short_time_to_end() {
         "write": {"shell": "seq 300000 > >(gzip > /out/n.gz)"},
         "count": {"needs": "write", "shell": "gunzip < /in/write/n.gz | wc -l", "capture": "json"},
         "leave": {"shell": format!("sleep {seconds} &")},
+        "in-time": {"shell": format!("sleep {seconds} &"), "timeout": "1900ms"},
     }});
     let run = place.run(&workflow.to_string(), &[]).exits(0, &["warning:", "sleep"]).json();
     assert_eq!((&outputs(&run)["count"], processes_with(&seconds)), (&json!(300_000), 0));

@@ -61,6 +61,52 @@ fn an_at_most_once_node_that_has_succeeded_runs_again_only_on_request() {
 }
 
 #[test]
+fn the_rest_of_an_at_most_once_map_can_be_corrected_and_finally_runs_for_each_ending() {
+    let place = Place::new();
+    let workflow = r#"
+defaults: {capture: text}
+nodes:
+  pay: {map: [0, 1], parallel: 1, at_most_once: true, run: [sh, /src/pay.sh, "${{ item }}"]}
+finally:
+  tell: {echo: "${{ run.status }}", at_most_once: true}
+"#;
+    place.write("pay.sh", "echo old; exit $1");
+    let failed = place.run(workflow, &[]).exits(1, &[]).json();
+    place.write("pay.sh", "echo new");
+    let resumed = place.cli(&["resume", id_of(&failed), "--with", "workflow.yaml", "--json"]);
+    let run = resumed.exits(0, &["pay[0]: it is `at_most_once`"]).json();
+    assert_eq!(outputs(&run), json!({"pay": ["old", "new"], "tell": "succeeded"}));
+}
+
+#[test]
+fn a_changed_script_runs_again_however_its_path_reaches_the_task() {
+    let cluster = Cluster::start(1, &[]);
+    let workflow = r#"
+defaults: {capture: text}
+nodes:
+  named: {run: [sh, /src/step.sh]}
+  path: {value: /src/step.sh}
+  handed: {needs: path, run: [sh, "${{ nodes.path.output }}"]}
+  unrelated: {run: [echo, same]}
+  gate: {approval: {}}
+  last: {needs: [named, handed, unrelated, gate], shell: "sh /sr?/st?p.sh | grep new"}
+"#;
+    cluster.write("step.sh", "echo old");
+    let id = cluster.submit(workflow);
+    let approve = || {
+        cluster.until(&id, "gate", "waiting");
+        cluster.cli(&["approve", &id, "gate"]).ok();
+        cluster.wait(&id)
+    };
+    assert_eq!(approve()["status"], "failed");
+    cluster.write("step.sh", "echo new");
+    cluster.cli(&["resume", &id, "--with", "workflow.yaml", "--detach"]).ok();
+    let run = approve();
+    assert_eq!(json!(["named", "handed", "last"].map(|node| outputs(&run)[node].take())), json!(["new", "new", "new"]));
+    assert_eq!(attempts(&run)["unrelated"], 1);
+}
+
+#[test]
 fn an_approval_is_asked_for_again_if_its_payload_or_what_follows_has_changed() {
     let cluster = Cluster::start(1, &[]);
     let workflow = |shown: u32, paid: u32, holds: bool| {

@@ -66,6 +66,14 @@ fn a_batch_that_is_unclear_is_refused_with_the_cause() {
 }
 
 #[test]
+fn no_row_of_a_single_column_is_taken_for_a_title() {
+    let place = Place::empty();
+    place.write("w.yaml", "inputs: {word: {type: string}}\nnodes: {a: {value: 1}}");
+    place.write("a.csv", "term\napple\nword\nplum\n");
+    place.cli(&["submit", "w.yaml", "--batch", "a.csv"]).exits(2, &["a.csv:1", "`term`"]);
+}
+
+#[test]
 fn a_column_that_is_no_input_is_refused_unless_it_is_ignored() {
     let (place, content) = (Place::empty(), "sample,mass,Notes\na,1,weighed twice\nb,2\n");
     submit(&place, "a.csv", content, &[]).exits(2, &["`Notes`", "--ignore-column 'Notes'"]);

@@ -53,6 +53,9 @@ nodes:
     place.run(echo, &["--inputs", "inputs.json"]).exits(2, &["inputs.json", "123456789012345678901"]);
     assert_eq!(outputs(&place.run(echo, &["-i", "n=7615917337495251231"]).ok().json())["a"], 7615917337495251231_u64);
 
+    let list = "inputs: {versions: {type: array}}\nnodes: {a: {echo: '${{ inputs.versions }}'}}";
+    place.run(list, &["-i", "versions=[3.9, 3.10]"]).exits(2, &["3.10 would lose its spelling"]);
+
     let printed = r#"
 nodes:
   a: {shell: "echo '[123456789012345678901, 1.10]'", capture: json}

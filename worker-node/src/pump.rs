@@ -111,7 +111,9 @@ impl Pump<'_> {
             let Some(stream) = pipes.read_what_is_there(&mut written).map_err(abandoned)? else { break };
             self.take(stream, &mut written, &mut kept)?;
         }
-        stopped_for.map_or(Ok((ending, kept)), Err)
+        // The program had succeeded in time, and only what it left running was cut short.
+        let is_past_its_work = |failure: &Failure| failure.code == code::TIMEOUT && !controls.leftovers.is_empty();
+        stopped_for.filter(|failure| !is_past_its_work(failure)).map_or(Ok((ending, kept)), Err)
     }
 
     fn note_once(&mut self, line: String, noted: &mut HashSet<String>) -> Result<(), Failure> {

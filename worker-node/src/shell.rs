@@ -70,7 +70,9 @@ pub fn interpreter(script: &str) -> Interpreter<'_> {
     }
     match words.first().map(|program| name_of(program)).as_deref() {
         None => Interpreter::Usual(Vec::new()),
-        Some("sh" | "dash" | "ash") => Interpreter::Usual(words.split_off(1)),
+        Some("sh" | "dash" | "ash") => {
+            Interpreter::Usual(words.into_iter().skip(1).filter(|option| !["-", "--"].contains(option)).collect())
+        }
         Some("bash" | "zsh" | "ksh" | "mksh") => {
             Interpreter::Named([&words, &["-e", "-o", "pipefail", SCRIPT_FILE][..]].concat())
         }
@@ -126,6 +128,7 @@ mod tests {
     #[test]
     fn the_first_line_names_the_interpreter() {
         assert_eq!(interpreter("echo '#!/bin/x'"), Interpreter::Usual(vec![]));
+        assert_eq!(interpreter("#!/bin/sh -\nls"), Interpreter::Usual(vec![]));
         assert_eq!(interpreter("#!/bin/sh -x\nls"), Interpreter::Usual(vec!["-x"]));
         assert_eq!(
             interpreter("#!/usr/bin/env -S python3 -u\n"),

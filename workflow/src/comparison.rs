@@ -33,6 +33,11 @@ impl Node {
         format!("{:?} {:?} {:?} {map:?} {:?}", self.join, self.when, self.assert, self.repeat)
     }
 
+    /// Whether it may hand a task the path of a file.
+    pub fn hands_on_values(&self) -> bool {
+        matches!(self.kind, Kind::Value(_) | Kind::Echo(_) | Kind::Graph(_))
+    }
+
     /// Whether its task may read any file of /src, whatever its definition names.
     pub fn roams_its_source(&self) -> bool {
         let Kind::Program(program) = &self.kind else { return false };

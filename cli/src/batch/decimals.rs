@@ -35,6 +35,14 @@ impl DecimalMarks {
         self.has_comma |= mark == Some(',');
     }
 
+    /// The same for a whole number, in which a mark before three digits is hardly a decimal one.
+    pub fn of_integer(self, cell: &str, separator: u8) -> Result<Cow<'_, str>, String> {
+        match Decimal::of(cell).filter(|decimal| decimal.may_be_thousands) {
+            Some(_) => Err(format!("{} seems to have a thousands separator; write only digits", cell.trim())),
+            None => self.with_point(cell, separator),
+        }
+    }
+
     /// The cell with a decimal point. Semicolons are the separator of countries that write a thousand as `1.000`.
     pub fn with_point(self, cell: &str, separator: u8) -> Result<Cow<'_, str>, String> {
         let Some(Decimal { mark, may_be_thousands }) = Decimal::of(cell) else { return Ok(cell.into()) };
@@ -67,6 +75,7 @@ fn a_mark_before_three_digits_is_read_as_the_rest_of_the_file_shows() {
     assert_eq!(read(&["2,5"], "1,250", b';').unwrap(), "1.250");
     assert_eq!(read(&["2.5"], "1.250", b';').unwrap(), "1.250");
     assert_eq!(read(&[], "1.250", b',').unwrap(), "1.250");
+    assert!(DecimalMarks::default().of_integer("1.000", b'\t').is_err());
     for (others, cell) in [(&[][..], "1,250"), (&[], "1.250"), (&["2.5"], "1,250"), (&["2,5"], "1.250")] {
         assert_eq!(read(others, cell, b';'), None, "{cell} beside {others:?}");
     }

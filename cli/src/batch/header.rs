@@ -52,7 +52,7 @@ impl Header {
                     Err(_) => break,
                 };
                 // A row as wide as the header is data, and no title.
-                let may_follow_a_title = widest_above < width(&cells).max(2);
+                let may_follow_a_title = widest_above < width(&cells);
                 widest_above = widest_above.max(width(&cells));
                 if may_follow_a_title {
                     candidates.push(Self { separator, line, cells });

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader};
 
-use droveway_workflow::Workflow;
+use droveway_workflow::{InputError, Workflow};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
@@ -38,5 +38,11 @@ pub fn array<'a>(file: &'a BatchFile, workflow: &'a Workflow) -> Result<Rows<'a>
 
 fn inputs(file: &BatchFile, workflow: &Workflow, json: &str) -> Result<Map<String, Value>, String> {
     let read = workflow.inputs_from_json(json, |name| file.ignores(name));
-    read.map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))
+    read.map_err(|error| match &error {
+        InputError::Unknown { name, .. } => format!("{error}; `--ignore-column '{name}'` leaves it out"),
+        InputError::NotAnObject(_) if json.trim().contains('\r') && !json.contains('\n') => {
+            "its lines end in CR alone; save it with LF or CRLF".to_owned()
+        }
+        _ => error.to_string().replace(" at line 1 column ", " at column "),
+    })
 }

@@ -74,14 +74,14 @@ impl Table<'_> {
     fn inputs(&self, cells: &[String]) -> Result<Map<String, Value>, String> {
         self.check_shape(cells)?;
         let mut inputs = Map::new();
-        for (index, (column, cell)) in self.columns.iter().zip(cells).enumerate() {
+        for (column, cell) in self.columns.iter().zip(cells) {
             let Column::Input(name) = *column else { continue };
-            let cell = if self.is_numeric(index) {
-                let read = self.marks.with_point(cell, self.header.separator);
-                read.map_err(|cause| format!("the input `{name}` is unclear: {cause}"))?
-            } else {
-                cell.into()
+            let cell = match self.workflow.input_type(name) {
+                Ok(InputType::Integer) => self.marks.of_integer(cell, self.header.separator),
+                Ok(InputType::Number) => self.marks.with_point(cell, self.header.separator),
+                _ => Ok(cell.into()),
             };
+            let cell = cell.map_err(|cause| format!("the input `{name}` is unclear: {cause}"))?;
             let value = self.workflow.input_from_cell(name, &cell).map_err(|error| error.to_string())?;
             inputs.extend(value.map(|value| (name.to_owned(), value)));
         }

@@ -160,14 +160,14 @@ impl Runs for Api {
 async fn batch(
     core: Arc<Core>,
     caller: Caller,
-    template: Arc<Template>,
+    mut template: Arc<Template>,
     mut position: u64,
     requests: Streaming<BatchRequest>,
     answers: mpsc::Sender<Result<BatchResponse>>,
 ) -> Result<()> {
     let (batch, mut stretches) = (template.batch(&core), requests.ready_chunks(BATCH_STRETCH));
     // The next row may come long after the last run that named these has gone.
-    let _pin = core.blobs.pin(&caller.namespace, template.blobs());
+    let mut _pin = core.blobs.pin(&caller.namespace, template.blobs());
     while let Some(stretch) = stretches.next().await {
         let inputs = stretch.into_iter().map(|request| match request {
             Ok(BatchRequest { kind: Some(batch_request::Kind::Inputs(inputs)) }) => Ok(inputs),
@@ -175,7 +175,7 @@ async fn batch(
             Err(status) => Err(Error::Invalid(format!("the batch broke off: {}", status.message()))),
         });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let (stored, conflict) = to_the_end(submit::several(
+        let (stored, conflict, agreed) = to_the_end(submit::several(
             Arc::clone(&core),
             caller.clone(),
             Arc::clone(&template),
@@ -184,6 +184,10 @@ async fn batch(
             inputs,
         ))
         .await?;
+        if !Arc::ptr_eq(&template, &agreed) {
+            _pin = core.blobs.pin(&caller.namespace, agreed.blobs());
+            template = agreed;
+        }
         position = position.saturating_add(stored.len() as u64);
         for answer in stored {
             answers.send(Ok(answer)).await.map_err(|_| Error::Stopping)?;

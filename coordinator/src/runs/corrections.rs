@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use droveway_workflow::Node;
+use droveway_workflow::machine;
 
 use super::cache::selection_of;
 use crate::Result;
@@ -56,6 +57,7 @@ impl Names {
     /// A folder that is only the way to something in it is not named itself.
     fn named_in<'a>(&self, text: &'a str) -> HashSet<&'a str> {
         let mut named = HashSet::new();
+        named.extend(text.contains("${0").then_some(ROOT));
         let mut rest = text;
         while let Some(start) = rest.find(is_in_words) {
             let length = rest[start..].find(|c| !is_in_words(c)).unwrap_or(rest.len() - start);
@@ -131,26 +133,30 @@ impl Corrections {
     }
 
     /// `inputs` are the run's, as JSON. They may hold a path for the node.
-    pub fn bear_on(&self, node: &Node, inputs: &str) -> bool {
-        let Some(image) = node.image() else { return false };
+    pub fn content_of(&self, node: &Node, inputs: &str) -> machine::Content {
+        let other_if = |differs| if differs { machine::Content::Other } else { machine::Content::Same };
+        let Some(image) = node.image() else {
+            return other_if(node.hands_on_values() && self.names_a_change(node, inputs));
+        };
         if self.old.images.get(image) != self.new.images.get(image) {
-            return true;
+            return machine::Content::Other;
         }
         if let Some(package) = node.package() {
-            return self.changed_packages.contains(package);
-        }
-        if self.changed_files.is_empty() {
-            return false;
+            return other_if(self.changed_packages.contains(package));
         }
         match self.new.selection_for(node).filter(|selection| selection.is_narrowed) {
-            Some(selection) => selection_of(&selection)
-                .map_or(true, |selection| self.changed_files.iter().any(|path| selection.takes(path))),
-            None => {
-                let definition = format!("{} {}", node.work(), node.control());
-                node.roams_its_source()
-                    || self.leads_to_a_change(&definition)
-                    || (definition.contains("inputs") && self.leads_to_a_change(inputs))
-            }
+            _ if self.changed_files.is_empty() => machine::Content::Same,
+            Some(selection) => other_if(
+                selection_of(&selection)
+                    .map_or(true, |selection| self.changed_files.iter().any(|path| selection.takes(path))),
+            ),
+            None if node.roams_its_source() || self.names_a_change(node, inputs) => machine::Content::Other,
+            None => machine::Content::MayDiffer,
         }
+    }
+
+    fn names_a_change(&self, node: &Node, inputs: &str) -> bool {
+        let definition = format!("{} {}", node.work(), node.control());
+        self.leads_to_a_change(&definition) || (definition.contains("inputs") && self.leads_to_a_change(inputs))
     }
 }

@@ -37,7 +37,7 @@ fn conflict(run: &str, difference: &str) -> Error {
 
 /// The template that further runs under its key are made from: this one, with what the first run has in common with it.
 pub async fn agree_with_first_use(core: &Core, template: &Template) -> Result<Option<Template>> {
-    let Some(used) = core.store.first_key_use(&template.key)? else { return Ok(None) };
+    let Some(used) = core.store.first_key_use(&template.key)?.filter(|_| !template.has_agreed) else { return Ok(None) };
     let run: RunId = used.run.parse()?;
     let (header, summary) = (core.store.header(&run)?, core.store.summary(&run)?);
     let first = core.workflows.load(&header.namespace, header.submitted_workflow()).await?;
@@ -73,7 +73,7 @@ pub async fn agree_with_first_use(core: &Core, template: &Template) -> Result<Op
         }
     }
     let workflow = if template.keeps_source { first } else { Arc::clone(&template.workflow) };
-    Ok(Some(Template { workflow, files: header.files, ..template.clone() }))
+    Ok(Some(Template { workflow, files: header.files, has_agreed: true, ..template.clone() }))
 }
 
 async fn other_content(core: &Core, first: &Compiled, template: &Template) -> Result<Option<String>> {

@@ -110,9 +110,8 @@ pub async fn resume(core: Arc<Core>, id: RunId, Resume { corrected, from }: Resu
     let blobs = core.blobs.of(&workflow.namespace);
     let corrections = Corrections::between(blobs, Arc::clone(&before), Arc::clone(&workflow)).await?;
     let plan = move || {
-        let has_other_content = &|node: &_| corrections.bear_on(node, inputs.identity());
-        let resumption =
-            Resumption { workflow: &workflow.workflow, before: &before.workflow, has_other_content, from: &from };
+        let content_of = &|node: &_| corrections.content_of(node, inputs.identity());
+        let resumption = Resumption { workflow: &workflow.workflow, before: &before.workflow, content_of, from: &from };
         resumption.reset(&latest.into_iter().map(to_record).collect::<Vec<_>>())
     };
     let reset = tokio::task::spawn_blocking(plan).await?.map_err(|refusal| Error::Invalid(refusal.to_string()))?;

@@ -38,6 +38,8 @@ pub struct Template {
     /// These two say how it is compared with the first submission under that key.
     pub(super) uncompared: Vec<String>,
     pub(super) keeps_source: bool,
+    /// That comparison reads whole archives, so a batch makes it once.
+    pub(super) has_agreed: bool,
     /// For a session: its owner, and how long it may be idle.
     pub session: (String, u64),
     pub(super) trace: Option<Context>,
@@ -107,6 +109,7 @@ impl Template {
             key: if key.is_empty() { key } else { short_digest(format!("{namespace}/{key}").as_bytes()) },
             uncompared,
             keeps_source: keep_source,
+            has_agreed: false,
             trace: caller.trace,
             ..Self::of(workflow, labels)?
         })
@@ -147,6 +150,7 @@ impl Template {
             warnings: Vec::new(),
             uncompared: Vec::new(),
             keeps_source: false,
+            has_agreed: false,
             session: Default::default(),
             trace: None,
         })
@@ -262,7 +266,7 @@ pub async fn one(core: Arc<Core>, caller: Caller, template: Template, inputs: Op
 }
 
 /// Stores a stretch of a batch in one commit, and answers each of its inputs; or those before a conflict, which it
-/// returns too. It must not be dropped halfway either.
+/// returns too, with the template for the next stretch. It must not be dropped halfway either.
 pub async fn several(
     core: Arc<Core>,
     caller: Caller,
@@ -270,7 +274,7 @@ pub async fn several(
     batch: Group,
     first: u64,
     inputs: Vec<v1::Value>,
-) -> Result<(Vec<BatchResponse>, Result<()>)> {
+) -> Result<(Vec<BatchResponse>, Result<()>, Arc<Template>)> {
     let _alone = core.key_locks.lock(&batch).await;
     let template = agree_with_first_use(&core, &template).await?.map_or(template, Arc::new);
     let (mut answers, mut runs, mut conflict) = (Vec::new(), Vec::new(), Ok(()));
@@ -298,5 +302,5 @@ pub async fn several(
     let (mut commit, ids) = (Commit::default(), runs.iter().map(|run| run.id.to_string()).collect());
     commit.note((!runs.is_empty()).then(|| caller.act("submit", ids, template.workflow.workflow.name())));
     store_waiting(&core, &batch, runs, commit).await?;
-    Ok((answers, conflict))
+    Ok((answers, conflict, template))
 }

@@ -28,8 +28,7 @@ pub enum Error {
 }
 
 /// What to do about a blob that is damaged or gone.
-pub const HOW_TO_MEND_A_BLOB: &str =
-    "Submit the same content again, which heals it; or restore a backup with `droveway restore`";
+pub const HOW_TO_MEND_A_BLOB: &str = "Submit the same files again, untouched, which heals it; delete the runs that need it; or restore a backup with `droveway restore`";
 
 impl Error {
     /// For a blob that the coordinator itself has named, and so must have.

@@ -45,5 +45,21 @@ function refuseLocales(prototype, name, position) {
 }
 
 refuseLocales(String.prototype, "localeCompare", 1);
-for (const kind of [Number, BigInt, Array, Date]) refuseLocales(kind.prototype, "toLocaleString", 0);
+/** @this {number} @param {unknown} [locale] @param {Record<string, number>} [options] @returns {string} */
+Number.prototype.toLocaleString = function (locale = "en", options = {}) {
+  const { minimumFractionDigits: least = 0, maximumFractionDigits: most = Math.max(least, 3), ...others } = options;
+  if (!/^(en(-US|-GB)?|(zh|ja|ko)(-[A-Z]{2})?)$/.test(String(locale)) || Object.keys(others).length > 0) {
+    throw new RangeError(
+      "there is no Intl, so toLocaleString writes only the form 1,234.5; format the number yourself",
+    );
+  }
+  if (!(Math.abs(this) < 1e15)) return String(this);
+  // In decimal, as a binary fraction would round 1.005 down.
+  const [digits, exponent = 0] = String(Math.abs(this)).split("e");
+  const rounded = Math.round(Number(`${digits}e${Number(exponent) + most}`)) / 10 ** most;
+  const [whole, fraction = ""] = rounded.toFixed(most).split(".");
+  const shown = fraction.replace(/0+$/, "").padEnd(least, "0");
+  return `${this < 0 ? "-" : ""}${whole.replace(/\B(?=(\d{3})+$)/g, ",")}${shown && `.${shown}`}`;
+};
+for (const kind of [BigInt, Array, Date]) refuseLocales(kind.prototype, "toLocaleString", 0);
 for (const name of ["toLocaleDateString", "toLocaleTimeString"]) refuseLocales(Date.prototype, name, 0);

@@ -58,6 +58,9 @@ impl<'a> Supervision<'a> {
             if let Some(exit) = self.keep_time(now) {
                 return Ok((exit, Vec::new()));
             }
+            if let Some((leftovers, _)) = self.leftovers.as_ref().filter(|_| self.kill_at.is_some()) {
+                return Ok((Exit::Code(0), leftovers.describe()));
+            }
             if let Some((leftovers, until)) = self.leftovers.as_mut().filter(|(_, until)| *until <= now) {
                 if !self.is_frozen && !leftovers.extend() {
                     return Ok((Exit::Code(0), leftovers.describe()));
@@ -129,7 +132,10 @@ impl<'a> Supervision<'a> {
         match next_order(&mut self.orders)? {
             Order::Extend { deadline } => self.deadline = Some(deadline),
             Order::Stop { grace } => {
-                signal_all(libc::SIGTERM);
+                // Once the first process has succeeded, this only ends the grace of the others.
+                if self.leftovers.is_none() {
+                    signal_all(libc::SIGTERM);
+                }
                 self.kill_at.get_or_insert(monotonic_now() + grace);
             }
             Order::Start(_) => return Err(io::ErrorKind::InvalidData.into()),

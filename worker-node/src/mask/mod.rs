@@ -166,8 +166,16 @@ impl Pending {
     }
 }
 
-fn is_in_words(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii()
+/// Scripts with no case, such as Chinese, put no space between words.
+fn is_in_words(c: char) -> bool {
+    c.is_lowercase() || c.is_uppercase() || c.is_ascii_digit() || c == '_'
+}
+
+/// Whether the two meet within a word.
+fn runs_on(left: &[u8], right: &[u8]) -> bool {
+    let last = String::from_utf8_lossy(&left[left.len().saturating_sub(4)..]).chars().next_back();
+    let first = String::from_utf8_lossy(&right[..right.len().min(4)]).chars().next();
+    last.is_some_and(is_in_words) && first.is_some_and(is_in_words)
 }
 
 fn is_whole_word(bytes: &[u8], place: Range<usize>) -> bool {
@@ -182,8 +190,5 @@ fn is_whole_word(bytes: &[u8], place: Range<usize>) -> bool {
     let is_number = word.iter().all(u8::is_ascii_digit);
     let is_in_a_decimal =
         is_number && (matches!(before, [.., b'0'..=b'9', b'.']) || matches!(after, [b'.', b'0'..=b'9', ..]));
-    let runs_on = |one: Option<&u8>, other: Option<&u8>| one.is_some_and(is_in_words) && other.is_some_and(is_in_words);
-    !is_in_a_decimal
-        && (follows_an_escape || !runs_on(before.last(), word.first()))
-        && !runs_on(word.last(), after.first())
+    !is_in_a_decimal && (follows_an_escape || !runs_on(before, word)) && !runs_on(word, after)
 }

@@ -67,3 +67,9 @@ fn masked_json_stays_json() {
     assert_eq!(mask.json(json).unwrap(), r#"{"***":["x ***","***",12345,true]}"#);
     assert_eq!(mask.json("[1]"), None);
 }
+
+#[test]
+fn a_short_secret_is_a_word_beside_any_punctuation() {
+    let mask = mask(&["app"]);
+    assert_eq!(mask.text("‘app’ «app» 密码app是 appétit éapp"), "‘***’ «***» 密码***是 appétit éapp");
+}

@@ -15,13 +15,14 @@ pub struct Interpreter<'a> {
     /// Holds the fuel, and MiniJinja's own filters.
     pub state: State<'static, 'static>,
     pub context: &'a Value,
+    pub source: &'a str,
 }
 
 impl Interpreter<'_> {
     pub fn evaluate(&mut self, expr: &Expr) -> Result<Value> {
         self.state.consume_fuel(1)?;
         match expr {
-            Expr::Const(constant) => Ok(constant.value.clone()),
+            Expr::Const(constant) => Ok(self.constant(constant)),
             Expr::Var(variable) => self.variable(variable.id),
             Expr::GetAttr(e) => index(&self.evaluate(&e.expr)?, &e.name.into()),
             Expr::GetItem(e) => index(&self.evaluate(&e.expr)?, &self.evaluate(&e.subscript_expr)?),
@@ -37,6 +38,14 @@ impl Interpreter<'_> {
             Expr::Tuple(e) => self.list(&e.items),
             Expr::Map(e) => self.map(e),
         }
+    }
+
+    /// The parser has made a float of `3.10`, so its spelling comes from the source.
+    fn constant(&self, constant: &ast::Spanned<ast::Const>) -> Value {
+        let (value, span) = (&constant.value, constant.span());
+        let written = self.source.get(span.start_offset as usize..span.end_offset as usize);
+        let spelled = written.filter(|_| value.is_number() && !value.is_integer()).map(crate::json::parse);
+        spelled.and_then(Result::ok).unwrap_or_else(|| value.clone())
     }
 
     fn variable(&self, name: &str) -> Result<Value> {

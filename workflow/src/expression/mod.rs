@@ -90,19 +90,25 @@ pub(crate) struct Expression {
     source: String,
     /// It only picks a part of a value that exists, and so builds nothing.
     is_lookup: bool,
+    /// Any value but null is spelled out as text.
+    gives_text: bool,
 }
 
 impl Expression {
     pub fn compile(source: &str) -> Result<Self, String> {
         minijinja::machinery::parse_expr(source).map_err(|error| describe(&error))?;
-        Ok(Self { source: source.to_owned(), is_lookup: mentions::is_lookup(source) })
+        Ok(Self { source: source.to_owned(), is_lookup: mentions::is_lookup(source), gives_text: false })
+    }
+
+    pub fn make_text(&mut self) {
+        self.gives_text = true;
     }
 
     fn evaluate(&self, context: &Value, budget: &Budget) -> Result<Value, Failure> {
         let is_out_of_fuel = |error: &minijinja::Error| error.kind() == ErrorKind::OutOfFuel;
         let run = |environment: &'static Environment| {
             let tree = minijinja::machinery::parse_expr(&self.source)?;
-            Interpreter { state: environment.empty_state(), context }.evaluate(&tree)
+            Interpreter { state: environment.empty_state(), context, source: &self.source }.evaluate(&tree)
         };
         let mut result = run(&ENVIRONMENT);
         if budget.is_heavy && result.as_ref().is_err_and(is_out_of_fuel) {
@@ -204,7 +210,10 @@ impl Template {
     pub fn evaluate(&self, context: &Value, budget: &Budget) -> Result<Value, Failure> {
         Ok(match self {
             Self::Constant(value) => value.clone(),
-            Self::Whole(expression) => expression.evaluate(context, budget)?,
+            Self::Whole(expression) => match expression.evaluate(context, budget)? {
+                value if expression.gives_text && !value.is_none() => to_text(&value, budget.value_bytes)?.into(),
+                value => value,
+            },
             Self::Text(parts) => join(parts, context, budget, to_text)?.into(),
             Self::List(items) => {
                 items.iter().map(|item| item.evaluate(context, budget)).collect::<Result<Vec<_>, _>>()?.into()

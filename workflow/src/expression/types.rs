@@ -42,7 +42,7 @@ impl Type {
     /// How a value of this type becomes one of the type that is wanted.
     pub fn way_to(self, wanted: Self) -> &'static str {
         match (self, wanted) {
-            (Self::Null, _) => "test it with `!= null`, or replace it with `| default(..., true)`",
+            (Self::Null, _) => "replace it, as in `x if x != null else ...`",
             (Self::Text, Self::Boolean) => "compare it, or read `true` and `false` with `| bool`",
             (Self::List | Self::Map, Self::Boolean) => "compare its `| length`",
             (_, Self::Boolean) => "compare it",
@@ -124,6 +124,7 @@ pub fn number(what: &str, value: &Value) -> Result<Number> {
 pub fn whole(what: &str, value: &Value) -> Result<i128> {
     match number(what, value)? {
         Number::Whole(whole) => Ok(whole),
+        Number::Float(float) if float.fract() == 0.0 && float.abs() < Number::EXACT_FLOAT_MAX => Ok(float as i128),
         Number::Float(_) => {
             Err(refusal(format!("`{what}` needs a whole number, and got {value}; use `//` to divide, or `| int`")))
         }

@@ -46,6 +46,10 @@ impl InputType {
 impl Input {
     /// What is wrong with `value`, if anything.
     pub fn objection(&self, value: &Value) -> Option<String> {
+        // An empty default is how a date or an address is made optional.
+        if *value == "" && self.default.as_ref() == Some(value) && self.schema.get("format").is_some() {
+            return None;
+        }
         let error = self.validator.validate(value).err()?;
         let quoted =
             Some(error.to_string()).filter(|text| text.len() < 200).unwrap_or_else(|| error.masked().to_string());
@@ -54,6 +58,20 @@ impl Input {
             inner => format!("at {inner}, {quoted}"),
         })
     }
+}
+
+/// The value, or an item of it, if that is a number such as `3.10` which its schema does not call a number.
+fn respelled(schema: &Value, value: &minijinja::Value) -> Option<String> {
+    if value.kind() == minijinja::value::ValueKind::Seq {
+        return value.try_iter().ok()?.find_map(|item| respelled(&schema["items"], &item));
+    }
+    json::Spelled::of(value).filter(|_| InputType::of(schema) == InputType::Other).map(|number| number.text.to_string())
+}
+
+fn would_be_respelled(number: &str) -> String {
+    format!(
+        "{number} would lose its spelling; quote it, or give it `type: string` or `type: number` in the input's schema"
+    )
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -95,11 +113,9 @@ impl Inputs {
 
     /// Binding gives each number its usual spelling. That must be the one it has, unless its input has a type.
     pub fn check_spelling(&self, given: &minijinja::Value) -> Result<(), InputError> {
-        for (name, input) in self.0.iter().filter(|(_, input)| input.schema.get("type").is_none()) {
-            let value = given.get_attr(name).unwrap_or_default();
-            if let (Some(number), InputType::Other) = (json::Spelled::of(&value), InputType::of(&input.schema)) {
-                let cause = format!("{} would lose its spelling; quote it, or give the input a `type`", number.text);
-                return Err(InputError::Wrong { name: name.clone(), cause });
+        for (name, input) in &self.0 {
+            if let Some(number) = respelled(&input.schema, &given.get_attr(name).unwrap_or_default()) {
+                return Err(InputError::Wrong { name: name.clone(), cause: would_be_respelled(&number) });
             }
         }
         Ok(())
@@ -133,7 +149,14 @@ impl Workflow {
         let wrong = |cause| InputError::Wrong { name: name.to_owned(), cause };
         let value: Value = serde_json::from_str(text).map_err(|cause| {
             let shown: String = text.chars().take(60).collect();
-            wrong(format!("its type is not string, so it must be JSON, and {shown:?} is not ({cause})"))
+            wrong(match kind {
+                InputType::Other => {
+                    format!("its type is not string, so it must be JSON, and {shown:?} is not ({cause})")
+                }
+                _ => {
+                    format!("{shown:?} is no plain number; write it with no thousands separator, unit or leading zero")
+                }
+            })
         })?;
         json::check_digits(text).map_err(|lost| wrong(lost.to_string()))?;
         let text = text.trim();
@@ -142,9 +165,11 @@ impl Workflow {
             InputType::Integer if value.is_f64() && text.contains('.') && text.contains(['e', 'E']) => {
                 Err(wrong(format!("{text} is a rounded number; write all its digits")))
             }
-            InputType::Other if value.is_number() && value.to_string().as_str() != text => Err(wrong(format!(
-                "{text} would become the number {value}; write that, or give the input `type: string` or `type: number`"
-            ))),
+            InputType::Other if value.is_number() || value.is_array() => {
+                let spelled =
+                    json::parse(text).ok().and_then(|given| respelled(&self.inputs.get(name).ok()?.schema, &given));
+                spelled.map_or(Ok(value), |number| Err(wrong(would_be_respelled(&number))))
+            }
             _ => Ok(value),
         }
     }

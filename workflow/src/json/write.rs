@@ -43,7 +43,8 @@ fn write(value: &Strict, what: &str, limit: u64) -> Result<String, Failure> {
 /// A string as it is, and any other value but null as JSON.
 pub fn to_text(value: &Value, limit: u64) -> Result<String, Failure> {
     if value.is_none() {
-        let message = "null cannot be part of a text; `| default('', true)` replaces it, and `| tojson` spells it out";
+        let message =
+            "null cannot be part of a text; `x if x != null else ''` replaces it, and `| tojson` spells it out";
         return Err(Failure::expression(message));
     }
     value.as_str().map_or_else(|| to_json(value, "the text", limit), |text| Ok(text.to_owned()))

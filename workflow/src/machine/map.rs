@@ -130,12 +130,20 @@ impl Run {
             node.map.as_ref()?.parallel.map_or((WINDOW / self.open_maps).max(WINDOW_MIN), |parallel| parallel as usize);
         let path: Arc<str> = format!("{}[{index}]", work.record.path).into();
         let lineage = || {
-            work.scope.lineage_with(&to_json(&stage.items.get(index), "", self.limits.value_bytes).unwrap_or_default())
+            let json = to_json(&stage.items.get(index), "", self.limits.value_bytes).unwrap_or_default();
+            work.scope.lineage_of_item(&json, self.recorded.get(&path).map(|record| record.lineage))
         };
         let has_room = work.children.len() < window && work.winding == Winding::No;
         (has_room || self.had_begun(&path, lineage)).then(|| {
             let scope = Scope { item: Some((stage.items.get(index), index)), lineage: lineage(), ..work.scope.clone() };
-            Child { index, path, node: Arc::clone(node), job: Job::Item, scope, winding: work.winding }
+            Child {
+                index,
+                path: Arc::clone(&path),
+                node: Arc::clone(node),
+                job: Job::Item,
+                scope,
+                winding: work.winding,
+            }
         })
     }
 

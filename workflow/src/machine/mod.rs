@@ -30,7 +30,7 @@ use minijinja::Value;
 pub use evaluation::{CachedTask, Evaluated, Evaluation};
 pub use helpers::{helper_path, split_helper_path};
 pub use record::{Approval, Artifacts, Millis, Record, Status, Stopping};
-pub use resume::{Reset, ResumeRefusal, Resumption};
+pub use resume::{Content, Reset, ResumeRefusal, Resumption};
 pub use task::{Assignment, Attempt, CacheUse, Outcome, Pause, Permit, Plan, Produced};
 pub use waiting::{Decision, Refusal};
 

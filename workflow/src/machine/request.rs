@@ -7,6 +7,9 @@ use crate::definition::{Http, Node};
 use crate::expression::{Type, query_values};
 use crate::{Data, Failure, task};
 
+/// Parts of the content types whose servers would misread JSON text.
+const NOT_JSON: [&str; 6] = ["form", "multipart", "ndjson", "jsonl", "csv", "xml"];
+
 impl Evaluator<'_> {
     /// Returns the body too.
     pub(super) fn request(&self, node: &Node, http: &Http) -> Result<(task::Http, Data), Failure> {
@@ -46,9 +49,11 @@ impl Evaluator<'_> {
         let Some(content_type) = header.map(|header| header.text.to_ascii_lowercase()) else { return Ok(body) };
         match Type::of(&body) {
             Type::Map if content_type.contains("x-www-form-urlencoded") => self.form(&body).map(Value::from),
-            found @ (Type::Map | Type::List) if !content_type.contains("json") => Err(Failure::expression(format!(
-                "`body` gave {found}, which cannot be sent as {content_type}; give a string, as `| tojson` makes"
-            ))),
+            found @ (Type::Map | Type::List) if NOT_JSON.iter().any(|name| content_type.contains(name)) => {
+                Err(Failure::expression(format!(
+                    "`body` gave {found}, which cannot be sent as {content_type}; give a string, as `| tojson` makes"
+                )))
+            }
             _ => Ok(body),
         }
     }

@@ -65,6 +65,16 @@ impl Scope {
         Ok(names)
     }
 
+    /// The lineage of an item, from its JSON. Store format 1 also has records that hash the usual spelling of its numbers.
+    pub fn lineage_of_item(&self, json: &str, recorded: Option<u64>) -> u64 {
+        let own = self.lineage_with(&format!("item {json}"));
+        let is_its_own_too = |recorded: &u64| {
+            let usual = || serde_json::from_str::<serde_json::Value>(json).unwrap_or_default().to_string();
+            *recorded == own || *recorded == self.lineage_with(json) || *recorded == self.lineage_with(&usual())
+        };
+        recorded.filter(is_its_own_too).unwrap_or(own)
+    }
+
     /// The lineage of work that is given this value.
     pub fn lineage_with(&self, value: &str) -> u64 {
         super::record::hash(self.lineage.to_le_bytes().into_iter().chain(value.bytes()))

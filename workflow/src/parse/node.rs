@@ -132,7 +132,11 @@ fn program<'a>(
             let (has_container, secrets) = agentic::check(family, body, templates.reader)?;
             let action = Action::Agentic { family, has_container, secrets, is_narrowed: settings.network.is_some() };
             let usual = if family == Family::Stages { "base" } else { settings.image.as_str() };
-            (action, Some(templates.value(body)?), own_image.unwrap_or(usual))
+            (
+                action,
+                Some(templates.value_with_texts(body, &["prompt", "system", "instruction"])?),
+                own_image.unwrap_or(usual),
+            )
         }
         ("protocol" | "aimd", _) => {
             let (action, arguments) = airalogy::read(kind == "aimd", body, templates)?;

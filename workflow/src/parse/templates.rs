@@ -51,6 +51,21 @@ impl<'a> Templates<'a, '_> {
         })
     }
 
+    /// The same, but that in a map, the entries of these names become text whatever their expressions give.
+    pub fn value_with_texts(&mut self, item: &'a Item, names: &[&str]) -> Read<Template> {
+        let mut template = self.value(item)?;
+        if let Template::Map(entries) = &mut template {
+            for (key, entry) in entries {
+                if let (Template::Whole(expression), Some(name)) = (&mut *entry, key.as_str())
+                    && names.contains(&name)
+                {
+                    expression.make_text();
+                }
+            }
+        }
+        Ok(template)
+    }
+
     /// The same as [`Templates::text`], but that null stays null.
     pub fn text_or_null(&mut self, item: &'a Item) -> Read<Template> {
         match item.tree {

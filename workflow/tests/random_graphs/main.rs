@@ -224,7 +224,7 @@ fn case(seed: u64) -> Status {
         harness.world.before = Some(harness.records.keys().map(|path| (path.clone(), harness.ending(path))).collect());
         harness.cancelled_after = None;
         let resumption =
-            Resumption { workflow: &workflow, before: &workflow, has_other_content: &|_| false, from: &[] };
+            Resumption { workflow: &workflow, before: &workflow, content_of: &|_| Content::Same, from: &[] };
         let reset = resumption.reset(&harness.records.values().cloned().collect::<Vec<_>>()).unwrap();
         harness.records.extend(reset.records.into_iter().map(|record| (record.path.to_string(), record)));
         harness.drive(None);

@@ -95,6 +95,9 @@ pub async fn prepare(core: &Core, workflow: &Compiled, own_secrets: &Arc<Sealed>
     cache.secrets = core.secrets.digest(&Wanted::by(node, &workflow.namespace, own_secrets));
     let parts = [RULES, &workflow.namespace, &cache.task, plan.input.identity(), image, &source, &files];
     cache.key = digest_of_parts(parts.into_iter().chain([&*position, &cache.secrets]));
+    if let Ok(Some(found)) = core.store.cached(&cache.key) {
+        cache.may_hit &= !found.blobs().any(|digest| blobs.is_damaged(&digest));
+    }
     match &core.cache.shared {
         Some(shared) if cache.may_hit => shared.import(core, blobs, &cache.key).await,
         _ => Ok(()),

@@ -132,6 +132,11 @@ fn nothing_is_changed_or_ignored_without_a_word() {
             "for (const n of '12') fs.writeFileSync('a', n, {flag: 'a'}); return fs.readFileSync('a', 'utf8')",
             json!("12"),
         ),
+        ("return (-1234567.8915).toLocaleString('en-US')", json!("-1,234,567.892")),
+        (
+            "return [1.005, 1000].map(n => n.toLocaleString('zh-CN', {minimumFractionDigits: 2, maximumFractionDigits: 2}))",
+            json!(["1.01", "1,000.00"]),
+        ),
         ("fs.writeFileSync('a', [0xe9]); return fs.readFileSync('a', 'latin1')", json!("é")),
         ("return crypto.getRandomValues(new Uint32Array(4)).filter(Boolean).length", json!(4)),
     ];

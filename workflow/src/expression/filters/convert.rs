@@ -47,7 +47,9 @@ pub fn int(value: &Value, arguments: &mut Arguments) -> Result<Value> {
         }
         _ => None,
     };
-    let read = read.map(|whole| Number::Whole(whole).into()).or(fallback);
+    // The fallback is for what is no number, and not for one that is too long.
+    let is_too_long = base == 10 && value.to_string().trim().parse::<f64>().is_ok_and(f64::is_finite);
+    let read = read.map(|whole| Number::Whole(whole).into()).or(fallback.filter(|_| !is_too_long));
     read.ok_or_else(|| unreadable("int", value, "a number whose digits it can keep, and `int(0)` gives a fallback"))
 }
 

@@ -61,7 +61,19 @@ pub fn apply(state: &mut State, name: &str, value: &Value, arguments: &mut Argum
         let declared = signature.arguments.iter().find(|(declared, _)| declared == own);
         check(name, declared.map_or(more, |(_, takes)| *takes), argument)?;
     }
-    let value = if kind == Type::Number { number(name, value)?.into() } else { value.clone() };
+    // `round` is asked to drop digits, so a long fraction loses none that were wanted.
+    let nearest = || value.to_string().parse().ok().filter(|float: &f64| float.abs() < Number::EXACT_FLOAT_MAX);
+    let value = match kind {
+        Type::Number
+            if name == "round"
+                && Number::of(value).is_none()
+                && let Some(float) = nearest() =>
+        {
+            float.into()
+        }
+        Type::Number => number(name, value)?.into(),
+        _ => value.clone(),
+    };
     state.apply_filter(name, &arguments.take_all(Some(&value)))
 }
 

@@ -57,6 +57,26 @@ fn each_operation_gives_the_right_value_or_an_expression_error() {
 }
 
 #[test]
+fn numbers_and_times_keep_what_was_written() {
+    let cases = [
+        ("'v' ~ 3.10", json!("v3.10")),
+        ("[3.9, 3.10] | join(' ')", json!("3.9 3.10")),
+        ("range(6 / 2)", json!([0, 1, 2])),
+        ("'0.33333333333333333333' | fromjson | round(2)", json!(0.33)),
+        ("'2026-03-04T06:00:00+09:00' | date", json!("2026-03-04")),
+        ("'2026-03-04T06:00:00+09:00' | date('%d %H', 'UTC')", json!("03 21")),
+        ("'2026-03-04T06:00:00[Asia/Tokyo]' | date('%d %H', 'America/New_York')", json!("03 16")),
+        ("'2026-03-29' | date('%H:%M %z', 'Europe/Paris', '1d')", json!("00:00 +0200")),
+    ];
+    for (source, wanted) in cases {
+        assert_eq!(evaluate(source, &Value::Null, &Value::Null), Ok(wanted), "{source}");
+    }
+    for source in ["'12345678901234567.89' | int(0)", "9007199254740993 / 1", "9007199254740993.0 + 1"] {
+        assert!(evaluate(source, &Value::Null, &Value::Null).is_err(), "{source}");
+    }
+}
+
+#[test]
 fn the_model_has_every_filter() {
     // MiniJinja lists its filters nowhere else.
     let described = format!("{:?}", *ENVIRONMENT);

@@ -20,19 +20,29 @@ pub struct NodeChanges {
     pub must_reopen: bool,
     /// It is an approval, and what it lets happen has changed.
     pub must_ask_again: bool,
+    /// It, or a task inside it, sees a changed file. That is not enough to repeat it, but is enough to ask a person.
+    may_do_other_work: bool,
     pub inside: Option<GraphChanges>,
 }
 
-/// Says whether a node's image or source is another than before.
-pub type HasOtherContent<'a> = &'a dyn Fn(&Node) -> bool;
+/// How a node's image and source compare with those before.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Content {
+    Same,
+    /// Files have changed that it can see, and that nothing shows it to read.
+    MayDiffer,
+    Other,
+}
+
+pub type ContentOf<'a> = &'a dyn Fn(&Node) -> Content;
 
 impl GraphChanges {
-    pub fn between(old: Option<&Graph>, new: &Graph, has_other_content: HasOtherContent) -> Self {
+    pub fn between(old: Option<&Graph>, new: &Graph, content: ContentOf) -> Self {
         let old_nodes: HashMap<&str, &Node> =
             old.iter().flat_map(|old| &old.nodes).map(|node| (node.id(), &**node)).collect();
         let compare = |node: &Node| {
             let before = old.zip(old_nodes.get(node.id()).copied());
-            NodeChanges::between(before, (new, node), has_other_content)
+            NodeChanges::between(before, (new, node), content)
         };
         Self {
             nodes: new.nodes.iter().map(|node| compare(node)).collect(),
@@ -46,7 +56,7 @@ impl GraphChanges {
         let mut is_affected = vec![false; graph.nodes.len()];
         for &index in &self.order {
             let follows_a_change = earlier(&graph.nodes[index]).any(|need| is_affected[need]);
-            is_affected[index] = follows_a_change || self.nodes[index].has_any();
+            is_affected[index] = follows_a_change || self.nodes[index].has_any() || self.nodes[index].may_do_other_work;
         }
         let mut leads_to_a_change = vec![is_before_a_change; graph.nodes.len()];
         for &index in self.order.iter().rev() {
@@ -68,17 +78,20 @@ impl GraphChanges {
 }
 
 impl NodeChanges {
-    fn between(before: Option<(&Graph, &Node)>, (graph, node): (&Graph, &Node), content: HasOtherContent) -> Self {
+    fn between(before: Option<(&Graph, &Node)>, (graph, node): (&Graph, &Node), content: ContentOf) -> Self {
         let inside = node
             .nested_graph()
             .map(|nested| GraphChanges::between(before.and_then(|(_, old)| old.nested_graph()), nested, content));
         let Some((old_graph, old)) = before else { return Self { does_other_work: true, inside, ..Self::default() } };
         let has_changes_inside =
             inside.as_ref().is_some_and(|inside| inside.has_other_ending || inside.nodes.iter().any(Self::has_any));
+        let content = content(node);
         Self {
             does_other_work: old.work() != node.work()
                 || needs_of(old_graph, old) != needs_of(graph, node)
-                || content(node),
+                || content == Content::Other,
+            may_do_other_work: content == Content::MayDiffer
+                || inside.iter().flat_map(|inside| &inside.nodes).any(|inner| inner.may_do_other_work),
             must_reopen: old.control() != node.control() || has_changes_inside,
             must_ask_again: false,
             inside,

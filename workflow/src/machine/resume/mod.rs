@@ -7,7 +7,8 @@ mod changes;
 
 use std::collections::BTreeMap;
 
-use self::changes::{GraphChanges, HasOtherContent, NodeChanges};
+pub use self::changes::Content;
+use self::changes::{ContentOf, GraphChanges, NodeChanges};
 use super::record::digest_of_needs;
 use super::{Record, Status};
 use crate::definition::Graph;
@@ -20,7 +21,7 @@ pub struct Resumption<'a> {
     pub workflow: &'a Workflow,
     /// The one that the records were made under.
     pub before: &'a Workflow,
-    pub has_other_content: HasOtherContent<'a>,
+    pub content_of: ContentOf<'a>,
     /// The paths that are to run again on request.
     pub from: &'a [String],
 }
@@ -64,7 +65,7 @@ impl Resumption<'_> {
     /// `records` has the latest of each path.
     pub fn reset(&self, records: &[Record]) -> Planned<Reset> {
         let graph = &self.workflow.graph;
-        let mut changes = GraphChanges::between(Some(&self.before.graph), graph, self.has_other_content);
+        let mut changes = GraphChanges::between(Some(&self.before.graph), graph, self.content_of);
         changes.mark_approvals(graph, false);
         let records: BTreeMap<_, _> = records.iter().map(|record| (&*record.path, record)).collect();
         let is_unknown = |path: &&String| !records.contains_key(path.as_str()) || graph.node_at(path).is_none();
@@ -91,7 +92,13 @@ impl<'a> Planner<'a> {
             let (node, own) = (&*graph.nodes[index], &changes.nodes[index]);
             let path = format!("{prefix}{}", node.id);
             let is_forced = node.is_final || node.needs.iter().any(|need| forces_followers[*need]);
+            let mut has_spent_work = false;
             let fate = match self.own_fate(&path, own) {
+                _ if node.is_final => Fate::Redo,
+                fate if own.does_other_work && fate != Fate::Redo && self.is_part_done_once(&path, node) => {
+                    has_spent_work = true;
+                    if fate == Fate::Keep { Fate::Hold } else { fate }
+                }
                 _ if own.does_other_work || (is_forced && !node.has_at_most_once()) => Fate::Redo,
                 Fate::Keep if node.needs.iter().any(|need| is_reset[*need]) => Fate::Hold,
                 fate => fate,
@@ -102,11 +109,36 @@ impl<'a> Planner<'a> {
             };
             let needs_before = digest_of_needs(node, node.needs.iter().filter_map(need));
             let has_redone = self.carry_out(fate, &path, (node, own), Some(needs_before))?;
+            if has_spent_work {
+                self.warn_of_spent_work(&path);
+            }
             is_reset[index] = fate != Fate::Keep;
             forces_followers[index] = has_redone || is_forced;
             self.has_work_anew |= has_redone && !node.is_final;
         }
         Ok(forces_followers.contains(&true))
+    }
+
+    /// Whether it is an `at_most_once` task of an unfinished map or loop. Its other items could not be corrected if that
+    /// meant repeating those that are done.
+    fn is_part_done_once(&self, path: &str, node: &Node) -> bool {
+        let has_succeeded = |path: &str| self.records.get(path).is_some_and(|record| record.output.is_some());
+        let is_in_an_open_map = path.match_indices('[').any(|(at, _)| !has_succeeded(&path[..at]));
+        let has_done_items = self.beneath(path, '[').any(|(_, item)| item.output.is_some());
+        node.placement.at_most_once && if has_succeeded(path) { is_in_an_open_map } else { has_done_items }
+    }
+
+    /// Of the work at or beneath `path` that keeps its result.
+    fn warn_of_spent_work(&mut self, path: &str) {
+        let own = self.records.get_key_value(path).map(|(path, record)| (*path, *record));
+        let items = self.beneath(path, '[').filter(|_| own.is_some_and(|(_, record)| record.output.is_none()));
+        for (path, record) in own.into_iter().chain(items).collect::<Vec<_>>() {
+            if record.output.is_some() && !self.resumption.from.iter().any(|from| from == path) {
+                let held = self.reset.entry(path).or_insert(Record { status: Status::Pending, ..record.clone() });
+                held.warnings =
+                    vec!["it is `at_most_once`, so it keeps its result from before the correction".to_owned()];
+            }
+        }
     }
 
     /// Whatever its needs do.
@@ -146,7 +178,7 @@ impl<'a> Planner<'a> {
                 self.reset.insert(path, Record { needs_before, ..record.pending_again(Some(node)) });
                 return self.inside(path, node, changes);
             }
-            Fate::Redo => self.redo(path, record)?,
+            Fate::Redo => self.redo(path, record, node.is_final)?,
         }
         Ok(fate == Fate::Redo)
     }
@@ -184,13 +216,14 @@ impl<'a> Planner<'a> {
         later.take_while(move |(inner, _)| inner.starts_with(&prefix))
     }
 
-    fn redo(&mut self, path: &'a str, record: &'a Record) -> Planned<()> {
+    /// The nodes of `finally` are for one ending of the run, so `at_most_once` holds anew for the next.
+    fn redo(&mut self, path: &'a str, record: &'a Record, is_final: bool) -> Planned<()> {
         let all: Vec<_> =
             [(path, record)].into_iter().chain(self.beneath(path, '[')).chain(self.beneath(path, '.')).collect();
         for (inner, record) in all {
             let is_requested = self.resumption.from.iter().any(|from| from == inner || is_inside(inner, from));
             let pending = record.pending_again(self.resumption.workflow.graph.node_at(inner));
-            if pending.is_spent && !is_requested {
+            if pending.is_spent && !is_requested && !is_final {
                 return Err(ResumeRefusal::AtMostOnce(inner.to_owned()));
             }
             let needs_before = (inner == path).then_some(ALWAYS_DIFFERENT);
