@@ -1,4 +1,4 @@
-# Routes by the type of a file. docs/routing.md says how to build the image `parsers`.
+# Routes by the type of a file. docs/guides/routing.md says how to build the image `parsers`.
 #   droveway run file.yaml --file document=note.pdf -i id=f1 -i name=note.pdf -i media_type=application/pdf --volume models=DIR
 inputs:
   id: { type: string, pattern: '^[\w-]+$' }

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../.."
 work=$PWD/target/fuzz
 mkdir -p "$work"/{workflow,layer,tree/d/e}
 find examples -name '*.yaml' -exec cp --backup=numbered -t "$work/workflow" {} +
-awk -v to="$work/workflow/doc" '/^```/ {inside = /yaml/; count++; next} inside {print > (to count)}' docs/workflows.md
+awk -v to="$work/workflow/doc" '/^```/ {inside = /yaml/; count++; next} inside {print > (to count)}' docs/reference/workflows.md
 (
     cd "$work/tree"
     echo text | tee a d/e/f d/.wh.e d/.wh..wh..opq "$(printf 'n%.0s' {1..120})" >/dev/null
