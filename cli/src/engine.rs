@@ -6,7 +6,9 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use droveway_coordinator::{ADMIN_TOKEN_FILE, Coordinator, Listener, WORKER_TOKEN_FILE, new_store_tag, store_tag_of};
+use droveway_coordinator::{
+    ADMIN_TOKEN_FILE, Coordinator, IN_PROCESS_TICKETS_MAX, Listener, WORKER_TOKEN_FILE, new_store_tag, store_tag_of,
+};
 use droveway_proto::Client;
 use droveway_proto::v1::{Limits, ListRequest, Status, Ticket};
 use droveway_worker::Worker;
@@ -200,7 +202,7 @@ impl Engine {
         let data = home()?.join("runs").join(tag);
         let began = Instant::now();
         loop {
-            let (tickets, worker_tickets) = mpsc::unbounded_channel();
+            let (tickets, worker_tickets) = mpsc::channel(IN_PROCESS_TICKETS_MAX);
             let settings = droveway_coordinator::Settings {
                 data: data.clone(),
                 blobs: None,
@@ -245,7 +247,7 @@ impl Engine {
         data: PathBuf,
         coordinator: Coordinator,
         embedded: &Embedded,
-        tickets: mpsc::UnboundedReceiver<(String, Ticket)>,
+        tickets: mpsc::Receiver<(String, Ticket)>,
     ) -> Result<Self> {
         let (socket, folder) = socket_in(&data)?;
         // Left by an engine that was killed; the store's lock shows that none runs now.

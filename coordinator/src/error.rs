@@ -30,7 +30,12 @@ pub enum Error {
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
     Denied(String),
+    /// After a restart, a lease is current again once its worker has connected, so the worker is to try again.
+    #[error("the lease is not current")]
+    LeaseNotCurrent,
     /// An idempotency key or a name that stands for something else.
     #[error("{0}")]
     Conflict(String),
@@ -41,6 +46,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn nats(cause: impl std::fmt::Display) -> Self {
         Self::Nats(cause.to_string())
+    }
+
+    pub(crate) fn invalid(cause: impl std::fmt::Display) -> Self {
+        Self::Invalid(cause.to_string())
     }
 
     pub(crate) fn at(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Self {
@@ -56,17 +65,6 @@ impl Error {
 
     pub(crate) fn too_large(what: &str, size: u64, limit: u64) -> Self {
         Self::Invalid(droveway_workflow::Failure::too_large(what, size, limit).message)
-    }
-}
-
-impl From<sled::Error> for Error {
-    fn from(cause: sled::Error) -> Self {
-        match cause {
-            // What the system itself reports, such as a full disk, is no damage.
-            sled::Error::Io(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Self::Store(cause.to_string()),
-            sled::Error::Unsupported(cause) => Self::Store(cause),
-            _ => Self::damaged_store(cause),
-        }
     }
 }
 
@@ -97,6 +95,7 @@ impl From<Error> for Status {
         match error {
             Error::Invalid(message) => Self::invalid_argument(shortened(message)),
             Error::NotFound(message) => Self::not_found(shortened(message)),
+            Error::Unauthenticated(message) => Self::unauthenticated(message),
             Error::Denied(message) => Self::permission_denied(message),
             Error::Blobs(_) | Error::Io { .. } | Error::Store(_) => {
                 tracing::error!(%error, "a call failed");
@@ -107,7 +106,7 @@ impl From<Error> for Status {
                 Self::data_loss(shortened(message))
             }
             Error::Conflict(message) => Self::already_exists(shortened(message)),
-            Error::Stopping => Self::unavailable(error.to_string()),
+            Error::Stopping | Error::LeaseNotCurrent => Self::unavailable(error.to_string()),
             _ => {
                 tracing::error!(%error, "a call failed");
                 Self::internal(error.to_string())

@@ -21,7 +21,7 @@ const PULL_SLACK: Duration = Duration::from_millis(500);
 pub enum Transport {
     Nats(async_nats::Client),
     /// Each ticket comes with the name of its lane.
-    InProcess(mpsc::UnboundedReceiver<(String, Ticket)>),
+    InProcess(mpsc::Receiver<(String, Ticket)>),
 }
 
 pub struct Delivery {

@@ -73,6 +73,14 @@ impl Workflow {
         self.all_nodes().flat_map(Node::secrets).collect()
     }
 
+    pub fn has_conversations(&self) -> bool {
+        self.all_nodes().any(Node::has_conversation)
+    }
+
+    pub fn has_conversation_at(&self, path: &str) -> bool {
+        self.graph.node_at(path).is_some_and(Node::has_conversation)
+    }
+
     fn all_nodes(&self) -> impl Iterator<Item = &Node> {
         let mut unseen: Vec<&Node> = self.nodes().collect();
         std::iter::from_fn(move || {
@@ -101,10 +109,13 @@ pub(crate) struct Graph {
 impl Graph {
     /// The node that the work at this path belongs to.
     pub fn node_at(&self, path: &str) -> Option<&Node> {
-        let (first, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
-        let id = first.split('[').next()?;
-        let node = self.nodes.iter().find(|node| node.id() == id)?;
-        rest.map_or(Some(node), |rest| node.nested_graph()?.node_at(rest))
+        let mut ids = crate::path::node_ids(path);
+        let top = self.node(ids.next()?)?;
+        ids.try_fold(top, |holder, id| holder.nested_graph()?.node(id))
+    }
+
+    fn node(&self, id: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.id() == id).map(|node| &**node)
     }
 }
 

@@ -16,6 +16,7 @@ pub mod machine;
 pub mod network;
 mod outline;
 mod parse;
+pub mod path;
 mod schedule;
 mod selection;
 pub mod stages;

@@ -340,6 +340,12 @@ pub struct EngineArgs {
 pub struct ListArgs {
     #[arg(long, value_parser = ["running", "succeeded", "failed", "cancelled"])]
     pub status: Option<String>,
+    /// Only runs of the workflow with this name
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Only the runs of the batch that was submitted under this key
+    #[arg(long, value_name = "KEY")]
+    pub batch: Option<String>,
     /// Only runs with this label; give it once for each
     #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
     pub labels: Vec<(String, String)>,

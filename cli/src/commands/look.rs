@@ -23,7 +23,7 @@ pub async fn get(global: &Global, id: &str) -> Result<()> {
 }
 
 pub async fn list(global: &Global, args: ListArgs) -> Result<()> {
-    let ListArgs { status, labels, limit, before } = args;
+    let ListArgs { status, name, batch, labels, limit, before } = args;
     let status =
         status.and_then(|name| Status::from_str_name(&format!("STATUS_{}", name.to_uppercase()))).unwrap_or_default();
     // One more than is shown tells whether there is another page.
@@ -32,6 +32,8 @@ pub async fn list(global: &Global, args: ListArgs) -> Result<()> {
         status: status.into(),
         labels: labels.into_iter().collect(),
         before: before.unwrap_or_default(),
+        name: name.unwrap_or_default(),
+        batch: batch.unwrap_or_default(),
     };
     let mut runs = match global.remote()? {
         Some(client) => pages(&client, request).await?,

@@ -3,12 +3,11 @@ use std::time::Duration;
 
 use droveway_proto::v1::{AuditEntry, Role, RunSummary, Token};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use crate::namespace::Namespace;
-use crate::now_ms;
 use crate::store::Act;
-use crate::traces::Context;
+use crate::trace_context::TraceContext;
+use crate::{Error, Result, now_ms};
 
 /// What a call needs.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,21 +41,18 @@ impl Right {
 pub struct Caller {
     pub namespace: Namespace,
     /// The trace that the call is part of.
-    pub trace: Option<Context>,
+    pub trace: Option<TraceContext>,
     token: Arc<Token>,
     revoked: CancellationToken,
 }
 
 impl Caller {
-    pub(super) fn new(token: Arc<Token>, revoked: CancellationToken, asked: Option<&str>) -> Result<Self, Status> {
+    pub(super) fn new(token: Arc<Token>, revoked: CancellationToken, asked: Option<&str>) -> Result<Self> {
         let namespace = match (asked, token.namespace.as_str()) {
             (None, "") => Namespace::default(),
             (Some(asked), "") => Namespace::parse(asked)?,
             (Some(asked), own) if asked != own => {
-                return Err(Status::permission_denied(format!(
-                    "the token {} is only for the namespace {own}",
-                    token.name
-                )));
+                return Err(Error::Denied(format!("the token {} is only for the namespace {own}", token.name)));
             }
             (_, own) => Namespace::stored(own),
         };
@@ -81,16 +77,14 @@ impl Caller {
         self.token.namespace.is_empty()
     }
 
-    pub fn check(&self, right: Right) -> Result<(), Status> {
+    pub fn check(&self, right: Right) -> Result<()> {
         let (name, roles) = (self.name(), right.roles());
         if !self.token.roles().any(|role| roles.contains(&role)) {
             let needed = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(" or ");
-            return Err(Status::permission_denied(format!(
-                "this call needs the role {needed}, which the token {name} lacks"
-            )));
+            return Err(Error::Denied(format!("this call needs the role {needed}, which the token {name} lacks")));
         }
         if matches!(right, Right::SeeWorkers | Right::Operate) && !self.is_of_the_cluster() {
-            return Err(Status::permission_denied(format!(
+            return Err(Error::Denied(format!(
                 "this call is about the whole cluster, and the token {name} is only for the namespace {}",
                 self.namespace
             )));
@@ -98,7 +92,7 @@ impl Caller {
         Ok(())
     }
 
-    fn lapse(&self) -> Option<Status> {
+    fn lapse(&self) -> Option<Error> {
         let has_expired = (1..=now_ms()).contains(&self.token.expires_at_ms);
         let how = match self.revoked.is_cancelled() {
             true => "was revoked",
@@ -108,14 +102,14 @@ impl Caller {
             }
             false => return None,
         };
-        Some(Status::unauthenticated(format!("the token {} {how}", self.name())))
+        Some(Error::Unauthenticated(format!("the token {} {how}", self.name())))
     }
 
     /// Completes when the token is revoked or expires.
-    pub async fn lapsed(self) -> Status {
+    pub async fn lapsed(self) -> Error {
         loop {
-            if let Some(status) = self.lapse() {
-                return status;
+            if let Some(error) = self.lapse() {
+                return error;
             }
             match self.token.expires_at_ms {
                 0 => self.revoked.cancelled().await,

@@ -1,7 +1,7 @@
 //! Secrets are sealed with ChaCha20-Poly1305, in the store and in memory, and are opened for a grant alone.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use droveway_proto::v1::Secret;
@@ -9,9 +9,10 @@ use droveway_workflow::{Node, Workflow};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hmac;
 
-use super::{Caller, random, read_or_make_key, read_private};
+use super::caller::Caller;
+use super::key_files::{random, read_or_make_key, read_private};
 use crate::namespace::Namespace;
-use crate::store::{Commit, Store, StoredSecret};
+use crate::store::{Commit, Mutation, Store, StoredSecret};
 use crate::{Error, Result, lock, now_ms};
 
 pub const SECRETS_KEY_FILE: &str = "secrets.key";
@@ -23,15 +24,15 @@ const VALUE_BYTES_MAX: usize = 64 << 10;
 pub type Sealed = BTreeMap<String, Vec<u8>>;
 
 /// The secrets of one task.
-pub struct Wanted {
+pub struct TaskSecrets {
     pub namespace: Namespace,
     pub names: Vec<String>,
     /// The run's own, which go before those of the namespace.
     pub own: Arc<Sealed>,
 }
 
-impl Wanted {
-    pub fn by(node: &Node, namespace: &Namespace, own: &Arc<Sealed>) -> Self {
+impl TaskSecrets {
+    pub fn of(node: &Node, namespace: &Namespace, own: &Arc<Sealed>) -> Self {
         let names = node.secrets().into_iter().map(str::to_owned).collect();
         Self { namespace: namespace.clone(), names, own: Arc::clone(own) }
     }
@@ -45,7 +46,9 @@ fn digest_key(text: &str) -> hmac::Key {
 pub struct Secrets {
     store: Store,
     key: LessSafeKey,
+    key_file: PathBuf,
     digest_key: hmac::Key,
+    /// Those of the namespaces that are loaded.
     kept: Mutex<BTreeMap<(Namespace, String), StoredSecret>>,
     /// Held from looking a name up to the commit.
     changing: tokio::sync::Mutex<()>,
@@ -72,29 +75,34 @@ impl Secrets {
         let key =
             UnboundKey::new(&CHACHA20_POLY1305, ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref());
         let key = LessSafeKey::new(key.map_err(|_| Error::Invalid(format!("{} gives no key", path.display())))?);
-        let kept = store
-            .secrets()?
-            .into_iter()
-            .map(|stored| ((Namespace::stored(&stored.namespace), stored.name.clone()), stored));
-        let secrets = Self {
-            kept: Mutex::new(kept.collect()),
+        Ok(Self {
             store,
             key,
+            key_file: path,
             digest_key: digest_key(&text),
+            kept: Mutex::default(),
             changing: Default::default(),
-        };
-        let is_shut = |((namespace, name), stored): &(&(Namespace, String), &StoredSecret)| {
-            secrets.unseal(namespace, name, &stored.sealed).is_none()
-        };
-        let count = lock(&secrets.kept).iter().filter(is_shut).count();
+        })
+    }
+
+    pub async fn load(&self, namespace: &Namespace) -> Result<()> {
+        let stored = self.store.read().secrets(namespace).await?;
+        let is_unreadable = |secret: &&StoredSecret| self.unseal(namespace, &secret.name, &secret.sealed).is_none();
+        let count = stored.iter().filter(is_unreadable).count();
         if count > 0 {
             tracing::error!(
                 count,
+                %namespace,
                 "secrets were encrypted under another key than {}: put that key back, or set them again",
-                path.display()
+                self.key_file.display()
             );
         }
-        Ok(secrets)
+        lock(&self.kept).extend(stored.into_iter().map(|secret| ((namespace.clone(), secret.name.clone()), secret)));
+        Ok(())
+    }
+
+    pub fn unload(&self, namespace: &Namespace) {
+        lock(&self.kept).retain(|(own, _), _| own != namespace);
     }
 
     /// For digests that other coordinators must come to as well.
@@ -103,7 +111,7 @@ impl Secrets {
     }
 
     /// Of their present values. It is keyed, so a value cannot be guessed from it.
-    pub fn digest(&self, Wanted { namespace, names, own }: &Wanted) -> String {
+    pub fn digest(&self, TaskSecrets { namespace, names, own }: &TaskSecrets) -> String {
         let mut digest = hmac::Context::with_key(&self.digest_key);
         for name in names {
             // Neither can hold a NUL.
@@ -160,7 +168,7 @@ impl Secrets {
     }
 
     /// One that cannot be had is left out, and the worker fails the task for it.
-    pub fn reveal(&self, Wanted { namespace, names, own }: Wanted) -> BTreeMap<String, String> {
+    pub fn reveal(&self, TaskSecrets { namespace, names, own }: TaskSecrets) -> BTreeMap<String, String> {
         names
             .into_iter()
             .filter_map(|name| self.value(&namespace, &name, &own).ok().map(|value| (name, value)))
@@ -195,7 +203,10 @@ impl Secrets {
         let secret = new.as_ref().or(old.as_ref()).map(describe).ok_or_else(unknown)?;
         let mut commit =
             Commit::noting(caller.act(if new.is_some() { "secret.set" } else { "secret.delete" }, Vec::new(), name));
-        commit.replace_secret(old.as_ref(), new.as_ref());
+        commit.add(match &new {
+            Some(new) => Mutation::PutSecret(new.clone()),
+            None => Mutation::RemoveSecret { namespace: caller.namespace.to_string(), name: name.to_owned() },
+        });
         self.store.commit_and_wait(commit).await?;
         match new {
             Some(new) => lock(&self.kept).insert(key, new),

@@ -4,20 +4,27 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use droveway_proto::digest_of;
 use droveway_proto::v1::{CreateTokenRequest, CreateTokenResponse, ReinstateTokensRequest, Role, Token};
-use droveway_proto::{NAMESPACE_KEY, digest_of};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
-use tonic::metadata::MetadataMap;
 
-use super::{Caller, random, read_private, write_private};
+use super::caller::Caller;
+use super::key_files::{random, read_private, write_private};
 use crate::namespace::{Namespace, check_name};
-use crate::store::{Act, Commit, Store, StoredToken};
+use crate::store::{Act, Commit, Mutation, Store, StoredToken};
+use crate::trace_context::TraceContext;
 use crate::{Error, Result, lock, now_ms};
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 pub const WORKER_TOKEN_FILE: &str = "worker.token";
 const LENGTH_MIN: usize = 16;
+
+/// The headers by which a call is let in, over gRPC or HTTP. One that is missing is `None`.
+pub struct Credentials<'a> {
+    pub authorization: Option<&'a [u8]>,
+    pub namespace: Option<&'a [u8]>,
+    pub traceparent: Option<&'a [u8]>,
+}
 
 pub struct Tokens {
     store: Store,
@@ -39,21 +46,23 @@ fn is_live(token: &Token) -> bool {
 }
 
 /// For the tokens of a backup, any of which may have been revoked since. It writes a new `admin.token` into `data`, and
-/// returns the commit that suspends all others.
-pub fn suspend_restored(restored: Vec<StoredToken>, data: &Path) -> Result<Commit> {
-    let mut commit = Commit::default();
-    for old in restored.iter().filter(|old| is_live(&old.token)) {
-        let token = Token { suspended: true, ..old.token.clone() };
-        commit.replace_token(Some(old), &StoredToken { token, hash: old.hash.clone() });
+/// returns the live ones, suspended.
+pub fn suspend_restored(mut restored: Vec<StoredToken>, data: &Path) -> Result<Vec<StoredToken>> {
+    restored.retain(|stored| is_live(&stored.token));
+    for stored in &mut restored {
+        stored.token.suspended = true;
     }
-    write_private(&data.join(ADMIN_TOKEN_FILE), &new_text()?).map(|()| commit)
+    write_private(&data.join(ADMIN_TOKEN_FILE), &new_text()?)?;
+    Ok(restored)
 }
 
 impl Tokens {
     /// The files in `data` set the tokens `admin` and `worker`. A missing one is written unless its token is live.
     pub async fn open(store: Store, data: &Path) -> Result<Self> {
         let tokens = Self { by_hash: Mutex::default(), changing: Default::default(), store };
-        tokens.store.tokens()?.into_iter().for_each(|stored| tokens.remember(None, stored));
+        for stored in tokens.store.read().tokens().await? {
+            tokens.remember(None, stored);
+        }
         let mut changes = Vec::new();
         for (role, file) in [(Role::Admin, ADMIN_TOKEN_FILE), (Role::Worker, WORKER_TOKEN_FILE)] {
             let (name, path) = (role.name(), data.join(file));
@@ -72,17 +81,15 @@ impl Tokens {
         tokens.replace(changes, Commit::default()).await.map(|()| tokens)
     }
 
-    pub fn admit(&self, metadata: &MetadataMap) -> Result<Caller, Status> {
-        let header = metadata.get("authorization").map(|value| value.as_bytes()).unwrap_or_default();
-        let text = header.strip_prefix(b"Bearer ").filter(|text| !text.is_empty());
-        let hash = hash_of(text.ok_or_else(|| Status::unauthenticated("the call carries no token"))?);
-        let known = lock(&self.by_hash).get(&hash).cloned();
-        let (token, revoked) =
-            known.ok_or_else(|| Status::unauthenticated("the coordinator does not know this token"))?;
-        let namespace = metadata.get(NAMESPACE_KEY).map(|name| String::from_utf8_lossy(name.as_bytes()));
+    pub fn authenticate(&self, credentials: Credentials) -> Result<Caller> {
+        let refusal = |message: &str| Error::Unauthenticated(message.to_owned());
+        let text = credentials.authorization.and_then(|header| header.strip_prefix(b"Bearer "));
+        let text = text.filter(|text| !text.is_empty()).ok_or_else(|| refusal("the call carries no token"))?;
+        let known = lock(&self.by_hash).get(&hash_of(text)).cloned();
+        let (token, revoked) = known.ok_or_else(|| refusal("the coordinator does not know this token"))?;
+        let namespace = credentials.namespace.map(String::from_utf8_lossy);
         let mut caller = Caller::new(token, revoked, namespace.as_deref())?;
-        caller.trace =
-            metadata.get("traceparent").and_then(|header| crate::traces::Context::parse(header.to_str().ok()?));
+        caller.trace = credentials.traceparent.and_then(|header| TraceContext::parse(str::from_utf8(header).ok()?));
         Ok(caller)
     }
 
@@ -178,7 +185,9 @@ impl Tokens {
     }
 
     async fn replace(&self, changes: Vec<(Option<StoredToken>, StoredToken)>, mut commit: Commit) -> Result<()> {
-        changes.iter().for_each(|(old, new)| commit.replace_token(old.as_ref(), new));
+        for (_, new) in &changes {
+            commit.add(Mutation::PutToken(new.clone()));
+        }
         self.store.commit_and_wait(commit).await?;
         changes.into_iter().for_each(|(old, new)| self.remember(old, new));
         Ok(())

@@ -4,8 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
 
-use super::Now;
 use super::fair::{FairLine, Group};
+use super::time::Now;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 
@@ -15,6 +15,13 @@ pub enum Key {
     Runs(Namespace, String),
     Tasks(Namespace, String),
     Rate(Namespace, String),
+}
+
+impl Key {
+    pub fn namespace(&self) -> &Namespace {
+        let (Self::Runs(namespace, _) | Self::Tasks(namespace, _) | Self::Rate(namespace, _)) = self;
+        namespace
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,8 +94,17 @@ impl Gates {
         Some(party)
     }
 
-    pub fn keys(&self) -> Vec<Key> {
-        self.0.keys().cloned().collect()
+    pub fn keys_of(&self, namespace: &Namespace) -> Vec<Key> {
+        self.0.keys().filter(|key| key.namespace() == namespace).cloned().collect()
+    }
+
+    pub fn drop_namespace(&mut self, namespace: &Namespace) {
+        self.0.retain(|key, _| key.namespace() != namespace);
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn cooled(&self, now: Now) -> Vec<Key> {

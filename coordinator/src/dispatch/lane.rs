@@ -9,8 +9,8 @@ use droveway_proto::digest_of;
 use droveway_proto::v1::Room;
 use droveway_workflow::Placement;
 
-use super::Now;
 use super::fair::FairLine;
+use super::time::Now;
 
 /// Enough that a worker whose slot frees finds the next ticket already there.
 const TICKETS_PER_SLOT: usize = 2;

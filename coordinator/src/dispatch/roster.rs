@@ -7,8 +7,8 @@ use bytesize::ByteSize;
 use droveway_proto::WORKER_PROTOCOL;
 use droveway_proto::v1::{self, Hello, Room};
 
-use super::Now;
 use super::lane::Shape;
+use super::time::Now;
 
 /// Its own id, and the name of its token: so the holder of one token cannot pass for a worker of another.
 pub type WorkerId = Arc<str>;
@@ -96,11 +96,11 @@ impl Worker {
         self.offers.values().any(|offered| offered == lane)
     }
 
-    pub fn take_on(&mut self, shape: &Shape) {
+    pub fn reserve(&mut self, shape: &Shape) {
         (self.running, self.reserved) = (self.running + 1, self.reserved.plus(self.share(shape)));
     }
 
-    pub fn let_go(&mut self, shape: &Shape) {
+    pub fn release(&mut self, shape: &Shape) {
         (self.running, self.reserved) = (self.running.saturating_sub(1), self.reserved.less(self.share(shape)));
     }
 

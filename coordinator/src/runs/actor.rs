@@ -4,51 +4,77 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_workflow::machine::{Attempt, Millis};
-use ractor::{Actor, ActorProcessingErr, ActorRef, MessagingErr};
+use ractor::{Actor, ActorProcessingErr, ActorRef, ActorRuntime, MessagingErr};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::driver::{Driver, Seen, Stored, World};
+use super::context::Runs;
+use super::driver::{Driver, Observation, Stored, World, load_conversations};
 use super::evaluate::evaluate;
-use super::submit::NewRun;
-use super::{Answer, Cancel, Message};
-use crate::access::Wanted;
-use crate::dispatch::{Board, Now};
+use super::message::{Cancel, Message, PendingReply, Reply};
+use super::new_run::NewRun;
+use crate::access::TaskSecrets;
+use crate::dispatch::{Command, Group};
 use crate::run_id::RunId;
-use crate::store::{CachedResult, Commit, Records};
-use crate::{Core, Result, now_ms};
-
-type Timer = AbortOnDropHandle<Result<(), MessagingErr<Message>>>;
-
-pub struct RunActor {
-    pub core: Arc<Core>,
-    pub id: RunId,
-}
+use crate::store::{CachedResult, Commit};
+use crate::{Error, Result, now_ms};
 
 pub enum Begin {
     New(Box<NewRun>),
-    /// `cancel` is for a run that is admitted only to be cancelled.
-    FromStore {
-        cancel: Option<Cancel>,
-    },
+    FromStore,
+    /// For a run that is admitted only to be cancelled.
+    ToCancel(Box<Cancel>),
 }
 
-pub enum State {
+impl Runs {
+    /// The reply comes once the run's first commit is on disk and its tasks are on the board.
+    pub(super) fn spawn(self: &Arc<Self>, run: &RunId, batch: &Group, begin: Begin) -> Result<PendingReply> {
+        let supervisor = self.supervisor.get().ok_or(Error::Stopping)?.clone();
+        let (reply, pending) = Reply::channel(None);
+        let actor = RunActor { runs: Arc::clone(self), id: run.clone() };
+        self.registry.set_mailbox(run, batch, || {
+            let spawned = ActorRuntime::spawn_linked_instant(None, actor, (begin, reply), supervisor);
+            spawned.map(|(mailbox, _)| mailbox).map_err(|_| Error::Stopping)
+        })?;
+        Ok(pending)
+    }
+
+    /// Gives actors to as many waiting runs of this batch as there is room for.
+    pub(super) fn admit(self: &Arc<Self>, batch: &Group) -> Result<()> {
+        while let Some(run) = self.registry.admit_next(batch, self.shared.dispatcher.worker_slots()) {
+            self.spawn(&run, batch, Begin::FromStore)?;
+        }
+        Ok(())
+    }
+}
+
+struct RunActor {
+    runs: Arc<Runs>,
+    id: RunId,
+}
+
+enum State {
     /// Work is left to `post_start`, as only a failure from there on reaches the supervisor.
-    Starting(Option<(Begin, Answer)>),
+    Starting(Option<(Begin, Reply)>),
     Driving(Box<Driving>),
 }
 
-pub struct Driving {
-    driver: Driver<Arc<Core>>,
+struct Driving {
+    driver: Driver<Arc<Runs>>,
+    /// A [`Message::Continue`] is in the mailbox.
     is_continuing: bool,
     is_busy: bool,
-    timer: Option<(Millis, Timer)>,
+    timer: Option<Timer>,
+}
+
+struct Timer {
+    at: Millis,
+    _task: AbortOnDropHandle<Result<(), MessagingErr<Message>>>,
 }
 
 impl Actor for RunActor {
     type Msg = Message;
     type State = State;
-    type Arguments = (Begin, Answer);
+    type Arguments = (Begin, Reply);
 
     async fn pre_start(&self, _: ActorRef<Message>, arguments: Self::Arguments) -> Result<State, ActorProcessingErr> {
         Ok(State::Starting(Some(arguments)))
@@ -56,9 +82,9 @@ impl Actor for RunActor {
 
     // The futures are boxed so that an actor at rest does not hold the room that a turn needs.
     async fn post_start(&self, myself: ActorRef<Message>, state: &mut State) -> Result<(), ActorProcessingErr> {
-        let State::Starting(arguments) = state else { return Ok(()) };
-        let Some((begin, answer)) = arguments.take() else { return Ok(()) };
-        let mut driving = Box::pin(self.begin(begin, answer)).await?;
+        let State::Starting(arguments) = state else { unreachable!("an actor starts once") };
+        let Some((begin, reply)) = arguments.take() else { unreachable!("an actor starts once") };
+        let mut driving = Box::pin(self.begin(begin, reply)).await?;
         Box::pin(self.finish_turn(&mut driving, &myself)).await?;
         *state = State::Driving(driving);
         Ok(())
@@ -70,108 +96,119 @@ impl Actor for RunActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let State::Driving(driving) = state else { return Ok(()) };
+        let State::Driving(driving) = state else { unreachable!("messages come after the start") };
         match message {
             Message::Wake => driving.timer = None,
             Message::Continue => driving.is_continuing = false,
-            _ => {}
+            Message::Notice(_) | Message::Request(..) => {}
         }
-        driving.driver.take(message);
+        let unloaded = driving.driver.take_unloaded_conversations();
+        if !unloaded.is_empty() {
+            let loaded = Box::pin(load_conversations(self.runs.shared.store.read(), &self.id, unloaded)).await?;
+            driving.driver.add_conversations(loaded);
+        }
+        driving.driver.handle(message);
         Ok(Box::pin(self.finish_turn(driving, &myself)).await?)
     }
 }
 
 impl RunActor {
-    async fn begin(&self, begin: Begin, answer: Answer) -> Result<Box<Driving>> {
-        let core = Arc::clone(&self.core);
+    async fn begin(&self, begin: Begin, reply: Reply) -> Result<Box<Driving>> {
         let driver = match begin {
-            Begin::New(new) => Driver::of_new(core, *new, answer),
-            Begin::FromStore { cancel } => {
-                let stored = core.store.read_run(&self.id, |store, run| Stored::read(store, run)).await?;
-                let workflow = core.workflows.load(&stored.header.namespace, &stored.header.workflow).await?;
-                let mut driver = Driver::of_stored(core, self.id.clone(), workflow, stored, answer);
-                cancel.into_iter().for_each(|cancel| driver.cancel(cancel));
+            Begin::New(new) => Driver::of_new(Arc::clone(&self.runs), *new, reply),
+            Begin::FromStore => self.restore(reply).await?,
+            Begin::ToCancel(cancel) => {
+                let mut driver = self.restore(reply).await?;
+                driver.cancel(*cancel);
                 driver
             }
         };
         Ok(Box::new(Driving { driver, is_continuing: false, is_busy: true, timer: None }))
     }
 
+    async fn restore(&self, reply: Reply) -> Result<Driver<Arc<Runs>>> {
+        let shared = &self.runs.shared;
+        let mut stored = Stored::read(shared.store.read(), &self.id).await?;
+        let workflow = shared.workflows.load(&stored.header.namespace, &stored.header.workflow).await?;
+        stored.read_conversations(shared.store.read(), &self.id, &workflow.workflow).await?;
+        Ok(Driver::of_stored(Arc::clone(&self.runs), self.id.clone(), workflow, stored, reply))
+    }
+
     async fn finish_turn(&self, driving: &mut Driving, myself: &ActorRef<Message>) -> Result<()> {
-        let (core, driver) = (&self.core, &mut driving.driver);
+        let runs = &self.runs;
+        let driver = &mut driving.driver;
         while let Some(evaluation) = driver.next_evaluation() {
-            let evaluated = evaluate(core, &self.id, &driver.workflow, &driver.secrets, evaluation).await?;
-            driver.evaluated(evaluated);
+            let (evaluated, cached) = evaluate(runs, &self.id, &driver.workflow, &driver.secrets, evaluation).await?;
+            driver.evaluated(evaluated, cached);
         }
-        let is_busy = !driver.machine().is_idle() || driver.has_evaluations();
-        if std::mem::replace(&mut driving.is_busy, is_busy) != is_busy {
-            core.runs.set_busy(&self.id, is_busy);
-            super::admit(core, &driver.batch)?;
+        if driving.is_busy != driver.is_busy() {
+            driving.is_busy = driver.is_busy();
+            runs.registry.set_busy(&self.id, driving.is_busy);
+            runs.admit(&driver.batch)?;
         }
-        driver.check()?;
+        runs.shared.store.wait_for_room().await;
         driver.commit_turn();
         if driver.machine().has_ended() {
             myself.stop(None);
-        } else if driver.has_evaluations() && !std::mem::replace(&mut driving.is_continuing, true) {
+        } else if driver.has_evaluations() && !driving.is_continuing {
+            driving.is_continuing = true;
             // The store sets the pace, or a large map of values would pile up in memory.
-            core.store.commit_and_wait(Commit::default()).await?;
+            runs.shared.store.flush().await?;
             let _ = myself.send_message(Message::Continue);
         }
         let wake = driver.machine().next_wake();
-        if wake != driving.timer.as_ref().map(|(at, _)| *at) {
-            let timer =
-                |at: Millis| myself.send_after(Duration::from_millis(at.saturating_sub(now_ms())), || Message::Wake);
-            driving.timer = wake.map(|at| (at, AbortOnDropHandle::new(timer(at))));
+        if wake != driving.timer.as_ref().map(|timer| timer.at) {
+            driving.timer = wake.map(|at| {
+                let task = myself.send_after(Duration::from_millis(at.saturating_sub(now_ms())), || Message::Wake);
+                Timer { at, _task: AbortOnDropHandle::new(task) }
+            });
         }
         Ok(())
     }
 }
 
-impl World for Arc<Core> {
+impl World for Arc<Runs> {
     fn now_ms(&self) -> Millis {
         now_ms()
     }
 
-    fn records(&self) -> Records {
-        Records::clone(&self.store)
-    }
-
     fn commit(&self, commit: Commit) {
-        self.store.commit(commit);
+        self.shared.store.commit(commit);
     }
 
-    fn with_board(&self, change: impl FnOnce(&mut Board, Now)) {
-        self.dispatcher.with(change);
+    fn secrets_digest(&self, secrets: &TaskSecrets) -> String {
+        self.shared.secrets.digest(secrets)
     }
 
-    fn committed(&self, run: &RunId, has_ended: bool) {
-        if has_ended {
-            self.runs.forget(run)
-        } else {
-            self.runs.mark_committed(run)
+    fn observe(&self, run: &RunId, observation: Observation) {
+        match observation {
+            Observation::AttemptEnded(outcome) => self.shared.metrics.attempt_ended(outcome),
+            Observation::RunEnded(summary) => self.shared.metrics.run_ended(summary),
+            Observation::AwaitingApproval(is_awaiting) => self.registry.set_awaiting_approval(run, is_awaiting),
         }
-        if self.traces.as_ref().is_some_and(|traces| has_ended && traces.try_send(run.clone()).is_err()) {
-            tracing::debug!(%run, "the run's trace is dropped, as the OTLP receiver is too far behind");
-        }
-    }
-
-    fn observe(&self, run: &RunId, seen: Seen) {
-        match seen {
-            Seen::Attempt(outcome) => self.metrics.attempt_ended(outcome),
-            Seen::End(summary) => self.metrics.run_ended(summary),
-            Seen::Asking(asks) => self.runs.set_asking(run, asks),
-        }
-    }
-
-    fn secrets_digest(&self, wanted: &Wanted) -> String {
-        self.secrets.digest(wanted)
-    }
-
-    fn cached(&self, key: &str, result: &CachedResult) {
-        self.cache.shared.iter().for_each(|shared| shared.export(&self.blobs, key, result));
     }
 
     fn log_is_stored(&self, run: &RunId, attempt: &Attempt) {
-        self.live_logs.discard(run, attempt);
+        self.shared.live_logs.discard(run, attempt);
+    }
+
+    fn result_is_cached(&self, key: &str, result: &CachedResult) {
+        if let Some(shared_cache) = &self.shared.cache.shared {
+            shared_cache.export(&self.shared.blobs, key, result);
+        }
+    }
+
+    fn dispatch(&self, run: &RunId, commands: Vec<Command>) {
+        self.shared.dispatcher.execute(run, commands);
+    }
+
+    fn committed(&self, run: &RunId, has_ended: bool) {
+        if !has_ended {
+            return self.registry.mark_committed(run);
+        }
+        self.registry.forget(run);
+        if self.shared.traces.as_ref().is_some_and(|traces| traces.try_send(run.clone()).is_err()) {
+            tracing::debug!(%run, "the run's trace is dropped, as the OTLP receiver is too far behind");
+        }
     }
 }

@@ -12,9 +12,9 @@ use droveway_workflow::machine;
 
 use super::cache::selection_of;
 use crate::Result;
-use crate::archives::{Content, Entry, Modes, differences, fold, listing};
-use crate::blobs::Blobs;
-use crate::workflows::Compiled;
+use crate::content::archives::{Content, Entry, Modes, differences, fold, listing};
+use crate::content::blobs::Blobs;
+use crate::content::workflows::Compiled;
 
 /// The name of the folder that holds all others.
 const ROOT: &str = "src";

@@ -1,36 +1,56 @@
 //! The runs that have not ended: those with an actor, and those that wait in the store for their turn to get one.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use ractor::{ActorId, ActorRef};
 use tokio::sync::watch;
 
-use super::Message;
 use crate::dispatch::Group;
-use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::store::Named;
 use crate::{Error, Result, lock};
 
-/// Runs that were submitted one by one have the empty batch. So many of them may be busy at a time.
-const SINGLES_BUSY_MAX: usize = 10_000;
-/// All batches share so many busy runs, or twice the workers' slots if that is more.
-const BATCHES_BUSY_MIN: usize = 512;
-const BATCH_BUSY_MIN: usize = 16;
+/// How many runs of a namespace may be busy at a time. One that only sleeps or waits for a person is not.
+#[derive(Clone, Copy)]
+pub struct BusyLimits {
+    /// Of those that were submitted one by one. They have the empty batch.
+    pub singles: usize,
+    /// All batches share so many, or twice the workers' slots if that is more.
+    pub all_batches_min: usize,
+    pub each_batch_min: usize,
+}
 
-#[derive(Default)]
-struct Active {
-    actor: Option<ActorRef<Message>>,
+impl Default for BusyLimits {
+    fn default() -> Self {
+        Self { singles: 10_000, all_batches_min: 512, each_batch_min: 16 }
+    }
+}
+
+struct Active<Mailbox> {
+    mailbox: Option<Mailbox>,
     /// Marked at each commit, and closed when the run's end is on disk. It is made for the first follower.
     committed: Option<watch::Sender<()>>,
     batch: Group,
-    /// A run that only sleeps or waits for a person is not, and holds no other run back.
     is_busy: bool,
     restarts: u32,
-    /// Those that only its actor knows of.
-    blobs: Named,
+    /// The digests of those that only its actor knows of.
+    blobs: HashSet<String>,
+}
+
+impl<Mailbox> Active<Mailbox> {
+    fn new(batch: &Group) -> Self {
+        Self {
+            mailbox: None,
+            committed: None,
+            batch: batch.clone(),
+            is_busy: false,
+            restarts: 0,
+            blobs: HashSet::new(),
+        }
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.mailbox.is_none() && !self.is_busy
+    }
 }
 
 #[derive(Default)]
@@ -39,43 +59,61 @@ struct Batch {
     busy: usize,
 }
 
-#[derive(Default)]
-struct Lists {
-    active: HashMap<RunId, Active>,
+struct Lists<Mailbox> {
+    active: HashMap<RunId, Active<Mailbox>>,
     batches: HashMap<Group, Batch>,
-    /// Those that wait for a person's decision.
-    asking: BTreeSet<RunId>,
+    awaiting_approval: BTreeSet<RunId>,
+    is_stopped: bool,
 }
 
-impl Lists {
+impl<Mailbox> Lists<Mailbox> {
+    fn new(is_stopped: bool) -> Self {
+        Self { active: HashMap::new(), batches: HashMap::new(), awaiting_approval: BTreeSet::new(), is_stopped }
+    }
+
     fn set_busy(&mut self, run: &RunId, is_busy: bool) {
         let Some(active) = self.active.get_mut(run).filter(|active| active.is_busy != is_busy) else { return };
         active.is_busy = is_busy;
         let batch = self.batches.entry(active.batch.clone()).or_default();
+        assert!(is_busy || batch.busy > 0, "the busy run {run} was not counted");
         batch.busy = if is_busy { batch.busy + 1 } else { batch.busy - 1 };
         if batch.busy == 0 && batch.waiting.is_empty() {
             self.batches.remove(&active.batch);
         }
     }
+
+    /// Returns whether the run was waiting.
+    fn admit(&mut self, run: &RunId) -> bool {
+        let is_waiting = self.active.get(run).is_some_and(Active::is_waiting);
+        if is_waiting {
+            self.set_busy(run, true);
+        }
+        is_waiting
+    }
 }
 
-#[derive(Default)]
-pub struct Registry {
-    lists: Mutex<Lists>,
-    pub worker_slots: AtomicUsize,
-    is_stopped: AtomicBool,
+pub struct Failed {
+    pub run: RunId,
+    pub batch: Group,
+    /// The coming one included.
+    pub restarts: u32,
 }
 
-impl Registry {
-    /// Returns whether the run has an actor.
-    pub fn send(&self, run: &RunId, message: Message) -> bool {
-        // An actor that has failed is restarted from the store, and the board then tells it again.
-        lock(&self.lists)
-            .active
-            .get(run)
-            .and_then(|active| active.actor.as_ref())
-            .map(|actor| drop(actor.send_message(message)))
-            .is_some()
+pub struct Registry<Mailbox> {
+    lists: Mutex<Lists<Mailbox>>,
+    limits: BusyLimits,
+}
+
+impl<Mailbox> Registry<Mailbox> {
+    pub fn new(limits: BusyLimits) -> Self {
+        Self { lists: Mutex::new(Lists::new(false)), limits }
+    }
+
+    /// Does nothing if the run has no actor.
+    pub fn with_mailbox(&self, run: &RunId, send: impl FnOnce(&Mailbox)) {
+        if let Some(Active { mailbox: Some(mailbox), .. }) = lock(&self.lists).active.get(run) {
+            send(mailbox);
+        }
     }
 
     /// `None` if the run has ended or never was.
@@ -87,65 +125,72 @@ impl Registry {
         lock(&self.lists).active.contains_key(run)
     }
 
-    pub fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         lock(&self.lists).active.len()
     }
 
     /// Oldest first.
-    pub fn asking(&self) -> Vec<RunId> {
-        lock(&self.lists).asking.iter().cloned().collect()
+    pub fn awaiting_approval(&self) -> Vec<RunId> {
+        lock(&self.lists).awaiting_approval.iter().cloned().collect()
     }
 
-    pub fn set_asking(&self, run: &RunId, asks: bool) {
-        let asking = &mut lock(&self.lists).asking;
-        let _ = if asks { asking.insert(run.clone()) } else { asking.remove(run) };
+    pub fn set_awaiting_approval(&self, run: &RunId, is_awaiting: bool) {
+        let runs = &mut lock(&self.lists).awaiting_approval;
+        if is_awaiting {
+            runs.insert(run.clone());
+        } else {
+            runs.remove(run);
+        }
     }
 
-    pub fn stop(&self) {
-        self.is_stopped.store(true, Ordering::SeqCst);
-        *lock(&self.lists) = Lists::default();
+    /// Forgets all runs, takes no more, and returns the mailboxes.
+    pub fn stop(&self) -> Vec<Mailbox> {
+        let lists = std::mem::replace(&mut *lock(&self.lists), Lists::new(true));
+        lists.active.into_values().filter_map(|active| active.mailbox).collect()
     }
 
     /// Once this fails, a run that is not listed may still be active in the store.
     pub fn check_running(&self) -> Result<()> {
-        if self.is_stopped.load(Ordering::SeqCst) { Err(Error::Stopping) } else { Ok(()) }
+        if lock(&self.lists).is_stopped { Err(Error::Stopping) } else { Ok(()) }
     }
 
     pub fn add_waiting(&self, batch: &Group, runs: impl IntoIterator<Item = RunId>) {
         let lists = &mut *lock(&self.lists);
+        if lists.is_stopped {
+            return;
+        }
         for run in runs {
-            lists.active.insert(run.clone(), Active { batch: batch.clone(), ..Active::default() });
+            let earlier = lists.active.insert(run.clone(), Active::new(batch));
+            assert!(earlier.is_none(), "the run {run} is added twice");
             lists.batches.entry(batch.clone()).or_default().waiting.push_back(run);
         }
     }
 
     /// Takes a waiting run out of its line, for the caller to give it an actor. Returns whether it was waiting.
     pub fn admit_early(&self, run: &RunId) -> bool {
-        let lists = &mut *lock(&self.lists);
-        let is_waiting = lists.active.get(run).is_some_and(|active| active.actor.is_none() && !active.is_busy);
-        if is_waiting {
-            lists.set_busy(run, true);
-        }
-        is_waiting
+        lock(&self.lists).admit(run)
     }
 
     pub fn has_room_for_a_single(&self) -> bool {
-        lock(&self.lists)
-            .batches
-            .get("")
-            .is_none_or(|singles| singles.busy < SINGLES_BUSY_MAX && singles.waiting.is_empty())
+        let has_room = |singles: &Batch| singles.busy < self.limits.singles && singles.waiting.is_empty();
+        lock(&self.lists).batches.get("").is_none_or(has_room)
     }
 
     /// The next run of this batch to get an actor, if there is room.
-    pub fn admit_next(&self, batch: &Group) -> Option<RunId> {
+    pub fn admit_next(&self, batch: &Group, worker_slots: usize) -> Option<RunId> {
         let lists = &mut *lock(&self.lists);
-        let shared = BATCHES_BUSY_MIN.max(2 * self.worker_slots.load(Ordering::Relaxed)) / lists.batches.len().max(1);
-        let room = if batch.is_empty() { SINGLES_BUSY_MAX } else { shared.max(BATCH_BUSY_MIN) };
+        let share = self.limits.all_batches_min.max(2 * worker_slots) / lists.batches.len().max(1);
+        let busy_max = if batch.is_empty() { self.limits.singles } else { share.max(self.limits.each_batch_min) };
         loop {
-            let run = lists.batches.get_mut(batch).filter(|batch| batch.busy < room)?.waiting.pop_front()?;
+            let line = lists.batches.get_mut(batch).filter(|line| line.busy < busy_max)?;
+            let Some(run) = line.waiting.pop_front() else {
+                if line.busy == 0 {
+                    lists.batches.remove(batch);
+                }
+                return None;
+            };
             // One that was admitted early is still in the line.
-            if lists.active.get(&run).is_some_and(|active| active.actor.is_none() && !active.is_busy) {
-                lists.set_busy(&run, true);
+            if lists.admit(&run) {
                 return Some(run);
             }
         }
@@ -156,50 +201,46 @@ impl Registry {
     }
 
     /// `spawn` runs under the lock, so that the actor cannot end before it is listed.
-    pub fn set_actor(
-        &self,
-        run: &RunId,
-        batch: &Group,
-        spawn: impl FnOnce() -> Result<ActorRef<Message>>,
-    ) -> Result<()> {
+    pub fn set_mailbox(&self, run: &RunId, batch: &Group, spawn: impl FnOnce() -> Result<Mailbox>) -> Result<()> {
         let lists = &mut *lock(&self.lists);
-        lists.active.entry(run.clone()).or_insert_with(|| Active { batch: batch.clone(), ..Active::default() }).actor =
-            Some(spawn()?);
+        if lists.is_stopped {
+            return Err(Error::Stopping);
+        }
+        let mailbox = spawn()?;
+        lists.active.entry(run.clone()).or_insert_with(|| Active::new(batch)).mailbox = Some(mailbox);
         lists.set_busy(run, true);
         Ok(())
     }
 
-    pub fn hold_blob(&self, run: &RunId, namespace: &Namespace, digest: &str) {
-        lock(&self.lists).active.get_mut(run).map(|active| active.blobs.insert((namespace.clone(), digest.to_owned())));
+    pub fn hold_blob(&self, run: &RunId, digest: &str) {
+        if let Some(active) = lock(&self.lists).active.get_mut(run) {
+            active.blobs.insert(digest.to_owned());
+        }
     }
 
-    pub fn held_blobs(&self) -> Named {
+    pub fn held_blobs(&self) -> Vec<String> {
         lock(&self.lists).active.values().flat_map(|active| &active.blobs).cloned().collect()
     }
 
     pub fn mark_committed(&self, run: &RunId) {
-        lock(&self.lists)
-            .active
-            .get(run)
-            .and_then(|active| active.committed.as_ref())
-            .inspect(|committed| committed.send_replace(()));
+        if let Some(Active { committed: Some(committed), .. }) = lock(&self.lists).active.get(run) {
+            committed.send_replace(());
+        }
     }
 
     pub fn forget(&self, run: &RunId) {
         let lists = &mut *lock(&self.lists);
         lists.set_busy(run, false);
         lists.active.remove(run);
-        lists.asking.remove(run);
+        lists.awaiting_approval.remove(run);
     }
 
-    /// Counts a restart of the run that this actor held, and gives its batch too.
-    pub fn note_failure(&self, actor: ActorId) -> Option<(RunId, Group, u32)> {
+    /// Counts a restart of the run whose mailbox this is.
+    pub fn note_failure(&self, is_its_mailbox: impl Fn(&Mailbox) -> bool) -> Option<Failed> {
         let mut lists = lock(&self.lists);
-        let (run, failed) = lists
-            .active
-            .iter_mut()
-            .find(|(_, active)| active.actor.as_ref().is_some_and(|own| own.get_id() == actor))?;
-        failed.restarts += 1;
-        Some((run.clone(), failed.batch.clone(), failed.restarts))
+        let (run, active) =
+            lists.active.iter_mut().find(|(_, active)| active.mailbox.as_ref().is_some_and(&is_its_mailbox))?;
+        active.restarts += 1;
+        Some(Failed { run: run.clone(), batch: active.batch.clone(), restarts: active.restarts })
     }
 }

@@ -1,3 +1,6 @@
+//! Restarts a run's actor from the store when it fails, after a growing pause. An outage of the blob store or the disk
+//! is waited out. Any other fault that keeps coming back fails the run.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,15 +9,15 @@ use droveway_workflow::code;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 
 use super::actor::Begin;
+use super::context::Runs;
+use super::registry::Failed;
 use crate::run_id::RunId;
-use crate::store::{Change, Commit};
-use crate::{Core, Error, now_ms};
+use crate::store::{Change, Commit, Mutation};
+use crate::{Error, Result, now_ms};
 
 const RESTARTS_MAX: u32 = 4;
 
-/// Restarts a run's actor from the store when it fails, after a growing pause. An outage of the blob store or the disk
-/// is waited out. Any other fault that keeps coming back fails the run.
-pub struct Supervisor(pub Arc<Core>);
+pub struct Supervisor(pub Arc<Runs>);
 
 impl Actor for Supervisor {
     type Msg = ();
@@ -32,46 +35,44 @@ impl Actor for Supervisor {
         event: SupervisionEvent,
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
-        let SupervisionEvent::ActorFailed(actor, error) = event else { return Ok(()) };
-        let Some((run, batch, restarts)) = self.0.runs.note_failure(actor.get_id()) else { return Ok(()) };
-        let pause = Duration::from_millis(50 << restarts.min(10));
-        tracing::error!(%run, %error, ?pause, "a run's actor failed, and will be restarted from the store");
-        let is_lasting =
-            restarts >= RESTARTS_MAX && !matches!(error.downcast_ref(), Some(Error::Blobs(_) | Error::Io { .. }));
-        let code = if let Some(Error::Damaged(_)) = error.downcast_ref() { code::DAMAGED } else { code::INTERNAL };
-        let cause =
-            Failure { code: code.to_owned(), message: format!("the run cannot go on: {error}"), exit_code: None };
-        let core = Arc::clone(&self.0);
-        tokio::spawn(async move {
-            tokio::time::sleep(pause).await;
-            core.store.commit_and_wait(Commit::default()).await?;
-            // It may have failed before its first commit, or after its last.
-            let id = run.clone();
-            match core.store.read(move |store| store.summary(&id)).await {
-                Err(Error::NotFound(_)) => core.runs.forget(&run),
-                Ok(summary) if summary.status().has_ended() => core.runs.forget(&run),
-                Ok(summary) if is_lasting => give_up(&core, run, summary, cause).await?,
-                _ => drop(super::spawn(&core, &run, &batch, Begin::FromStore { cancel: None })?),
-            }
-            super::admit(&core, &batch)
-        });
+        if let SupervisionEvent::ActorFailed(actor, error) = event
+            && let Some(failed) = self.0.registry.note_failure(|mailbox| mailbox.get_id() == actor.get_id())
+        {
+            tokio::spawn(restart(Arc::clone(&self.0), failed, error));
+        }
         Ok(())
     }
 }
 
-async fn give_up(core: &Core, run: RunId, summary: RunSummary, error: Failure) -> Result<(), Error> {
-    let (id, at_ms, status) = (run.clone(), now_ms(), Status::Failed.into());
-    let last = core.store.read(move |store| store.last_sequence(&id)).await?;
+async fn restart(runs: Arc<Runs>, Failed { run, batch, restarts }: Failed, error: ActorProcessingErr) -> Result<()> {
+    let pause = Duration::from_millis(50 << restarts.min(10));
+    tracing::error!(%run, %error, ?pause, "a run's actor failed, and will be restarted from the store");
+    let is_an_outage = matches!(error.downcast_ref(), Some(Error::Blobs(_) | Error::Io { .. }));
+    tokio::time::sleep(pause).await;
+    runs.shared.store.flush().await?;
+    runs.registry.check_running()?;
+    // It may have failed before its first commit, or after its last.
+    match runs.shared.store.read().summary(&run).await {
+        Err(Error::NotFound(_)) => runs.registry.forget(&run),
+        Ok(summary) if summary.status().has_ended() => runs.registry.forget(&run),
+        Ok(summary) if restarts >= RESTARTS_MAX && !is_an_outage => give_up(&runs, &run, summary, error).await?,
+        _ => drop(runs.spawn(&run, &batch, Begin::FromStore)?),
+    }
+    runs.admit(&batch)
+}
+
+async fn give_up(runs: &Runs, run: &RunId, summary: RunSummary, error: ActorProcessingErr) -> Result<()> {
+    let code = if let Some(Error::Damaged(_)) = error.downcast_ref() { code::DAMAGED } else { code::INTERNAL };
+    let failure = Failure { code: code.to_owned(), message: format!("the run cannot go on: {error}"), exit_code: None };
+    let at_ms = now_ms();
+    let status = Status::Failed.into();
+    let last = runs.shared.store.read().last_sequence(run).await?;
     let mut commit = Commit::default();
-    commit.add_changes(
-        &summary.namespace,
-        &run,
-        last,
-        vec![Change { at_ms, status, error: Some(error), ..Change::default() }],
-    );
-    commit.end_run(&run, &RunSummary { status, ended_at_ms: at_ms, ..summary });
-    core.store.commit_and_wait(commit).await?;
-    core.dispatcher.with(|board, now| board.drop_run(&run, now));
-    core.runs.forget(&run);
+    let ending = Change { at_ms, status, error: Some(failure), ..Change::default() };
+    commit.add_changes(&summary.namespace, run, last, vec![ending]);
+    commit.add(Mutation::EndRun { run: run.clone(), summary: RunSummary { status, ended_at_ms: at_ms, ..summary } });
+    runs.shared.store.commit_and_wait(commit).await?;
+    runs.shared.dispatcher.with(|board, now| board.drop_run(run, now));
+    runs.registry.forget(run);
     Ok(())
 }

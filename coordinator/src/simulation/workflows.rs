@@ -7,8 +7,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{BEGINNING_MS, FAULTS_END_MS};
+use crate::content::workflows::Compiled;
 use crate::namespace::Namespace;
-use crate::workflows::Compiled;
 
 pub const RATE_LIMIT: usize = 2;
 pub const RATE_PERIOD_MS: u64 = 700;

@@ -1,9 +1,10 @@
 //! What is stored, as protobuf. A tag is never given another meaning; a change that an older release would misread
-//! raises [`super::FORMAT`].
+//! raises the store's format.
 
 use std::collections::BTreeMap;
 
-use droveway_proto::v1::{Approval, AuditEntry, Failure, Lease, Status, Token, Value, value};
+use droveway_proto::digest_of;
+use droveway_proto::v1::{Approval, Entry, Failure, Lease, Log, RunSummary, Status, Token, Value, log, value};
 use prost::Message;
 
 /// What a run was submitted with.
@@ -53,6 +54,11 @@ pub struct Header {
 impl Header {
     pub fn submitted_workflow(&self) -> &str {
         self.first_workflow.as_ref().unwrap_or(&self.workflow)
+    }
+
+    /// The digests of those that it names, but for its workflows.
+    pub fn blobs(&self) -> impl Iterator<Item = String> {
+        self.inputs.iter().filter_map(blob_of).chain(self.files.values().cloned())
     }
 }
 
@@ -110,19 +116,15 @@ pub struct Change {
     pub skips_cache: bool,
 }
 
-#[derive(Clone, Message)]
-pub struct Changes {
-    #[prost(message, repeated, tag = 1)]
-    pub changes: Vec<Change>,
+impl Change {
+    /// The digests of those that it names.
+    pub fn blobs(&self) -> impl Iterator<Item = String> {
+        let payload = self.approval.as_ref().and_then(|approval| approval.payload.as_ref());
+        self.output.iter().chain(payload).filter_map(blob_of).chain(self.artifacts.values().cloned())
+    }
 }
 
-/// The changes of one commit, in the journal until their events are published.
-#[derive(Clone, Message)]
-pub struct JournalEntry {
-    #[prost(message, repeated, tag = 1)]
-    pub spans: Vec<Span>,
-}
-
+/// The changes that one commit made to one run. It is in the journal until their events are published.
 #[derive(Clone, Message)]
 pub struct Span {
     #[prost(string, tag = 1)]
@@ -177,12 +179,29 @@ pub struct CachedResult {
 impl CachedResult {
     /// The digests of those that it names.
     pub fn blobs(&self) -> impl Iterator<Item = String> + use<> {
-        blob_of(self.output.clone()).into_iter().chain(self.archive.clone())
+        self.output.as_ref().and_then(blob_of).into_iter().chain(self.archive.clone())
     }
 }
 
-pub fn blob_of(value: Option<Value>) -> Option<String> {
-    if let Some(value::Form::Blob(blob)) = value?.form { Some(blob.digest) } else { None }
+pub fn blob_of(value: &Value) -> Option<String> {
+    if let Some(value::Form::Blob(blob)) = &value.form { Some(blob.digest.clone()) } else { None }
+}
+
+pub fn blob_of_log(log: &Log) -> Option<String> {
+    if let Some(log::Form::Blob(blob)) = &log.form { Some(blob.digest.clone()) } else { None }
+}
+
+pub fn blobs_of_entry(entry: &Entry) -> impl Iterator<Item = String> {
+    entry.blobs.iter().cloned().chain(entry.data.as_ref().and_then(blob_of))
+}
+
+pub fn has_ended_before(run: &RunSummary, time_ms: u64) -> bool {
+    run.status().has_ended() && run.ended_at_ms < time_ms
+}
+
+/// Names the log of one attempt. It is short and of one length, whatever the path.
+pub fn log_name(path: &str, attempt: u32) -> String {
+    format!("{}-{attempt:08x}", &digest_of(path.as_bytes()).digest["sha256:".len()..][..24])
 }
 
 /// The start of a task that counts against a rate limit.
@@ -232,11 +251,4 @@ pub struct StoredSecret {
     pub sealed: Vec<u8>,
     #[prost(uint64, tag = 4)]
     pub set_at_ms: u64,
-}
-
-/// What one commit did in one namespace.
-#[derive(Clone, Message)]
-pub struct AuditEntries {
-    #[prost(message, repeated, tag = 1)]
-    pub entries: Vec<AuditEntry>,
 }

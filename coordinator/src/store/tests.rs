@@ -1,81 +1,344 @@
-use droveway_proto::v1::Value;
+//! The contracts of [`Storage`]. Each test runs against every backend.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1::{AuditEntry, Blob, Entry, Lease, Log, RunSummary, Session, Status, Token, Value, log};
+use fastrand::Rng;
+
+use super::Mutation::*;
 use super::*;
+use crate::Error;
+use crate::namespace::Namespace;
 use crate::run_id::{Generator, RunId};
 
-fn change(size: usize) -> Change {
-    Change { output: Some(Value::json("x".repeat(size))), ..Change::default() }
-}
-
-#[tokio::test]
-async fn large_records_come_back_whole_and_never_reach_sleds_unsynced_files() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(&folder.path().join("store"), "aaaaaa", true).unwrap();
-    let ids = Generator::new("aaaaaa", None);
-    let runs: Vec<RunId> = (0..8).map(|_| ids.next(1)).collect();
-    for round in 0..20 {
-        let mut commit = Commit::default();
-        runs.iter().for_each(|run| {
-            commit.add_changes("default", run, round * 2, vec![change(200_000), change(round as usize)])
-        });
-        store.commit_and_wait(commit).await.unwrap();
-    }
-    let read: Vec<_> = store.changes(&runs[3], 5).map(Result::unwrap).collect();
-    assert_eq!(read.iter().map(|(sequence, _)| *sequence).collect::<Vec<_>>(), (6..=40).collect::<Vec<_>>());
-    assert_eq!((&read[0].1.output, &read[1].1.output), (&change(2).output, &change(200_000).output));
-    assert_eq!(std::fs::read_dir(folder.path().join("store/blobs")).unwrap().count(), 0);
-
-    let (spans, removal) = store.journal(20).unwrap();
-    assert_eq!((spans.len(), spans[8].after, spans[8].last), (16, 2, 4));
-    store.commit_and_wait(removal).await.unwrap();
-    assert_eq!(store.journal(1).unwrap().0[0].after, 4);
-}
-
-#[tokio::test]
-async fn a_store_in_use_or_of_a_newer_format_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(&folder.path().join("store"), "aaaaaa", false).unwrap();
-    assert!(matches!(Store::open(&folder.path().join("store"), "bbbbbb", false), Err(Error::InUse(_))));
-
-    let mut commit = Commit::default();
-    commit.writes.push((keys::FORMAT.to_vec(), Some((FORMAT + 1).to_be_bytes().to_vec())));
-    store.commit_and_wait(commit).await.unwrap();
-    // sled lets go of its own lock some time after it is dropped, so a copy is opened.
-    let copy = tempfile::tempdir().unwrap();
-    let copy = copy.path().join("store");
-    std::fs::create_dir(&copy).unwrap();
-    for name in ["db", "conf"] {
-        std::fs::copy(folder.path().join("store").join(name), copy.join(name)).unwrap();
-    }
-    let refusal = Store::open(&copy, "aaaaaa", false).err().unwrap().to_string();
-    assert!(refusal.contains("has format 2") && refusal.contains("upgrade"), "{refusal}");
-}
-
-#[tokio::test]
-async fn a_snapshot_beside_commits_is_the_store_after_one_of_them() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(&folder.path().join("store"), "aaaaaa", false).unwrap();
-    // Each commit gives all keys one value, and moves a marker.
-    let round = |number: u8| {
-        let mut commit = Commit::default();
-        commit.writes.extend((0..50).map(|key| (vec![b'~', key], Some(vec![number]))));
-        commit.writes.extend([(vec![b'}', number], None), (vec![b'}', number + 1], Some(vec![number]))]);
-        let (done, durable) = mpsc::channel();
-        commit.then(move || done.send(()).unwrap());
-        store.commit(commit);
-        durable.recv().unwrap();
+/// A new backend is one more line here.
+macro_rules! for_every_backend {
+    ($($test:ident),* $(,)?) => {
+        for_every_backend!(@ in_memory, |_| memory::Memory::default(), $($test),*);
+        for_every_backend!(@ on_sled, |folder| sled::Sled::open(folder, "aaaaaa").unwrap(), $($test),*);
     };
-    round(0);
-    let (mut copy, mut last) = (std::collections::BTreeMap::new(), 0);
-    let give = |(key, value): Write| {
-        if last < 20 {
-            last += 1;
-            round(last);
+    (@ $backend:ident, $open:expr, $($test:ident),*) => {
+        mod $backend {
+            use super::*;
+            $(#[tokio::test]
+            async fn $test() {
+                let folder = tempfile::tempdir().unwrap();
+                let open: fn(&std::path::Path) -> _ = $open;
+                super::$test(Tester::new(open(&folder.path().join("store")))).await
+            })*
         }
-        copy.insert(key, value);
-        Ok(())
     };
-    store.snapshot(give).unwrap();
-    let values: Vec<_> = copy.range(vec![b'}']..).filter_map(|(_, value)| value.clone()).collect();
-    assert_eq!(values, vec![vec![20]; 51]);
+}
+
+for_every_backend!(
+    a_commit_out_of_turn_is_refused_whole,
+    a_run_is_active_until_it_ends_and_again_once_it_is_reopened,
+    changes_come_back_in_order_and_in_pages,
+    lists_give_what_their_filters_match,
+    a_removed_run_leaves_only_its_changes,
+    a_record_that_is_put_again_replaces_a_longer_one,
+    the_journal_and_the_audit_record_follow_the_order_of_commits,
+    only_what_has_expired_is_offered_for_removal,
+);
+
+pub struct Tester {
+    storage: Arc<dyn Storage>,
+    last: CommitId,
+    ids: Generator,
+}
+
+impl Tester {
+    pub fn new(storage: impl Storage + 'static) -> Self {
+        let last = CommitId { epoch: storage.identity().epoch, number: 0 };
+        Self { storage: Arc::new(storage), last, ids: Generator::new("aaaaaa", None) }
+    }
+
+    pub async fn apply(&mut self, mutations: impl IntoIterator<Item = Mutation>) -> CommitId {
+        self.last.number += 1;
+        self.storage.apply(self.last, mutations.into_iter().collect()).await.unwrap();
+        self.last
+    }
+
+    fn new_run(&self, namespace: &str, header: Header) -> (RunId, Box<Header>, RunSummary) {
+        let (run, namespace) = (self.ids.next(1), namespace.to_owned());
+        let status = Status::Running.into();
+        let summary = RunSummary { id: run.to_string(), namespace: namespace.clone(), status, ..Default::default() };
+        (run, Box::new(Header { namespace, ..header }), summary)
+    }
+
+    pub async fn add_run(&mut self, namespace: &str, header: Header) -> RunId {
+        let (run, header, summary) = self.new_run(namespace, header);
+        self.apply([AddRun { run: run.clone(), header, summary, is_admitted: false }]).await;
+        run
+    }
+
+    async fn end_run(&mut self, run: &RunId, ended_at_ms: u64) {
+        let summary = self.storage.summary(run).await.unwrap();
+        let summary = RunSummary { status: Status::Failed.into(), ended_at_ms, ..summary };
+        self.apply([EndRun { run: run.clone(), summary }]).await;
+    }
+
+    async fn active(&self, namespace: &str) -> Vec<(RunId, String, bool)> {
+        let runs = self.storage.active_runs(&Namespace::stored(namespace)).await.unwrap();
+        runs.into_iter().map(|run| (run.id, run.batch.to_string(), run.is_admitted)).collect()
+    }
+}
+
+fn blob(digest: &str) -> Value {
+    Blob { digest: digest.to_owned(), size: 1 }.into()
+}
+
+/// Returns the batch and the summary of each that is left. Some are added, ended and removed within one commit.
+pub async fn random_runs(tester: &mut Tester, seed: u64, count: usize) -> Vec<(String, RunSummary)> {
+    let mut rng = Rng::with_seed(seed);
+    let mut kept = Vec::new();
+    while kept.len() < count {
+        let mut pick = |choices: &[&str]| rng.choice(choices).unwrap().to_string();
+        let header = Header { batch: pick(&["", "first", "second"]), ..Header::default() };
+        let (run, header, mut summary) = tester.new_run(&pick(&["a", "a", "ab"]), header);
+        summary.name = pick(&["build", "test"]);
+        summary.labels = [("team".to_owned(), pick(&["x", "y"])), (pick(&["os", "db"]), pick(&["x", "y"]))].into();
+        let mut steps =
+            vec![AddRun { run: run.clone(), header: header.clone(), summary: summary.clone(), is_admitted: true }];
+        for step in 0..rng.u8(..4) {
+            let ending = rng.choice([Status::Succeeded, Status::Failed, Status::Cancelled]).unwrap();
+            summary.set_status(if step == 1 { Status::Running } else { ending });
+            let (run, header, summary) = (run.clone(), header.clone(), summary.clone());
+            steps.push(if step == 1 { ReopenRun { run, header, summary } } else { EndRun { run, summary } });
+        }
+        if summary.status().has_ended() && rng.u8(..4) == 0 {
+            steps.push(RemoveRun { run });
+        } else {
+            kept.push((header.batch, summary));
+        }
+        let later = steps.split_off(rng.usize(..=steps.len()));
+        tester.apply(steps).await;
+        tester.apply(later).await;
+    }
+    kept
+}
+
+async fn a_commit_out_of_turn_is_refused_whole(mut tester: Tester) {
+    let last = tester.apply([PutLongestLease(Duration::from_secs(1))]).await;
+    let skipping = CommitId { number: last.number + 2, ..last };
+    let stale = CommitId { epoch: last.epoch - 1, number: last.number + 1 };
+    for commit in [last, skipping, stale] {
+        assert!(tester.storage.apply(commit, vec![PutLongestLease(Duration::ZERO)]).await.is_err());
+    }
+    assert_eq!(tester.storage.longest_lease().await.unwrap(), Duration::from_secs(1));
+}
+
+async fn a_run_is_active_until_it_ends_and_again_once_it_is_reopened(mut tester: Tester) {
+    let header = Header { batch: "batch".to_owned(), workflow: "w".repeat(10_000), ..Header::default() };
+    let run = tester.add_run("a", header).await;
+    let other = tester.add_run("ab", Header::default()).await;
+    assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), false)]);
+    tester.apply([AdmitRun { run: run.clone(), namespace: "a".to_owned(), batch: "batch".to_owned() }]).await;
+    assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), true)]);
+
+    let summary = tester.storage.summary(&run).await.unwrap();
+    tester.end_run(&run, 5).await;
+    assert_eq!(tester.active("a").await, []);
+    assert_eq!(tester.storage.namespaces().await.unwrap(), BTreeSet::from([Namespace::stored("ab")]));
+    assert_eq!(tester.storage.newest_run().await.unwrap(), Some(other));
+
+    let header = Box::new(Header { workflow: "short".to_owned(), ..tester.storage.header(&run).await.unwrap() });
+    tester.apply([ReopenRun { run: run.clone(), header, summary }]).await;
+    assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), true)]);
+    assert_eq!(tester.storage.header(&run).await.unwrap().workflow, "short");
+    assert_eq!(tester.storage.namespaces().await.unwrap().len(), 2);
+}
+
+async fn changes_come_back_in_order_and_in_pages(mut tester: Tester) {
+    let run = tester.add_run("a", Header::default()).await;
+    let change = |sequence: u64| Change { at_ms: sequence, path: "p".repeat(100_000), ..Change::default() };
+    for after in (0..40).step_by(2) {
+        tester
+            .apply([AddChanges { run: run.clone(), after, changes: vec![change(after + 1), change(after + 2)] }])
+            .await;
+    }
+    assert_eq!(tester.storage.last_sequence(&run).await.unwrap(), 40);
+    let some = tester.storage.changes(&run, 4..=7).await.unwrap();
+    assert!(some.items.iter().map(|(sequence, _)| *sequence).eq(4..=7) && !some.has_more);
+    assert!(tester.storage.changes(&run, 1..=u64::MAX).await.unwrap().has_more);
+    let mut seen = Vec::new();
+    let note = |sequence, change: Change| seen.push((sequence, change.at_ms, change.path.len()));
+    tester.storage.visit_changes(&run, 5, note).await.unwrap();
+    assert!(seen.into_iter().eq((6..=40).map(|sequence| (sequence, sequence, 100_000))));
+}
+
+async fn lists_give_what_their_filters_match(mut tester: Tester) {
+    let runs = random_runs(&mut tester, 7, 120).await;
+    let mut rng = Rng::with_seed(7);
+    let mut listed = 0;
+    for _ in 0..300 {
+        let (batch, like) = rng.choice(&runs).unwrap();
+        let filter = RunFilter {
+            namespace: Namespace::stored(&like.namespace),
+            status: rng.bool().then(|| like.status()),
+            name: rng.bool().then(|| like.name.clone()),
+            labels: like.labels.clone().into_iter().filter(|_| rng.bool()).collect::<BTreeMap<_, _>>(),
+            batch: Some(batch.clone()).filter(|batch| !batch.is_empty() && rng.bool()),
+        };
+        let before: Option<RunId> = rng.bool().then(|| rng.choice(&runs).unwrap().1.id.parse().unwrap());
+        let matches = |(batch, run): &&(String, RunSummary)| {
+            run.namespace == like.namespace
+                && before.as_ref().is_none_or(|before| run.id.as_str() < before.as_str())
+                && (filter.status.is_none() || run.status == like.status)
+                && (filter.name.is_none() || run.name == like.name)
+                && filter.batch.iter().all(|wanted| wanted == batch)
+                && filter.labels.iter().all(|(name, value)| run.labels.get(name) == Some(value))
+        };
+        let wanted: Vec<_> = runs.iter().rev().filter(matches).take(9).map(|(_, run)| run.clone()).collect();
+        assert_eq!(tester.storage.runs(&filter, before.as_ref(), 9).await.unwrap(), wanted, "{filter:?}");
+        listed += wanted.len();
+    }
+    assert!(listed > 1000);
+}
+
+async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
+    let header = Header {
+        workflow: "workflow".into(),
+        inputs: Some(blob("inputs")),
+        key: "k".into(),
+        position: 2,
+        ..Header::default()
+    };
+    let run = tester.add_run("a", header).await;
+    let id = || run.clone();
+    let log = Log { form: Some(log::Form::Blob(Blob { digest: "log".to_owned(), size: 1 })) };
+    let entry = Entry { id: 1, blobs: vec!["layer".to_owned()], ..Entry::default() };
+    tester
+        .apply([
+            AddChanges {
+                run: id(),
+                after: 0,
+                changes: vec![Change { output: Some(blob("output")), ..Change::default() }],
+            },
+            AddKeyUse { key: "k".to_owned(), position: 2, used: KeyUse { run: run.to_string(), ..KeyUse::default() } },
+            PutLog { run: id(), name: log_name("a", 1), log: log.clone() },
+            PutCheckpoint { run: id(), task: "t".to_owned(), index: 0, value: blob("checkpoint") },
+            AddEntry { run: id(), path: "a".to_owned(), entry: entry.clone() },
+            PutSession { run: id(), session: Session { id: run.to_string(), ..Session::default() } },
+        ])
+        .await;
+    let storage = Arc::clone(&tester.storage);
+    let named = storage.named_blobs().await.unwrap();
+    let digests: BTreeSet<_> = named.blobs.iter().chain(&named.workflows).map(|(_, digest)| digest.as_str()).collect();
+    assert_eq!(digests, ["checkpoint", "inputs", "layer", "log", "output", "workflow"].into());
+    assert_eq!(storage.log(&run, &log_name("a", 1)).await.unwrap(), Some(log));
+    assert_eq!(storage.entries(&run, "a", 0).await.unwrap().items, [entry]);
+    assert!(storage.entries_name(&run, "layer").await.unwrap() && storage.sessions().await.unwrap().len() == 1);
+    assert_eq!(storage.first_key_use("k").await.unwrap().unwrap().run, run.as_str());
+
+    tester.end_run(&run, 5).await;
+    tester.apply([RemoveRun { run: id() }]).await;
+    assert!(matches!(storage.header(&run).await, Err(Error::NotFound(_))));
+    assert!(storage.key_use("k", 2).await.unwrap().is_none() && storage.session(&run).await.unwrap().is_none());
+    assert!(
+        storage.checkpoints(&run, "t").await.unwrap().is_empty() && !storage.entries_name(&run, "layer").await.unwrap()
+    );
+    assert!(storage.named_blobs().await.unwrap().blobs.is_empty());
+    assert_eq!(storage.last_sequence(&run).await.unwrap(), 1);
+    tester.apply([RemoveChanges { run: id() }, RemoveRun { run: id() }]).await;
+    assert_eq!(storage.last_sequence(&run).await.unwrap(), 0);
+}
+
+async fn a_record_that_is_put_again_replaces_a_longer_one(mut tester: Tester) {
+    let run = tester.add_run("a", Header::default()).await;
+    let namespace = Namespace::stored("a");
+    let records = |size: usize| {
+        let (namespace, name, text) = ("a".to_owned(), "n".to_owned(), "x".repeat(size));
+        let token = Token { namespace: namespace.clone(), name: name.clone(), ..Token::default() };
+        [
+            PutCheckpoint { run: run.clone(), task: "t".to_owned(), index: 0, value: Value::json(&text) },
+            PutToken(StoredToken { token, hash: text.clone() }),
+            PutSecret(StoredSecret {
+                namespace: namespace.clone(),
+                name: name.clone(),
+                sealed: vec![1; size],
+                set_at_ms: 1,
+            }),
+            PutSchedule(ScheduleState { namespace, name, workflow: text, ..ScheduleState::default() }),
+        ]
+    };
+    tester.apply(records(20_000)).await;
+    tester.apply(records(9_000).into_iter().chain(records(5))).await;
+    let storage = Arc::clone(&tester.storage);
+    assert_eq!(storage.checkpoints(&run, "t").await.unwrap(), [Value::json("xxxxx")]);
+    assert!(matches!(&storage.tokens().await.unwrap()[..], [only] if only.hash.len() == 5));
+    assert!(matches!(&storage.secrets(&namespace).await.unwrap()[..], [only] if only.sealed.len() == 5));
+    assert!(matches!(&storage.schedules(&namespace).await.unwrap()[..], [only] if only.workflow.len() == 5));
+    assert!(storage.secrets(&Namespace::default()).await.unwrap().is_empty());
+
+    let named = || ("a".to_owned(), "n".to_owned());
+    let ((namespace_of_secret, secret), (namespace_of_schedule, schedule)) = (named(), named());
+    tester
+        .apply([
+            RemoveSecret { namespace: namespace_of_secret, name: secret },
+            RemoveSchedule { namespace: namespace_of_schedule, name: schedule },
+            RemoveCheckpoints { run: run.clone() },
+            AddEntry { run: run.clone(), path: "p".to_owned(), entry: Entry { id: 1, ..Entry::default() } },
+            RemoveConversation { run: run.clone(), path: "p".to_owned() },
+        ])
+        .await;
+    assert!(
+        storage.secrets(&namespace).await.unwrap().is_empty()
+            && storage.schedules(&namespace).await.unwrap().is_empty()
+    );
+    assert!(storage.checkpoints(&run, "t").await.unwrap().is_empty());
+    assert!(storage.entries(&run, "p", 0).await.unwrap().items.is_empty());
+}
+
+fn audit(namespace: &str, at_ms: u64) -> Mutation {
+    AddAudit { namespace: Namespace::stored(namespace), entries: vec![AuditEntry { at_ms, ..AuditEntry::default() }] }
+}
+
+async fn the_journal_and_the_audit_record_follow_the_order_of_commits(mut tester: Tester) {
+    let mut commits = Vec::new();
+    for at_ms in 1..=4 {
+        let journal = AddToJournal(vec![Span { after: 0, last: 10, ..Span::default() }]);
+        commits.push(tester.apply([journal, audit("a", at_ms), audit("ab", 9)]).await);
+    }
+    tester.apply([RemoveFromJournal(commits[0])]).await;
+    let journal = async |last, weight_max| {
+        Vec::from_iter(tester.storage.journal(last, weight_max).await.unwrap().into_iter().map(|(commit, _)| commit))
+    };
+    assert_eq!(journal(commits[2], 100).await, commits[1..3]);
+    assert_eq!(journal(commits[3], 10).await, commits[1..2]);
+    let page = tester.storage.audit(&Namespace::stored("a"), Some(commits[3]), 2).await.unwrap();
+    let found: Vec<_> = page.iter().map(|(commit, entries)| (*commit, entries[0].at_ms)).collect();
+    assert_eq!(found, [(commits[2], 3), (commits[1], 2)]);
+}
+
+async fn only_what_has_expired_is_offered_for_removal(mut tester: Tester) {
+    let mut runs = Vec::new();
+    for time_ms in [10, 30, 15] {
+        let run = tester.add_run("a", Header::default()).await;
+        tester.end_run(&run, time_ms).await;
+        runs.push(run);
+        let result = CachedResult { at_ms: time_ms, until_ms: time_ms, ..CachedResult::default() };
+        let start = RateStart { until_ms: time_ms, namespace: "a".to_owned(), key: "k".to_owned() };
+        let lease = Lease { epoch: 1, number: time_ms };
+        tester
+            .apply([PutCached { key: "k".to_owned(), result }, PutRateStart { lease, start }, audit("a", time_ms)])
+            .await;
+    }
+    tester.add_run("a", Header::default()).await;
+    let storage = Arc::clone(&tester.storage);
+    let ended =
+        async |after| Vec::from_iter(storage.ended_before(20, after, 1).await.unwrap().into_iter().map(|run| run.id));
+    assert_eq!(ended(None).await, [runs[0].as_str()]);
+    assert_eq!(ended(Some(&runs[0])).await, [runs[2].as_str()]);
+    assert!(ended(Some(&runs[2])).await.is_empty());
+
+    assert_eq!(storage.expired(20, 12, 2).await.unwrap().len(), 2);
+    let removals = storage.expired(20, 12, 100).await.unwrap();
+    assert_eq!(removals.len(), 5);
+    tester.apply(removals).await;
+    assert!(storage.expired(20, 12, 100).await.unwrap().is_empty());
+    assert_eq!(storage.cached("k").await.unwrap().unwrap().at_ms, 30);
+    assert_eq!(storage.rate_starts(&Namespace::stored("a")).await.unwrap().len(), 1);
 }

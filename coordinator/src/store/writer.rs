@@ -1,64 +1,130 @@
-//! The one thread that writes. All commits that are waiting become one sled batch and one fsync.
+//! Group commit: all commits that are waiting become one call of [`Storage::apply`], and so one sync.
 
-use std::sync::atomic::Ordering;
-use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::integrity::Ledger;
-use super::{Commit, Shared};
-use crate::{Result, lock};
+use droveway_proto::v1::AuditEntry;
+use tokio::sync::watch;
 
-/// How long a commit that nobody waits for may wait for one that somebody does.
-const LEISURE: Duration = Duration::from_millis(25);
-/// After a group of so many commits, the next begins a moment late: under load, a sync costs more than that wait.
-const BUSY_COMMITS: usize = 12;
-const BUSY_PAUSE: Duration = Duration::from_millis(4);
-const GROUP_WRITES_MAX: usize = 8192;
+use super::commit::{Callback, Commit, NewChanges};
+use super::mutation::{CommitId, Mutation};
+use super::records::Span;
+use super::storage::Storage;
+use crate::Result;
+use crate::namespace::Namespace;
+use crate::run_id::RunId;
 
-/// `None` asks the writer to stop.
-pub type Inbox = Receiver<Option<Commit>>;
+/// Of mutations and changes.
+const GROUP_SIZE_MAX: usize = 4096;
 
-pub fn run(shared: &Shared, inbox: &Inbox, ledger: &mut Ledger) -> Result<()> {
-    while let Ok(Some(mut group)) = inbox.recv() {
-        let (mut open, mut commits) = (true, 1);
-        let leisure_ends = Instant::now() + LEISURE;
-        while open && group.size() < GROUP_WRITES_MAX {
-            let wait =
-                if group.is_awaited { Duration::ZERO } else { leisure_ends.saturating_duration_since(Instant::now()) };
-            match inbox.recv_timeout(wait) {
-                Ok(Some(next)) => {
-                    group.join(next);
-                    commits += 1;
-                }
-                Ok(None) => open = false,
-                Err(_) => break,
-            }
-        }
-        let is_busy = commits >= BUSY_COMMITS && group.size() < GROUP_WRITES_MAX;
-        write(shared, &mut group, ledger)?;
-        group.then.into_iter().for_each(|action| action());
-        if !open {
-            break;
-        }
-        if is_busy {
-            std::thread::sleep(BUSY_PAUSE);
-        }
-    }
-    Ok(())
+/// Commits that are applied as one.
+#[derive(Default)]
+pub struct Group {
+    mutations: Vec<Mutation>,
+    /// One entry for each run, so that its turns in a group cost one write.
+    changes: BTreeMap<RunId, NewChanges>,
+    removed_runs: Vec<RunId>,
+    audit: BTreeMap<Namespace, Vec<AuditEntry>>,
+    callbacks: Vec<Callback>,
+    size: usize,
+    pub commits: usize,
+    pub is_urgent: bool,
 }
 
-fn write(shared: &Shared, group: &mut Commit, ledger: &mut Ledger) -> Result<()> {
-    if group.is_empty() {
-        return Ok(());
+impl Group {
+    pub fn add(&mut self, commit: Commit) {
+        self.commits += 1;
+        self.is_urgent |= commit.is_urgent;
+        self.size += commit.mutations.len() + commit.removed_runs.len() + commit.acts.len();
+        self.mutations.extend(commit.mutations);
+        self.removed_runs.extend(commit.removed_runs);
+        self.callbacks.extend(commit.callbacks);
+        for act in commit.acts {
+            self.audit.entry(act.namespace).or_default().push(act.entry);
+        }
+        for next in commit.changes {
+            self.size += next.changes.len();
+            match self.changes.entry(next.run.clone()) {
+                Entry::Vacant(entry) => drop(entry.insert(next)),
+                Entry::Occupied(mut entry) => {
+                    let earlier = entry.get_mut();
+                    assert_eq!(earlier.last(), next.after, "the changes of {} have a gap, or two writers", next.run);
+                    earlier.changes.extend(next.changes);
+                }
+            }
+        }
     }
-    let number = shared.begun.fetch_add(1, Ordering::SeqCst) + 1;
-    let writes = group.seal(shared.epoch, number, shared.keeps_journal);
-    {
-        let mut tap = lock(&shared.tap);
-        tap.iter_mut().for_each(|tapped| tapped.extend_from_slice(&writes));
-        ledger.apply(writes)?;
+
+    pub fn is_full(&self) -> bool {
+        self.size >= GROUP_SIZE_MAX
     }
-    ledger.sync()?;
-    shared.durable.send_replace(number);
-    Ok(())
+}
+
+impl NewChanges {
+    fn last(&self) -> u64 {
+        self.after + self.changes.len() as u64
+    }
+}
+
+/// The numbers of the last commit that was begun, and of the last that is durable.
+#[derive(Default)]
+pub struct Progress {
+    pub begun: AtomicU64,
+    pub durable: watch::Sender<u64>,
+}
+
+/// A store has one, and nothing else calls [`Storage::apply`].
+pub struct Writer {
+    storage: Arc<dyn Storage>,
+    /// Without one, nothing is queued for the publisher of events.
+    keeps_journal: bool,
+    pub progress: Arc<Progress>,
+}
+
+impl Writer {
+    pub fn new(storage: Arc<dyn Storage>, keeps_journal: bool) -> Self {
+        Self { storage, keeps_journal, progress: Arc::default() }
+    }
+
+    /// Makes the group durable, and returns what is to follow that, in order.
+    pub async fn write(&self, mut group: Group) -> Result<Vec<Callback>> {
+        let callbacks = std::mem::take(&mut group.callbacks);
+        if group.size > 0 {
+            let number = self.progress.begun.fetch_add(1, Ordering::SeqCst) + 1;
+            let commit = CommitId { epoch: self.storage.identity().epoch, number };
+            self.storage.apply(commit, self.mutations_of(group)).await?;
+            self.progress.durable.send_replace(number);
+        }
+        Ok(callbacks)
+    }
+
+    pub async fn close(self) -> Result<()> {
+        self.storage.close().await
+    }
+
+    fn mutations_of(&self, group: Group) -> Vec<Mutation> {
+        let mut mutations = group.mutations;
+        let mut spans = Vec::new();
+        for (run, new) in group.changes {
+            let last = new.last();
+            let NewChanges { namespace, after, changes, .. } = new;
+            spans.push(Span { run: run.to_string(), after, last, namespace, is_deletion: false });
+            mutations.push(Mutation::AddChanges { run, after, changes });
+        }
+        for run in group.removed_runs {
+            if self.keeps_journal {
+                spans.push(Span { run: run.to_string(), is_deletion: true, ..Span::default() });
+            } else {
+                mutations.push(Mutation::RemoveChanges { run: run.clone() });
+            }
+            mutations.push(Mutation::RemoveRun { run });
+        }
+        if self.keeps_journal && !spans.is_empty() {
+            mutations.push(Mutation::AddToJournal(spans));
+        }
+        mutations.extend(group.audit.into_iter().map(|(namespace, entries)| Mutation::AddAudit { namespace, entries }));
+        mutations
+    }
 }

@@ -15,7 +15,8 @@ use crate::{heap, natives};
 
 /// Each conversation has a workspace of its own, so one name serves.
 const SCRATCH: &str = ".cache/skill-run/session";
-const GUIDE: &str = include_str!("../../../docs/scripts.md");
+/// What a model reads. It is apart from the manual, so that editing that changes no prompt.
+const GUIDE: &str = include_str!("../guide.md");
 
 /// Beside the model's arguments comes `.turn`, the number of the turn.
 pub fn tool(folder: Folder, name: &str, arguments: Value) -> Result<Value, Refusal> {
@@ -23,7 +24,7 @@ pub fn tool(folder: Folder, name: &str, arguments: Value) -> Result<Value, Refus
     let (project, path) = (Rc::new(Project::new(folder, Vec::new(), unpack_root.into())), text(&arguments, "path"));
     match name {
         "skill_run" => skill_run(&project, &arguments),
-        "skill_read" => Ok(json!({"content": GUIDE.split("## Running a script").next()})),
+        "skill_read" => Ok(json!({"content": GUIDE})),
         "write_docx" => project.write(path, &plain::docx(&arguments["blocks"])?).map(|()| json!({"path": path})),
         "write_xlsx" => project.write(path, &plain::xlsx(&arguments["sheets"])?).map(|()| json!({"path": path})),
         "read_docx" => plain::read_docx(path, &project.read(path)?),

@@ -4,7 +4,7 @@
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{Offer, Ticket};
 
-use super::{Action, Board};
+use super::state::{Action, Board};
 use crate::dispatch::roster::WorkerId;
 
 impl Board {
@@ -21,7 +21,8 @@ impl Board {
                 (waiting, self.last_number) = (waiting - count, *numbers.end());
                 worker.offers.extend(numbers.clone().map(|number| (number, name.clone())));
                 let tickets = numbers.map(|number| Ticket { epoch: self.epoch, number }).collect();
-                self.actions.push(Action::Worker(id.clone(), ToWorker::Offer(Offer { lane: name.clone(), tickets })));
+                let message = ToWorker::Offer(Offer { lane: name.clone(), tickets });
+                self.actions.push_back(Action::Send { worker: id.clone(), message });
             }
         }
     }

@@ -4,19 +4,18 @@ use std::cmp::Reverse;
 
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{Lanes, Room, Ticket, lanes};
-use droveway_workflow::machine::{Attempt, Permit};
+use droveway_workflow::machine::Attempt;
 
-use super::{Action, Board, Number, State};
-use crate::dispatch::Now;
-use crate::dispatch::fair::Group;
+use super::state::{Action, Board, Number, State};
 use crate::dispatch::gates::{Key, Party};
+use crate::dispatch::job::RunPermit;
 use crate::dispatch::lane::{Lane, Shape};
+use crate::dispatch::notice::Notice;
 use crate::dispatch::roster::WorkerId;
+use crate::dispatch::time::Now;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::runs::Message;
 use crate::store::RateStart;
-use crate::workflows::Compiled;
 
 /// How long workers go on pulling from an empty lane that is not a queue's own.
 const LANE_IDLE_MS: u64 = 60_000;
@@ -24,21 +23,15 @@ const LANE_IDLE_MS: u64 = 60_000;
 const STARVED_MS: u64 = 5000;
 
 impl Board {
-    /// A run asks for its workflow's concurrency key; or, if it `held` it before a restart, has it.
-    pub fn acquire(
-        &mut self,
-        run: &RunId,
-        permit: Permit,
-        held: bool,
-        (workflow, group): (&Compiled, &Group),
-        now: Now,
-    ) {
-        let (key, party) = (Key::Runs(workflow.namespace.clone(), permit.key), Party::Run(run.clone()));
-        if held || self.gates.holds(&key, &party) {
+    pub fn acquire(&mut self, run: &RunId, request: RunPermit, now: Now) {
+        let RunPermit { namespace, permit, is_held, priority, group } = request;
+        let key = Key::Runs(namespace.clone(), permit.key);
+        let party = Party::Run(run.clone());
+        if is_held || self.gates.holds(&key, &party) {
             self.gates.hold(&key, party);
-            self.actions.push(Action::Run(run.clone(), Message::Permitted));
+            self.notify(namespace, run.clone(), Notice::Permitted);
         } else {
-            self.gates.line_up(&key, party, permit.limit, workflow.workflow.priority(), group);
+            self.gates.line_up(&key, party, permit.limit, priority, &group);
             self.admit(&key, now);
         }
         self.run_keys.insert(run.clone(), key);
@@ -58,9 +51,12 @@ impl Board {
     }
 
     pub(super) fn admit(&mut self, key: &Key, now: Now) {
-        while let Some(party) = self.is_open.then(|| self.gates.admit(key, now)).flatten() {
+        if !self.open_namespaces.contains(key.namespace()) {
+            return;
+        }
+        while let Some(party) = self.gates.admit(key, now) {
             match party {
-                Party::Run(run) => self.actions.push(Action::Run(run, Message::Permitted)),
+                Party::Run(run) => self.notify(key.namespace().clone(), run, Notice::Permitted),
                 Party::Task(number) => self.advance(number, now),
             }
         }
@@ -68,7 +64,7 @@ impl Board {
 
     /// Lines a task up at the next gate that it has not passed, or in its lane.
     pub(super) fn advance(&mut self, number: Number, now: Now) {
-        let Some(entry) = self.entries.get(&number) else { return };
+        let entry = self.entry(number);
         let (party, priority, group) =
             (Party::Task(number), entry.job.assignment.node.placement().priority, entry.job.group.clone());
         if let Some((key, limit)) = entry.gates().find(|(key, _)| !self.gates.holds(key, &party)) {
@@ -78,7 +74,7 @@ impl Board {
         let name = entry.shape.lane_name();
         if !self.lanes.contains_key(&name) {
             self.add_lane(entry.shape.clone(), now);
-            self.actions.push(Action::Declare(name.clone()));
+            self.actions.push_back(Action::Declare { lane: name.clone() });
             self.tell_all_their_lanes();
         }
         if let Some(lane) = self.lanes.get_mut(&name) {
@@ -89,8 +85,8 @@ impl Board {
     }
 
     /// Takes a task that is queued out of its lane.
-    pub(super) fn leave_lines(&mut self, number: Number) {
-        let queued = self.entries.get(&number).filter(|entry| matches!(entry.state, State::Queued));
+    pub(super) fn leave_lane(&mut self, number: Number) {
+        let queued = self.entries.get(&number).filter(|entry| matches!(entry.state(), State::Queued));
         if let Some(lane) = queued.and_then(|entry| self.lanes.get_mut(&entry.shape.lane_name())) {
             lane.line.remove(&number);
         }
@@ -123,7 +119,7 @@ impl Board {
         let (name, lane) =
             self.lanes.iter_mut().find_map(|(name, lane)| lane.redeem(ticket, now).then_some((name, lane)))?;
         if std::mem::take(&mut lane.is_stalled) {
-            self.actions.push(Action::Stalled(name.clone(), false));
+            self.actions.push_back(Action::Recovered { lane: name.clone() });
         }
         Some(name.clone())
     }
@@ -133,7 +129,8 @@ impl Board {
         while lane.lacks_a_ticket() {
             self.last_number += 1;
             lane.note_ticket(self.last_number, now);
-            self.actions.push(Action::Publish(name.to_owned(), Ticket { epoch: self.epoch, number: self.last_number }));
+            let ticket = Ticket { epoch: self.epoch, number: self.last_number };
+            self.actions.push_back(Action::Publish { lane: name.to_owned(), ticket });
         }
     }
 
@@ -146,8 +143,8 @@ impl Board {
         let queues = self.workers.0.get(id).map(|worker| worker.queues.clone()).unwrap_or_default();
         queues.into_iter().for_each(|queue| self.add_lane(Shape { queue, ..Shape::default() }, now));
         let Some(lanes) = self.lanes_of(id) else { return };
-        self.actions.extend(lanes.lanes.iter().map(|lane| Action::Declare(lane.name.clone())));
-        self.actions.push(Action::Worker(id.clone(), ToWorker::Lanes(lanes)));
+        self.actions.extend(lanes.lanes.iter().map(|lane| Action::Declare { lane: lane.name.clone() }));
+        self.send(id, ToWorker::Lanes(lanes));
         self.resize_lanes(now);
     }
 
@@ -168,7 +165,7 @@ impl Board {
             .workers
             .0
             .keys()
-            .filter_map(|id| Some(Action::Worker(id.clone(), ToWorker::Lanes(self.lanes_of(id)?))))
+            .filter_map(|id| Some(Action::Send { worker: id.clone(), message: ToWorker::Lanes(self.lanes_of(id)?) }))
             .collect();
         self.actions.extend(told);
     }
@@ -187,10 +184,10 @@ impl Board {
         for (name, lane) in &mut self.lanes {
             let was_stalled = lane.is_stalled;
             short.extend(lane.write_off_lost(now, has_room).then(|| name.clone()));
-            self.actions.extend((lane.is_stalled != was_stalled).then(|| Action::Stalled(name.clone(), true)));
+            self.actions.extend((lane.is_stalled != was_stalled).then(|| Action::Stalled { lane: name.clone() }));
         }
         for name in short {
-            self.actions.push(Action::Declare(name.clone()));
+            self.actions.push_back(Action::Declare { lane: name.clone() });
             self.publish(&name, now);
         }
         let before = self.lanes.len();
@@ -236,7 +233,7 @@ impl Board {
     /// Why a queued attempt has not started.
     pub fn reason(&self, run: RunId, attempt: Attempt) -> Option<String> {
         let number = self.by_attempt.get(&(run, attempt))?;
-        let entry = self.entries.get(number).filter(|entry| matches!(entry.state, State::Queued))?;
+        let entry = self.entries.get(number).filter(|entry| matches!(entry.state(), State::Queued))?;
         entry
             .gates()
             .find_map(|(key, _)| self.gates.reason(&key, &Party::Task(*number)))

@@ -10,10 +10,10 @@ use std::sync::Once;
 use droveway_proto::v1::Blob;
 use prost::Message;
 
-use crate::blobs::{BlobStore, Blobs, file_from};
+use crate::content::blobs::{BlobStore, Blobs, file_from};
 use crate::namespace::Namespace;
-use crate::store::{CachedResult, Commit};
-use crate::{Core, Error, Result, now_ms};
+use crate::store::{CachedResult, Commit, Mutation, Store};
+use crate::{Error, Result, now_ms};
 
 const RECORD: &str = "result";
 
@@ -35,7 +35,7 @@ fn read_record(entry: &Path) -> Option<CachedResult> {
 
 impl SharedCache {
     pub fn open(folder: PathBuf) -> Result<Self> {
-        crate::create_private(&folder).map(|()| Self { folder, pruning: Once::new() })
+        crate::folders::create_private(&folder).map(|()| Self { folder, pruning: Once::new() })
     }
 
     /// The file whose text keys the digests of secrets' values.
@@ -43,7 +43,8 @@ impl SharedCache {
         self.folder.join("secrets.key")
     }
 
-    pub async fn import(&self, core: &Core, blobs: Blobs<'_>, key: &str) -> Result<()> {
+    /// Brings the result that another engine has under this key into this store.
+    pub async fn import(&self, store: &Store, blobs: Blobs<'_>, key: &str) -> Result<()> {
         let entry = self.folder.join(hex_of(key));
         let Some(result) = read_record(&entry).filter(|result| now_ms() < result.until_ms) else { return Ok(()) };
         for digest in result.blobs() {
@@ -58,9 +59,7 @@ impl SharedCache {
                 return Ok(());
             }
         }
-        let mut commit = Commit::default();
-        commit.add_cached(key, &result);
-        core.store.commit_and_wait(commit).await
+        store.commit_and_wait(Commit::of([Mutation::PutCached { key: key.to_owned(), result }])).await
     }
 
     /// A result that cannot be shared costs only a miss.

@@ -1,0 +1,6 @@
+//! Content by digest. A blob is on disk before any call that adds it returns.
+
+mod blob_store;
+mod checking;
+
+pub use blob_store::{BlobStore, Blobs, Listed, file_from};

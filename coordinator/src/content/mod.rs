@@ -1,0 +1,6 @@
+//! What is too large for the store: blobs, and the archives, workflows and logs that they hold.
+
+pub mod archives;
+pub mod blobs;
+pub mod live_logs;
+pub mod workflows;

@@ -1,0 +1,231 @@
+//! Submitted workflows: stored once by digest, and compiled once for all their runs.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use droveway_proto::{digest_of, v1};
+use droveway_workflow::{Limits, Node, Workflow};
+use prost::Message;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use tokio::sync::Semaphore;
+
+use crate::content::blobs::{BlobStore, Blobs};
+use crate::convert::workflow_limits;
+use crate::namespace::Namespace;
+use crate::{Error, Result};
+
+/// Of source text. A compiled workflow takes some tens of times as much.
+const CACHE_BYTES: u64 = 16 << 20;
+const MANIFEST_BYTES_MAX: u64 = 4 << 20;
+/// Bounds the memory that large files take while they are read. Small ones do not wait behind them.
+static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(1);
+static SMALL_AT_ONCE: Semaphore = Semaphore::const_new(4);
+const SMALL_BYTES_MAX: usize = 256 << 10;
+
+pub struct Compiled {
+    pub namespace: Namespace,
+    pub digest: String,
+    pub workflow: Workflow,
+    /// The digests of the archives and images that it was submitted with.
+    pub source: String,
+    pub packages: BTreeMap<String, String>,
+    pub images: BTreeMap<String, String>,
+    /// The paths in its source of its own file, and of those that it includes.
+    pub own_files: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Of its text and the files that it includes.
+    pub text_digest: String,
+    /// The names of all that its nodes use.
+    pub secrets: Vec<String>,
+    text_bytes: u64,
+    is_stored: bool,
+    /// All that it needs in the blob store, once that has been checked.
+    blobs: OnceLock<Vec<String>>,
+}
+
+#[derive(Clone)]
+struct ByText;
+
+impl Weighter<(Namespace, String), Arc<Compiled>> for ByText {
+    fn weight(&self, _: &(Namespace, String), compiled: &Arc<Compiled>) -> u64 {
+        compiled.text_bytes.clamp(4 << 10, CACHE_BYTES / 4)
+    }
+}
+
+pub struct Workflows {
+    cache: Cache<(Namespace, String), Arc<Compiled>, ByText>,
+    blobs: Arc<BlobStore>,
+    limits: v1::Limits,
+    images_are_uploaded: bool,
+}
+
+impl Workflows {
+    pub fn new(blobs: Arc<BlobStore>, limits: v1::Limits, images_are_uploaded: bool) -> Self {
+        // Few enough items for one shard, which then has the whole capacity.
+        Self { cache: Cache::with_weighter(32, CACHE_BYTES, ByText), blobs, limits, images_are_uploaded }
+    }
+
+    /// Checks a submitted workflow and all that it names, and stores it.
+    pub async fn register(&self, namespace: &Namespace, submitted: v1::Workflow) -> Result<Arc<Compiled>> {
+        let (blobs, encoded) = (self.blobs.of(namespace), submitted.encode_to_vec());
+        let name = (namespace.clone(), digest_of(&encoded).digest);
+        let known = blobs.want(|want| {
+            let compiled = self.cache.get(&name)?;
+            compiled.blobs.get()?.iter().for_each(|blob| want(blob));
+            Some(compiled).filter(|compiled| !compiled.blobs().any(|blob| blobs.is_damaged(&blob)))
+        });
+        if let Some(compiled) = known.await {
+            return Ok(compiled);
+        }
+        // One that was only loaded has not been held to today's rules.
+        self.cache.remove_if(&name, |compiled| compiled.is_stored);
+        let compiling = compile(name.clone(), submitted, workflow_limits(&self.limits), false);
+        let compiled = self.cache.get_or_insert_async(&name, compiling).await?;
+        if !compiled.source.is_empty() {
+            blobs.check_uploaded(&compiled.source, "the source archive", self.limits.source_bytes).await?;
+        }
+        for path in compiled.workflow.packages() {
+            let missing = || Error::Invalid(format!("the package `{path}` is not among the workflow's `packages`"));
+            let archive = compiled.packages.get(path).ok_or_else(missing)?;
+            blobs.check_uploaded(archive, &format!("the package `{path}`"), self.limits.source_bytes).await?;
+        }
+        for name in compiled.workflow.images() {
+            let manifest = compiled.images.get(name).ok_or_else(|| {
+                Error::Invalid(format!("the image `{name}` is not pinned to a digest: put the one that `droveway image push` prints in `Workflow.images`"))
+            })?;
+            self.check_image(blobs, name, manifest).await?;
+        }
+        blobs.put(encoded.into()).await?;
+        let needed = self.blobs_of(namespace, &name.1).await?;
+        compiled.blobs.get_or_init(|| needed);
+        Ok(compiled)
+    }
+
+    /// A stored workflow and all that it names, as far as they are here.
+    pub async fn blobs_of(&self, namespace: &Namespace, digest: &str) -> Result<Vec<String>> {
+        let stored =
+            v1::Workflow::decode(or_nothing(self.blobs.of(namespace).read(digest, "the workflow", u64::MAX).await)?)?;
+        let mut blobs = vec![digest.to_owned(), stored.source];
+        blobs.extend(stored.packages.into_values());
+        for manifest in stored.images.into_values() {
+            blobs.extend(self.parts_of_image(namespace, &manifest).await?.into_iter().chain([manifest]));
+        }
+        Ok(blobs)
+    }
+
+    pub async fn parts_of_image(&self, namespace: &Namespace, manifest: &str) -> Result<Vec<String>> {
+        let manifest = or_nothing(self.blobs.of(namespace).read(manifest, "the manifest", MANIFEST_BYTES_MAX).await)?;
+        Ok(image_parts(&manifest).unwrap_or_default())
+    }
+
+    /// After a blob is removed, every workflow has to be checked again before it is taken.
+    pub fn forget_all(&self) {
+        self.cache.clear();
+    }
+
+    /// The workflow of a stored run.
+    pub async fn load(&self, namespace: &str, digest: &str) -> Result<Arc<Compiled>> {
+        let name = (Namespace::stored(namespace), digest.to_owned());
+        let read = async {
+            let stored = self.blobs.of(&name.0).read_named(digest, "the workflow", u64::MAX).await?;
+            compile(name.clone(), v1::Workflow::decode(stored)?, workflow_limits(&self.limits), true).await
+        };
+        self.cache.get_or_insert_async(&name, read).await
+    }
+
+    /// What its layers unpack to is checked by the worker that unpacks them.
+    async fn check_image(&self, blobs: Blobs<'_>, name: &str, manifest: &str) -> Result<()> {
+        if !self.images_are_uploaded {
+            return Ok(());
+        }
+        let (what, limit, mut size) = (format!("a part of the image `{name}`"), self.limits.image_bytes, 0);
+        blobs.check_uploaded(manifest, &what, MANIFEST_BYTES_MAX).await?;
+        for digest in image_parts(&blobs.read(manifest, "the image's manifest", MANIFEST_BYTES_MAX).await?)? {
+            size += blobs.check_uploaded(&digest, &what, u64::MAX).await?;
+        }
+        if size > limit { Err(Error::too_large(&format!("the image `{name}`"), size, limit)) } else { Ok(()) }
+    }
+}
+
+fn or_nothing(read: Result<bytes::Bytes>) -> Result<bytes::Bytes> {
+    if let Err(Error::NotFound(_) | Error::Invalid(_) | Error::Damaged(_)) = read {
+        Ok(bytes::Bytes::new())
+    } else {
+        read
+    }
+}
+
+/// The digests of the configuration and layers in an OCI manifest.
+fn image_parts(manifest: &[u8]) -> Result<Vec<String>> {
+    let manifest: serde_json::Value = serde_json::from_slice(manifest).unwrap_or_default();
+    let parts = manifest["layers"].as_array().into_iter().flatten().chain([&manifest["config"]]);
+    let digests: Option<_> = parts.map(|part| part["digest"].as_str().map(str::to_owned)).collect();
+    digests.ok_or_else(|| Error::Invalid("an image's digest must name the OCI manifest of one platform".to_owned()))
+}
+
+async fn compile(
+    name: (Namespace, String),
+    submitted: v1::Workflow,
+    limits: Limits,
+    is_stored: bool,
+) -> Result<Arc<Compiled>> {
+    let turn = if submitted.encoded_len() > SMALL_BYTES_MAX { &LARGE_AT_ONCE } else { &SMALL_AT_ONCE }.acquire().await;
+    tokio::task::spawn_blocking(move || (Compiled::new(name, submitted, &limits, is_stored).map(Arc::new), turn).0)
+        .await?
+}
+
+impl Compiled {
+    /// The digests of a node's image and of its /src, if it runs in a container.
+    pub fn content_of(&self, node: &Node) -> Option<[&str; 2]> {
+        let source = node.package().and_then(|path| self.packages.get(path)).unwrap_or(&self.source);
+        Some([self.images.get(node.image()?)?, source])
+    }
+
+    /// The part of its source that a node sees, unless that is all of it.
+    pub fn selection_for(&self, node: &Node) -> Option<v1::SourceSelection> {
+        (node.has_cache() && node.image().is_some()).then(|| v1::SourceSelection {
+            is_narrowed: node.cache_files().is_some(),
+            patterns: node.cache_files().unwrap_or_default().to_vec(),
+            hidden: if node.package().is_some() { Vec::new() } else { self.own_files.clone() },
+        })
+    }
+
+    /// All that it needs in the blob store, once it has been registered.
+    pub fn blobs(&self) -> impl Iterator<Item = String> {
+        self.blobs.get().into_iter().flatten().cloned()
+    }
+
+    pub fn new(
+        (namespace, digest): (Namespace, String),
+        submitted: v1::Workflow,
+        limits: &Limits,
+        is_stored: bool,
+    ) -> Result<Self> {
+        let v1::Workflow { text, file_name, source, mut images, graphs, packages, warnings } = submitted;
+        let read = &mut |path: &str| {
+            graphs.get(path).cloned().ok_or_else(|| "it is not among the workflow's `graphs`".to_owned())
+        };
+        let parse = if is_stored { Workflow::parse_stored } else { Workflow::parse };
+        let workflow = parse(&text, &file_name, limits, read).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
+        let used = workflow.images();
+        images.retain(|name, _| used.contains(name.as_str()));
+        let own_files = file_name.rsplit('/').take(1).map(str::to_owned).chain(graphs.keys().cloned()).collect();
+        let texts = digest_of(&v1::Workflow { text, graphs, ..v1::Workflow::default() }.encode_to_vec());
+        Ok(Self {
+            namespace,
+            digest,
+            secrets: workflow.secrets().into_iter().map(str::to_owned).collect(),
+            workflow,
+            source,
+            packages,
+            images,
+            text_digest: texts.digest,
+            text_bytes: texts.size,
+            own_files,
+            warnings: crate::convert::few_and_short(warnings),
+            is_stored,
+            blobs: OnceLock::new(),
+        })
+    }
+}

@@ -1,0 +1,395 @@
+//! The board itself, and how tasks, workers and namespaces come and go.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use droveway_proto::v1::coordinator_message::Kind as ToWorker;
+use droveway_proto::v1::{self, Grant, Hello, Lease, Ticket};
+use droveway_workflow::machine::Attempt;
+
+use crate::access::TaskSecrets;
+use crate::dispatch::gates::{Gates, Key, Party};
+use crate::dispatch::job::Job;
+use crate::dispatch::lane::{Lane, Shape};
+use crate::dispatch::notice::{Finished, Notice};
+use crate::dispatch::roster::{Roster, Worker, WorkerId};
+use crate::dispatch::time::Now;
+use crate::namespace::Namespace;
+use crate::run_id::RunId;
+
+/// Tasks and tickets are numbered alike.
+pub(super) type Number = u64;
+
+/// Workers try to reconnect every two seconds, however short their leases are.
+const RECONNECT_MS: u64 = 4000;
+
+pub struct Leasing {
+    pub epoch: u64,
+    pub previous_epoch: u64,
+    pub lease: Duration,
+    /// The longest that a worker may hold from before the start. `None` if no worker outlives the coordinator.
+    pub longest_lease: Option<Duration>,
+}
+
+pub enum Action {
+    /// Make sure that the lane exists on the transport.
+    Declare {
+        lane: String,
+    },
+    Publish {
+        lane: String,
+        ticket: Ticket,
+    },
+    /// The lane's tickets go unclaimed beside a worker with room.
+    Stalled {
+        lane: String,
+    },
+    Recovered {
+        lane: String,
+    },
+    Send {
+        worker: WorkerId,
+        message: ToWorker,
+    },
+    /// The board never sees the value of a secret.
+    GrantWithSecrets {
+        worker: WorkerId,
+        grant: Box<Grant>,
+        secrets: TaskSecrets,
+    },
+    Notify {
+        namespace: Namespace,
+        run: RunId,
+        notice: Notice,
+    },
+}
+
+pub(super) struct Entry {
+    pub job: Job,
+    pub shape: Shape,
+    state: State,
+    pub must_stop: bool,
+}
+
+pub(super) enum State {
+    Queued,
+    /// It was running before the restart. Its worker has until then to say that it still is.
+    Awaited {
+        until: Now,
+    },
+    /// While a claim is `owed` its answer, the start is on its way to the disk.
+    Leased {
+        worker: WorkerId,
+        lease: Lease,
+        until: Now,
+        owed: Option<Ticket>,
+    },
+    /// Its result is on the way to the disk.
+    Reported {
+        worker: WorkerId,
+        finished: Finished,
+    },
+}
+
+impl State {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Awaited { .. } => "awaited",
+            Self::Leased { .. } => "leased",
+            Self::Reported { .. } => "reported",
+        }
+    }
+
+    /// All legal transitions. A task may also leave the board in any state.
+    fn may_become(&self, next: &Self) -> bool {
+        match (self, next) {
+            (Self::Queued | Self::Awaited { .. }, Self::Leased { .. }) => true,
+            // Its worker has connected again.
+            (Self::Leased { lease, .. }, Self::Leased { lease: same, .. }) => lease == same,
+            (Self::Leased { worker, .. }, Self::Reported { worker: same, .. }) => worker == same,
+            _ => false,
+        }
+    }
+}
+
+impl Entry {
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Returns the state before.
+    pub fn enter(&mut self, next: State) -> State {
+        assert!(self.state.may_become(&next), "a task that is {} cannot become {}", self.state.name(), next.name());
+        std::mem::replace(&mut self.state, next)
+    }
+
+    /// Moves the end of a lease, or of the wait for a worker. It never comes sooner.
+    pub fn extend(&mut self, end: Now) {
+        if let State::Leased { until, .. } | State::Awaited { until } = &mut self.state {
+            *until = end.max(*until);
+        }
+    }
+
+    /// A heartbeat has come, so the lease ends then, even if it had been given longer.
+    pub fn renew(&mut self, end: Now) {
+        if let State::Leased { until, .. } = &mut self.state {
+            *until = end;
+        }
+    }
+
+    /// The claim that has yet to be answered, and its worker.
+    pub fn take_owed(&mut self) -> Option<(WorkerId, Ticket)> {
+        let State::Leased { worker, owed, .. } = &mut self.state else { return None };
+        Some((worker.clone(), owed.take()?))
+    }
+
+    pub fn is_leased_to(&self, id: &WorkerId) -> bool {
+        matches!(&self.state, State::Leased { worker, .. } if worker == id)
+    }
+
+    /// Its concurrency key and its rate limit, in the order that it passes them, each with its limit.
+    pub fn gates(&self) -> impl Iterator<Item = (Key, u64)> + use<> {
+        let plan = &self.job.assignment.plan;
+        let namespace = || self.job.namespace().clone();
+        let concurrency =
+            plan.concurrency.as_ref().map(|permit| (Key::Tasks(namespace(), permit.key.clone()), permit.limit));
+        let rate = plan.rate.as_ref().map(|(permit, _)| (Key::Rate(namespace(), permit.key.clone()), permit.limit));
+        concurrency.into_iter().chain(rate)
+    }
+}
+
+#[derive(Default)]
+pub struct Load {
+    /// Tasks that wait for a worker. Those behind a concurrency key or a rate limit would not use one.
+    pub backlog: usize,
+    pub slots: u32,
+}
+
+/// It has no I/O and no clock. Its methods are of four kinds:
+///
+/// 1. What runs ask: [`Board::add`], [`Board::acquire`], [`Board::stop`], [`Board::confirm`], [`Board::recorded`].
+/// 2. What workers say: [`Board::connect`], [`Board::receive`], [`Board::disconnect`].
+/// 3. The passing of time: [`Board::tick`].
+/// 4. Questions, which take `&self`.
+///
+/// After a call of the first three kinds, call [`Board::next_action`] until it gives `None`, and perform each in turn.
+///
+/// At a start, add a namespace's restored tasks and then call [`Board::open_namespace`]. Call
+/// [`Board::begin_serving`] before the first worker connects.
+#[derive(Default)]
+pub struct Board {
+    pub(super) epoch: u64,
+    pub(super) previous_epoch: u64,
+    pub(super) lease_ms: u64,
+    /// How long workers have, after an outage of the coordinator, to say what they hold.
+    pub(super) await_ms: u64,
+    last_tick: Now,
+    /// No gate admits anyone before all who held a place in it are known again.
+    pub(super) open_namespaces: HashSet<Namespace>,
+    pub(super) last_number: Number,
+    pub(super) entries: HashMap<Number, Entry>,
+    pub(super) by_attempt: HashMap<(RunId, Attempt), Number>,
+    pub(super) by_lease: HashMap<Lease, Number>,
+    pub(super) awaited: HashSet<Number>,
+    pub(super) gates: Gates,
+    pub(super) run_keys: HashMap<RunId, Key>,
+    pub(super) lanes: BTreeMap<String, Lane>,
+    pub(super) workers: Roster,
+    pub offers_taken: u64,
+    pub(super) actions: VecDeque<Action>,
+}
+
+impl Board {
+    pub fn new(Leasing { epoch, previous_epoch, lease, longest_lease }: Leasing) -> Self {
+        let await_ms = longest_lease.map_or(0, |lease| RECONNECT_MS.max(lease.as_millis() as u64));
+        Self { epoch, previous_epoch, lease_ms: lease.as_millis() as u64, await_ms, ..Self::default() }
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// Workers can connect from now on, so the wait for them begins.
+    pub fn begin_serving(&mut self, now: Now) {
+        for number in &self.awaited {
+            self.entries.entry(*number).and_modify(|entry| entry.extend(now + self.await_ms));
+        }
+        self.last_tick = now;
+    }
+
+    /// All of its active runs are restored.
+    pub fn open_namespace(&mut self, namespace: &Namespace, now: Now) {
+        self.open_namespaces.insert(namespace.clone());
+        for key in self.gates.keys_of(namespace) {
+            self.admit(&key, now);
+        }
+    }
+
+    pub fn drop_namespace(&mut self, namespace: &Namespace, now: Now) {
+        self.open_namespaces.remove(namespace);
+        self.remove_where(|job| job.namespace() == namespace, now);
+        self.run_keys.retain(|_, key| key.namespace() != namespace);
+        self.gates.drop_namespace(namespace);
+    }
+
+    pub fn tick(&mut self, now: Now) {
+        let since_last = now - std::mem::replace(&mut self.last_tick, now);
+        // No worker could be heard meanwhile, so its silence says nothing of it.
+        if since_last > self.lease_ms / 4 {
+            self.outlast_absence(now);
+        }
+        self.expire_leases(now);
+        for key in self.gates.cooled(now) {
+            self.admit(&key, now);
+        }
+        self.tend_lanes(now);
+        self.make_offers();
+        assert_eq!(self.entries.len(), self.by_attempt.len(), "each task is on the board under its attempt");
+        assert!(self.by_lease.len() + self.awaited.len() <= self.entries.len(), "a lease has outlived its task");
+    }
+
+    pub fn add(&mut self, job: Job, now: Now) {
+        let key = (job.run.clone(), job.assignment.attempt.clone());
+        if let Some(number) = self.by_attempt.get(&key) {
+            // The run's actor has restarted, and may have lost what it was told.
+            return self.notify_run(*number);
+        }
+        self.last_number += 1;
+        let number = self.last_number;
+        let was_running = job.assignment.running;
+        let state = if was_running { State::Awaited { until: now + self.await_ms } } else { State::Queued };
+        let entry = Entry { shape: Shape::of(job.assignment.node.placement()), job, state, must_stop: false };
+        if was_running {
+            self.awaited.insert(number);
+            for (key, _) in entry.gates().filter(|(key, _)| matches!(key, Key::Tasks(..))) {
+                self.gates.hold(&key, Party::Task(number));
+            }
+        }
+        self.by_attempt.insert(key, number);
+        self.entries.insert(number, entry);
+        if !was_running {
+            self.advance(number, now);
+        }
+    }
+
+    /// With `awaited`, the run wants to hear how the task ends. Without, it has moved on, and a worker that has
+    /// just claimed the task loses it.
+    pub fn stop(&mut self, run: RunId, attempt: Attempt, awaited: bool, now: Now) {
+        let Some(&number) = self.by_attempt.get(&(run, attempt)) else { return };
+        if !awaited {
+            self.remove(number, now);
+            return;
+        }
+        let entry = self.entry_mut(number);
+        entry.must_stop = true;
+        if let State::Leased { worker, lease, .. } = &entry.state {
+            let stop = Action::Send { worker: worker.clone(), message: ToWorker::Stop(*lease) };
+            self.actions.push_back(stop);
+        }
+    }
+
+    /// For a run that ends without its actor.
+    pub fn drop_run(&mut self, run: &RunId, now: Now) {
+        self.remove_where(|job| job.run == *run, now);
+        self.release_run(run, now);
+    }
+
+    /// Whatever was leased to this worker and is not among what it holds is lost.
+    pub fn connect(&mut self, id: &WorkerId, hello: Hello, now: Now) {
+        let held: HashSet<Lease> = hello.held.iter().filter_map(|held| held.lease).collect();
+        self.workers.0.remove(id);
+        self.lose(now, |worker, lease, _| worker == id && !held.contains(lease));
+        self.workers.0.insert(id.clone(), Worker::new(&hello, now));
+        for held in hello.held {
+            self.adopt(id, held, now);
+        }
+        self.welcome_to_lanes(id, now);
+    }
+
+    /// Its leases last until they expire, as it may only have lost its connection.
+    pub fn disconnect(&mut self, id: &WorkerId, now: Now) {
+        self.workers.0.remove(id);
+        self.resize_lanes(now);
+    }
+
+    /// Returns the workers with this id or name.
+    pub fn drain(&mut self, which: &str, draining: bool, now: Now) -> Vec<v1::Worker> {
+        let mut named = Vec::new();
+        for (id, worker) in self.workers.0.iter_mut().filter(|(id, worker)| ***id == *which || *worker.name == *which) {
+            worker.draining = draining || worker.is_outdated;
+            named.push(worker.describe(id));
+        }
+        for worker in &named {
+            self.welcome_to_lanes(&worker.id.as_str().into(), now);
+        }
+        named
+    }
+
+    pub fn workers(&self) -> Vec<v1::Worker> {
+        self.workers.0.iter().map(|(id, worker)| worker.describe(id)).collect()
+    }
+
+    /// The queues that have a worker or have lately had a task.
+    pub fn queues(&self) -> BTreeMap<String, Load> {
+        let mut queues = BTreeMap::<String, Load>::new();
+        for lane in self.lanes.values() {
+            queues.entry(lane.shape.queue.clone()).or_default().backlog += lane.line.len();
+        }
+        for worker in self.workers() {
+            for queue in worker.queues {
+                queues.entry(queue).or_default().slots += if worker.draining { 0 } else { worker.slots };
+            }
+        }
+        queues
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.by_lease.is_empty() && self.run_keys.is_empty() && self.gates.is_empty()
+    }
+
+    pub fn slots(&self) -> usize {
+        self.workers.slots()
+    }
+
+    /// For a number that was just found in one of the board's own lists.
+    pub(super) fn entry(&self, number: Number) -> &Entry {
+        self.entries.get(&number).unwrap_or_else(|| unreachable!("task {number} is listed, and is not on the board"))
+    }
+
+    pub(super) fn entry_mut(&mut self, number: Number) -> &mut Entry {
+        self.entries
+            .get_mut(&number)
+            .unwrap_or_else(|| unreachable!("task {number} is listed, and is not on the board"))
+    }
+
+    pub(super) fn send(&mut self, worker: &WorkerId, message: ToWorker) {
+        self.actions.push_back(Action::Send { worker: worker.clone(), message });
+    }
+
+    pub(super) fn notify(&mut self, namespace: Namespace, run: RunId, notice: Notice) {
+        self.actions.push_back(Action::Notify { namespace, run, notice });
+    }
+
+    fn remove_where(&mut self, is_removed: impl Fn(&Job) -> bool, now: Now) {
+        let removed = self.entries.iter().filter(|(_, entry)| is_removed(&entry.job));
+        let numbers: Vec<Number> = removed.map(|(number, _)| *number).collect();
+        for number in numbers {
+            self.remove(number, now);
+        }
+    }
+
+    pub(super) fn remove(&mut self, number: Number, now: Now) -> Option<Job> {
+        self.leave_lane(number);
+        let entry = self.entries.remove(&number)?;
+        self.by_attempt.remove(&(entry.job.run.clone(), entry.job.assignment.attempt.clone()));
+        self.awaited.remove(&number);
+        self.end_lease(&entry);
+        for (key, _) in entry.gates() {
+            self.gates.leave(&key, &Party::Task(number));
+            self.admit(&key, now);
+        }
+        Some(entry.job)
+    }
+}

@@ -1,0 +1,52 @@
+//! The event that each change is.
+
+use droveway_proto::v1::{Approval, Event, Node, Status};
+use serde_json::json;
+
+use super::view;
+use crate::run_id::RunId;
+use crate::store::Change;
+
+pub fn event(namespace: &str, run: &RunId, sequence: u64, change: &Change) -> Event {
+    let happening = match change.status() {
+        Status::Running if change.stopping != 0 => "stopping".to_owned(),
+        Status::Running if change.approval.is_some() => "approved".to_owned(),
+        Status::Pending if change.path.is_empty() => "resumed".to_owned(),
+        Status::Running => "started".to_owned(),
+        status => status.name(),
+    };
+    let r#type = format!("droveway.{}.{happening}", if change.path.is_empty() { "run" } else { "node" });
+    Event {
+        run: run.to_string(),
+        sequence,
+        at_ms: change.at_ms,
+        r#type,
+        node: Some(view::node(change)),
+        namespace: namespace.to_owned(),
+    }
+}
+
+/// An event in the JSON format of CloudEvents 1.0. It is written as text, as a tree would cost more than the step did.
+pub fn cloud_event(event: &Event) -> String {
+    let (Event { run, sequence, namespace, r#type, .. }, no_node) = (event, Node::default());
+    let node = event.node.as_ref().unwrap_or(&no_node);
+    let (time, status) =
+        (jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default(), node.status().name());
+    let (mut subject, mut details) = (String::new(), String::new());
+    if !node.path.is_empty() {
+        let path = json!(node.path);
+        (subject, details) =
+            (format!(r#""subject":{path},"#), format!(r#","node":{path},"attempts":{}"#, node.attempts));
+    }
+    if let Some(Approval { digest, actor, .. }) = &node.approval {
+        let actor = Some(actor).filter(|actor| !actor.is_empty());
+        details += &format!(r#","approval":{}"#, json!({"digest": digest, "actor": actor}));
+    }
+    if let Some(error) = &node.error {
+        details += &format!(r#","error":{}"#, json!({"code": error.code, "message": error.message}));
+    }
+    // Ids, namespaces and types hold nothing that JSON escapes. The sequence extension is a string that sorts.
+    format!(
+        r#"{{"specversion":"1.0","id":"{run}-{sequence}","source":"/droveway/{namespace}/{run}","type":"{type}","time":"{time}","sequence":"{sequence:010}",{subject}"data":{{"run":"{run}","sequence":{sequence},"status":"{status}"{details}}}}}"#
+    )
+}

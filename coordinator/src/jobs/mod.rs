@@ -1,0 +1,13 @@
+//! Work on the whole store: what runs in the background, and backups.
+
+mod backup;
+mod backup_format;
+mod blob_references;
+mod expiry;
+mod restore;
+mod retention;
+
+pub use backup::Backups;
+pub use expiry::expire_sessions;
+pub use restore::restore;
+pub use retention::{Retention, keep_retention};

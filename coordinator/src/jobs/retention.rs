@@ -1,0 +1,99 @@
+//! Removes old runs, and then the blobs that nothing names.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1::RunSummary;
+
+use super::backup::Backups;
+use super::blob_references::stored_blobs;
+use crate::namespace::Namespace;
+use crate::run_id::RunId;
+use crate::runs::Shared;
+use crate::store::{Commit, Named};
+use crate::tenants::Tenants;
+use crate::{Result, now_ms};
+
+/// The writer finds the keys of each, and other commits wait meanwhile.
+const RUNS_A_COMMIT: usize = 100;
+const REMOVALS_A_COMMIT: usize = 20_000;
+
+/// How long things are kept.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    /// From their end.
+    pub runs: Duration,
+    pub audit: Duration,
+}
+
+fn ago(time: Duration) -> u64 {
+    now_ms().saturating_sub(time.as_millis() as u64)
+}
+
+pub async fn keep_retention(shared: Arc<Shared>, tenants: Arc<Tenants>, backups: Arc<Backups>, retain: Retention) {
+    // A blob that was uploaded, or found to be here, is safe for this long before something has to name it.
+    let grace = retain.runs.clamp(Duration::from_secs(5), Duration::from_secs(3600));
+    let pass = async || -> Result<()> {
+        let unused_since = ago(grace);
+        let runs = remove_runs(&shared, &tenants, ago(retain.runs)).await?;
+        remove_expired(&shared, unused_since, ago(retain.audit)).await?;
+        let _no_backup = backups.exclude().await;
+        let blobs = sweep_blobs(&shared, &tenants, unused_since).await?;
+        if runs + blobs > 0 {
+            tracing::info!(runs, blobs, "removed what was no longer needed");
+        }
+        Ok(())
+    };
+    // What was found before a restart is forgotten, so one grace must pass first.
+    tokio::time::sleep(grace).await;
+    loop {
+        if let Err(error) = pass().await {
+            tracing::error!(%error, "cannot remove old runs and blobs");
+        }
+        tokio::time::sleep(grace / 2).await;
+    }
+}
+
+/// Returns how many it removed.
+async fn remove_runs(shared: &Shared, tenants: &Arc<Tenants>, ended_before: u64) -> Result<usize> {
+    let mut removed = 0;
+    let mut after: Option<RunId> = None;
+    loop {
+        let old = shared.store.read().ended_before(ended_before, after.as_ref(), RUNS_A_COMMIT).await?;
+        let Some(last) = old.last() else { return Ok(removed) };
+        after = Some(last.id.parse()?);
+        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        for run in old {
+            by_namespace.entry(Namespace::stored(&run.namespace)).or_default().push(run.id.parse()?);
+        }
+        // It may have been resumed since it was read.
+        let is_due = |_, run: RunSummary| std::future::ready(Ok(run.ended_at_ms < ended_before));
+        for (namespace, runs) in by_namespace {
+            removed += tenants.get_or_start(&namespace).await?.runs.delete(runs, is_due, None).await?;
+        }
+    }
+}
+
+async fn remove_expired(shared: &Shared, time_ms: u64, audit_time_ms: u64) -> Result<()> {
+    loop {
+        let removals = shared.store.read().expired(time_ms, audit_time_ms, REMOVALS_A_COMMIT).await?;
+        let has_more = removals.len() == REMOVALS_A_COMMIT;
+        shared.store.commit_and_wait(Commit::of(removals)).await?;
+        if !has_more {
+            return Ok(());
+        }
+    }
+}
+
+/// Returns how many it removed.
+async fn sweep_blobs(shared: &Shared, tenants: &Tenants, unused_since: u64) -> Result<usize> {
+    // A blob passes from an actor's hands into the store, so the actors are asked first.
+    let mut named = Named::new();
+    for tenant in tenants.all() {
+        let held = tenant.runs.registry.held_blobs();
+        named.extend(held.into_iter().map(|digest| (tenant.runs.namespace.clone(), digest)));
+    }
+    named.extend(stored_blobs(shared).await?);
+    shared.blobs.sweep(&named, unused_since, || shared.workflows.forget_all()).await
+}

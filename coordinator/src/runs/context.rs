@@ -1,0 +1,50 @@
+//! What the runs of a namespace have for themselves, and what they share with the rest of the process.
+
+use std::sync::{Arc, OnceLock};
+
+use droveway_proto::v1::Limits;
+use ractor::{ActorCell, ActorRef};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::cache::Cache;
+use super::key_locks::KeyLocks;
+use super::message::Message;
+use super::registry::Registry;
+use crate::access::Secrets;
+use crate::content::blobs::BlobStore;
+use crate::content::live_logs::LiveLogs;
+use crate::content::workflows::Workflows;
+use crate::dispatch::Dispatcher;
+use crate::namespace::Namespace;
+use crate::run_id::{Generator, RunId};
+use crate::store::Store;
+use crate::telemetry::Metrics;
+
+/// A process has one.
+pub struct Shared {
+    pub store: Store,
+    pub blobs: Arc<BlobStore>,
+    pub workflows: Workflows,
+    pub live_logs: LiveLogs,
+    pub cache: Cache,
+    pub secrets: Arc<Secrets>,
+    pub dispatcher: Dispatcher,
+    pub ids: Generator,
+    pub limits: Limits,
+    pub metrics: Metrics,
+    /// Takes the runs that end, if their traces are wanted.
+    pub traces: Option<mpsc::Sender<RunId>>,
+}
+
+/// A namespace has one, from [`Runs::start`] to [`Runs::stop`].
+pub struct Runs {
+    pub namespace: Namespace,
+    pub shared: Arc<Shared>,
+    pub registry: Arc<Registry<ActorRef<Message>>>,
+    pub(super) supervisor: OnceLock<ActorCell>,
+    pub(super) key_locks: KeyLocks,
+    /// Held while a run that has ended is resumed or deleted.
+    pub(super) rewriting: tokio::sync::Mutex<()>,
+    /// Bounds the mailboxes. Beside requests, they hold only notices, of which each leased task has two.
+    pub(super) request_places: Arc<Semaphore>,
+}

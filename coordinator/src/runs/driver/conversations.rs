@@ -1,0 +1,181 @@
+//! Keeps the conversations of a run's agents. Each change shares a commit with what it does to their tasks.
+
+use std::sync::Arc;
+
+use droveway_proto::v1::{Entry, ExchangeRequest, Session, Value};
+use droveway_workflow::conversation::{self, Answer, Conversation, Order, event, helper_number, text};
+use droveway_workflow::machine::{Approval, Attempt, Decision, Event, Outcome, Pause, Record, Refusal, Status};
+use droveway_workflow::path;
+use serde_json::json;
+
+use super::state::Driver;
+use super::world::World;
+use crate::runs::new_run::SESSION_NODE;
+use crate::store::{Act, Folded, Mutation, inline_data};
+use crate::{Error, Result};
+
+/// What the conversation asks of a person, and until when.
+fn asked(conversation: &Conversation) -> Option<(u64, Approval)> {
+    let request = conversation.request.as_ref()?;
+    Some((request.deadline, Approval::of(request.data.to_string())))
+}
+
+impl<W: World> Driver<W> {
+    pub(super) fn is_agent(&self, path: &str) -> bool {
+        self.machine.node_of_task(path).is_some_and(|node| node.is_agent())
+    }
+
+    fn is_session(&self, path: &str) -> bool {
+        !self.summary.owner.is_empty() && path == SESSION_NODE
+    }
+
+    fn folded(&mut self, path: &Arc<str>) -> &mut Folded {
+        assert!(self.unloaded_conversations.is_empty(), "a conversation of {} is needed before it is read", self.id);
+        self.conversations.entry(path.clone()).or_default()
+    }
+
+    pub(super) fn instruct(&mut self, path: &Arc<str>, order: Order, act: Act) -> Result<()> {
+        if !self.is_agent(path) {
+            return Err(Error::Invalid(format!(
+                "no agent is at work at `{path}`: it has ended, or has not been reached"
+            )));
+        }
+        self.settle(path);
+        let events = self.folded(path).conversation.obey(order, &act.entry.actor).map_err(Error::invalid)?;
+        self.add_events(path, events);
+        self.turn.commit.note(Some(act));
+        self.settle(path);
+        Ok(())
+    }
+
+    pub(super) fn expire(&mut self) -> Result<()> {
+        let Folded { conversation, active_at_ms, .. } = self.folded(&SESSION_NODE.into());
+        let is_idle = conversation.state.is_idle() && !conversation.has_work();
+        let active_at_ms = (*active_at_ms).unwrap_or(self.summary.created_at_ms);
+        if !is_idle || self.world.now_ms() < active_at_ms.saturating_add(self.ttl_ms) {
+            return Err(Error::Conflict("the session is in use".to_owned()));
+        }
+        self.apply(Event::Cancel { force: true });
+        Ok(())
+    }
+
+    /// With those of its sub-agents.
+    pub(super) fn forget_conversation(&mut self, task: &Arc<str>) {
+        for path in std::iter::once(task.clone()).chain((1..).map(|number| path::of_subagent(task, number))) {
+            if std::mem::take(self.folded(&path)).last_id == 0 {
+                return;
+            }
+            self.turn.commit.add(Mutation::RemoveConversation { run: self.id.clone(), path: path.to_string() });
+        }
+    }
+
+    /// `droveway approve` and `reject` decide all items of a request.
+    pub(super) fn decide_for_agent(&mut self, decision: Decision, act: Act) -> Result<()> {
+        let path = Arc::from(decision.path.as_str());
+        let Some((_, approval)) = asked(&self.folded(&path).conversation) else {
+            return Err(Error::invalid(Refusal::NotWaiting(decision.path)));
+        };
+        approval.check(decision.digest).map_err(Error::invalid)?;
+        let answer = Answer { approve: decision.approves, reason: decision.comment, ..Answer::default() };
+        self.instruct(&path, Order::Answer(answer), act)
+    }
+
+    pub(super) fn exchange(&mut self, attempt: &Attempt, request: ExchangeRequest) -> Result<()> {
+        let (ExchangeRequest { lease, serial, entries, drain, .. }, path) = (request, &attempt.path);
+        if !self.machine.is_current(attempt) {
+            return Err(Error::Invalid("the attempt is over".to_owned()));
+        }
+        if !self.folded(path).exchange.is_some_and(|(last, done)| Some(last) == lease && serial <= done) {
+            for entry in entries {
+                let target = if entry.helper == 0 { path.clone() } else { path::of_subagent(path, entry.helper) };
+                self.add(&target, Entry { lease, serial, helper: 0, ..entry });
+            }
+        }
+        if drain {
+            let events = self.folded(path).conversation.drain();
+            self.add_events(path, events);
+        }
+        self.settle(path);
+        Ok(())
+    }
+
+    fn add_events(&mut self, path: &Arc<str>, events: Vec<conversation::Event>) {
+        for conversation::Event { name, data } in events {
+            self.add(path, Entry { name, data: Some(Value::json(data.to_string())), ..Entry::default() });
+        }
+    }
+
+    fn add(&mut self, path: &Arc<str>, mut entry: Entry) {
+        (entry.id, entry.at_ms) = (self.folded(path).last_id + 1, self.world.now_ms());
+        if entry.name.ends_with("_request")
+            && let mut data @ serde_json::Value::Object(_) = inline_data(&entry)
+        {
+            // By this clock, which also decides whether an answer is in time.
+            data["deadline_ms"] = json!(entry.at_ms.saturating_add(data["timeout_ms"].as_u64().unwrap_or(0)));
+            entry.data = Some(Value::json(data.to_string()));
+        }
+        let data = self.folded(path).add(&entry);
+        if self.is_session(path) && !entry.name.ends_with("_delta") {
+            let Conversation { title, state, .. } = &self.folded(path).conversation;
+            let (title, state, id, owner) =
+                (title.clone(), state.name().to_owned(), self.id.to_string(), self.summary.owner.clone());
+            let session = Session { id, owner, title, state, active_at_ms: entry.at_ms, ttl_ms: self.ttl_ms };
+            self.turn.commit.add(Mutation::PutSession { run: self.id.clone(), session });
+        }
+        let name = entry.name.clone();
+        self.turn.commit.add(Mutation::AddEntry { run: self.id.clone(), path: path.to_string(), entry });
+        match (name.as_str(), text(&data, "phase")) {
+            ("subagent", "started") => self.apply(Event::Help(path.clone(), helper_number(&data))),
+            ("subagent", "stopping") => self.apply(Event::Dismiss(path::of_subagent(path, helper_number(&data)))),
+            ("approval_request", _) => {
+                if let Some((task, number)) = path::split_subagent(path).filter(|(task, _)| self.is_agent(task)) {
+                    let told =
+                        json!({"phase": "asks", "spawn_id": format!("sp{number}"), "path": &**path, "request": data});
+                    self.add_events(&task.into(), vec![event("subagent", told)]);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Adds what follows by itself, and has the task go on if it must.
+    fn settle(&mut self, path: &Arc<str>) {
+        let now = self.world.now_ms();
+        while self.is_agent(path)
+            && let Some(due) = self.folded(path).conversation.due(now)
+        {
+            self.add_events(path, vec![due]);
+        }
+        if self.needs_a_worker(path) {
+            self.apply(Event::Rouse(path.clone()));
+        }
+    }
+
+    /// An agent that is no session also needs one in order to end.
+    fn needs_a_worker(&mut self, path: &Arc<str>) -> bool {
+        let (is_session, conversation) = (self.is_session(path), &self.folded(path).conversation);
+        conversation.has_work() || (!is_session && conversation.state.is_idle() && conversation.helpers.is_empty())
+    }
+
+    /// A message or a decision may have come while the task's result was on its way.
+    pub(super) fn reconcile_with_conversation(&mut self, path: &Arc<str>, outcome: Outcome) -> Outcome {
+        match outcome {
+            _ if !self.is_agent(path) => outcome,
+            Outcome::Succeeded { .. } if self.folded(path).conversation.has_work() => Outcome::Paused(Pause::Briefly),
+            Outcome::Paused(_) if self.needs_a_worker(path) => Outcome::Paused(Pause::Briefly),
+            Outcome::Paused(Pause::Until(_)) => Outcome::Paused(Pause::Until(asked(&self.folded(path).conversation))),
+            outcome => outcome,
+        }
+    }
+
+    pub(super) fn helper_ended(&mut self, task: &Arc<str>, number: u32, helper: &Record) {
+        let reason = if helper.status == Status::Cancelled { "aborted" } else { "error" };
+        let failed =
+            json!({"ok": false, "error": helper.error.as_ref().map(|error| &error.message), "stop_reason": reason});
+        let answer =
+            self.folded(&helper.path).conversation.answer.take().filter(|_| helper.status == Status::Succeeded);
+        let events = self.folded(task).conversation.helper_ended(number, answer.unwrap_or(failed));
+        self.add_events(task, events);
+        self.settle(task);
+    }
+}

@@ -1,0 +1,153 @@
+//! What a driver holds between turns, and how it begins.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use droveway_proto::v1::{Lease, RunSummary, Status};
+use droveway_workflow::machine::{CacheUse, Evaluation, Run};
+
+use super::stored::{Conversations, Stored};
+use super::world::{Observation, World};
+use crate::access::{Sealed, TaskSecrets};
+use crate::content::workflows::Compiled;
+use crate::convert::{to_record, to_start};
+use crate::dispatch::{Command, Group};
+use crate::run_id::RunId;
+use crate::runs::message::Reply;
+use crate::runs::new_run::NewRun;
+use crate::store::{CachedResult, Change, Commit, Mutation};
+use crate::trace_context::TraceContext;
+
+/// It does no I/O and never waits. It works in turns, and each turn is one commit:
+///
+/// 1. Begin the turn, with [`Driver::of_new`], [`Driver::of_stored`] or [`Driver::handle`]. Before `handle`, read what
+///    [`Driver::take_unloaded_conversations`] names, and give it to [`Driver::add_conversations`].
+/// 2. Run each [`Driver::next_evaluation`], and give its result to [`Driver::evaluated`].
+/// 3. Call [`Driver::commit_turn`]. The board, and whoever asked, hear of the turn once it is on disk.
+///
+/// Between turns, [`Driver::machine`] says whether the run has ended and when it wakes, and
+/// [`Driver::has_evaluations`] whether it needs another turn at once.
+pub struct Driver<W> {
+    pub(super) world: W,
+    pub id: RunId,
+    pub workflow: Arc<Compiled>,
+    pub secrets: Arc<Sealed>,
+    pub batch: Group,
+    /// With whom its tasks share their turns.
+    pub(super) group: Group,
+    pub(super) summary: RunSummary,
+    pub(super) ttl_ms: u64,
+    pub(super) trace: Option<TraceContext>,
+    pub(super) machine: Run,
+    /// That of the last change that was committed.
+    pub(super) sequence: u64,
+    pub(super) evaluations: VecDeque<Evaluation>,
+    /// The tasks with `cache` that have missed it, by path.
+    pub(super) cache_misses: HashMap<Arc<str>, CacheMiss>,
+    pub(super) conversations: Conversations,
+    pub(super) unloaded_conversations: Vec<Arc<str>>,
+    /// The paths that wait for a decision.
+    pub(super) awaiting_approval: HashSet<String>,
+    pub(super) turn: Turn,
+}
+
+pub(super) struct CacheMiss {
+    pub cache: Box<CacheUse>,
+    pub secrets: TaskSecrets,
+}
+
+/// What the present turn has gathered.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub commit: Commit,
+    pub changes: Vec<Change>,
+    pub commands: Vec<Command>,
+    pub reply: Option<Reply>,
+    pub evaluations: usize,
+    /// What the cache has for the task that was just evaluated.
+    pub cached: Option<CachedResult>,
+    /// In the first turn of a run that is restored: the leases that were recorded, by path.
+    pub recorded_leases: Option<HashMap<String, Lease>>,
+}
+
+pub(super) fn awaits_approval(change: &Change) -> bool {
+    change.approval.is_some() && change.status() == Status::Waiting
+}
+
+impl<W: World> Driver<W> {
+    pub fn of_new(world: W, new: NewRun, reply: Reply) -> Self {
+        let mut turn = Turn { reply: Some(reply), ..Turn::default() };
+        new.add_to(&mut turn.commit, true);
+        Self::begin(world, new.id, new.workflow, Stored::of_new(new.header, new.summary), turn)
+    }
+
+    pub fn of_stored(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, reply: Reply) -> Self {
+        let mut turn = Turn { reply: Some(reply), ..Turn::default() };
+        if stored.sequence == 0 {
+            let namespace = stored.header.namespace.clone();
+            turn.commit.add(Mutation::AdmitRun { run: id.clone(), namespace, batch: stored.header.batch.clone() });
+        } else {
+            let leases = stored.latest.iter().filter_map(|change| Some((change.path.clone(), change.lease?)));
+            turn.recorded_leases = Some(leases.collect());
+        }
+        Self::begin(world, id, workflow, stored, turn)
+    }
+
+    fn begin(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, turn: Turn) -> Self {
+        let Stored { mut header, summary, latest, sequence, conversations, unloaded_conversations } = stored;
+        let awaiting_approval: HashSet<_> =
+            latest.iter().filter(|change| awaits_approval(change)).map(|change| change.path.clone()).collect();
+        if !awaiting_approval.is_empty() {
+            world.observe(&id, Observation::AwaitingApproval(true));
+        }
+        let batch = Group::from(header.batch.as_str());
+        let secrets = Arc::new(std::mem::take(&mut header.secrets));
+        let ttl_ms = header.ttl_ms;
+        let trace = TraceContext::parse(&header.traceparent);
+        let records = latest.into_iter().map(to_record).collect();
+        let now = world.now_ms();
+        let (machine, effects) = Run::start(&workflow.workflow, to_start(&id, header), records, now);
+        let mut driver = Self {
+            group: if batch.is_empty() { id.as_str().into() } else { batch.clone() },
+            world,
+            id,
+            workflow,
+            secrets,
+            batch,
+            summary,
+            ttl_ms,
+            trace,
+            machine,
+            sequence,
+            evaluations: VecDeque::new(),
+            cache_misses: HashMap::new(),
+            conversations,
+            unloaded_conversations,
+            awaiting_approval,
+            turn,
+        };
+        driver.perform(effects, now);
+        driver
+    }
+
+    pub fn machine(&self) -> &Run {
+        &self.machine
+    }
+
+    pub fn has_evaluations(&self) -> bool {
+        !self.evaluations.is_empty()
+    }
+
+    /// A run that is not busy holds no other run back.
+    pub fn is_busy(&self) -> bool {
+        !self.machine.is_idle() || self.has_evaluations()
+    }
+
+    pub fn take_unloaded_conversations(&mut self) -> Vec<Arc<str>> {
+        std::mem::take(&mut self.unloaded_conversations)
+    }
+
+    pub fn add_conversations(&mut self, loaded: Conversations) {
+        self.conversations.extend(loaded);
+    }
+}

@@ -1,0 +1,218 @@
+//! One turn: a message, the effects that come of it, and their commit.
+
+use std::sync::Arc;
+
+use droveway_workflow::machine::{Assignment, Decision, Effect, Evaluated, Evaluation, Event, Millis};
+
+use super::state::{Driver, Turn, awaits_approval};
+use super::world::{Observation, World};
+use crate::convert::to_change;
+use crate::dispatch::{Command, Finished, Job, Notice, Origin, RunPermit, Started};
+use crate::runs::message::{Cancel, Message, Request};
+use crate::store::{Act, CachedResult, Change, Mutation, RateStart, log_name};
+use crate::{Error, Result};
+
+/// After this many evaluations the run commits, and lets other messages in.
+const EVALUATIONS_A_TURN: usize = 512;
+
+impl<W: World> Driver<W> {
+    pub fn handle(&mut self, message: Message) {
+        assert!(self.turn.changes.is_empty(), "the last turn of {} was not committed", self.id);
+        match message {
+            Message::Notice(Notice::Permitted) => self.apply(Event::Permitted),
+            Message::Notice(Notice::Started(started)) => self.started(started),
+            Message::Notice(Notice::Finished(finished)) => self.finished(finished),
+            Message::Request(request, reply) => match self.handle_request(*request) {
+                Ok(()) => self.turn.reply = Some(reply),
+                refused => reply.send(refused),
+            },
+            Message::Wake => self.apply(Event::Wake),
+            Message::Continue => {}
+        }
+    }
+
+    fn handle_request(&mut self, request: Request) -> Result<()> {
+        match request {
+            Request::Cancel(cancel) => self.cancel(cancel),
+            Request::Decide { decision, act } if self.is_agent(&decision.path) => {
+                self.decide_for_agent(decision, act)?
+            }
+            Request::Decide { decision, act } => self.decide(decision, act)?,
+            Request::Instruct { path, order, act } => self.instruct(&path, order, act)?,
+            Request::Exchange { attempt, request } => self.exchange(&attempt, request)?,
+            Request::Expire => self.expire()?,
+        }
+        Ok(())
+    }
+
+    pub fn cancel(&mut self, Cancel { force, act }: Cancel) {
+        self.turn.commit.note(act);
+        self.apply(Event::Cancel { force });
+    }
+
+    fn decide(&mut self, decision: Decision, act: Act) -> Result<()> {
+        let now = self.world.now_ms();
+        let effects = self.machine.decide(decision, now).map_err(Error::invalid)?;
+        self.turn.commit.note(Some(act));
+        self.perform(effects, now);
+        Ok(())
+    }
+
+    fn started(&mut self, Started { attempt, worker, lease, must_confirm, rate }: Started) {
+        self.apply(Event::Started(attempt));
+        if let Some(change) = self.turn.changes.first_mut() {
+            change.worker = worker.to_string();
+            change.lease = Some(lease);
+        }
+        if let Some((permit, period)) = rate {
+            let until_ms = self.world.now_ms() + period.as_millis() as u64;
+            let start = RateStart { key: permit.key, until_ms, namespace: self.summary.namespace.clone() };
+            self.turn.commit.add(Mutation::PutRateStart { lease, start });
+        }
+        if must_confirm {
+            self.turn.commands.push(Command::Confirm(lease));
+        }
+    }
+
+    fn finished(&mut self, Finished { attempt, outcome, log, lease }: Finished) {
+        self.world.observe(&self.id, Observation::AttemptEnded(&outcome));
+        if let Some(log) = log {
+            let name = log_name(&attempt.path, attempt.number);
+            self.turn.commit.add(Mutation::PutLog { run: self.id.clone(), name, log });
+            let world = self.world.clone();
+            let run = self.id.clone();
+            let attempt = attempt.clone();
+            self.turn.commit.then(move || world.log_is_stored(&run, &attempt));
+        }
+        self.add_to_cache(&attempt, &outcome);
+        self.turn.commands.extend(lease.map(Command::Release));
+        let outcome = self.reconcile_with_conversation(&attempt.path, outcome);
+        self.apply(Event::Finished(attempt, outcome));
+    }
+
+    pub(super) fn apply(&mut self, event: Event) {
+        let now = self.world.now_ms();
+        let effects = self.machine.apply(event, now);
+        self.perform(effects, now);
+    }
+
+    pub(super) fn perform(&mut self, effects: Vec<Effect>, now: Millis) {
+        // These two feed the machine again, so they wait until the records before them are gathered.
+        let mut cache_hits = Vec::new();
+        let mut ended_helpers = Vec::new();
+        for effect in effects {
+            match effect {
+                Effect::Record(record) => self.turn.changes.push(to_change(&record, now)),
+                Effect::Evaluate(evaluation) => self.evaluations.push_back(evaluation),
+                Effect::Acquire { permit, held } => self.turn.commands.push(Command::Acquire(RunPermit {
+                    namespace: self.workflow.namespace.clone(),
+                    permit,
+                    is_held: held,
+                    priority: self.workflow.workflow.priority(),
+                    group: self.group.clone(),
+                })),
+                Effect::Dispatch(assignment) => match self.cache_hit(&assignment, now) {
+                    Some(hit) => cache_hits.push(hit),
+                    None => self.dispatch(assignment),
+                },
+                Effect::Stop { attempt, running } => self.turn.commands.push(Command::Stop { attempt, running }),
+                Effect::ForgetConversation(path) => self.forget_conversation(&path),
+                Effect::HelperEnded { task, number, helper } => ended_helpers.push((task, number, helper)),
+            }
+        }
+        for hit in cache_hits {
+            self.apply(hit);
+        }
+        for (task, number, helper) in ended_helpers {
+            self.helper_ended(&task, number, &helper);
+        }
+    }
+
+    fn dispatch(&mut self, assignment: Assignment) {
+        let origin = match &self.turn.recorded_leases {
+            Some(leases) => Origin::Restored(leases.get(&*assignment.attempt.path).copied()),
+            None => Origin::Fresh,
+        };
+        self.turn.commands.push(Command::Add(Box::new(Job {
+            run: self.id.clone(),
+            group: self.group.clone(),
+            workflow: Arc::clone(&self.workflow),
+            assignment,
+            origin,
+            secrets: Arc::clone(&self.secrets),
+            trace: self.trace,
+        })));
+    }
+
+    /// What the turn has made ready is evaluated in it, so that a result and the next step's dispatch share one commit.
+    pub fn next_evaluation(&mut self) -> Option<Evaluation> {
+        if self.turn.evaluations == EVALUATIONS_A_TURN {
+            // A restored run must know all its tasks before it hears of any.
+            let is_restoring = self.turn.recorded_leases.is_some() && self.machine.is_restoring();
+            if !is_restoring {
+                return None;
+            }
+            self.turn.evaluations = 0;
+        }
+        self.turn.evaluations += 1;
+        self.evaluations.pop_front()
+    }
+
+    /// `cached` is what the cache has under the key of the task that was evaluated.
+    pub fn evaluated(&mut self, evaluated: Evaluated, cached: Option<CachedResult>) {
+        self.turn.cached = cached;
+        self.apply(Event::Evaluated(evaluated));
+        self.turn.cached = None;
+    }
+
+    fn note_approvals(&mut self, changes: &[Change]) {
+        let was_awaiting = !self.awaiting_approval.is_empty();
+        for change in changes {
+            if awaits_approval(change) {
+                self.awaiting_approval.insert(change.path.clone());
+            } else {
+                self.awaiting_approval.remove(&change.path);
+            }
+        }
+        let is_awaiting = !self.awaiting_approval.is_empty();
+        if is_awaiting != was_awaiting {
+            self.world.observe(&self.id, Observation::AwaitingApproval(is_awaiting));
+        }
+    }
+
+    pub fn commit_turn(&mut self) {
+        let Turn { mut commit, changes, mut commands, reply, .. } = std::mem::take(&mut self.turn);
+        let has_ended = self.machine.has_ended();
+        if let Some(ending) = changes.last().filter(|change| change.path.is_empty() && change.status().has_ended()) {
+            assert!(has_ended, "{} goes on after the record of its end", self.id);
+            self.summary.status = ending.status;
+            self.summary.ended_at_ms = ending.at_ms;
+            commit.add(Mutation::EndRun { run: self.id.clone(), summary: self.summary.clone() });
+            self.world.observe(&self.id, Observation::RunEnded(&self.summary));
+        }
+        if has_ended {
+            commands.push(Command::EndRun);
+        }
+        self.note_approvals(&changes);
+        let after = self.sequence;
+        self.sequence += changes.len() as u64;
+        commit.add_changes(&self.summary.namespace, &self.id, after, changes);
+
+        let is_urgent = reply.is_some() || !commands.is_empty();
+        let world = self.world.clone();
+        let run = self.id.clone();
+        let announce = move || {
+            world.dispatch(&run, commands);
+            world.committed(&run, has_ended);
+            if let Some(reply) = reply {
+                reply.send(Ok(()));
+            }
+        };
+        if is_urgent {
+            commit.then(announce)
+        } else {
+            commit.then_deferred(announce)
+        }
+        self.world.commit(commit);
+    }
+}

@@ -1,0 +1,101 @@
+//! Idempotency keys: a submission under a key that has runs must be the same as the first, but for the times of files.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::context::Shared;
+use super::new_run::NewRun;
+use super::template::Template;
+use crate::content::archives::{Modes, differences};
+use crate::content::workflows::Compiled;
+use crate::run_id::RunId;
+use crate::{Error, Result};
+
+const NAMED_FILES_MAX: usize = 5;
+
+fn conflict(run: &str, difference: &str) -> Error {
+    Error::Conflict(format!("this key was used for the run {run} with {difference}; use a new key"))
+}
+
+/// Gives the template what it has in common with the first run under its key, which further runs are then made from.
+pub async fn agree_with_first_use(shared: &Shared, template: &mut Template) -> Result<()> {
+    if template.key.is_empty() || template.has_agreed {
+        return Ok(());
+    }
+    let storage = shared.store.read();
+    let Some(used) = storage.first_key_use(&template.key).await? else { return Ok(()) };
+    let run: RunId = used.run.parse()?;
+    let header = storage.header(&run).await?;
+    let summary = storage.summary(&run).await?;
+    let first = shared.workflows.load(&header.namespace, header.submitted_workflow()).await?;
+    let refuse = |difference: &str| Err(conflict(&used.run, difference));
+    if first.text_digest != template.workflow.text_digest {
+        return refuse("another workflow");
+    }
+    if summary.labels != template.labels {
+        return refuse("other labels");
+    }
+    if !header.files.keys().eq(template.files.keys()) {
+        return refuse("other files under /in");
+    }
+    let blobs = shared.blobs.of(&first.namespace);
+    let modes = if used.covers_content { Modes::All } else { Modes::OnlyExecutable };
+    for (old, new) in header.files.values().zip(template.files.values()) {
+        if let Some(paths) = named("/in", differences(blobs, [old, new], modes).await?) {
+            return refuse(&format!("another {paths}"));
+        }
+    }
+    if used.covers_content {
+        if let Some(name) = shared.secrets.first_difference(&first.namespace, [&header.secrets, &template.secrets]) {
+            return refuse(&format!("another value of the secret {name}"));
+        }
+        if !template.keeps_source
+            && let Some(difference) = other_content(shared, &first, template).await?
+        {
+            return Err(Error::Conflict(format!(
+                "this key was used for the run {} with {difference}; use a new key, or add --keep-source to go on with \
+                 the source and images that it began with",
+                used.run
+            )));
+        }
+    }
+    if template.keeps_source {
+        template.workflow = first;
+    }
+    template.files = header.files;
+    template.has_agreed = true;
+    Ok(())
+}
+
+async fn other_content(shared: &Shared, first: &Compiled, template: &Template) -> Result<Option<String>> {
+    let (blobs, new) = (shared.blobs.of(&first.namespace), &template.workflow);
+    if let Some((name, _)) = first.images.iter().find(|(name, digest)| new.images.get(*name) != Some(digest)) {
+        return Ok(Some(format!("another build of the image `{name}`")));
+    }
+    for ((path, old), new) in first.packages.iter().zip(new.packages.values()) {
+        if let Some(paths) = named(path, differences(blobs, [old, new], Modes::All).await?) {
+            return Ok(Some(format!("another {paths}")));
+        }
+    }
+    let mut paths = differences(blobs, [&first.source, &new.source], Modes::All).await?;
+    paths.retain(|path| template.uncompared.iter().all(|uncompared| path != uncompared));
+    Ok(named("/src", paths).map(|paths| format!("another {paths}")))
+}
+
+/// `None` if there are none.
+fn named(folder: &str, paths: BTreeSet<PathBuf>) -> Option<String> {
+    let shown = paths.iter().take(NAMED_FILES_MAX).map(|path| Path::new(folder).join(path).display().to_string());
+    let more = (paths.len() > NAMED_FILES_MAX).then(|| format!("and {} more", paths.len() - NAMED_FILES_MAX));
+    (!paths.is_empty()).then(|| shown.chain(more).collect::<Vec<_>>().join(", "))
+}
+
+/// The run that this one's key and position already have.
+pub async fn existing_run(shared: &Shared, new: &NewRun) -> Result<Option<String>> {
+    if new.header.key.is_empty() {
+        return Ok(None);
+    }
+    match shared.store.read().key_use(&new.header.key, new.header.position).await? {
+        Some(used) if used.content != new.content => Err(conflict(&used.run, "other inputs")),
+        used => Ok(used.map(|used| used.run)),
+    }
+}

@@ -1,0 +1,62 @@
+//! Checks a run's inputs, and adds the defaults.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use droveway_proto::INLINE_BYTES_MAX;
+use droveway_proto::v1::{Value, value};
+use droveway_workflow::{Data, Workflow, json};
+use tokio::sync::Semaphore;
+
+use super::context::Shared;
+use crate::content::workflows::Compiled;
+use crate::{Error, Result};
+
+/// Bounds the memory that large inputs take while they are checked.
+static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(2);
+
+/// What becomes of an input that the workflow does not have.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnknownInputs {
+    Refuse,
+    /// For those of a stored run, whose workflow may have been corrected.
+    Drop,
+}
+
+pub async fn bind_inputs(
+    shared: &Shared,
+    workflow: &Arc<Compiled>,
+    inputs: Option<Value>,
+    unknown: UnknownInputs,
+) -> Result<Data> {
+    let blobs = shared.blobs.of(&workflow.namespace);
+    let form = inputs.and_then(|inputs| inputs.form).unwrap_or_else(|| value::Form::Json("{}".to_owned()));
+    let is_small = matches!(&form, value::Form::Json(json) if json.len() <= INLINE_BYTES_MAX);
+    let _place = if is_small { None } else { Some(LARGE_AT_ONCE.acquire().await) };
+    let json = match form {
+        value::Form::Json(json) => Bytes::from(json),
+        value::Form::Blob(blob) => match blobs.read(&blob.digest, "the run's input", shared.limits.value_bytes).await {
+            Err(error) if unknown == UnknownInputs::Drop => return Err(blobs.if_named(&blob.digest, error)),
+            read => read?,
+        },
+    };
+    let mut bound = if is_small {
+        bind(&workflow.workflow, &json, unknown)?
+    } else {
+        let compiled = Arc::clone(workflow);
+        tokio::task::spawn_blocking(move || bind(&compiled.workflow, &json, unknown)).await??
+    };
+    blobs.spill(&mut bound).await?;
+    Ok(bound)
+}
+
+fn bind(workflow: &Workflow, json: &[u8], unknown: UnknownInputs) -> Result<Data> {
+    let mut given: serde_json::Map<_, _> = serde_json::from_slice(json)
+        .map_err(|cause| Error::Invalid(format!("the inputs must be a JSON object: {cause}")))?;
+    json::check_digits(&String::from_utf8_lossy(json))
+        .map_err(|lost| Error::Invalid(format!("in the inputs, {lost}")))?;
+    if unknown == UnknownInputs::Drop {
+        given.retain(|name, _| workflow.check_input_name(name).is_ok());
+    }
+    workflow.bind_inputs(given).map_err(Error::invalid)
+}

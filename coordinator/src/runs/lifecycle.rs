@@ -1,0 +1,93 @@
+//! Takes up the runs of a namespace, and lets them go.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+
+use ractor::{Actor, ActorRef};
+use tokio::sync::Semaphore;
+
+use super::actor::Begin;
+use super::context::{Runs, Shared};
+use super::message::Message;
+use super::registry::{BusyLimits, Registry};
+use super::supervisor::Supervisor;
+use crate::dispatch::{Notice, Recipient};
+use crate::namespace::Namespace;
+use crate::run_id::RunId;
+use crate::store::ActiveRun;
+use crate::{Error, Result, now_ms};
+
+/// Further requests to the namespace's runs wait for a place.
+const REQUESTS_MAX: usize = 16_384;
+const RESTORED_AT_ONCE: usize = 64;
+
+impl Recipient for Registry<ActorRef<Message>> {
+    fn notify(&self, run: &RunId, notice: Notice) {
+        // An actor that has failed is restarted from the store, and the board then tells it again.
+        self.with_mailbox(run, |mailbox| drop(mailbox.send_message(Message::Notice(notice))));
+    }
+}
+
+impl Runs {
+    /// Returns once each run that had an actor has one again, and its tasks are on the board.
+    pub async fn start(shared: Arc<Shared>, namespace: Namespace) -> Result<Arc<Self>> {
+        let runs = Arc::new(Self {
+            namespace,
+            shared,
+            registry: Arc::new(Registry::new(BusyLimits::default())),
+            supervisor: OnceLock::new(),
+            key_locks: Default::default(),
+            rewriting: Default::default(),
+            request_places: Arc::new(Semaphore::new(REQUESTS_MAX)),
+        });
+        runs.shared.dispatcher.attach(&runs.namespace, runs.registry.clone());
+        if let Err(error) = runs.restore().await {
+            runs.stop().await;
+            return Err(error);
+        }
+        runs.shared.dispatcher.with(|board, now| board.open_namespace(&runs.namespace, now));
+        Ok(runs)
+    }
+
+    async fn restore(self: &Arc<Self>) -> Result<()> {
+        let Shared { store, dispatcher, .. } = &*self.shared;
+        let (supervisor, _) =
+            Actor::spawn(None, Supervisor(Arc::clone(self)), ()).await.map_err(|_| Error::Stopping)?;
+        self.supervisor.get_or_init(|| supervisor.get_cell());
+        for start in store.read().rate_starts(&self.namespace).await? {
+            dispatcher.with(|board, now| board.note_start(start, now_ms(), now));
+        }
+        let active = store.read().active_runs(&self.namespace).await?;
+        if !active.is_empty() {
+            tracing::info!(runs = active.len(), namespace = %self.namespace, "taking up the active runs");
+        }
+        let (admitted, waiting): (Vec<_>, Vec<_>) = active.into_iter().partition(|run| run.is_admitted);
+        let mut batches = BTreeSet::new();
+        for some in admitted.chunks(RESTORED_AT_ONCE) {
+            let restoring = some.iter().map(|run| self.spawn(&run.id, &run.batch, Begin::FromStore));
+            // One that fails is the supervisor's to deal with.
+            futures_util::future::join_all(restoring.collect::<Result<Vec<_>>>()?).await;
+        }
+        for ActiveRun { id, batch, .. } in waiting {
+            self.registry.add_waiting(&batch, [id]);
+            batches.insert(batch);
+        }
+        batches.iter().try_for_each(|batch| self.admit(batch))
+    }
+
+    /// Returns once nothing of the namespace's runs is left in memory. They stay active in the store.
+    pub async fn stop(&self) {
+        let mut actors: Vec<_> = self.registry.stop().iter().map(ActorRef::get_cell).collect();
+        actors.extend(self.supervisor.get().cloned());
+        for actor in &actors {
+            actor.kill();
+        }
+        for actor in actors {
+            // It fails only after a timeout, and has none.
+            let _ = actor.wait(None).await;
+        }
+        // Their last commits may still add tasks to the board. If the store has failed, they never will.
+        let _ = self.shared.store.flush().await;
+        self.shared.dispatcher.detach(&self.namespace);
+    }
+}

@@ -1,0 +1,71 @@
+//! What a run's actor is sent.
+
+use std::sync::Arc;
+
+use droveway_proto::v1::ExchangeRequest;
+use droveway_workflow::conversation::Order;
+use droveway_workflow::machine::{Attempt, Decision};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::Result;
+use crate::dispatch::Notice;
+use crate::store::Act;
+
+pub enum Message {
+    Notice(Notice),
+    Request(Box<Request>, Reply),
+    /// The run's timer has gone off.
+    Wake,
+    /// Go on with the evaluations that are waiting.
+    Continue,
+}
+
+pub enum Request {
+    Cancel(Cancel),
+    Decide {
+        decision: Decision,
+        act: Act,
+    },
+    /// From a person, to the agent at this path.
+    Instruct {
+        path: Arc<str>,
+        order: Order,
+        act: Act,
+    },
+    /// From an agent's task.
+    Exchange {
+        attempt: Attempt,
+        request: ExchangeRequest,
+    },
+    /// Ends a session if it has been idle for its whole time to live, and is refused otherwise.
+    Expire,
+}
+
+#[derive(Clone)]
+pub struct Cancel {
+    /// The nodes of `finally` too.
+    pub force: bool,
+    /// `None` unless a caller asks for it.
+    pub act: Option<Act>,
+}
+
+/// Sent once what was asked is on disk, or at once if it is refused. It is dropped if the actor ends or fails first.
+pub struct Reply {
+    sender: oneshot::Sender<Result<()>>,
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+pub type PendingReply = oneshot::Receiver<Result<()>>;
+
+impl Reply {
+    /// `place` is held until the reply is sent.
+    pub fn channel(place: Option<OwnedSemaphorePermit>) -> (Self, PendingReply) {
+        let (sender, receiver) = oneshot::channel();
+        (Self { sender, _place: place }, receiver)
+    }
+
+    pub fn send(self, result: Result<()>) {
+        // The caller may have hung up.
+        let _ = self.sender.send(result);
+    }
+}

@@ -1,0 +1,108 @@
+//! What can be asked of a run that exists.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1::RunSummary;
+use droveway_workflow::machine::{Decision, Refusal};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::actor::Begin;
+use super::context::Runs;
+use super::message::{Cancel, Message, PendingReply, Reply, Request};
+use crate::dispatch::Group;
+use crate::run_id::RunId;
+use crate::store::{Act, Commit};
+use crate::{Error, Result};
+
+/// A run is in the store a moment before it is listed, and an actor that is ending or restarting answers nothing.
+const ASK_AGAIN: Duration = Duration::from_millis(10);
+
+impl Runs {
+    pub(super) async fn has_ended(&self, run: &RunId) -> Result<bool> {
+        let is_active = self.registry.is_active(run);
+        self.registry.check_running()?;
+        Ok(!is_active && self.shared.store.read().summary(run).await?.status().has_ended())
+    }
+
+    /// Returns once the run's end is on disk.
+    pub async fn wait(&self, run: &RunId) -> Result<()> {
+        loop {
+            if let Some(mut commits) = self.registry.follow(run) {
+                while commits.changed().await.is_ok() {}
+            }
+            if self.has_ended(run).await? {
+                return Ok(());
+            }
+            tokio::time::sleep(ASK_AGAIN).await;
+        }
+    }
+
+    pub async fn request_place(&self) -> Result<OwnedSemaphorePermit> {
+        Arc::clone(&self.request_places).acquire_owned().await.map_err(|_| Error::Stopping)
+    }
+
+    /// It never waits, so it can be called under a lock. No reply comes if the run has no actor.
+    pub fn send(&self, run: &RunId, request: Request, place: OwnedSemaphorePermit) -> PendingReply {
+        let (reply, pending) = Reply::channel(Some(place));
+        let message = Message::Request(Box::new(request), reply);
+        self.registry.with_mailbox(run, |mailbox| drop(mailbox.send_message(message)));
+        pending
+    }
+
+    /// Returns false if the run has no actor, or it gave no reply.
+    pub async fn ask(&self, run: &RunId, request: Request) -> Result<bool> {
+        let place = self.request_place().await?;
+        match self.send(run, request, place).await {
+            Ok(reply) => reply.map(|()| true),
+            Err(_) => self.registry.check_running().map(|()| false),
+        }
+    }
+
+    pub async fn cancel(self: &Arc<Self>, run: &RunId, cancel: Cancel) -> Result<()> {
+        while !self.has_ended(run).await? {
+            if self.registry.admit_early(run) {
+                let begin = Begin::ToCancel(Box::new(cancel.clone()));
+                if let Ok(reply) = self.spawn(run, &Group::default(), begin)?.await {
+                    return reply;
+                }
+            } else if self.ask(run, Request::Cancel(cancel.clone())).await? {
+                return Ok(());
+            }
+            tokio::time::sleep(ASK_AGAIN).await;
+        }
+        Ok(())
+    }
+
+    pub async fn decide(&self, run: &RunId, decision: Decision, act: Act) -> Result<()> {
+        let path = decision.path.clone();
+        if self.ask(run, Request::Decide { decision, act }).await? {
+            return Ok(());
+        }
+        Err(Error::invalid(Refusal::NotWaiting(path)))
+    }
+
+    /// Deletes those of the runs that have ended and are still `is_due`, and returns how many. Their blobs go with the
+    /// next sweep. It must not be dropped halfway.
+    pub async fn delete<Due: Future<Output = Result<bool>>>(
+        &self,
+        runs: Vec<RunId>,
+        is_due: impl Fn(RunId, RunSummary) -> Due,
+        act: Option<Act>,
+    ) -> Result<usize> {
+        let _alone = self.rewriting.lock().await;
+        let mut commit = Commit::default();
+        let mut deleted = Vec::new();
+        for run in runs {
+            let summary = self.shared.store.read().summary(&run).await?;
+            if summary.status().has_ended() && is_due(run.clone(), summary).await? {
+                commit.remove_run(run.clone());
+                deleted.push(run);
+            }
+        }
+        commit.note(act.filter(|_| !deleted.is_empty()));
+        self.shared.store.commit_and_wait(commit).await?;
+        self.shared.live_logs.discard_runs(&deleted);
+        Ok(deleted.len())
+    }
+}

@@ -1,0 +1,82 @@
+//! Makes a run that has ended active again.
+
+use std::sync::Arc;
+
+use droveway_proto::v1::{self, RunSummary, Status};
+use droveway_workflow::machine::Resumption;
+
+use super::actor::Begin;
+use super::context::{Runs, Shared};
+use super::corrections::Corrections;
+use super::inputs::{UnknownInputs, bind_inputs};
+use crate::convert::{to_change, to_record, to_value};
+use crate::dispatch::Group;
+use crate::run_id::RunId;
+use crate::store::{Act, Commit, Header, Mutation};
+use crate::{Error, Result, now_ms};
+
+#[derive(Default)]
+pub struct Resume {
+    pub corrected: Option<v1::Workflow>,
+    /// The paths that are to run again though they have succeeded.
+    pub from: Vec<String>,
+}
+
+impl Runs {
+    /// Returns the sequence number of the last event before. It must not be dropped halfway.
+    pub async fn resume(self: Arc<Self>, run: RunId, Resume { corrected, from }: Resume, act: Act) -> Result<u64> {
+        let Shared { store, workflows, secrets, blobs, limits, .. } = &*self.shared;
+        let _alone = self.rewriting.lock().await;
+        if !self.has_ended(&run).await? {
+            return Err(Error::Invalid(format!("the run {run} has not ended")));
+        }
+        let old = store.read().header(&run).await?;
+        let summary = store.read().summary(&run).await?;
+        if summary.status() == Status::Succeeded && from.is_empty() {
+            return Err(Error::Invalid(format!(
+                "the run {run} has succeeded, so there is nothing to resume; --from NODE runs a node again"
+            )));
+        }
+        let workflow = match corrected {
+            Some(corrected) => workflows.register(&self.namespace, corrected).await?,
+            None => workflows.load(&self.namespace, &old.workflow).await?,
+        };
+        secrets.check(&self.namespace, &workflow.secrets, &old.secrets)?;
+        let inputs = bind_inputs(&self.shared, &workflow, old.inputs.clone(), UnknownInputs::Drop).await?;
+        let before = workflows.load(&self.namespace, &old.workflow).await?;
+        let header = Header {
+            workflow: workflow.digest.clone(),
+            first_workflow: Some(old.submitted_workflow().to_owned()).filter(|first| *first != workflow.digest),
+            inputs: Some(to_value(&inputs)),
+            map_items: limits.map_items.max(old.map_items),
+            value_bytes: limits.value_bytes.max(old.value_bytes),
+            ..old
+        };
+
+        let (latest, after) = store.read().latest(&run).await?;
+        let corrections =
+            Corrections::between(blobs.of(&self.namespace), Arc::clone(&before), Arc::clone(&workflow)).await?;
+        let plan = move || {
+            let content_of = &|node: &_| corrections.content_of(node, inputs.identity());
+            let resumption =
+                Resumption { workflow: &workflow.workflow, before: &before.workflow, content_of, from: &from };
+            resumption.reset(&latest.into_iter().map(to_record).collect::<Vec<_>>())
+        };
+        let reset = tokio::task::spawn_blocking(plan).await?.map_err(Error::invalid)?;
+
+        let mut commit = Commit::noting(act);
+        if reset.has_work_anew {
+            commit.add(Mutation::RemoveCheckpoints { run: run.clone() });
+        }
+        let batch = Group::from(header.batch.as_str());
+        let summary = RunSummary { status: Status::Running.into(), ended_at_ms: 0, ..summary };
+        commit.add(Mutation::ReopenRun { run: run.clone(), header: Box::new(header), summary });
+        let now = now_ms();
+        let changes = reset.records.iter().map(|record| to_change(record, now)).collect();
+        commit.add_changes(&self.namespace, &run, after, changes);
+        store.commit_and_wait(commit).await?;
+        // If its actor fails, the supervisor takes over.
+        let _ = self.spawn(&run, &batch, Begin::FromStore)?.await;
+        Ok(after)
+    }
+}

@@ -1,0 +1,154 @@
+//! Gives a namespace's [`Timetable`] its clock, its store and its runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1;
+use droveway_workflow::Schedule;
+use tokio::sync::{Mutex, Notify};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::timetable::{Launcher, Timetable};
+use crate::access::{Caller, Sealed};
+use crate::content::workflows::Compiled;
+use crate::dispatch::Group;
+use crate::run_id::RunId;
+use crate::runs::{Cancel, NewRun, Runs, Shared, Template, UnknownInputs, bind_inputs};
+use crate::store::{Act, Commit};
+use crate::{Error, Result, now_ms};
+
+const TICK: Duration = Duration::from_millis(200);
+
+/// What a workflow is stored for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Registration {
+    Schedule,
+    /// It need not have a `schedule`.
+    Webhook,
+}
+
+pub struct Scheduler {
+    runs: Arc<Runs>,
+    timetable: Mutex<Timetable>,
+    applied: Notify,
+}
+
+fn template_of(workflow: &Arc<Compiled>) -> Result<Template> {
+    Template::of(Arc::clone(workflow), [("schedule".to_owned(), workflow.workflow.name().to_owned())].into())
+}
+
+impl Scheduler {
+    pub async fn load(runs: Arc<Runs>) -> Result<Self> {
+        let Shared { store, workflows, .. } = &*runs.shared;
+        let mut timetable = Timetable::new(now_ms());
+        for state in store.read().schedules(&runs.namespace).await? {
+            match workflows.load(&state.namespace, &state.workflow).await {
+                Ok(workflow) => timetable.restore(state, workflow),
+                Err(Error::Damaged(cause) | Error::Invalid(cause)) => {
+                    tracing::error!(schedule = state.name, cause, "a schedule cannot run until it is applied again");
+                    timetable.restore_damaged(state, cause);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self { runs, timetable: Mutex::new(timetable), applied: Notify::new() })
+    }
+
+    pub async fn keep_time(&self) {
+        let mut launcher = RunLauncher { runs: Arc::clone(&self.runs), cancellations: BTreeMap::new() };
+        loop {
+            let mut timetable = self.timetable.lock().await;
+            timetable.tick(&mut launcher).await;
+            let is_empty = timetable.is_empty();
+            drop(timetable);
+            if is_empty { self.applied.notified().await } else { tokio::time::sleep(TICK).await }
+        }
+    }
+
+    pub async fn list(&self) -> Result<Vec<v1::Schedule>> {
+        self.timetable.lock().await.list()
+    }
+
+    pub async fn registered(&self, name: &str) -> Result<Option<Arc<Compiled>>> {
+        self.timetable.lock().await.registered(name)
+    }
+
+    pub async fn apply(&self, caller: &Caller, submitted: v1::Workflow, purpose: Registration) -> Result<v1::Schedule> {
+        let Shared { workflows, secrets, .. } = &*self.runs.shared;
+        let workflow = workflows.register(&caller.namespace, submitted).await?;
+        secrets.check(&caller.namespace, &workflow.secrets, &Sealed::new())?;
+        let name = workflow.workflow.name();
+        if purpose == Registration::Schedule && workflow.workflow.schedule().is_none() {
+            return Err(Error::Invalid(format!("the workflow {name} has no `schedule`")));
+        }
+        if !workflow.workflow.has_own_name() {
+            return Err(Error::Invalid(format!(
+                "the workflow needs a `name`, since it replaces any other of that name; its file would give `name: {name}`"
+            )));
+        }
+        template_of(&workflow)?;
+        let action = if purpose == Registration::Schedule { "schedule.apply" } else { "register" };
+        let act = caller.act(action, Vec::new(), name);
+        self.change(act, |timetable| Ok(timetable.apply(workflow, now_ms()))).await
+    }
+
+    pub async fn pause(&self, caller: &Caller, name: &str, paused: bool) -> Result<v1::Schedule> {
+        let act = caller.act(if paused { "schedule.pause" } else { "schedule.unpause" }, Vec::new(), name);
+        self.change(act, |timetable| timetable.pause(name, paused, now_ms())).await
+    }
+
+    pub async fn delete(&self, caller: &Caller, name: &str) -> Result<v1::Schedule> {
+        self.change(caller.act("schedule.delete", Vec::new(), name), |timetable| timetable.delete(name)).await
+    }
+
+    /// It must not be dropped halfway, or the store would never get the change.
+    async fn change(
+        &self,
+        act: Act,
+        change: impl FnOnce(&mut Timetable) -> Result<(Commit, v1::Schedule)>,
+    ) -> Result<v1::Schedule> {
+        let mut timetable = self.timetable.lock().await;
+        let (mut commit, described) = change(&mut timetable)?;
+        commit.note(Some(act));
+        self.runs.shared.store.commit_and_wait(commit).await?;
+        self.applied.notify_one();
+        Ok(described)
+    }
+}
+
+struct RunLauncher {
+    runs: Arc<Runs>,
+    /// Those under way.
+    cancellations: BTreeMap<RunId, AbortOnDropHandle<Result<()>>>,
+}
+
+impl Launcher for RunLauncher {
+    fn now_ms(&self) -> u64 {
+        now_ms()
+    }
+
+    fn is_active(&self, run: &RunId) -> bool {
+        self.runs.registry.is_active(run)
+    }
+
+    async fn new_run(&self, workflow: &Arc<Compiled>, schedule: &Schedule) -> Result<NewRun> {
+        let shared = &self.runs.shared;
+        let inputs = v1::Value::json(serde_json::Value::Object(schedule.inputs.clone()).to_string());
+        let inputs = bind_inputs(shared, workflow, Some(inputs), UnknownInputs::Refuse).await?;
+        Ok(template_of(workflow)?.new_run(shared, &inputs, "", 0))
+    }
+
+    async fn commit(&self, commit: Commit, run: Option<NewRun>) -> Result<()> {
+        self.runs.store_waiting(&Group::default(), run.into_iter().collect(), commit).await
+    }
+
+    fn cancel(&mut self, run: RunId) {
+        self.cancellations.retain(|_, cancellation| !cancellation.is_finished());
+        let runs = Arc::clone(&self.runs);
+        self.cancellations.entry(run.clone()).or_insert_with(|| {
+            let cancel = async move { runs.cancel(&run, Cancel { force: false, act: None }).await };
+            AbortOnDropHandle::new(tokio::spawn(cancel))
+        });
+    }
+}

@@ -1,0 +1,226 @@
+//! The schedules of one namespace, and what is due. It reaches the world through a [`Launcher`] alone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use droveway_proto::v1;
+use droveway_workflow::{Due, Schedule};
+
+use crate::content::workflows::Compiled;
+use crate::run_id::RunId;
+use crate::runs::NewRun;
+use crate::store::{Commit, Mutation, ScheduleState};
+use crate::{Error, Result};
+
+/// A gap this long between ticks, as when the host was suspended, counts as having been down.
+const ABSENCE_MS: u64 = 60_000;
+
+/// The coordinator, or a simulation.
+pub trait Launcher {
+    fn now_ms(&self) -> u64;
+    fn is_active(&self, run: &RunId) -> bool;
+    async fn new_run(&self, workflow: &Arc<Compiled>, schedule: &Schedule) -> Result<NewRun>;
+    /// Returns once the commit is on disk, with the run in it if there is one.
+    async fn commit(&self, commit: Commit, run: Option<NewRun>) -> Result<()>;
+    /// It does not wait: a run may be slow to answer, and must not hold up the other schedules.
+    fn cancel(&mut self, run: RunId);
+}
+
+struct Entry {
+    state: ScheduleState,
+    workflow: Arc<Compiled>,
+    /// Kept so that a tick need not search the calendar.
+    next_at_ms: Option<u64>,
+}
+
+/// A schedule whose workflow cannot be read.
+struct Damaged {
+    state: ScheduleState,
+    cause: String,
+}
+
+/// The cron line and the time zone.
+fn times_of(workflow: &Compiled) -> Option<(&str, &str)> {
+    workflow.workflow.schedule().map(|schedule| (&*schedule.cron_text, &*schedule.zone_name))
+}
+
+impl Entry {
+    fn new(state: ScheduleState, workflow: Arc<Compiled>) -> Self {
+        let schedule = workflow.workflow.schedule().filter(|_| !state.paused);
+        let next_at_ms = schedule.and_then(|schedule| schedule.next_after(state.handled_ms));
+        Self { state, workflow, next_at_ms }
+    }
+
+    fn describe(&self) -> v1::Schedule {
+        let (cron, timezone) = times_of(&self.workflow).unwrap_or_default();
+        v1::Schedule {
+            name: self.state.name.clone(),
+            cron: cron.to_owned(),
+            timezone: timezone.to_owned(),
+            paused: self.state.paused,
+            next_at_ms: self.next_at_ms.unwrap_or(0),
+            last_run: self.state.last_run.clone(),
+            replaced: false,
+        }
+    }
+
+    /// Takes on a new state, and returns the commit that stores it.
+    fn change(&mut self, change: impl FnOnce(&mut ScheduleState)) -> Commit {
+        change(&mut self.state);
+        *self = Self::new(std::mem::take(&mut self.state), Arc::clone(&self.workflow));
+        Commit::of([Mutation::PutSchedule(self.state.clone())])
+    }
+
+    async fn fire(&mut self, launcher: &mut impl Launcher, up_since_ms: u64) -> Result<()> {
+        let now = launcher.now_ms();
+        if self.state.handled_ms > now + ABSENCE_MS {
+            tracing::warn!(schedule = self.state.name, "the clock has been set back; going on from the present time");
+            launcher.commit(self.change(|state| state.handled_ms = now), None).await?;
+        }
+        let workflow = Arc::clone(&self.workflow);
+        let Some(schedule) = workflow.workflow.schedule() else { return Ok(()) };
+        while self.next_at_ms.is_some_and(|at| at <= now) {
+            let active_run = self.state.last_run.parse::<RunId>().ok().filter(|run| launcher.is_active(run));
+            match (schedule.due(self.state.handled_ms, up_since_ms, now, active_run.is_some()), active_run) {
+                (Due::Start(at), _) => {
+                    let mut run = launcher.new_run(&workflow, schedule).await?;
+                    run.header.scheduled_at_ms = Some(at);
+                    let commit = self.change(|state| {
+                        state.handled_ms = at;
+                        state.last_run = run.id.to_string();
+                    });
+                    launcher.commit(commit, Some(run)).await?;
+                }
+                (Due::Pass(until), _) => {
+                    tracing::info!(
+                        schedule = self.state.name,
+                        "a time passed without a run: it was missed, or the last run is still active"
+                    );
+                    launcher.commit(self.change(|state| state.handled_ms = until), None).await?;
+                }
+                (Due::CancelLast, Some(run)) => {
+                    launcher.cancel(run);
+                    break;
+                }
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A method that changes it returns the commit that stores the change. Commit that before the next call.
+pub struct Timetable {
+    /// Both are by name.
+    entries: BTreeMap<String, Entry>,
+    damaged: BTreeMap<String, Damaged>,
+    up_since_ms: u64,
+    last_tick_ms: u64,
+}
+
+fn unknown(name: &str) -> Error {
+    Error::NotFound(format!("there is no schedule {name:?}"))
+}
+
+impl Damaged {
+    fn error(&self) -> Error {
+        let Self { state: ScheduleState { name, .. }, cause } = self;
+        Error::Damaged(format!("the schedule {name} does not run until it is applied again: {cause}"))
+    }
+}
+
+impl Timetable {
+    pub fn new(now_ms: u64) -> Self {
+        Self { entries: BTreeMap::new(), damaged: BTreeMap::new(), up_since_ms: now_ms, last_tick_ms: now_ms }
+    }
+
+    pub fn restore(&mut self, state: ScheduleState, workflow: Arc<Compiled>) {
+        self.entries.insert(state.name.clone(), Entry::new(state, workflow));
+    }
+
+    pub fn restore_damaged(&mut self, state: ScheduleState, cause: String) {
+        self.damaged.insert(state.name.clone(), Damaged { state, cause });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Starts all runs that are due.
+    pub async fn tick(&mut self, launcher: &mut impl Launcher) {
+        let now = launcher.now_ms();
+        if now.abs_diff(std::mem::replace(&mut self.last_tick_ms, now)) > ABSENCE_MS {
+            self.up_since_ms = now;
+        }
+        for (name, entry) in &mut self.entries {
+            if let Err(error) = entry.fire(launcher, self.up_since_ms).await {
+                tracing::error!(schedule = name, %error, "a scheduled run cannot start yet");
+            }
+        }
+    }
+
+    pub fn list(&self) -> Result<Vec<v1::Schedule>> {
+        if let Some(damaged) = self.damaged.values().next() {
+            return Err(damaged.error());
+        }
+        Ok(self.entries.values().map(Entry::describe).collect())
+    }
+
+    fn check(&self, name: &str) -> Result<()> {
+        self.damaged.get(name).map_or(Ok(()), |damaged| Err(damaged.error()))
+    }
+
+    /// `None` if no workflow has that name.
+    pub fn registered(&self, name: &str) -> Result<Option<Arc<Compiled>>> {
+        self.check(name)?;
+        match self.entries.get(name) {
+            Some(entry) if entry.state.paused => Err(Error::Conflict(format!("the workflow {name} is paused"))),
+            entry => Ok(entry.map(|entry| Arc::clone(&entry.workflow))),
+        }
+    }
+
+    pub fn apply(&mut self, workflow: Arc<Compiled>, now_ms: u64) -> (Commit, v1::Schedule) {
+        if self.is_empty() {
+            // There were no ticks, as there was nothing to do.
+            self.last_tick_ms = now_ms;
+        }
+        let name = workflow.workflow.name().to_owned();
+        let damaged = self.damaged.remove(&name);
+        let replaced = damaged.is_some() || self.entries.contains_key(&name);
+        let namespace = workflow.namespace.to_string();
+        let fresh = ScheduleState { name: name.clone(), namespace, handled_ms: now_ms, ..ScheduleState::default() };
+        let state = damaged.map_or(fresh, |damaged| damaged.state);
+        let entry = self.entries.entry(name).or_insert_with(|| Entry::new(state, Arc::clone(&workflow)));
+        let has_new_times = times_of(&entry.workflow) != times_of(&workflow);
+        entry.workflow = Arc::clone(&workflow);
+        let commit = entry.change(|state| {
+            state.workflow = workflow.digest.clone();
+            // Under other times, what has passed was never due.
+            if has_new_times {
+                state.handled_ms = now_ms;
+            }
+        });
+        (commit, v1::Schedule { replaced, ..entry.describe() })
+    }
+
+    pub fn pause(&mut self, name: &str, paused: bool, now_ms: u64) -> Result<(Commit, v1::Schedule)> {
+        self.check(name)?;
+        let entry = self.entries.get_mut(name).ok_or_else(|| unknown(name))?;
+        let commit = entry.change(|state| {
+            if state.paused {
+                state.handled_ms = now_ms;
+            }
+            state.paused = paused;
+        });
+        Ok((commit, entry.describe()))
+    }
+
+    pub fn delete(&mut self, name: &str) -> Result<(Commit, v1::Schedule)> {
+        let (described, state) = match (self.entries.remove(name), self.damaged.remove(name)) {
+            (Some(entry), _) => (entry.describe(), entry.state),
+            (_, Some(damaged)) => (v1::Schedule { name: name.to_owned(), ..Default::default() }, damaged.state),
+            (None, None) => return Err(unknown(name)),
+        };
+        Ok((Commit::of([Mutation::RemoveSchedule { namespace: state.namespace, name: state.name }]), described))
+    }
+}

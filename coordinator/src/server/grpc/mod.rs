@@ -1,0 +1,11 @@
+//! The gRPC services.
+
+mod blobs;
+mod call;
+mod operations;
+mod routes;
+mod runs;
+mod sessions;
+mod workers;
+
+pub use routes::serve_grpc;

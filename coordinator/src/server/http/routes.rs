@@ -1,0 +1,66 @@
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use tonic::service::Routes;
+use tonic::transport::Server;
+
+use super::call::Api;
+use super::{assets, hooks, overview, run, streams};
+use crate::Result;
+use crate::server::listener::Listener;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+/// Never returns if there is no listener.
+pub async fn serve_http(service: Api, listener: Option<Listener>) -> Result<()> {
+    let Some(listener) = listener else { return std::future::pending().await };
+    let routes = Router::new()
+        // The coordinator stops when it cannot write, so an answer means that it can.
+        .route("/healthz", get(|| async { "ok\n" }))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .route("/hooks/{name}", post(hooks::submit))
+        .route("/api/me", get(overview::me))
+        .route("/api/runs", get(overview::runs))
+        .route("/api/approvals", get(overview::approvals))
+        .route("/api/sessions", get(overview::sessions))
+        .route("/api/schedules", get(overview::schedules))
+        .route("/api/cluster", get(overview::cluster))
+        .route("/api/runs/{id}", get(run::show))
+        .route("/api/runs/{id}/cancel", post(run::cancel))
+        .route("/api/runs/{id}/resume", post(run::resume))
+        .route("/api/runs/{id}/decide", post(run::decide))
+        .route("/api/runs/{id}/log", get(streams::log))
+        .route("/api/runs/{id}/conversation", get(streams::conversation))
+        .route("/api/blobs/{digest}", get(streams::blob))
+        .route("/api/events", get(streams::events))
+        .fallback_service(get(assets::file))
+        .layer(axum::middleware::map_response(guarded))
+        .with_state(service);
+    listener.serve(Server::builder().accept_http1(true).add_routes(Routes::from(routes))).await
+}
+
+async fn guarded(mut response: Response) -> Response {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+async fn readiness(State(service): State<Api>) -> (StatusCode, &'static str) {
+    match service.has_nats() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "NATS is not connected\n"),
+    }
+}
+
+async fn metrics(State(service): State<Api>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], service.metrics())
+}

@@ -1,0 +1,129 @@
+//! Lets people read an agent's conversation, and add to it.
+
+use std::sync::Arc;
+
+use droveway_proto::v1::{
+    self, AgentEvent, AnswerRequest, ChangeQueueRequest, Entry, SendRequest, Status, StopRequest, Target, Value,
+    WatchSessionRequest,
+};
+use droveway_workflow::conversation::{Answer, Item, Order, State};
+
+use super::context::{OwnRun, Service};
+use super::streams::{Items, produced, send};
+use crate::access::{Caller, Right};
+use crate::runs::{Request, Resume, SESSION_NODE};
+use crate::sync::uncancellable;
+use crate::{Error, Result};
+
+struct Agent {
+    run: OwnRun,
+    path: String,
+}
+
+impl Agent {
+    fn is_in_a_session(&self) -> bool {
+        !self.run.summary.owner.is_empty()
+    }
+
+    /// `action` is for the audit record.
+    async fn instruct(self, caller: &Caller, action: &str, order: Order) -> Result<()> {
+        let OwnRun { id, summary, runs } = &self.run;
+        let act = caller.act(action, vec![id.to_string()], &self.path);
+        if matches!(order, Order::Send { .. }) && self.is_in_a_session() && summary.status().has_ended() {
+            uncancellable(Arc::clone(runs).resume(id.clone(), Resume::default(), act.clone())).await?;
+        }
+        if runs.ask(id, Request::Instruct { path: self.path.into(), order, act }).await? {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("the run {id} has ended, or has not begun")))
+    }
+}
+
+impl Service {
+    async fn agent(&self, caller: &Caller, right: Right, target: Option<Target>) -> Result<Agent> {
+        let Target { id, path } = target.unwrap_or_default();
+        let path = if path.is_empty() { SESSION_NODE.to_owned() } else { path };
+        Ok(Agent { run: self.own_run(caller, right, &id).await?, path })
+    }
+
+    pub async fn conversation(&self, caller: &Caller, target: Target) -> Result<v1::Conversation> {
+        let Agent { run, path } = self.agent(caller, Right::Read, Some(target)).await?;
+        let folded = self.storage().conversation(&run.id, &path).await?;
+        self.shared.store.settle().await?;
+        let own = folded.conversation;
+        let is_broken = matches!(run.summary.status(), Status::Failed | Status::Cancelled);
+        let queued = own.queue.into_iter().map(|queued| v1::conversation::Queued {
+            id: queued.id,
+            text: queued.text,
+            is_notice: queued.is_notice,
+        });
+        let request = own.request.filter(|_| !is_broken).map(|request| AgentEvent {
+            name: format!("{}_request", request.kind),
+            data: Some(Value::json(request.data.to_string())),
+            ..AgentEvent::default()
+        });
+        let state = if is_broken { State::Error } else { own.state }.name().to_owned();
+        Ok(v1::Conversation { state, queue: queued.collect(), request, last_id: folded.last_id })
+    }
+
+    pub async fn send_message(&self, caller: &Caller, SendRequest { target, text, mode }: SendRequest) -> Result<()> {
+        caller.check(Right::Submit)?;
+        let mode = (!mode.is_empty()).then(|| serde_json::from_value(mode.into())).transpose();
+        let mode = mode.map_err(|cause| Error::Invalid(format!("the mode is wrong: {cause}")))?;
+        self.agent(caller, Right::Submit, target).await?.instruct(caller, "send", Order::Send { text, mode }).await
+    }
+
+    pub async fn change_queue(&self, caller: &Caller, request: ChangeQueueRequest) -> Result<()> {
+        let ChangeQueueRequest { target, id, text, order } = request;
+        let order = match (id.is_empty(), text.is_empty()) {
+            (true, _) => Order::Reorder { ids: order },
+            (false, true) => Order::Remove { id },
+            (false, false) => Order::Edit { id, text },
+        };
+        self.agent(caller, Right::Submit, target).await?.instruct(caller, "change queue", order).await
+    }
+
+    pub async fn answer(&self, caller: &Caller, request: AnswerRequest) -> Result<()> {
+        let AnswerRequest { target, approval_id, approve, reason, items, answers, free_text } = request;
+        caller.check(Right::Read)?;
+        let agent = self.agent(caller, Right::Read, target).await;
+        // In a session of one's own, the right to have started it is enough.
+        if !agent.as_ref().is_ok_and(Agent::is_in_a_session) || caller.check(Right::Submit).is_err() {
+            caller.check(Right::Approve)?;
+        }
+        let items =
+            items.into_iter().map(|item| Item { item_id: item.item_id, approve: item.approve, reason: item.reason });
+        let answer = Answer { approval_id, approve, reason, items: items.collect(), answers, free_text };
+        agent?.instruct(caller, "answer", Order::Answer(answer)).await
+    }
+
+    pub async fn stop_agent(&self, caller: &Caller, StopRequest { target, flush }: StopRequest) -> Result<()> {
+        let order = if flush { Order::Flush } else { Order::Stop };
+        self.agent(caller, Right::Submit, target).await?.instruct(caller, "stop", order).await
+    }
+
+    pub async fn watch_agent(&self, caller: &Caller, request: WatchSessionRequest) -> Result<Items<AgentEvent>> {
+        let WatchSessionRequest { target, mut after, replay_only } = request;
+        let Agent { run: OwnRun { id: run, runs, .. }, path } = self.agent(caller, Right::Read, target).await?;
+        Ok(produced(caller, 64, |events| async move {
+            loop {
+                // Followed before reading, so that no commit falls between the two.
+                let commits = runs.registry.follow(&run);
+                let page = runs.shared.store.read().entries(&run, &path, after).await?;
+                runs.shared.store.settle().await?;
+                for Entry { id, name, data, at_ms, .. } in page.items {
+                    after = id;
+                    if !name.starts_with('.') {
+                        send(&events, AgentEvent { id, name, data, at_ms }).await?;
+                    }
+                }
+                runs.registry.check_running()?;
+                match commits {
+                    _ if page.has_more => {}
+                    Some(mut commits) if !replay_only => drop(commits.changed().await),
+                    _ => return Ok(()),
+                }
+            }
+        }))
+    }
+}

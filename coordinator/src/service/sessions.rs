@@ -1,0 +1,99 @@
+//! Sessions, which are runs with an owner.
+
+use std::cmp::Reverse;
+
+use droveway_proto::v1::{CreateSessionRequest, ListSessionsRequest, Session};
+use droveway_workflow::conversation::{State, text};
+
+use super::context::{OwnRun, Service};
+use crate::access::{Caller, Right};
+use crate::run_id::RunId;
+use crate::runs::{Cancel, SESSION_NODE, Template, new_session};
+use crate::store::inline_data;
+use crate::sync::uncancellable;
+use crate::{Error, Result};
+
+const TTL_MS: u64 = 7 * 86_400_000;
+const LIST_DEFAULT: usize = 50;
+
+impl Service {
+    pub async fn create_session(&self, caller: &Caller, request: CreateSessionRequest) -> Result<Session> {
+        let CreateSessionRequest { submission, inputs, ttl_ms } = request;
+        let runs = self.tenant(caller, Right::Submit).await?.runs;
+        let mut template = Template::check(&self.shared, caller, submission.unwrap_or_default()).await?;
+        let outline = template.workflow.workflow.outline();
+        if !matches!(&outline[..], [only] if only.id == SESSION_NODE && only.traits == ["agent"]) {
+            return Err(Error::invalid("a session's workflow has one node, an `agent` that is named agent"));
+        }
+        let ttl_ms = if ttl_ms == 0 { TTL_MS } else { ttl_ms };
+        template.owner = caller.owner();
+        template.ttl_ms = ttl_ms;
+        let run = uncancellable(runs.submit(caller.clone(), template, inputs)).await?;
+        Ok(new_session(&self.storage().summary(&run).await?, ttl_ms))
+    }
+
+    /// The most recently active first.
+    pub async fn list_sessions(&self, caller: &Caller, request: ListSessionsRequest) -> Result<Vec<Session>> {
+        caller.check(if request.all_owners { Right::Administer } else { Right::Read })?;
+        let limit = if request.limit == 0 { LIST_DEFAULT } else { request.limit as usize };
+        let query = request.query.to_lowercase();
+        let mut all = self.storage().sessions().await?;
+        all.sort_by_key(|session| Reverse(session.active_at_ms));
+        let mut found = Vec::new();
+        for mut session in all {
+            tokio::task::coop::consume_budget().await;
+            let id: RunId = session.id.parse()?;
+            let run = match self.storage().summary(&id).await {
+                Err(Error::NotFound(_)) => continue,
+                run => run?,
+            };
+            let is_in_title = session.title.to_lowercase().contains(&query);
+            let is_wanted = match caller.may_see(&run) {
+                true => is_in_title || self.was_said(&id, &query).await?,
+                false => is_in_title && request.all_owners && run.namespace == *caller.namespace,
+            };
+            // A session whose run has ended has failed outside its conversation, as on bad settings.
+            if run.status().has_ended() {
+                session.state = State::Error.name().to_owned();
+            }
+            found.extend(is_wanted.then_some(session));
+            if found.len() == limit {
+                break;
+            }
+        }
+        self.shared.store.settle().await?;
+        Ok(found)
+    }
+
+    /// Whether a person's message holds this text, which is in lower case.
+    async fn was_said(&self, session: &RunId, query: &str) -> Result<bool> {
+        let mut after = 0;
+        loop {
+            let page = self.storage().entries(session, SESSION_NODE, after).await?;
+            for entry in page.items {
+                after = entry.id;
+                let is_a_message = ["user_message", "steer_injected"].contains(&&*entry.name);
+                if is_a_message && text(&inline_data(&entry), "text").to_lowercase().contains(query) {
+                    return Ok(true);
+                }
+            }
+            if !page.has_more {
+                return Ok(false);
+            }
+        }
+    }
+
+    pub async fn delete_session(&self, caller: &Caller, id: &str) -> Result<()> {
+        let OwnRun { id, summary, runs } = self.own_run(caller, Right::Submit, id).await?;
+        if summary.owner.is_empty() {
+            return Err(Error::Invalid(format!("{id} is a run, and no session")));
+        }
+        let act = caller.act("delete", vec![id.to_string()], "");
+        uncancellable(async move {
+            runs.cancel(&id, Cancel { force: true, act: None }).await?;
+            runs.wait(&id).await?;
+            runs.delete(vec![id], |_, _| std::future::ready(Ok(true)), Some(act)).await.map(drop)
+        })
+        .await
+    }
+}

@@ -1,0 +1,166 @@
+//! The handle on a store, and the thread of its writer.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+use tokio::sync::{oneshot, watch};
+
+use super::commit::Commit;
+use super::mutation::CommitId;
+use super::storage::{Identity, Storage};
+use super::writer::{Group, Progress, Writer};
+use crate::{Error, Result};
+
+/// How long a commit that nobody waits for may wait for one that somebody does.
+const DEFERRAL: Duration = Duration::from_millis(25);
+/// After a group of so many commits, the next begins a moment late: under load, a sync costs more than that wait.
+const BUSY_COMMITS: usize = 12;
+const BUSY_PAUSE: Duration = Duration::from_millis(4);
+/// While so many commits wait for the writer, [`Store::wait_for_room`] holds back those who would make more.
+const QUEUED_MAX: usize = 16_384;
+
+#[derive(Clone)]
+pub struct Store {
+    storage: Arc<dyn Storage>,
+    progress: Arc<Progress>,
+    /// `None` asks the writer to stop.
+    commits: mpsc::Sender<Option<Commit>>,
+    queued: Arc<AtomicUsize>,
+    /// Set when the writer has stopped.
+    stopped: watch::Receiver<Option<Result<(), String>>>,
+}
+
+impl Store {
+    /// Without `keeps_journal`, nothing is queued for the publisher of events.
+    pub fn start(storage: Arc<dyn Storage>, keeps_journal: bool) -> Result<Self> {
+        let writer = Writer::new(Arc::clone(&storage), keeps_journal);
+        let (commits, inbox) = mpsc::channel();
+        let (stop, stopped) = watch::channel(None);
+        let store = Self { storage, progress: Arc::clone(&writer.progress), commits, queued: Arc::default(), stopped };
+        let thread = WriterThread { writer, inbox, queued: Arc::clone(&store.queued), runtime: Handle::current() };
+        std::thread::Builder::new()
+            .name("store".to_owned())
+            .spawn(move || stop.send_replace(Some(thread.run().map_err(|error| error.to_string()))))
+            .map_err(|cause| Error::Io { action: "start the store's writer".to_owned(), cause })?;
+        Ok(store)
+    }
+
+    /// A read may see a commit a moment before it is durable: [`Store::settle`] waits that moment out.
+    pub fn read(&self) -> &(dyn Storage + 'static) {
+        &*self.storage
+    }
+
+    pub fn identity(&self) -> &Identity {
+        self.storage.identity()
+    }
+
+    /// It never waits, so that it can be called under a lock. Call [`Store::wait_for_room`] before.
+    pub fn commit(&self, commit: Commit) {
+        self.queued.fetch_add(1, Ordering::Relaxed);
+        // If the writer has stopped, so will the coordinator; the commit's callbacks never run.
+        let _ = self.commits.send(Some(commit));
+    }
+
+    pub async fn wait_for_room(&self) {
+        while self.queued.load(Ordering::Relaxed) >= QUEUED_MAX && self.stopped.borrow().is_none() {
+            tokio::time::sleep(BUSY_PAUSE).await;
+        }
+    }
+
+    /// Returns once this and all earlier commits are durable.
+    pub async fn commit_and_wait(&self, mut commit: Commit) -> Result<()> {
+        commit.is_urgent = true;
+        self.commit_deferred_and_wait(commit).await
+    }
+
+    pub async fn commit_deferred_and_wait(&self, mut commit: Commit) -> Result<()> {
+        let (done, durable) = oneshot::channel();
+        commit.then_deferred(move || done.send(()).unwrap_or_default());
+        self.wait_for_room().await;
+        self.commit(commit);
+        durable.await.map_err(|_| Error::Stopping)
+    }
+
+    /// Returns once all earlier commits are durable.
+    pub async fn flush(&self) -> Result<()> {
+        self.commit_and_wait(Commit::default()).await
+    }
+
+    /// Returns once all that has been read so far is durable.
+    pub async fn settle(&self) -> Result<()> {
+        let begun = self.progress.begun.load(Ordering::SeqCst);
+        let mut durable = self.follow_durable();
+        tokio::select! {
+            biased;
+            _ = durable.wait_for(|number| *number >= begun) => Ok(()),
+            _ = self.failure() => Err(Error::Stopping),
+        }
+    }
+
+    pub fn last_durable(&self) -> CommitId {
+        CommitId { epoch: self.identity().epoch, number: *self.progress.durable.borrow() }
+    }
+
+    /// Follows the number of the last durable commit.
+    pub fn follow_durable(&self) -> watch::Receiver<u64> {
+        self.progress.durable.subscribe()
+    }
+
+    /// Completes when nothing can be written any more.
+    pub async fn failure(&self) -> Error {
+        match self.stopped.clone().wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(Ok(()))) => Error::Stopping,
+            Ok(Some(Err(cause))) => Error::Store(cause.clone()),
+            _ => Error::Store("its writer has panicked".to_owned()),
+        }
+    }
+
+    pub async fn close(&self) {
+        let _ = self.commits.send(None);
+        self.failure().await;
+    }
+}
+
+struct WriterThread {
+    writer: Writer,
+    inbox: mpsc::Receiver<Option<Commit>>,
+    queued: Arc<AtomicUsize>,
+    runtime: Handle,
+}
+
+impl WriterThread {
+    fn run(self) -> Result<()> {
+        let mut is_open = true;
+        while is_open && let Ok(Some(first)) = self.inbox.recv() {
+            let mut group = Group::default();
+            group.add(first);
+            is_open = self.gather(&mut group);
+            self.queued.fetch_sub(group.commits, Ordering::Relaxed);
+            let is_busy = group.commits >= BUSY_COMMITS && !group.is_full();
+            for callback in self.runtime.block_on(self.writer.write(group))? {
+                callback();
+            }
+            if is_busy {
+                std::thread::sleep(BUSY_PAUSE);
+            }
+        }
+        self.runtime.block_on(self.writer.close())
+    }
+
+    /// Adds the commits that are waiting. Returns false if the writer is asked to stop.
+    fn gather(&self, group: &mut Group) -> bool {
+        let deferral_ends = Instant::now() + DEFERRAL;
+        while !group.is_full() {
+            let wait =
+                if group.is_urgent { Duration::ZERO } else { deferral_ends.saturating_duration_since(Instant::now()) };
+            match self.inbox.recv_timeout(wait) {
+                Ok(Some(next)) => group.add(next),
+                Ok(None) => return false,
+                Err(_) => break,
+            }
+        }
+        true
+    }
+}

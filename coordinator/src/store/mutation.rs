@@ -1,0 +1,131 @@
+//! All the ways in which stored records change.
+
+use std::time::Duration;
+
+use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, RunSummary, Session, Value};
+
+use super::records::{CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken};
+use crate::namespace::Namespace;
+use crate::run_id::RunId;
+
+/// Names one group of commits. It orders the journal and the audit record, and fences off a stale writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CommitId {
+    /// It grows with each start of a coordinator.
+    pub epoch: u64,
+    /// From 1 in each epoch, with no gap.
+    pub number: u64,
+}
+
+/// `Add` takes what is not stored yet, `Put` replaces what is, and `Remove` of what is not stored does nothing.
+pub enum Mutation {
+    /// A run that is not admitted waits in the store for its turn to get an actor.
+    AddRun {
+        run: RunId,
+        header: Box<Header>,
+        summary: RunSummary,
+        is_admitted: bool,
+    },
+    AdmitRun {
+        run: RunId,
+        namespace: String,
+        batch: String,
+    },
+    /// The summary differs from the stored one only in its status and its end.
+    EndRun {
+        run: RunId,
+        summary: RunSummary,
+    },
+    /// Makes a run that has ended active and admitted again.
+    ReopenRun {
+        run: RunId,
+        header: Box<Header>,
+        summary: RunSummary,
+    },
+    /// Of a run that has ended: its idempotency key, and all that it owns but its changes.
+    RemoveRun {
+        run: RunId,
+    },
+    /// `after` is the sequence number of the run's last change so far.
+    AddChanges {
+        run: RunId,
+        after: u64,
+        changes: Vec<Change>,
+    },
+    RemoveChanges {
+        run: RunId,
+    },
+    AddKeyUse {
+        key: String,
+        position: u64,
+        used: KeyUse,
+    },
+    /// `name` is a [`log_name`](super::log_name).
+    PutLog {
+        run: RunId,
+        name: String,
+        log: Log,
+    },
+    PutCheckpoint {
+        run: RunId,
+        task: String,
+        index: u64,
+        value: Value,
+    },
+    RemoveCheckpoints {
+        run: RunId,
+    },
+    AddEntry {
+        run: RunId,
+        path: String,
+        entry: Entry,
+    },
+    RemoveConversation {
+        run: RunId,
+        path: String,
+    },
+    PutSession {
+        run: RunId,
+        session: Session,
+    },
+    /// Earlier results under the key stay until they are removed.
+    PutCached {
+        key: String,
+        result: CachedResult,
+    },
+    RemoveCached {
+        key: String,
+        at_ms: u64,
+    },
+    PutRateStart {
+        lease: Lease,
+        start: RateStart,
+    },
+    RemoveRateStart {
+        lease: Lease,
+    },
+    PutSchedule(ScheduleState),
+    RemoveSchedule {
+        namespace: String,
+        name: String,
+    },
+    PutSecret(StoredSecret),
+    RemoveSecret {
+        namespace: String,
+        name: String,
+    },
+    /// It replaces the token of the same namespace and name.
+    PutToken(StoredToken),
+    PutLongestLease(Duration),
+    /// These two are stored under the id of their own commit, which has at most one for the journal and each namespace.
+    AddToJournal(Vec<Span>),
+    AddAudit {
+        namespace: Namespace,
+        entries: Vec<AuditEntry>,
+    },
+    RemoveFromJournal(CommitId),
+    RemoveAudit {
+        namespace: Namespace,
+        commit: CommitId,
+    },
+}

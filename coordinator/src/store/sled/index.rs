@@ -1,0 +1,122 @@
+//! Finds runs by namespace, status, name, label and batch.
+//!
+//! Each facet, such as one label with one value, has a range of keys that end in the ids of its runs. The active runs
+//! have a range already, and a namespace is the union of its four statuses, so a plain run costs two keys.
+
+use droveway_proto::v1::{RunSummary, Status};
+use ring::digest::{SHA256, digest};
+
+use super::keys;
+use super::tree::Tree;
+use crate::Result;
+use crate::run_id::RunId;
+use crate::store::storage::RunFilter;
+
+const DIGEST_BYTES: usize = 12;
+const STATUSES: [Status; 4] = [Status::Running, Status::Succeeded, Status::Failed, Status::Cancelled];
+
+/// The start of the keys of one facet.
+type Prefix = Vec<u8>;
+
+/// Neither a namespace nor a label holds a newline.
+fn prefix(namespace: &str, facet: &str, value: &str) -> Prefix {
+    let digest = digest(&SHA256, format!("{namespace}\n{facet}\n{value}").as_bytes());
+    [&[keys::INDEX], &digest.as_ref()[..DIGEST_BYTES]].concat()
+}
+
+fn of_status(namespace: &str, status: Status) -> Prefix {
+    match status {
+        Status::Running => keys::active_in(namespace),
+        _ => prefix(namespace, "status", status.as_str_name()),
+    }
+}
+
+fn of_label(namespace: &str, (name, value): (&String, &String)) -> Prefix {
+    prefix(namespace, &format!("label {name}"), value)
+}
+
+fn key(prefix: &[u8], run: &RunId) -> Vec<u8> {
+    [prefix, run.as_str().as_bytes()].concat()
+}
+
+/// The keys that a run has for as long as it is stored.
+pub fn lasting_keys(run: &RunId, summary: &RunSummary, batch: &str) -> Vec<Vec<u8>> {
+    let namespace = &summary.namespace;
+    let mut prefixes = vec![prefix(namespace, "name", &summary.name)];
+    prefixes.extend(summary.labels.iter().map(|label| of_label(namespace, label)));
+    if !batch.is_empty() {
+        prefixes.push(prefix(namespace, "batch", batch));
+    }
+    prefixes.iter().map(|prefix| key(prefix, run)).collect()
+}
+
+pub fn status_key(run: &RunId, summary: &RunSummary) -> Vec<u8> {
+    key(&of_status(&summary.namespace, summary.status()), run)
+}
+
+/// The runs that have any of some facets, newest first.
+struct Cursor {
+    /// Each with the newest of its runs that has not been passed. One that has none left is dropped.
+    ranges: Vec<(Prefix, Option<RunId>)>,
+}
+
+impl Cursor {
+    fn new(prefixes: impl IntoIterator<Item = Prefix>) -> Self {
+        Self { ranges: prefixes.into_iter().map(|prefix| (prefix, None)).collect() }
+    }
+
+    /// The newest run whose id sorts below `end`, which must never grow.
+    fn seek(&mut self, tree: &Tree, end: &[u8]) -> Result<Option<RunId>> {
+        for (prefix, newest) in &mut self.ranges {
+            if newest.as_ref().is_none_or(|newest| newest.as_str().as_bytes() >= end) {
+                let found = tree.0.get_lt([&prefix[..], end].concat())?;
+                *newest = found.filter(|(key, _)| key.starts_with(prefix)).and_then(|(key, _)| keys::run_in(&key));
+            }
+        }
+        self.ranges.retain(|(_, newest)| newest.is_some());
+        Ok(self.ranges.iter().filter_map(|(_, newest)| newest.clone()).max())
+    }
+}
+
+fn cursors_of(filter: &RunFilter) -> Vec<Cursor> {
+    let namespace = &*filter.namespace;
+    let mut facets: Vec<Prefix> = filter.labels.iter().map(|label| of_label(namespace, label)).collect();
+    facets.extend(filter.name.as_ref().map(|name| prefix(namespace, "name", name)));
+    facets.extend(filter.batch.as_ref().map(|batch| prefix(namespace, "batch", batch)));
+    facets.extend(filter.status.map(|status| of_status(namespace, status)));
+    if facets.is_empty() {
+        return vec![Cursor::new(STATUSES.map(|status| of_status(namespace, status)))];
+    }
+    facets.into_iter().map(|facet| Cursor::new([facet])).collect()
+}
+
+/// The newest run below `end` that every cursor has. Each cursor skips to the run that the one before has found.
+fn next_in_all(tree: &Tree, cursors: &mut [Cursor], mut end: Vec<u8>) -> Result<Option<RunId>> {
+    let mut candidate = None;
+    let mut agreeing = 0;
+    for turn in (0..cursors.len()).cycle() {
+        let Some(found) = cursors[turn].seek(tree, &end)? else { break };
+        agreeing = if candidate.as_ref() == Some(&found) { agreeing + 1 } else { 1 };
+        if agreeing == cursors.len() {
+            return Ok(Some(found));
+        }
+        end = [found.as_str().as_bytes(), &[0]].concat();
+        candidate = Some(found);
+    }
+    Ok(None)
+}
+
+pub fn runs(tree: &Tree, filter: &RunFilter, before: Option<RunId>, limit: usize) -> Result<Vec<RunSummary>> {
+    let mut cursors = cursors_of(filter);
+    let mut end = before.map_or(vec![u8::MAX], |run| run.as_str().into());
+    let mut runs = Vec::new();
+    while runs.len() < limit
+        && let Some(run) = next_in_all(tree, &mut cursors, end)?
+    {
+        // It may have ended, or been removed, since its key was read.
+        let summary: Option<RunSummary> = tree.get(&keys::of_run(keys::SUMMARY, &run))?;
+        runs.extend(summary.filter(|summary| filter.status.is_none_or(|status| status == summary.status())));
+        end = run.as_str().into();
+    }
+    Ok(runs)
+}

@@ -1,0 +1,126 @@
+//! Turns mutations into writes of keys.
+
+use droveway_proto::v1::{Blob, RunSummary};
+use prost::Message;
+
+use super::batch::Batch;
+use super::index;
+use super::keys::{self, AuditEntries, Changes, JournalEntry};
+use super::tree::Tree;
+use crate::Result;
+use crate::run_id::RunId;
+use crate::store::mutation::{CommitId, Mutation};
+use crate::store::records::{Header, blobs_of_entry};
+
+/// The kinds of keys that go with their run. Its changes go later.
+const OWNED: [u8; 7] =
+    [keys::SUMMARY, keys::HEADER, keys::LOG, keys::CHECKPOINT, keys::ENTRY, keys::ENTRY_BLOB, keys::SESSION];
+
+pub fn batch_of(tree: &Tree, commit: CommitId, mutations: Vec<Mutation>) -> Result<Batch> {
+    let mut batch = Batch::default();
+    for mutation in mutations {
+        add(&mut batch, tree, commit, mutation)?;
+    }
+    Ok(batch)
+}
+
+fn activity(is_admitted: bool, batch: &str) -> Vec<u8> {
+    [&[u8::from(is_admitted)], batch.as_bytes()].concat()
+}
+
+fn add(batch: &mut Batch, tree: &Tree, commit: CommitId, mutation: Mutation) -> Result<()> {
+    use Mutation::*;
+    match mutation {
+        AddRun { run, header, summary, is_admitted } => {
+            batch.put_new(&keys::of_run(keys::HEADER, &run), &*header);
+            batch.put_new(&keys::of_run(keys::SUMMARY, &run), &summary);
+            batch.set_new(keys::active(&summary.namespace, &run), activity(is_admitted, &header.batch));
+            for key in index::lasting_keys(&run, &summary, &header.batch) {
+                batch.set_new(key, Vec::new());
+            }
+        }
+        AdmitRun { run, namespace, batch: name } => batch.set(keys::active(&namespace, &run), activity(true, &name)),
+        EndRun { run, summary } => {
+            batch.put(&keys::of_run(keys::SUMMARY, &run), &summary);
+            batch.unset(keys::active(&summary.namespace, &run));
+            batch.set(index::status_key(&run, &summary), []);
+        }
+        ReopenRun { run, header, summary } => {
+            if let Some(ended) = batch.get::<RunSummary>(tree, &keys::of_run(keys::SUMMARY, &run))? {
+                batch.unset(index::status_key(&run, &ended));
+            }
+            batch.replace(tree, &keys::of_run(keys::HEADER, &run), &*header)?;
+            batch.replace(tree, &keys::of_run(keys::SUMMARY, &run), &summary)?;
+            batch.set(keys::active(&summary.namespace, &run), activity(true, &header.batch));
+        }
+        RemoveRun { run } => remove_run(batch, tree, &run)?,
+        AddChanges { run, after, changes } => {
+            batch.put(&keys::changes(&run, after + changes.len() as u64), &Changes { changes });
+        }
+        RemoveChanges { run } => batch.remove_under(tree, keys::of_run(keys::CHANGES, &run))?,
+        AddKeyUse { key, position, used } => batch.put(&keys::key_use(&key, position), &used),
+        PutLog { run, name, log } => replace_cheaply(batch, tree, &keys::log(&run, &name), &log)?,
+        PutCheckpoint { run, task, index, value } => {
+            let key = [keys::checkpoints(&run, &task), index.to_be_bytes().into()].concat();
+            replace_cheaply(batch, tree, &key, &value)?;
+        }
+        RemoveCheckpoints { run } => batch.remove_under(tree, keys::of_run(keys::CHECKPOINT, &run))?,
+        AddEntry { run, path, entry } => {
+            batch.put(&keys::entry(&run, &path, entry.id), &entry);
+            for digest in blobs_of_entry(&entry) {
+                batch.put(&keys::entry_blob(&run, &digest), &Blob { digest, size: 0 });
+            }
+        }
+        RemoveConversation { run, path } => batch.remove_under(tree, keys::conversation(&run, &path))?,
+        PutSession { run, session } => batch.put(&keys::of_run(keys::SESSION, &run), &session),
+        PutCached { key, result } => {
+            let length = result.encoded_len() as u64;
+            batch.put(&[keys::cached_at(&key, result.at_ms), length.to_be_bytes().into()].concat(), &result);
+        }
+        RemoveCached { key, at_ms } => batch.remove_under(tree, keys::cached_at(&key, at_ms))?,
+        PutRateStart { lease, start } => batch.put(&keys::rate_start(lease), &start),
+        RemoveRateStart { lease } => batch.remove_under(tree, keys::rate_start(lease))?,
+        PutSchedule(state) => {
+            batch.replace(tree, &keys::named(keys::SCHEDULE, &state.namespace, &state.name), &state)?
+        }
+        RemoveSchedule { namespace, name } => {
+            batch.remove_under(tree, keys::named(keys::SCHEDULE, &namespace, &name))?
+        }
+        PutSecret(secret) => {
+            batch.replace(tree, &keys::named(keys::SECRET, &secret.namespace, &secret.name), &secret)?
+        }
+        RemoveSecret { namespace, name } => batch.remove_under(tree, keys::named(keys::SECRET, &namespace, &name))?,
+        PutToken(stored) => {
+            batch.replace(tree, &keys::named(keys::TOKEN, &stored.token.namespace, &stored.token.name), &stored)?;
+        }
+        PutLongestLease(lease) => batch.set(keys::LEASE, (lease.as_millis() as u64).to_be_bytes()),
+        AddToJournal(spans) => batch.put_new(&keys::journal(commit), &JournalEntry { spans }),
+        AddAudit { namespace, entries } => batch.put_new(&keys::audit(&namespace, commit), &AuditEntries { entries }),
+        RemoveFromJournal(commit) => batch.remove_under(tree, keys::journal(commit))?,
+        RemoveAudit { namespace, commit } => batch.remove_under(tree, keys::audit(&namespace, commit))?,
+    }
+    Ok(())
+}
+
+/// For what is hardly ever written twice. A scan for old parts costs several times as much as a look for the second.
+fn replace_cheaply(batch: &mut Batch, tree: &Tree, key: &[u8], value: &impl Message) -> Result<()> {
+    if batch.has_second_part(tree, key)? {
+        return batch.replace(tree, key, value);
+    }
+    batch.put(key, value);
+    Ok(())
+}
+
+fn remove_run(batch: &mut Batch, tree: &Tree, run: &RunId) -> Result<()> {
+    let header = batch.get::<Header>(tree, &keys::of_run(keys::HEADER, run))?;
+    let summary = batch.get::<RunSummary>(tree, &keys::of_run(keys::SUMMARY, run))?;
+    let (Some(header), Some(summary)) = (header, summary) else { return Ok(()) };
+    batch.unset(index::status_key(run, &summary));
+    for key in index::lasting_keys(run, &summary, &header.batch) {
+        batch.unset(key);
+    }
+    if !header.key.is_empty() {
+        batch.remove_under(tree, keys::key_use(&header.key, header.position))?;
+    }
+    OWNED.into_iter().try_for_each(|kind| batch.remove_under(tree, keys::of_run(kind, run)))
+}
