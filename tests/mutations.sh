@@ -19,10 +19,15 @@ mutate() {
 }
 
 mutate "the fencing of leases" dispatch/board/leases.rs \
-    'self.entries.get(number).is_some_and(may_hold)' 'self.entries.get(number).map(may_hold).is_some()'
+    '(State::Reported { .. }, _) | (_, Origin::Fresh) => false,' '(State::Reported { .. }, _) => false, _ if true => true, (_, Origin::Fresh) => false,'
 mutate "the release of a frozen task that was given away" dispatch/board/leases.rs \
     '_ => self.release_unless_reported(id, lease),' '_ => {}'
 mutate "the refill of tickets" dispatch/lane.rs \
     'now < *at + PATIENCE_MS ||' 'true ||'
-mutate "the commit before the dispatch" runs/driver.rs \
+mutate "the commit before the dispatch" runs/driver/turns.rs \
     'commit.then(announce)' '{ commit.then(|| ()); announce() }'
+mutate "one commit for a scheduled run and its time" schedules/timetable.rs \
+    'launcher.commit(commit, Some(run)).await?;' \
+    'launcher.commit(Commit::default(), Some(run)).await?; launcher.commit(commit, None).await?;'
+mutate "the admission of a run that waits" runs/registry.rs \
+    'line.busy < busy_max' 'line.busy < busy_max && batch.is_empty()'

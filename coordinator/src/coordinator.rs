@@ -199,3 +199,60 @@ async fn forget_longer_leases(store: Store, lease: Duration) {
     tokio::time::sleep(longest).await;
     store.commit(Commit::of([Mutation::PutLongestLease(lease)]));
 }
+#[cfg(test)]
+mod tests {
+    use droveway_proto::v1::{ListRequest, Status, Submission, SubmitRequest, Workflow};
+
+    use super::*;
+    use crate::access::{ADMIN_TOKEN_FILE, Credentials};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_namespace_is_stopped_and_started_by_itself() {
+        let data = tempfile::tempdir().unwrap();
+        let most = 1 << 20;
+        let limits = Limits { workflow_bytes: most, nodes: most, depth: most, value_bytes: most, ..Limits::default() };
+        let settings = Settings {
+            data: data.path().to_owned(),
+            blobs: None,
+            secrets_key: None,
+            lease: Duration::from_secs(10),
+            freeze: Duration::ZERO,
+            shared_cache: None,
+            retain: None,
+            limits,
+            store_tag: "aaaaaa".to_owned(),
+            otlp: None,
+        };
+        let coordinator = Coordinator::start(settings, Transport::InProcess(mpsc::channel(1).0)).await.unwrap();
+        let Coordinator { service, tenants, shared, .. } = &coordinator;
+        let header = format!("Bearer {}", std::fs::read_to_string(data.path().join(ADMIN_TOKEN_FILE)).unwrap().trim());
+        let [one, other] = ["one", "other"].map(|namespace| {
+            let authorization = Some(header.as_bytes());
+            let credentials = Credentials { authorization, namespace: Some(namespace.as_bytes()), traceparent: None };
+            service.authenticate(credentials).unwrap()
+        });
+        let workflow = Some(Workflow::from_text("nodes: {a: {echo: 1, concurrency: {key: k}}}"));
+        let request = SubmitRequest { submission: Some(Submission { workflow, ..Default::default() }), inputs: None };
+        for caller in [&one, &one, &other] {
+            service.submit(caller, request.clone()).await.unwrap();
+        }
+        let backlog = || shared.dispatcher.read(|board| board.queues()["default"].backlog);
+        assert_eq!(backlog(), 2);
+
+        let stopped = Arc::downgrade(&tenants.get(&one.namespace).unwrap().runs);
+        tenants.stop(&one.namespace).await;
+        assert_eq!((backlog(), tenants.all().len()), (1, 1));
+        let running = ListRequest { status: Status::Running.into(), ..Default::default() };
+        assert_eq!(service.list(&one, running).await.unwrap().runs.len(), 2);
+
+        assert_eq!(tenants.get_or_start(&one.namespace).await.unwrap().runs.registry.count(), 2);
+        assert_eq!(backlog(), 2);
+        let freed = async {
+            while stopped.strong_count() > 0 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(10), freed).await.expect("the stopped tenant is still in memory");
+        coordinator.stop().await;
+    }
+}

@@ -42,9 +42,7 @@ impl Started {
     async fn stop(self) {
         self.timekeeper.abort();
         let _ = self.timekeeper.await;
-        let runs = self.tenant.runs;
-        runs.stop().await;
-        runs.shared.secrets.unload(&runs.namespace);
+        self.tenant.runs.stop().await;
     }
 }
 
@@ -92,10 +90,14 @@ impl Tenants {
 
     /// Its runs stay active in the store, and go on when it is next started.
     pub async fn stop(&self, namespace: &Namespace) {
-        let _alone = self.changing.lock().await;
+        let is_stopping = self.changing.lock().await;
         let started = lock(&self.started).remove(namespace);
         if let Some(started) = started {
             started.stop().await;
+        }
+        // A call that is under way as the process stops must not be told that a secret is missing.
+        if !*is_stopping {
+            self.shared.secrets.unload(namespace);
         }
     }
 

@@ -7,8 +7,7 @@ use std::time::Duration;
 use crate::agent::Family;
 use crate::expression::{Template, Uses};
 use crate::inputs::Inputs;
-use crate::network::Rule;
-use crate::task::{Capture, Resources};
+use crate::kinds::Kind;
 use crate::{Failure, Limits, Schedule, code};
 
 pub struct Workflow {
@@ -85,7 +84,7 @@ impl Workflow {
         let mut unseen: Vec<&Node> = self.nodes().collect();
         std::iter::from_fn(move || {
             let node = unseen.pop()?;
-            if let Kind::Graph(nested) = &node.kind {
+            if let Some(nested) = node.kind.nested() {
                 unseen.extend(nested.graph.nodes.iter().map(|node| &**node));
             }
             Some(node)
@@ -130,7 +129,9 @@ pub struct Node {
     pub(crate) assert: Option<Assert>,
     pub(crate) map: Option<Map>,
     pub(crate) repeat: Option<Loop>,
-    pub(crate) kind: Kind,
+    /// The name of its kind.
+    pub(crate) kind_name: &'static str,
+    pub(crate) kind: Box<dyn Kind>,
     pub(crate) files: Option<Vec<(String, Template)>>,
     pub(crate) allow_failure: bool,
     pub(crate) retry: Retry,
@@ -172,28 +173,16 @@ impl Node {
     }
 
     pub fn secrets(&self) -> Vec<&str> {
-        match &self.kind {
-            Kind::Program(program) => {
-                let more = if let Action::Agentic { secrets, .. } = &program.action { &secrets[..] } else { &[] };
-                program.secrets.iter().chain(more).map(String::as_str).collect()
-            }
-            Kind::Http(http) => http.headers.iter().filter_map(|(_, _, secret)| secret.as_deref()).collect(),
-            _ => Vec::new(),
-        }
+        self.kind.secrets()
     }
 
     /// The path of the Airalogy package that is its /src, in place of the workflow's folder.
     pub fn package(&self) -> Option<&str> {
-        let Kind::Program(program) = &self.kind else { return None };
-        if let Action::Airalogy { package, .. } = &program.action { package.as_deref() } else { None }
+        self.kind.package()
     }
 
     pub fn image(&self) -> Option<&str> {
-        match &self.kind {
-            Kind::Program(program) if matches!(program.action, Action::Agentic { has_container: false, .. }) => None,
-            Kind::Program(program) => Some(&program.image),
-            _ => None,
-        }
+        self.kind.image()
     }
 
     pub fn has_cache(&self) -> bool {
@@ -206,7 +195,7 @@ impl Node {
     }
 
     pub(crate) fn nested_graph(&self) -> Option<&Graph> {
-        if let Kind::Graph(nested) = &self.kind { Some(&nested.graph) } else { None }
+        self.kind.nested().map(|nested| &*nested.graph)
     }
 
     pub(crate) fn has_at_most_once(&self) -> bool {
@@ -220,11 +209,11 @@ impl Node {
     }
 
     pub(crate) fn has_conversation(&self) -> bool {
-        matches!(&self.kind, Kind::Program(program) if matches!(program.action, Action::Agentic { .. }))
+        self.kind.family().is_some()
     }
 
     pub fn is_agent(&self) -> bool {
-        matches!(&self.kind, Kind::Program(program) if matches!(program.action, Action::Agentic { family: Family::Agent, .. }))
+        self.kind.family() == Some(Family::Agent)
     }
 }
 
@@ -284,88 +273,6 @@ pub(crate) struct Loop {
 pub(crate) struct Keyed {
     pub key: Template,
     pub limit: u64,
-}
-
-pub(crate) enum Kind {
-    /// All kinds that may run in a container.
-    Program(Box<Program>),
-    Http(Box<Http>),
-    Echo(Template),
-    Value(Template),
-    Sleep(Template),
-    Approval {
-        payload: Template,
-        timeout: Option<Duration>,
-    },
-    Graph(Nested),
-}
-
-pub(crate) struct Nested {
-    pub graph: Arc<Graph>,
-    pub with: Template,
-    /// Those that its own file declares.
-    pub inputs: Option<Inputs>,
-}
-
-pub(crate) struct Program {
-    pub action: Action,
-    pub image: String,
-    pub with: Template,
-    /// Those of `defaults` first, since the last of a name counts.
-    pub env: Vec<Arc<Variable>>,
-    pub secrets: Vec<String>,
-    pub network: Vec<Rule>,
-    pub resources: Resources,
-    pub volumes: Vec<(String, String)>,
-}
-
-#[derive(Debug)]
-pub(crate) enum Action {
-    Shell {
-        script: String,
-        capture: Option<Capture>,
-    },
-    Run {
-        argv: Template,
-        capture: Option<Capture>,
-    },
-    /// The node's value is the task's input.
-    Agentic {
-        family: Family,
-        has_container: bool,
-        /// Those of MCP servers, which are no variables of the container.
-        secrets: Vec<String>,
-        is_narrowed: bool,
-    },
-    Script {
-        code: Source,
-        project: Option<Template>,
-    },
-    /// `package` is the path, if that is relative to the workflow's folder.
-    Airalogy {
-        is_aimd: bool,
-        path: Template,
-        package: Option<String>,
-        lenient: bool,
-    },
-}
-
-#[derive(Debug)]
-pub(crate) enum Source {
-    Text(String),
-    Path(Template),
-}
-
-#[derive(Debug)]
-pub(crate) struct Http {
-    pub method: Template,
-    pub url: Template,
-    pub query: Vec<(String, Template)>,
-    /// The name, the text, and the secret that follows the text.
-    pub headers: Vec<(String, Template, Option<String>)>,
-    pub body: Template,
-    pub save: Option<Template>,
-    pub network: Option<Vec<Rule>>,
 }
 
 #[derive(Debug)]

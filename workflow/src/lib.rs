@@ -11,6 +11,7 @@ mod expression;
 mod failure;
 mod inputs;
 pub mod json;
+mod kinds;
 mod limits;
 pub mod machine;
 pub mod network;

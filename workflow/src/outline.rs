@@ -1,7 +1,7 @@
 //! The shape of a workflow, for drawing it.
 
 use crate::Workflow;
-use crate::definition::{Action, Graph, Join, Kind, Node, Over};
+use crate::definition::{Graph, Join, Node, Over};
 
 pub struct Outline {
     pub id: String,
@@ -25,28 +25,12 @@ fn outline(graph: &Graph) -> Vec<Outline> {
         traits: traits(node),
         needs: node.needs.clone(),
         is_final: index >= graph.ordinary,
-        nodes: if let Kind::Graph(nested) = &node.kind { outline(&nested.graph) } else { Vec::new() },
+        nodes: node.nested_graph().map(outline).unwrap_or_default(),
     };
     graph.nodes.iter().enumerate().map(of_node).collect()
 }
 
 fn traits(node: &Node) -> Vec<&'static str> {
-    let kind = match &node.kind {
-        Kind::Program(program) => match program.action {
-            Action::Shell { .. } => "shell",
-            Action::Run { .. } => "run",
-            Action::Agentic { family, .. } => family.name(),
-            Action::Script { .. } => "script",
-            Action::Airalogy { is_aimd: true, .. } => "aimd",
-            Action::Airalogy { .. } => "protocol",
-        },
-        Kind::Http(_) => "http",
-        Kind::Echo(_) => "echo",
-        Kind::Value(_) => "value",
-        Kind::Sleep(_) => "sleep",
-        Kind::Approval { .. } => "approval",
-        Kind::Graph(_) => "graph",
-    };
     let others = [
         node.map.as_ref().map(|map| if matches!(map.over, Over::Matrix(_)) { "matrix" } else { "map" }),
         node.repeat.as_ref().map(|_| "loop"),
@@ -55,5 +39,5 @@ fn traits(node: &Node) -> Vec<&'static str> {
         (node.join == Join::Always).then_some("join always"),
         node.allow_failure.then_some("may fail"),
     ];
-    [kind].into_iter().chain(others.into_iter().flatten()).collect()
+    [node.kind_name].into_iter().chain(others.into_iter().flatten()).collect()
 }

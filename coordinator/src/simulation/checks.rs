@@ -2,25 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use droveway_proto::v1::{Lease, Status, Task, value};
+use droveway_proto::v1::{Status, Task, value};
 use serde_json::Value;
 
-use super::Simulation;
-use super::worker::Execution;
-use super::workflows::{RATE_LIMIT, RATE_PERIOD_MS};
+use super::process::at_once;
+use super::state::Simulation;
+use super::worker_state::Execution;
+use super::workflows::{BEGINNING_MS, RATE_LIMIT, RATE_PERIOD_MS, SCHEDULE_ENDS_MS};
 use crate::run_id::RunId;
-use crate::store::Change;
-
-/// What was seen from outside the coordinator.
-#[derive(Default)]
-pub struct Witness {
-    pub accepted: Vec<RunId>,
-    pub executions: Vec<Execution>,
-    pub claimed_at: HashMap<Lease, u64>,
-    /// The bodies of the messages with events.
-    pub published: Vec<String>,
-    pub faults: BTreeMap<&'static str, u64>,
-}
+use crate::store::{Change, CommitId, Storage};
 
 /// Its beginning, its end and its share.
 type Holding = (u64, u64, u64);
@@ -52,7 +42,7 @@ impl Usage {
                 assert!(
                     in_use <= *limit,
                     "a limit was exceeded: {what} has {in_use} of {limit} at {}",
-                    at - super::BEGINNING_MS
+                    at - BEGINNING_MS
                 );
             }
         }
@@ -76,7 +66,8 @@ fn check_that_it_gave_way(execution: &Execution, later: &[&Execution]) {
 
 impl Simulation {
     fn changes(&self, run: &RunId) -> Vec<Change> {
-        let numbered: Vec<_> = self.disk.records().changes(run, 0).map(Result::unwrap).collect();
+        let mut numbered = Vec::new();
+        at_once(self.storage().visit_changes(run, 0, |sequence, change| numbered.push((sequence, change))));
         assert!(
             numbered.iter().map(|(sequence, _)| *sequence).eq(1..=numbered.len() as u64),
             "the changes of {run} have a gap"
@@ -85,19 +76,19 @@ impl Simulation {
     }
 
     pub(super) fn is_at_rest(&self) -> bool {
-        let records = self.disk.records();
         self.process.as_ref().is_some_and(|process| process.is_at_rest())
             && self.case.submissions.is_empty()
             && self.workers.iter().all(|worker| worker.held.is_empty())
-            && records.journal_up_to(u64::MAX, 0, 1).unwrap().0.is_empty()
+            && at_once(self.disk.journal(CommitId { epoch: u64::MAX, number: 0 }, 1)).is_empty()
     }
 
     pub(super) fn what_is_left(&self) -> String {
-        let records = self.disk.records();
-        let open = records.active_runs().unwrap().into_iter().flat_map(|run| {
-            let latest = records.latest(&run.id).unwrap().0.into_iter().filter(|change| !change.status().has_ended());
-            latest.map(move |change| format!("{} `{}` is {}", run.id, change.path, change.status().name()))
-        });
+        let open =
+            self.case.namespaces().flat_map(|namespace| at_once(self.disk.active_runs(&namespace))).flat_map(|run| {
+                let latest =
+                    at_once(self.storage().latest(&run.id)).0.into_iter().filter(|change| !change.status().has_ended());
+                latest.map(move |change| format!("{} `{}` is {}", run.id, change.path, change.status().name()))
+            });
         format!("the board or a worker holds something, and {:?}", open.collect::<Vec<_>>())
     }
 
@@ -113,12 +104,13 @@ impl Simulation {
     }
 
     pub(super) fn check_history(&self) {
-        let (records, mut usage) = (self.disk.records(), Usage::default());
+        let mut usage = Usage::default();
+        let stored = self.disk.all_runs();
         for run in &self.witness.accepted {
-            assert!(records.summary(run).is_ok(), "the accepted run {run} is lost");
+            assert!(stored.iter().any(|summary| summary.id == run.as_str()), "the accepted run {run} is lost");
         }
         let mut last_published = self.check_events();
-        for summary in records.newest_first(None).map(Result::unwrap) {
+        for summary in stored {
             let run: RunId = summary.id.parse().unwrap();
             let changes = self.changes(&run);
             assert!(summary.status().has_ended(), "{run} has not ended");
@@ -128,6 +120,24 @@ impl Simulation {
         }
         assert!(last_published.is_empty(), "events were published of runs that are not stored");
         usage.check();
+        self.check_schedule();
+    }
+
+    fn storage(&self) -> &(dyn Storage + 'static) {
+        &*self.disk
+    }
+
+    fn check_schedule(&self) {
+        let time_of =
+            |run: &droveway_proto::v1::RunSummary| at_once(self.disk.header(&run.id.parse().unwrap())).scheduled_at_ms;
+        let times: Vec<u64> = self.disk.all_runs().iter().filter_map(time_of).collect();
+        assert!(times.is_sorted_by(|earlier, later| earlier < later), "a time of the schedule fired twice: {times:?}");
+        if self.case.scheduled.1["schedule"]["overlap"] == "allow"
+            && let Some(last) = times.last()
+        {
+            let has_no_gap = times.windows(2).all(|pair| pair[1] - pair[0] == 2000);
+            assert!(has_no_gap && *last >= SCHEDULE_ENDS_MS, "a time of the schedule was lost: {times:?}");
+        }
     }
 
     /// Returns the last sequence number of each run.
@@ -183,7 +193,7 @@ impl Simulation {
     }
 
     fn add_usage(&self, run: &RunId, changes: &[Change], usage: &mut Usage) {
-        let (workflow, json) = self.case.named(&self.disk.records().header(run).unwrap().workflow);
+        let (workflow, json) = self.case.named(&at_once(self.disk.header(run)).workflow);
         let executions: Vec<_> =
             self.witness.executions.iter().filter(|execution| execution.held.run == run.as_str()).collect();
         let namespace = &workflow.namespace;

@@ -1,110 +1,20 @@
 //! A model of a worker: it keeps to the protocol, and to nothing else. Its tasks freeze at their deadline even
 //! while it is frozen itself, as a container's init sees to.
 
-use std::collections::VecDeque;
-
 use droveway_proto::v1::coordinator_message::Kind as Heard;
 use droveway_proto::v1::task_result::{Abandoned, Outcome, Success};
 use droveway_proto::v1::worker_message::Kind as Said;
 use droveway_proto::v1::*;
-use fastrand::Rng;
 
-use super::workflows::MEMORY_UNIT;
-use super::{FREEZE_MS, LEASE, Simulation, Stream};
-use crate::dispatch::{WorkerId, worker_id};
+use super::process::LEASE;
+use super::state::{Simulation, Stream};
+use super::worker_state::{Execution, FREEZE_MS, Session, Worker};
 
 const LEASE_MS: u64 = LEASE.as_millis() as u64;
 
 pub const THAWED: &str = "a frozen task goes on";
 pub const GIVEN_AWAY: &str = "a frozen task is released";
 pub const FROZEN_TOO_LONG: &str = "a task is frozen for too long";
-
-/// One time that a task really ran.
-pub struct Execution {
-    pub held: Held,
-    pub worker: usize,
-    pub reserves: Room,
-    /// From when to when it ran, before each time that it was frozen.
-    earlier: Vec<(u64, u64)>,
-    /// When it last began to run.
-    began: u64,
-    /// When it ends, unless it is frozen first.
-    ends: u64,
-    deadline: u64,
-}
-
-impl Execution {
-    /// The times in which it ran.
-    pub fn stretches(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.earlier.iter().copied().chain([(self.began, self.ends.min(self.deadline).max(self.began))])
-    }
-
-    fn is_frozen(&self, now: u64) -> bool {
-        self.deadline <= now && self.deadline < self.ends
-    }
-
-    /// Returns whether that makes it go on.
-    fn renew(&mut self, deadline: u64, now: u64) -> bool {
-        let thaws = self.is_frozen(now) && now < deadline && now < self.deadline + FREEZE_MS;
-        if thaws {
-            self.earlier.extend(self.stretches().last());
-            self.ends = now + (self.ends - self.deadline.max(self.began).min(self.ends));
-            self.began = now;
-        }
-        if thaws || now < self.ends.min(self.deadline) {
-            self.deadline = deadline;
-        }
-        thaws
-    }
-}
-
-#[derive(Default)]
-pub struct Worker {
-    pub hello: Hello,
-    session: Option<Session>,
-    /// Executions, each with its result once that is known.
-    pub held: Vec<(usize, Option<TaskResult>)>,
-    frozen_until: u64,
-    without_grpc_until: u64,
-    without_nats_until: u64,
-}
-
-#[derive(Default)]
-struct Session {
-    stream: usize,
-    lanes: Vec<lanes::Lane>,
-    offers: Vec<(String, Ticket)>,
-    claims: Vec<(u64, Ticket, Room)>,
-    heartbeats: VecDeque<(u64, Vec<Lease>)>,
-    next_heartbeat: u64,
-}
-
-impl Worker {
-    /// The first can take any task.
-    pub fn new(index: usize, rng: &mut Rng) -> Self {
-        let queues = ["default", "other"][..if index == 0 || rng.bool() { 2 } else { 1 }]
-            .iter()
-            .map(ToString::to_string)
-            .collect();
-        let capacity =
-            Some(Room { memory_bytes: MEMORY_UNIT * if index == 0 { 4 } else { rng.u64(1..=4) }, cpu_millis: 1000 });
-        Self {
-            hello: Hello {
-                id: index.to_string(),
-                slots: rng.u32(1..=3),
-                queues,
-                capacity,
-                protocol: droveway_proto::WORKER_PROTOCOL,
-                ..Hello::default()
-            },
-            ..Self::default()
-        }
-    }
-
-    pub fn id(&self) -> WorkerId {
-        worker_id(&self.hello.id, "worker")
-    }
-}
 
 impl Simulation {
     pub(super) fn step_worker(&mut self, index: usize) {
@@ -148,7 +58,7 @@ impl Simulation {
     }
 
     fn connect(&mut self, index: usize, worker: &Worker) -> Option<Session> {
-        self.process.as_ref().filter(|process| process.is_serving() && self.now >= worker.without_grpc_until)?;
+        self.process.as_ref().filter(|process| process.is_serving && self.now >= worker.without_grpc_until)?;
         self.streams.push(Stream { worker: index, ..Stream::default() });
         let session = Session { stream: self.streams.len() - 1, ..Session::default() };
         let held = worker.held.iter().map(|(execution, _)| self.witness.executions[*execution].held.clone()).collect();

@@ -6,10 +6,14 @@ use droveway_proto::v1;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{BEGINNING_MS, FAULTS_END_MS};
 use crate::content::workflows::Compiled;
 use crate::namespace::Namespace;
 
+pub const BEGINNING_MS: u64 = 1_800_000_000_000;
+pub const FAULTS_END_MS: u64 = BEGINNING_MS + 12_000;
+pub const SCHEDULE: &str = "clock";
+/// The last time that the schedule must have.
+pub const SCHEDULE_ENDS_MS: u64 = BEGINNING_MS + 8000;
 pub const RATE_LIMIT: usize = 2;
 pub const RATE_PERIOD_MS: u64 = 700;
 pub const MEMORY_UNIT: u64 = 1 << 20;
@@ -17,6 +21,7 @@ pub const MEMORY_UNIT: u64 = 1 << 20;
 pub struct Case {
     /// Each beside the JSON that it was read from.
     pub workflows: Vec<(Arc<Compiled>, Value)>,
+    pub scheduled: (Arc<Compiled>, Value),
     /// The latest first.
     pub submissions: Vec<u64>,
 }
@@ -70,26 +75,30 @@ fn workflow(rng: &mut Rng) -> Value {
     workflow
 }
 
+/// A workflow's digest is its index here.
+fn compiled(index: usize, json: Value) -> (Arc<Compiled>, Value) {
+    let name = (Namespace::stored(["a", "a", "b", "b"][index]), index.to_string());
+    let compiled = Compiled::new(name, v1::Workflow::from_text(json.to_string()), &Default::default(), false);
+    (Arc::new(compiled.unwrap()), json)
+}
+
 impl Case {
     pub fn new(rng: &mut Rng) -> Self {
-        let compiled = |index: usize| {
-            let (json, name) = (workflow(rng), (Namespace::stored(["a", "a", "b"][index]), index.to_string()));
-            (
-                Arc::new(
-                    Compiled::new(name, v1::Workflow::from_text(json.to_string()), &Default::default(), false).unwrap(),
-                ),
-                json,
-            )
-        };
-        let workflows = (0..3).map(compiled).collect();
+        let workflows = (0..3).map(|index| compiled(index, workflow(rng))).collect();
+        let overlap = rng.choice(["allow", "allow", "skip", "cancel"]);
+        let schedule = json!({"cron": "*/2 * * * * *", "overlap": overlap, "catch_up": "all"});
+        let scheduled = compiled(3, json!({"name": SCHEDULE, "schedule": schedule, "nodes": {"n0": task(rng)}}));
         let mut submissions: Vec<_> =
             (0..rng.usize(4..=12)).map(|_| rng.u64(BEGINNING_MS..FAULTS_END_MS - 3000)).collect();
         submissions.sort_by(|a, b| b.cmp(a));
-        Self { workflows, submissions }
+        Self { workflows, scheduled, submissions }
     }
 
-    /// A workflow's digest is its index here.
     pub fn named(&self, digest: &str) -> &(Arc<Compiled>, Value) {
-        &self.workflows[digest.parse::<usize>().unwrap()]
+        self.workflows.get(digest.parse::<usize>().unwrap()).unwrap_or(&self.scheduled)
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = Namespace> + use<> {
+        ["a", "b"].into_iter().map(Namespace::stored)
     }
 }

@@ -30,7 +30,7 @@ pub(super) enum Job {
     Approved(Approval),
 }
 
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Permit(Permit),
     Skip,
     Items {

@@ -7,17 +7,16 @@ use super::evaluation::Answer;
 use super::files::Mount;
 use super::map::Items;
 use super::scope::Scope;
-use super::{Approval, CacheUse, Permit, Plan};
-use crate::definition::{Action, Assert, Cache, Keyed, Kind, Nested, Node, Over, Program, Source, Variable};
+use super::{CacheUse, Permit, Plan};
+use crate::definition::{Assert, Cache, Keyed, Node, Over, Variable};
 use crate::expression::{Budget, Template, Type, Uses};
-use crate::json::{check_digits, to_json, to_text};
-use crate::parse::DURATION_MAX;
-use crate::task::{self, Task};
+use crate::json::{to_json, to_text};
+use crate::task::Task;
 use crate::{Data, Failure, Limits, code};
 
 const KEY_BYTES_MAX: u64 = 256;
 
-pub(super) struct Evaluator<'a> {
+pub(crate) struct Evaluator<'a> {
     scope: &'a Scope,
     names: Vec<(&'static str, Value)>,
     context: Value,
@@ -26,7 +25,7 @@ pub(super) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(scope: &'a Scope, uses: &Uses, limits: &'a Limits, budget: &'a Budget) -> Result<Self, Failure> {
+    pub(super) fn new(scope: &'a Scope, uses: &Uses, limits: &'a Limits, budget: &'a Budget) -> Result<Self, Failure> {
         let names = scope.names(uses)?;
         Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits, budget })
     }
@@ -56,7 +55,7 @@ impl<'a> Evaluator<'a> {
         }
         // One list serves every item, or a map after a map would cost the product of their sizes.
         let is_fixed = node.files.iter().flatten().all(|(_, path)| matches!(path, Template::Constant(_)));
-        let shares_files = is_fixed && matches!(node.kind, Kind::Program(_));
+        let shares_files = is_fixed && node.kind.program().is_some();
         Ok(Answer::Items { items, shared_files: shares_files.then(|| self.files(node)).transpose()? })
     }
 
@@ -86,23 +85,11 @@ impl<'a> Evaluator<'a> {
 
     pub fn body(&self, node: &Node) -> Result<Answer, Failure> {
         node.assert.iter().filter(|assert| assert.is_per_item).try_for_each(|assert| self.assert(assert))?;
-        let (task, input, files) = match &node.kind {
-            Kind::Value(value) => return self.data("value", value).map(Answer::Output),
-            Kind::Sleep(time) => return self.sleep(time),
-            Kind::Approval { payload, .. } => return self.approval(payload),
-            Kind::Graph(nested) => {
-                return Ok(Answer::Graph { inputs: self.graph_inputs(nested)?, mounts: self.mounts(node)? });
-            }
-            Kind::Echo(value) => (Task::Echo, self.data("echo", value)?, None),
-            Kind::Http(http) => {
-                let (request, body) = self.request(node, http)?;
-                (Task::Http(request), body, None)
-            }
-            Kind::Program(program) => {
-                let files = self.scope.shared_files.clone().map_or_else(|| self.files(node), Ok)?;
-                (self.program(node, program)?, self.data("with", &program.with)?, Some(files))
-            }
-        };
+        node.kind.evaluate(self, node)
+    }
+
+    /// The answer of a kind whose work a worker does. `files` is for one that may run in a container.
+    pub fn task(&self, node: &Node, task: Task, input: Data, files: Option<Data>) -> Result<Answer, Failure> {
         Ok(Answer::Task(Plan {
             task: self.serialized(&task, "the task's arguments and variables")?,
             input,
@@ -146,32 +133,7 @@ impl<'a> Evaluator<'a> {
         Err(Failure::new(code::ASSERT, message.unwrap_or_else(|| "its assertion does not hold".to_owned())))
     }
 
-    fn sleep(&self, time: &Template) -> Result<Answer, Failure> {
-        let text = self.text("sleep", time)?;
-        let time = humantime::parse_duration(&text).ok().filter(|time| *time <= DURATION_MAX);
-        time.map(Answer::Sleep)
-            .ok_or_else(|| Failure::expression(format!("`sleep` gave {text:?}, not a duration such as 30s")))
-    }
-
-    fn approval(&self, payload: &Template) -> Result<Answer, Failure> {
-        let json = to_json(&self.value("payload", payload)?, "`payload`", self.budget.value_bytes)?;
-        Ok(Answer::Approval(Approval::of(json)))
-    }
-
-    fn graph_inputs(&self, nested: &Nested) -> Result<Data, Failure> {
-        let with = self.value("with", &nested.with)?;
-        if with.kind() != ValueKind::Map {
-            return Err(Failure::expression(format!("`with` gave {}, not a map", Type::of(&with))));
-        }
-        let json = to_json(&with, "`with`", self.budget.value_bytes)?;
-        let Some(inputs) = &nested.inputs else { return Ok(Data::inline(json)) };
-        let wrong = |cause: &dyn std::fmt::Display| Failure::expression(format!("`with`: {cause}"));
-        check_digits(&json).map_err(|lost| wrong(&lost))?;
-        let given = serde_json::from_str(&json).map_err(|cause| wrong(&cause))?;
-        inputs.check_spelling(&with).and_then(|()| inputs.bind(given)).map_err(|error| wrong(&error))
-    }
-
-    fn mounts(&self, node: &Node) -> Result<Vec<Mount>, Failure> {
+    pub fn mounts(&self, node: &Node) -> Result<Vec<Mount>, Failure> {
         let offered = Mount::offered(node, self.scope);
         let Some(files) = &node.files else { return Ok(offered) };
         files.iter().map(|(name, path)| Mount::chosen(name, &self.text("files", path)?, &offered)).collect()
@@ -184,66 +146,17 @@ impl<'a> Evaluator<'a> {
         )
     }
 
-    fn program(&self, node: &Node, program: &Program) -> Result<Task, Failure> {
-        let container = self.container(node, program)?;
-        Ok(match &program.action {
-            Action::Shell { script, capture } => Task::Shell(task::Shell {
-                script: self.as_text("shell", &script.into())?,
-                capture: *capture,
-                container,
-            }),
-            Action::Run { argv, capture } => {
-                let argv = self.list("run", argv)?;
-                let argv = argv.iter().map(|argument| self.as_text("run", argument)).collect::<Result<Vec<_>, _>>()?;
-                if argv.is_empty() {
-                    return Err(Failure::expression("`run` gave an empty list"));
-                }
-                Task::Program(task::Program { argv, capture: *capture, container })
-            }
-            &Action::Agentic { family, is_narrowed, .. } => {
-                Task::Agentic(task::Agentic { family, is_narrowed, container })
-            }
-            Action::Script { code, project } => Task::Script(task::Script {
-                code: match code {
-                    Source::Text(text) => task::Code::Text(text.clone()),
-                    Source::Path(path) => task::Code::Path(self.text("path", path)?),
-                },
-                project: project.as_ref().map(|project| self.typed("project", project)).transpose()?,
-                container,
-            }),
-            Action::Airalogy { is_aimd, path, lenient, .. } => {
-                let task = task::Airalogy { path: self.text("path", path)?, lenient: *lenient, container };
-                if *is_aimd { Task::Aimd(task) } else { Task::Protocol(task) }
-            }
-        })
+    /// The list of what appears under /in.
+    pub fn input_files(&self, node: &Node) -> Result<Data, Failure> {
+        self.scope.shared_files.clone().map_or_else(|| self.files(node), Ok)
     }
 
-    fn container(&self, node: &Node, program: &Program) -> Result<task::Container, Failure> {
-        let mut env = Vec::new();
-        let mut unset = Vec::new();
-        for Variable { name, value, inputs_depth } in program.env.iter().map(|shared| &**shared) {
-            let text = match inputs_depth.and_then(|depth| self.scope.inputs.get(depth)) {
-                Some(inputs) => self.seeing("inputs", inputs.value()?).text_unless_null("env", value),
-                None => self.text_unless_null("env", value),
-            };
-            unset.retain(|other| other != name);
-            match text? {
-                Some(text) => env.push((name.clone(), text)),
-                None => {
-                    env.retain(|(other, _)| other != name);
-                    unset.push(name.clone());
-                }
-            }
+    /// `None` unsets it.
+    pub fn variable(&self, Variable { value, inputs_depth, .. }: &Variable) -> Result<Option<String>, Failure> {
+        match inputs_depth.and_then(|depth| self.scope.inputs.get(depth)) {
+            Some(inputs) => self.seeing("inputs", inputs.value()?).text_unless_null("env", value),
+            None => self.text_unless_null("env", value),
         }
-        Ok(task::Container {
-            env,
-            unset,
-            secrets: program.secrets.clone(),
-            network: program.network.clone(),
-            volumes: program.volumes.clone(),
-            resources: program.resources,
-            timeout: node.timeout,
-        })
     }
 
     fn serialized(&self, value: &impl serde::Serialize, what: &str) -> Result<Data, Failure> {
@@ -266,11 +179,15 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn as_data(&self, key: &str, value: &Value) -> Result<Data, Failure> {
-        to_json(value, &format!("`{key}`"), self.budget.value_bytes).map(Data::inline)
+        self.json(key, value).map(Data::inline)
     }
 
-    fn typed<T: serde::de::DeserializeOwned>(&self, key: &str, template: &Template) -> Result<T, Failure> {
-        let json = to_json(&self.value(key, template)?, &format!("`{key}`"), self.budget.value_bytes)?;
+    pub fn json(&self, key: &str, value: &Value) -> Result<String, Failure> {
+        to_json(value, &format!("`{key}`"), self.budget.value_bytes)
+    }
+
+    pub fn typed<T: serde::de::DeserializeOwned>(&self, key: &str, template: &Template) -> Result<T, Failure> {
+        let json = self.json(key, &self.value(key, template)?)?;
         serde_json::from_str(&json).map_err(|cause| Failure::expression(format!("`{key}`: {cause}")))
     }
 
@@ -302,7 +219,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn list(&self, key: &str, template: &Template) -> Result<Vec<Value>, Failure> {
+    pub fn list(&self, key: &str, template: &Template) -> Result<Vec<Value>, Failure> {
         let value = self.value(key, template)?;
         let items = value.try_iter().ok().filter(|_| matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable));
         let items =

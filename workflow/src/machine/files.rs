@@ -11,7 +11,7 @@ use crate::{Failure, code};
 
 /// One name under `/in`: the part `within` of some node's artifacts.
 #[derive(Clone)]
-pub(super) struct Mount {
+pub(crate) struct Mount {
     name: String,
     artifacts: Option<Arc<Artifacts>>,
     within: String,

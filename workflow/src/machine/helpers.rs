@@ -5,22 +5,13 @@ use std::sync::Arc;
 
 use super::work::{Stage, Winding, Work};
 use super::{Attempt, Effect, Record, Run, Status, WorkId};
-use crate::Node;
-
-pub fn helper_path(task: &str, number: u32) -> Arc<str> {
-    format!("{task}.sp{number}").into()
-}
-
-/// The task's path and the helper's number, if the path has that form.
-pub fn split_helper_path(path: &str) -> Option<(&str, u32)> {
-    path.rsplit_once(".sp").and_then(|(task, number)| Some((task, number.parse().ok()?)))
-}
+use crate::{Node, path};
 
 /// The helpers that were under way, by the path of their task.
 pub(super) fn under_way(records: &[Record]) -> HashMap<String, Vec<u32>> {
     let mut helpers = HashMap::<_, Vec<_>>::new();
     let open = records.iter().filter(|record| record.status != Status::Pending && !record.status.has_ended());
-    for (task, number) in open.filter_map(|record| split_helper_path(&record.path)) {
+    for (task, number) in open.filter_map(|record| path::split_subagent(&record.path)) {
         helpers.entry(task.to_owned()).or_default().push(number);
     }
     helpers
@@ -59,7 +50,7 @@ impl Run {
             return;
         };
         let (plan, node, scope, winding, path) =
-            (plan.clone(), node.clone(), scope.clone(), *winding, helper_path(task, number));
+            (plan.clone(), node.clone(), scope.clone(), *winding, path::of_subagent(task, number));
         let record = match self.recorded.remove(&path) {
             Some(record) if record.lineage == scope.lineage => record,
             earlier => Record::anew(path, earlier.map_or(0, |record| record.attempts), scope.lineage),

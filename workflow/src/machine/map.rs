@@ -15,7 +15,7 @@ use crate::{Data, Failure};
 const WINDOW: usize = 4096;
 const WINDOW_MIN: usize = 16;
 
-pub(super) enum Items {
+pub(crate) enum Items {
     List(Vec<Value>),
     /// Each key with its values. A cell is made when it starts.
     Matrix(Vec<(Value, Vec<Value>)>),

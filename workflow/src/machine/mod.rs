@@ -14,7 +14,6 @@ mod helpers;
 mod map;
 mod record;
 mod repeat;
-mod request;
 mod resume;
 mod scope;
 mod task;
@@ -28,17 +27,18 @@ use std::time::Duration;
 use minijinja::Value;
 
 pub use evaluation::{CachedTask, Evaluated, Evaluation};
-pub use helpers::{helper_path, split_helper_path};
 pub use record::{Approval, Artifacts, Millis, Record, Status, Stopping};
 pub use resume::{Content, Reset, ResumeRefusal, Resumption};
 pub use task::{Assignment, Attempt, CacheUse, Outcome, Pause, Permit, Plan, Produced};
 pub use waiting::{Decision, Refusal};
 
-use self::evaluation::{Answer, Job};
+pub(crate) use self::evaluation::Answer;
+use self::evaluation::Job;
+pub(crate) use self::evaluator::Evaluator;
 use self::files::Mount;
 use self::scope::Scope;
 use self::work::{ChildEnded, Stage, Winding, Work};
-use crate::definition::{Graph, Kind};
+use crate::definition::Graph;
 use crate::{Data, Limits, Workflow};
 
 type WorkId = u64;
@@ -106,6 +106,14 @@ pub enum Effect {
     },
 }
 
+/// It has no I/O and no clock. Its methods are of three kinds:
+///
+/// 1. [`Run::start`] begins or restores it.
+/// 2. [`Run::apply`] and [`Run::decide`] give it what has happened, with the time.
+/// 3. Questions, which take `&self`.
+///
+/// The first two kinds return effects, to perform in their order. After each call, ask [`Run::has_ended`], and set a
+/// timer for [`Run::next_wake`]. Events may be late or come twice, so a method that finds its work gone does nothing.
 pub struct Run {
     limits: Limits,
     graph: Arc<Graph>,
@@ -297,10 +305,8 @@ impl Run {
             Ok(Answer::Sleep(time)) => self.wait(id, Stage::Sleep, Some(time)),
             Ok(Answer::Approval(approval)) => self.open_approval(id, approval),
             Ok(Answer::Graph { inputs, mounts }) => {
-                let Some((Kind::Graph(nested), timeout)) = node.as_deref().map(|node| (&node.kind, node.timeout))
-                else {
-                    return;
-                };
+                let nested = node.as_deref().and_then(|node| Some((node.kind.nested()?, node.timeout)));
+                let Some((nested, timeout)) = nested else { unreachable!("only a `graph` evaluates to a graph") };
                 work.scope.inputs = work.scope.inputs.iter().cloned().chain([inputs]).collect();
                 work.scope.mounts = mounts.into();
                 self.open_graph(id, Arc::clone(&nested.graph), timeout);

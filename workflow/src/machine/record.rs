@@ -25,6 +25,24 @@ impl Status {
         matches!(self, Self::Succeeded | Self::Failed | Self::Skipped | Self::Cancelled)
     }
 
+    /// All legal transitions of work that is under way. Only a `resume` makes work pending again, and it does so in the
+    /// store, while no machine has the run.
+    pub fn may_become(self, next: Self) -> bool {
+        use Status::*;
+        match (self, next) {
+            (Succeeded | Failed | Skipped | Cancelled, _) => false,
+            (_, Succeeded | Failed | Skipped | Cancelled) => true,
+            (Pending, Queued | Running | Waiting) => true,
+            (Queued, Running) => true,
+            // A task is tried again, at once or later, or it pauses.
+            (Running, Queued | Waiting) => true,
+            // A task's wait is over, or an approval is given.
+            (Waiting, Queued | Running) => true,
+            (Queued, Waiting) => false,
+            (before, next) => before == next,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Pending => "pending",

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::evaluation::Job;
 use super::work::Stage;
 use super::{Approval, Effect, Millis, Run, Status, WorkId};
-use crate::definition::Kind;
 use crate::{Failure, code};
 
 pub struct Decision {
@@ -38,11 +37,7 @@ impl Run {
         if approval.actor.is_some() {
             return self.evaluate(id, Job::Approved(approval));
         }
-        let timeout = if let Some(Kind::Approval { timeout, .. }) = work.node.as_ref().map(|node| &node.kind) {
-            *timeout
-        } else {
-            None
-        };
+        let timeout = work.node.as_ref().and_then(|node| node.kind.approval_timeout());
         self.by_path.insert(work.record.path.clone(), id);
         self.wait(id, Stage::Approval, timeout);
     }

@@ -11,7 +11,7 @@ use super::record::digest_of_needs;
 use super::scope::Scope;
 use super::{Effect, Plan, Record, Run, Status, Stopping, WorkId};
 use crate::definition::Node;
-use crate::{Data, Failure, code};
+use crate::{Data, Failure, code, path};
 
 pub(super) struct Work {
     /// The parent, and this work's index in it.
@@ -141,6 +141,7 @@ impl Run {
         let Some(work) = self.works.get_mut(&id) else { return };
         let before = work.record.clone();
         change(&mut work.record);
+        check_transition(&before, work.record.status);
         if work.record != before {
             self.effects.push(Effect::Record(Arc::new(work.record.clone())));
         }
@@ -200,7 +201,9 @@ impl Run {
         if self.begin_closing(id, status) {
             return;
         }
-        let Some(Work { parent, mut record, .. }) = self.works.remove(&id) else { return };
+        let Some(Work { parent, mut record, children, .. }) = self.works.remove(&id) else { return };
+        check_transition(&record, status);
+        assert!(children.is_empty(), "`{}` ends before the work inside it", record.path);
         self.by_path.remove(&record.path);
         self.dispatched.remove(&id);
         if let Some(at) = record.wake_at.take() {
@@ -219,6 +222,16 @@ impl Run {
     }
 }
 
+fn check_transition(record: &Record, next: Status) {
+    assert!(
+        record.status.may_become(next),
+        "`{}` is {}, and cannot become {}",
+        record.path,
+        record.status.name(),
+        next.name()
+    );
+}
+
 fn cancellation() -> Failure {
     Failure::new(code::CANCELLED, "cancelled")
 }
@@ -226,6 +239,6 @@ fn cancellation() -> Failure {
 /// A child's failure as its parent reports it, naming the innermost path once.
 pub(super) fn blame(child: &Record) -> Failure {
     let failure = child.error.clone().unwrap_or_else(cancellation);
-    let names_inner_work = failure.message.strip_prefix(&*child.path).is_some_and(|rest| rest.starts_with(['[', '.']));
+    let names_inner_work = path::is_inside(&failure.message, &child.path);
     if names_inner_work { failure } else { failure.within(&child.path) }
 }

@@ -1,12 +1,9 @@
 //! From the text of a file to a checked [`Workflow`].
 
-mod agentic;
-mod airalogy;
 mod cache;
 mod control;
 pub(crate) mod document;
 mod graph;
-mod http;
 mod keys;
 mod nested;
 mod node;
@@ -14,8 +11,9 @@ mod problem;
 pub(crate) mod reader;
 mod schedule;
 mod schemas;
-mod settings;
-mod templates;
+pub(crate) mod settings;
+pub(crate) mod shapes;
+pub(crate) mod templates;
 
 use std::sync::Arc;
 

@@ -7,8 +7,9 @@ use super::graph::Setting;
 use super::reader::{Read, entries, expected, only_keys};
 use super::templates::Templates;
 use super::{Parser, Problem, keys, parse_file};
-use crate::definition::Nested;
+
 use crate::expression::Template;
+use crate::kinds::Nested;
 
 impl<'a> Parser<'a, '_, '_> {
     pub(super) fn nested(

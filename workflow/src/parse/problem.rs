@@ -10,11 +10,11 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(super) fn new(span: &Range<usize>, message: impl Into<String>) -> Self {
+    pub(crate) fn new(span: &Range<usize>, message: impl Into<String>) -> Self {
         Self { message: message.into(), span: span.clone(), help: None }
     }
 
-    pub(super) fn help(self, help: impl Into<String>) -> Self {
+    pub(crate) fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
 }

@@ -96,6 +96,8 @@ impl Board {
             // No two tasks share a lease, whatever a worker says.
             _ if self.by_lease.contains_key(&lease) => false,
             (_, Origin::Restored(Some(recorded))) => lease.epoch < self.epoch && recorded == lease,
+            // A task with a gate is never granted before its start is recorded.
+            (_, Origin::Restored(None)) if entry.gates().next().is_some() => false,
             // An epoch between might have given the task to another, and left no record of that either.
             (_, Origin::Restored(None)) => lease.epoch == self.previous_epoch,
         };

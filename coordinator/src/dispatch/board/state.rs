@@ -388,6 +388,9 @@ impl Board {
         self.end_lease(&entry);
         for (key, _) in entry.gates() {
             self.gates.leave(&key, &Party::Task(number));
+        }
+        // Only now, or a task that passes the first gate could find this one in line at the second.
+        for (key, _) in entry.gates() {
             self.admit(&key, now);
         }
         Some(entry.job)

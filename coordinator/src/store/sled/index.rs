@@ -1,7 +1,7 @@
 //! Finds runs by namespace, status, name, label and batch.
 //!
 //! Each facet, such as one label with one value, has a range of keys that end in the ids of its runs. The active runs
-//! have a range already, and a namespace is the union of its four statuses, so a plain run costs two keys.
+//! have a range already.
 
 use droveway_proto::v1::{RunSummary, Status};
 use ring::digest::{SHA256, digest};
@@ -13,7 +13,6 @@ use crate::run_id::RunId;
 use crate::store::storage::RunFilter;
 
 const DIGEST_BYTES: usize = 12;
-const STATUSES: [Status; 4] = [Status::Running, Status::Succeeded, Status::Failed, Status::Cancelled];
 
 /// The start of the keys of one facet.
 type Prefix = Vec<u8>;
@@ -42,7 +41,7 @@ fn key(prefix: &[u8], run: &RunId) -> Vec<u8> {
 /// The keys that a run has for as long as it is stored.
 pub fn lasting_keys(run: &RunId, summary: &RunSummary, batch: &str) -> Vec<Vec<u8>> {
     let namespace = &summary.namespace;
-    let mut prefixes = vec![prefix(namespace, "name", &summary.name)];
+    let mut prefixes = vec![prefix(namespace, "all", ""), prefix(namespace, "name", &summary.name)];
     prefixes.extend(summary.labels.iter().map(|label| of_label(namespace, label)));
     if !batch.is_empty() {
         prefixes.push(prefix(namespace, "batch", batch));
@@ -54,50 +53,32 @@ pub fn status_key(run: &RunId, summary: &RunSummary) -> Vec<u8> {
     key(&of_status(&summary.namespace, summary.status()), run)
 }
 
-/// The runs that have any of some facets, newest first.
-struct Cursor {
-    /// Each with the newest of its runs that has not been passed. One that has none left is dropped.
-    ranges: Vec<(Prefix, Option<RunId>)>,
+/// The newest run of a facet whose id sorts below `end`.
+fn seek(tree: &Tree, facet: &[u8], end: &[u8]) -> Result<Option<RunId>> {
+    let found = tree.0.get_lt([facet, end].concat())?;
+    Ok(found.filter(|(key, _)| key.starts_with(facet)).and_then(|(key, _)| keys::run_in(&key)))
 }
 
-impl Cursor {
-    fn new(prefixes: impl IntoIterator<Item = Prefix>) -> Self {
-        Self { ranges: prefixes.into_iter().map(|prefix| (prefix, None)).collect() }
-    }
-
-    /// The newest run whose id sorts below `end`, which must never grow.
-    fn seek(&mut self, tree: &Tree, end: &[u8]) -> Result<Option<RunId>> {
-        for (prefix, newest) in &mut self.ranges {
-            if newest.as_ref().is_none_or(|newest| newest.as_str().as_bytes() >= end) {
-                let found = tree.0.get_lt([&prefix[..], end].concat())?;
-                *newest = found.filter(|(key, _)| key.starts_with(prefix)).and_then(|(key, _)| keys::run_in(&key));
-            }
-        }
-        self.ranges.retain(|(_, newest)| newest.is_some());
-        Ok(self.ranges.iter().filter_map(|(_, newest)| newest.clone()).max())
-    }
-}
-
-fn cursors_of(filter: &RunFilter) -> Vec<Cursor> {
+fn facets_of(filter: &RunFilter) -> Vec<Prefix> {
     let namespace = &*filter.namespace;
     let mut facets: Vec<Prefix> = filter.labels.iter().map(|label| of_label(namespace, label)).collect();
     facets.extend(filter.name.as_ref().map(|name| prefix(namespace, "name", name)));
     facets.extend(filter.batch.as_ref().map(|batch| prefix(namespace, "batch", batch)));
     facets.extend(filter.status.map(|status| of_status(namespace, status)));
     if facets.is_empty() {
-        return vec![Cursor::new(STATUSES.map(|status| of_status(namespace, status)))];
+        facets.push(prefix(namespace, "all", ""));
     }
-    facets.into_iter().map(|facet| Cursor::new([facet])).collect()
+    facets
 }
 
-/// The newest run below `end` that every cursor has. Each cursor skips to the run that the one before has found.
-fn next_in_all(tree: &Tree, cursors: &mut [Cursor], mut end: Vec<u8>) -> Result<Option<RunId>> {
+/// The newest run below `end` that every facet has. Each facet skips to the run that the one before has found.
+fn next_in_all(tree: &Tree, facets: &[Prefix], mut end: Vec<u8>) -> Result<Option<RunId>> {
     let mut candidate = None;
     let mut agreeing = 0;
-    for turn in (0..cursors.len()).cycle() {
-        let Some(found) = cursors[turn].seek(tree, &end)? else { break };
+    for facet in facets.iter().cycle() {
+        let Some(found) = seek(tree, facet, &end)? else { break };
         agreeing = if candidate.as_ref() == Some(&found) { agreeing + 1 } else { 1 };
-        if agreeing == cursors.len() {
+        if agreeing == facets.len() {
             return Ok(Some(found));
         }
         end = [found.as_str().as_bytes(), &[0]].concat();
@@ -107,11 +88,11 @@ fn next_in_all(tree: &Tree, cursors: &mut [Cursor], mut end: Vec<u8>) -> Result<
 }
 
 pub fn runs(tree: &Tree, filter: &RunFilter, before: Option<RunId>, limit: usize) -> Result<Vec<RunSummary>> {
-    let mut cursors = cursors_of(filter);
+    let facets = facets_of(filter);
     let mut end = before.map_or(vec![u8::MAX], |run| run.as_str().into());
     let mut runs = Vec::new();
     while runs.len() < limit
-        && let Some(run) = next_in_all(tree, &mut cursors, end)?
+        && let Some(run) = next_in_all(tree, &facets, end)?
     {
         // It may have ended, or been removed, since its key was read.
         let summary: Option<RunSummary> = tree.get(&keys::of_run(keys::SUMMARY, &run))?;

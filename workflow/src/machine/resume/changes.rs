@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::definition::{Graph, Kind, Node};
+use crate::definition::{Graph, Node};
 
 pub struct GraphChanges {
     pub nodes: Vec<NodeChanges>,
@@ -65,9 +65,9 @@ impl GraphChanges {
             }
         }
         for (index, (node, changes)) in graph.nodes.iter().zip(&mut self.nodes).enumerate() {
-            changes.must_ask_again = match (&node.kind, &mut changes.inside) {
-                (Kind::Approval { .. }, _) => leads_to_a_change[index],
-                (Kind::Graph(nested), Some(inside)) => {
+            changes.must_ask_again = match (node.kind.nested(), &mut changes.inside) {
+                _ if node.kind.is_an_approval() => leads_to_a_change[index],
+                (Some(nested), Some(inside)) => {
                     inside.mark_approvals(&nested.graph, leads_to_a_change[index]);
                     inside.nodes.iter().any(|inner| inner.must_ask_again)
                 }

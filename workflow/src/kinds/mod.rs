@@ -1,0 +1,37 @@
+//! The kinds of node. Each is one file, and one row of [`KINDS`].
+
+mod agentic;
+mod airalogy;
+mod approval;
+mod echo;
+mod graph;
+mod http;
+mod kind;
+mod program;
+mod run;
+mod script;
+mod shell;
+mod sleep;
+mod value;
+
+pub use graph::Nested;
+pub use kind::{Kind, Place, Row, Source};
+
+/// The parser, its messages and the JSON Schema all take the kinds from here, in this order.
+pub const KINDS: &[Row] = &[
+    run::ROW,
+    shell::ROW,
+    script::ROW,
+    airalogy::PROTOCOL,
+    airalogy::AIMD,
+    agentic::AGENT,
+    agentic::STAGES,
+    agentic::MCP,
+    agentic::MODEL,
+    http::ROW,
+    echo::ROW,
+    value::ROW,
+    sleep::ROW,
+    approval::ROW,
+    graph::ROW,
+];
