@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use console::style;
-use droveway_workflow::conversation::text;
+use droveway_workflow::conversation::{EventName, Phase, text};
 use serde_json::Value;
 
 use crate::Result;
@@ -14,7 +14,7 @@ const LINE_CHARS: usize = 160;
 #[derive(Default)]
 pub struct Transcript {
     /// The kind of streamed text whose line is open.
-    streaming: Option<String>,
+    streaming: Option<EventName>,
     /// What the user has typed is on the screen already.
     pub hides_own_messages: bool,
 }
@@ -36,11 +36,11 @@ fn diff(diff: &str) -> String {
     plain(diff).lines().map(|line| format!("\n    {}", coloured(line))).collect()
 }
 
-pub fn request(name: &str, data: &Value) -> String {
+pub fn request(name: EventName, data: &Value) -> String {
     let asks = style("?").yellow().bold();
     match name {
-        "plan_request" => format!("{asks} It proposes this plan:\n{}", plain(text(data, "plan")).trim_end()),
-        "ask_user_request" => {
+        EventName::PlanRequest => format!("{asks} It proposes this plan:\n{}", plain(text(data, "plan")).trim_end()),
+        EventName::AskUserRequest => {
             let options = listed(data, "options")
                 .iter()
                 .zip(1..)
@@ -62,20 +62,20 @@ pub fn request(name: &str, data: &Value) -> String {
     }
 }
 
-fn told(name: &str, data: &Value) -> Option<String> {
+fn told(name: EventName, data: &Value) -> Option<String> {
     let (dim, said) = (|text: String| style(text).dim().to_string(), || plain(text(data, "text")));
     Some(match name {
-        "user_message" => format!("{} {}", style(">").cyan().bold(), said()),
-        "steer_queued" => dim(format!("queued as {}: {}", text(data, "id"), line(&said()))),
-        "tool_call" => format!(
+        EventName::UserMessage => format!("{} {}", style(">").cyan().bold(), said()),
+        EventName::SteerQueued => dim(format!("queued as {}: {}", text(data, "id"), line(&said()))),
+        EventName::ToolCall => format!(
             "{} {} {}",
             style("•").blue(),
             style(line(text(data, "name"))).bold(),
             dim(line(&data["arguments"].to_string()))
         ),
-        "tool_result" if data["ok"] == true => dim(format!("  {}", line(text(data, "content")))),
-        "tool_result" => style(format!("  {}", line(text(data, "content")))).red().to_string(),
-        "todo_update" => {
+        EventName::ToolResult if data["ok"] == true => dim(format!("  {}", line(text(data, "content")))),
+        EventName::ToolResult => style(format!("  {}", line(text(data, "content")))).red().to_string(),
+        EventName::TodoUpdate => {
             let mark = |todo: &Value| {
                 [("completed", 'x'), ("in_progress", '>')]
                     .iter()
@@ -88,45 +88,45 @@ fn told(name: &str, data: &Value) -> Option<String> {
                 .collect::<Vec<_>>()
                 .join("\n")
         }
-        "subagent" if data["phase"] == "asks" => {
-            format!("{}: {}", text(data, "spawn_id"), request("", &data["request"]))
+        EventName::Subagent if Phase::of(data) == Some(Phase::Asks) => {
+            format!("{}: {}", text(data, "spawn_id"), request(EventName::ApprovalRequest, &data["request"]))
         }
-        "subagent" => {
+        EventName::Subagent => {
             dim(line(&format!("sub-agent {} {} {}", text(data, "spawn_id"), text(data, "phase"), text(data, "task"))))
         }
-        "session_end" => {
+        EventName::SessionEnd => {
             let files: Vec<_> = listed(data, "changed_files").iter().filter_map(Value::as_str).collect();
             let files = if files.is_empty() { String::new() } else { format!("; changed {}", files.join(", ")) };
             dim(line(&format!("({} tokens, {} in all{files})", data["turn_tokens"].as_u64()?, data["total_tokens"])))
         }
-        "error" => {
+        EventName::Error => {
             format!("{} {}", style(format!("{}:", text(data, "code"))).red().bold(), plain(text(data, "message")))
         }
-        "transport_retry" => {
+        EventName::TransportRetry => {
             dim(line(&format!("trying again ({} of {}): {}", data["attempt"], data["max"], text(data, "message"))))
         }
-        "model_change" => dim(line(&format!("falling back on {}", text(data, "model")))),
-        "harness_note" => dim(format!("(context: {})", text(data, "kind"))),
-        "interrupted" => dim("interrupted".to_owned()),
-        _ if name.ends_with("_request") => request(name, data),
-        _ if name.ends_with("_timeout") => dim("nobody decided in time".to_owned()),
-        _ if name.ends_with("_decision") => dim(line(&format!("decided by {}", text(data, "actor")))),
+        EventName::ModelChange => dim(line(&format!("falling back on {}", text(data, "model")))),
+        EventName::HarnessNote => dim(format!("(context: {})", text(data, "kind"))),
+        EventName::Interrupted => dim("interrupted".to_owned()),
+        _ if name.is_request() => request(name, data),
+        _ if name.is_timeout() => dim("nobody decided in time".to_owned()),
+        _ if name.is_decision() => dim(line(&format!("decided by {}", text(data, "actor")))),
         _ => return None,
     })
 }
 
 impl Transcript {
-    pub fn show(&mut self, name: &str, data: &Value) -> Result<()> {
+    pub fn show(&mut self, name: EventName, data: &Value) -> Result<()> {
         let shown = match name {
-            "user_message" if self.hides_own_messages && !data["actor"].is_null() => return Ok(()),
-            "text_delta" => plain(text(data, "text")),
-            "thinking_delta" => style(plain(text(data, "text"))).dim().italic().to_string(),
+            EventName::UserMessage if self.hides_own_messages && !data["actor"].is_null() => return Ok(()),
+            EventName::TextDelta => plain(text(data, "text")),
+            EventName::ThinkingDelta => style(plain(text(data, "text"))).dim().italic().to_string(),
             _ => match told(name, data) {
                 Some(told) => told + "\n",
                 None => return Ok(()),
             },
         };
-        let before = std::mem::replace(&mut self.streaming, name.ends_with("_delta").then(|| name.to_owned()));
+        let before = std::mem::replace(&mut self.streaming, name.is_delta().then_some(name));
         let mut stdout = std::io::stdout().lock();
         written(
             write!(stdout, "{}{shown}", if before.is_some_and(|kind| kind != name) { "\n" } else { "" })

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use console::style;
 use droveway_proto::Client;
 use droveway_proto::v1::{AnswerRequest, SendRequest, StopRequest, Target, answer_request};
-use droveway_workflow::conversation::text;
+use droveway_workflow::conversation::{EventName, Phase, text};
 use futures_util::TryStreamExt;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -22,7 +22,7 @@ const HELP: &str = "Type to talk, or to steer while it works. Ctrl-C stops a tur
 /// A request, and whose it is.
 struct Asked {
     target: Target,
-    name: String,
+    name: EventName,
     data: Value,
 }
 
@@ -70,8 +70,8 @@ fn answer_to(Asked { target, name, data }: &Asked, line: &str) -> AnswerRequest 
         approve: true,
         reason: String::new(),
     };
-    match (name.as_str(), line.to_lowercase().as_str()) {
-        ("ask_user_request", _) => match chosen("options") {
+    match (*name, line.to_lowercase().as_str()) {
+        (EventName::AskUserRequest, _) => match chosen("options") {
             Some(options) => AnswerRequest { answers: options.into_iter().map(value).collect(), ..answer },
             None => AnswerRequest { free_text: line.to_owned(), ..answer },
         },
@@ -101,7 +101,7 @@ impl Chat<'_> {
                     let (event, data) = event?;
                     if event.id > after {
                         after = event.id;
-                        self.take(&event.name, data)?;
+                        self.take(EventName::of(&event.name), data)?;
                     }
                 }
                 _ = look.tick(), if !self.is_resting => if is_at_rest(self.client, &self.target).await? {
@@ -133,26 +133,27 @@ impl Chat<'_> {
         let mut missed = events(self.client, &self.target, *after, false);
         while let Some((event, data)) = missed.try_next().await? {
             *after = event.id;
-            self.take(&event.name, data)?;
+            self.take(EventName::of(&event.name), data)?;
         }
         Ok(())
     }
 
-    fn take(&mut self, name: &str, data: Value) -> Result<()> {
+    fn take(&mut self, name: EventName, data: Value) -> Result<()> {
         self.transcript.show(name, &data)?;
         self.is_resting = false;
-        match (name, text(&data, "phase")) {
-            ("subagent", "asks") => {
+        match (name, Phase::of(&data)) {
+            (EventName::Subagent, Some(Phase::Asks)) => {
                 let target = Target { path: text(&data, "path").to_owned(), ..self.target.clone() };
-                self.asked.push(Asked { target, name: "approval_request".to_owned(), data: data["request"].clone() });
+                self.asked.push(Asked { target, name: EventName::ApprovalRequest, data: data["request"].clone() });
             }
-            ("subagent", "finished") => {
+            (EventName::Subagent, Some(Phase::Finished)) => {
                 self.asked.retain(|asked| !asked.target.path.ends_with(&format!(".{}", text(&data, "spawn_id"))))
             }
-            _ if name.ends_with("_request") => {
-                self.asked.push(Asked { target: self.target.clone(), name: name.to_owned(), data })
-            }
-            _ if ["_decision", "_timeout", "error", "interrupted"].iter().any(|end| name.ends_with(end)) => {
+            _ if name.is_request() => self.asked.push(Asked { target: self.target.clone(), name, data }),
+            _ if name.is_decision()
+                || name.is_timeout()
+                || matches!(name, EventName::Error | EventName::Interrupted) =>
+            {
                 self.asked.retain(|asked| asked.target != self.target)
             }
             _ => {}
@@ -161,10 +162,10 @@ impl Chat<'_> {
     }
 
     fn prompt(&self, is_typed: bool) {
-        let hint = match self.asked.last().map(|asked| asked.name.as_str()) {
+        let hint = match self.asked.last().map(|asked| asked.name) {
             None => "",
-            Some("ask_user_request") => "a number, or your answer ",
-            Some("plan_request") => "y, n, or what to change ",
+            Some(EventName::AskUserRequest) => "a number, or your answer ",
+            Some(EventName::PlanRequest) => "y, n, or what to change ",
             Some(_) => "y, n, the numbers to allow, or why not ",
         };
         if is_typed {

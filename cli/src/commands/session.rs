@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use droveway_proto::Client;
 use droveway_proto::v1::{self, AgentEvent, AnswerRequest, Session, Target, WatchSessionRequest, answer_request};
+use droveway_workflow::conversation::EventName;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
@@ -106,7 +107,7 @@ async fn watch(
         if global.json {
             print(json!({"id": id, "name": name, "time": utc_time(at_ms), "data": data}))
         } else {
-            transcript.show(&name, &data)
+            transcript.show(EventName::of(&name), &data)
         }?;
     }
     Ok(())
@@ -134,7 +135,7 @@ async fn until_at_rest(global: &Global, client: &Client, target: &Target, mut af
 
 pub async fn save_files(client: &Client, target: &Target, to: &std::path::Path) -> Result<()> {
     let last = |archive, (event, data): (AgentEvent, Value)| async move {
-        Ok(if event.name == "session_end" { data["archive"].clone() } else { archive })
+        Ok(if EventName::of(&event.name) == EventName::SessionEnd { data["archive"].clone() } else { archive })
     };
     match events(client, target, 0, false).try_fold(Value::Null, last).await?.as_str() {
         None | Some("") => Err(Error::input("no turn has ended with a file in the workspace")),
@@ -236,7 +237,11 @@ async fn get(global: &Global, client: &Client, conversation: v1::Conversation) -
         );
     }
     let queue = queue.iter().map(|queued| format!("{}  {}", queued.id, plain(&queued.text)));
-    [state].into_iter().chain(queue).chain(name.map(|name| transcript::request(name, &data))).try_for_each(print)
+    [state]
+        .into_iter()
+        .chain(queue)
+        .chain(name.map(|name| transcript::request(EventName::of(name), &data)))
+        .try_for_each(print)
 }
 
 fn list(global: &Global, sessions: &[Session]) -> Result<()> {

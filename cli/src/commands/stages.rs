@@ -8,7 +8,7 @@ use droveway_agent::stages::{Records, new_run_id};
 use droveway_proto::v1::{Limits, Submission, Target, WatchSessionRequest, Workflow};
 use droveway_runtime_api::{Folder, Refusal};
 use droveway_workflow::agent::Place;
-use droveway_workflow::conversation::text;
+use droveway_workflow::conversation::{EventName, text};
 use droveway_workflow::stages::Definition;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
@@ -21,8 +21,14 @@ use crate::output::{plain, print, tell};
 use crate::submission::{pin_image, read_text, upload_files};
 use crate::{Error, Result, dotenv, interruptible};
 
-const AT_NORMAL: [&str; 6] =
-    ["workflow.started", "stage.started", "tool.started", "tool.finished", "stage.finished", "workflow.finished"];
+const AT_NORMAL: [EventName; 6] = [
+    EventName::WorkflowStarted,
+    EventName::StageStarted,
+    EventName::ToolStarted,
+    EventName::ToolFinished,
+    EventName::StageFinished,
+    EventName::WorkflowFinished,
+];
 
 /// The project's `.env`, beneath the environment.
 fn settings() -> Result<BTreeMap<String, String>> {
@@ -117,7 +123,7 @@ async fn start(
 
 fn save(run_dir: &Path, records: &Records, event: &Value) -> Result<(), Refusal> {
     let stage = event["stageIndex"].as_u64().map(|index| format!("workspace/stages/{index}"));
-    if event["type"] == "assistant.delta" {
+    if EventName::of(text(event, "type")) == EventName::AssistantDelta {
         return Ok(());
     }
     for folder in ["workspace/shared".to_owned()].into_iter().chain(stage).map(|folder| run_dir.join(folder)) {
@@ -129,10 +135,11 @@ fn save(run_dir: &Path, records: &Records, event: &Value) -> Result<(), Refusal>
 
 fn show(event: &Value, level: &str) {
     let kind = text(event, "type");
-    if level == "quiet" || (level != "verbose" && !AT_NORMAL.contains(&kind)) {
+    let event_name = EventName::of(kind);
+    if level == "quiet" || (level != "verbose" && !AT_NORMAL.contains(&event_name)) {
         return;
     }
-    if kind == "assistant.delta" {
+    if event_name == EventName::AssistantDelta {
         return drop(write!(std::io::stderr(), "{}", plain(text(event, "delta"))));
     }
     let verdict = event["ok"]
@@ -146,7 +153,11 @@ fn show(event: &Value, level: &str) {
         ["toolName", "stageCount", "tools", "remoteTools", "turnIndex", "argsPreview", "resultPreview", "error"]
             .map(detail);
     let words: Vec<_> = [name, verdict].into_iter().chain(details).flatten().collect();
-    tell!("{}[{kind}] {}", if kind == "assistant.completed" { "\n" } else { "" }, plain(&words.join(" ")));
+    tell!(
+        "{}[{kind}] {}",
+        if event_name == EventName::AssistantCompleted { "\n" } else { "" },
+        plain(&words.join(" "))
+    );
 }
 
 fn summary(result: &Value) -> String {

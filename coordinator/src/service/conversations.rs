@@ -6,7 +6,7 @@ use droveway_proto::v1::{
     self, AgentEvent, AnswerRequest, ChangeQueueRequest, Entry, SendRequest, Status, StopRequest, Target, Value,
     WatchSessionRequest,
 };
-use droveway_workflow::conversation::{Answer, Item, Order, State};
+use droveway_workflow::conversation::{Answer, EventName, Item, Order, State};
 
 use super::context::{OwnRun, Service};
 use super::streams::{Items, produced, send};
@@ -58,7 +58,7 @@ impl Service {
             is_notice: queued.is_notice,
         });
         let request = own.request.filter(|_| !is_broken).map(|request| AgentEvent {
-            name: format!("{}_request", request.kind),
+            name: request.kind.request().as_str().to_owned(),
             data: Some(Value::json(request.data.to_string())),
             ..AgentEvent::default()
         });
@@ -113,7 +113,7 @@ impl Service {
                 runs.shared.store.settle().await?;
                 for Entry { id, name, data, at_ms, .. } in page.items {
                     after = id;
-                    if !name.starts_with('.') {
+                    if !EventName::of(&name).is_private() {
                         send(&events, AgentEvent { id, name, data, at_ms }).await?;
                     }
                 }

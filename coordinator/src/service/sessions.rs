@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use droveway_proto::v1::{CreateSessionRequest, ListSessionsRequest, Session};
-use droveway_workflow::conversation::{State, text};
+use droveway_workflow::conversation::{EventName, State, text};
 
 use super::context::{OwnRun, Service};
 use crate::access::{Caller, Right};
@@ -72,7 +72,8 @@ impl Service {
             let page = self.storage().entries(session, SESSION_NODE, after).await?;
             for entry in page.items {
                 after = entry.id;
-                let is_a_message = ["user_message", "steer_injected"].contains(&&*entry.name);
+                let is_a_message =
+                    matches!(EventName::of(&entry.name), EventName::UserMessage | EventName::SteerInjected);
                 if is_a_message && text(&inline_data(&entry), "text").to_lowercase().contains(query) {
                     return Ok(true);
                 }

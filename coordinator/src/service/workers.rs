@@ -7,6 +7,7 @@ use droveway_proto::v1::{
     AppendLogRequest, CoordinatorMessage, ExchangeRequest, ExchangeResponse, Lease, RecordRequest, Value,
     WorkerMessage, worker_message,
 };
+use droveway_workflow::conversation::EventName;
 use futures_util::StreamExt;
 use prost::Message;
 use tokio::sync::oneshot;
@@ -128,7 +129,7 @@ impl Service {
                 Some(_) if must_wait && page.has_more => {}
                 Some(mut commits) if must_wait => drop(commits.changed().await),
                 _ => {
-                    page.items.retain(|entry| !wait && !entry.name.ends_with("delta"));
+                    page.items.retain(|entry| !wait && !EventName::of(&entry.name).is_streamed());
                     let owner = self.storage().summary(run).await?.owner;
                     return Ok(ExchangeResponse { entries: page.items, last, has_more: page.has_more, owner });
                 }

@@ -1,7 +1,7 @@
 //! An agent's conversation, folded from its stored entries.
 
 use droveway_proto::v1::{Entry, Lease, value};
-use droveway_workflow::conversation::Conversation;
+use droveway_workflow::conversation::{Conversation, EventName};
 
 /// A conversation up to its last entry.
 #[derive(Default)]
@@ -25,13 +25,14 @@ pub fn inline_data(entry: &Entry) -> serde_json::Value {
 impl Folded {
     /// Returns as much of its data as a conversation reads.
     pub fn add(&mut self, entry: &Entry) -> serde_json::Value {
-        let data = if Conversation::reads(&entry.name) { inline_data(entry) } else { serde_json::Value::Null };
-        self.conversation.apply(&entry.name, &data);
+        let name = EventName::of(&entry.name);
+        let data = if Conversation::reads(name) { inline_data(entry) } else { serde_json::Value::Null };
+        self.conversation.apply(name, &data);
         self.last_id = entry.id;
         if let Some(lease) = entry.lease {
             self.exchange = Some((lease, entry.serial));
         }
-        if !entry.name.ends_with("_delta") {
+        if !name.is_delta() {
             self.active_at_ms = Some(entry.at_ms);
         }
         data

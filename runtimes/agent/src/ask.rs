@@ -41,8 +41,8 @@ pub async fn run(node: Model, desk: &dyn Desk) -> Result<Value> {
         temperature: node.temperature,
     };
     let tell = |Event { name, data }| {
-        if !name.ends_with("_delta") {
-            desk.note(&format!("{name}: {data}"));
+        if !name.is_delta() {
+            desk.note(&format!("{}: {data}", name.as_str()));
         }
     };
     let reply = Models::find(desk, node.model.as_deref(), &node.fallback).await?.call(request, &tell).await?;

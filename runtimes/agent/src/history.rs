@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use droveway_workflow::conversation::{helper_number, text};
+use droveway_workflow::conversation::{EventName, Phase, helper_number, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -129,44 +129,46 @@ impl History {
         self.is_in_a_round = false;
     }
 
-    pub fn apply(&mut self, name: &str, data: &Value) {
+    pub fn apply(&mut self, name: EventName, data: &Value) {
         let (id, listed) = (text(data, "id"), |key| data[key].as_array().into_iter().flatten());
         match name {
-            "user_message" | "steer_injected" => {
+            EventName::UserMessage | EventName::SteerInjected => {
                 self.last_message = text(data, "text").to_owned();
-                let mark = if name == "steer_injected" && self.turn_calls > 0 {
+                let mark = if name == EventName::SteerInjected && self.turn_calls > 0 {
                     "[Added while you were working] "
                 } else {
                     ""
                 };
                 self.say(format!("{mark}{}", self.last_message));
             }
-            "notify_injected" => {
+            EventName::NotifyInjected => {
                 let overlaps = std::mem::take(&mut self.untold_overlaps);
                 self.say(format!("[Notice] {}{overlaps}", text(data, "text")));
             }
-            ".failed" | ".turn" => self.has_failed = name == ".failed",
-            ".prompt" => self.prompt = Some(text(data, "digest").to_owned()),
-            ".assigned" => {
+            EventName::Failed | EventName::Turn => self.has_failed = name == EventName::Failed,
+            EventName::Prompt => self.prompt = Some(text(data, "digest").to_owned()),
+            EventName::Assigned => {
                 self.items = serde_json::from_value(data["items"].clone()).unwrap_or_default();
                 (self.layers, self.assignment) = (strings(&data["layers"]).collect(), Some(data.clone()));
             }
-            ".reply" => {
+            EventName::Reply => {
                 let reply: Reply = serde_json::from_value(data.clone()).unwrap_or_default();
                 self.call_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
                 (self.last_text, self.is_in_a_round, self.turn_calls) = (reply.text.clone(), true, self.turn_calls + 1);
                 self.items.push(Item::Round(Round::of(reply)));
             }
-            "usage" => {
+            EventName::Usage => {
                 (self.turn_tokens, self.total_tokens) = (number(data, "turn_tokens"), number(data, "total_tokens"))
             }
-            "tool_call" => self.change_call(id, |call| call.has_started = true),
-            "tool_result" => self.change_call(id, |call| call.result = serde_json::from_value(data.clone()).ok()),
-            ".loaded" => {
+            EventName::ToolCall => self.change_call(id, |call| call.has_started = true),
+            EventName::ToolResult => {
+                self.change_call(id, |call| call.result = serde_json::from_value(data.clone()).ok())
+            }
+            EventName::Loaded => {
                 self.loaded_tools.extend(strings(&data["tools"]));
                 self.loaded_skills.extend(strings(&data["skills"]));
             }
-            ".workspace" => {
+            EventName::Workspace => {
                 match data["replaces"].as_u64() {
                     Some(count) => {
                         drop(self.layers.splice(..self.layers.len().min(count as usize), strings(&data["layers"])))
@@ -176,13 +178,13 @@ impl History {
                 self.changed.extend(strings(&data["changed"]));
                 self.overlaps.note(&Vec::from_iter(strings(&data["changed"])));
             }
-            "todo_update" => self.todos = data["todos"].clone(),
-            ".plan" => (self.plans, self.has_grant) = (self.plans + 1, false),
-            "approval_request" | "plan_request" | "ask_user_request" => {
+            EventName::TodoUpdate => self.todos = data["todos"].clone(),
+            EventName::Plan => (self.plans, self.has_grant) = (self.plans + 1, false),
+            EventName::ApprovalRequest | EventName::PlanRequest | EventName::AskUserRequest => {
                 listed("items").for_each(|item| self.change_call(text(item, "item_id"), |call| call.was_asked = true));
                 self.request = data.clone();
             }
-            "approval_decision" => {
+            EventName::ApprovalDecision => {
                 for item in listed("items") {
                     self.change_call(text(item, "item_id"), |call| call.answer = Some(item.clone()));
                     let mut asked = self.request["items"].as_array().into_iter().flatten();
@@ -190,17 +192,17 @@ impl History {
                     self.has_grant |= item["approve"] == true && is_ordinary && self.request["mode"] == "plan";
                 }
             }
-            "plan_decision" | "ask_user_decision" => {
+            EventName::PlanDecision | EventName::AskUserDecision => {
                 self.change_call(text(data, "approval_id"), |call| call.answer = Some(data.clone()));
                 self.has_grant |= data["approve"] == true && self.request["mode"] == "plan";
             }
-            "subagent" if data["phase"] == "spawned" => {
+            EventName::Subagent if Phase::of(data) == Some(Phase::Spawned) => {
                 self.overlaps.begin(helper_number(data).into());
                 if data["background"] != true {
                     self.change_call(text(data, "call_id"), |call| call.helper = Some(helper_number(data)));
                 }
             }
-            "subagent" if data["phase"] == "finished" => {
+            EventName::Subagent if Phase::of(data) == Some(Phase::Finished) => {
                 let answer = &self.with_overlap(data);
                 self.change(
                     |_, call| call.helper == Some(helper_number(data)),
@@ -211,14 +213,17 @@ impl History {
                 self.turn_tokens += number(answer, "tokens");
                 self.total_tokens += number(answer, "tokens");
             }
-            ".cleared" => crate::agent::economy::clear(&mut self.items, number(data, "upto") as usize),
-            ".summary" => {
+            EventName::Cleared => crate::agent::economy::clear(&mut self.items, number(data, "upto") as usize),
+            EventName::Summary => {
                 let upto = self.items.len().min(number(data, "upto") as usize);
                 self.items.splice(..upto, [Item::User(text(data, "text").to_owned())]);
             }
-            "session_end" | "error" | "interrupted" | "approval_timeout" | "plan_timeout" | "ask_user_timeout" => {
-                self.end_turn(name, data)
-            }
+            EventName::SessionEnd
+            | EventName::Error
+            | EventName::Interrupted
+            | EventName::ApprovalTimeout
+            | EventName::PlanTimeout
+            | EventName::AskUserTimeout => self.end_turn(name, data),
             _ => {}
         }
     }
@@ -237,18 +242,18 @@ impl History {
         answer
     }
 
-    fn end_turn(&mut self, how: &str, data: &Value) {
+    fn end_turn(&mut self, how: EventName, data: &Value) {
         (self.is_in_a_round, self.turns, self.turn_calls, self.turn_tokens) = (false, self.turns + 1, 0, 0);
         // A grant that came of one call lasts for the turn, and that of a plan until the task is done.
-        self.has_grant &= how != "session_end" && self.request["items"].is_null();
+        self.has_grant &= how != EventName::SessionEnd && self.request["items"].is_null();
         self.error = match how {
-            "session_end" | "interrupted" => Value::Null,
-            "error" => data.clone(),
+            EventName::SessionEnd | EventName::Interrupted => Value::Null,
+            EventName::Error => data.clone(),
             _ => serde_json::json!({"code": "TIMEOUT", "message": "nobody decided before the request's timeout"}),
         };
-        if how == "session_end" && self.assignment.is_none() {
+        if how == EventName::SessionEnd && self.assignment.is_none() {
             (self.archive, self.changed) = (text(data, "archive").to_owned(), BTreeSet::new());
-        } else if how == "interrupted" || data["code"] == "ABORTED" {
+        } else if how == EventName::Interrupted || data["code"] == "ABORTED" {
             self.say(INTERRUPTED.to_owned());
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use droveway_runtime_api::desk::{Desk, Draft};
-use droveway_workflow::conversation::{Conversation, Event, text};
+use droveway_workflow::conversation::{Conversation, Event, EventName, text};
 
 use crate::Result;
 use crate::history::History;
@@ -39,11 +39,11 @@ impl<'a> Journal<'a> {
         let news = self.desk.exchange(drafts, drain, self.last).await?;
         (self.last, self.owner) = (news.last, news.owner);
         for (event, _) in news.events {
-            if event.name == "session.created" {
+            if event.name == EventName::SessionCreated {
                 (self.history, self.staged) = Default::default();
             }
-            self.conversation.apply(&event.name, &event.data);
-            self.history.apply(&event.name, &event.data);
+            self.conversation.apply(event.name, &event.data);
+            self.history.apply(event.name, &event.data);
             self.staged.extend(event.data.get("runId").is_some().then_some(event));
         }
         Ok(())
@@ -60,7 +60,7 @@ impl<'a> Journal<'a> {
         let tell = |event: Event| {
             let Ok(mut gathered) = gathered.lock() else { return };
             match gathered.last_mut() {
-                Some(last) if last.name == event.name && event.name.ends_with("_delta") => {
+                Some(last) if last.name == event.name && event.name.is_delta() => {
                     last.data["text"] = [text(&last.data, "text"), text(&event.data, "text")].concat().into()
                 }
                 _ => gathered.push(event),

@@ -3,6 +3,7 @@
 
 mod agent;
 mod ask;
+mod built_in;
 mod history;
 mod inside;
 mod journal;

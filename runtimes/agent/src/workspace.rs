@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use droveway_runtime_api::desk::{Desk, Draft, Opening, Room};
-use droveway_workflow::conversation::event;
+use droveway_workflow::conversation::{EventName, event};
 use droveway_workflow::{Failure, code};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::built_in::BuiltIn;
 use crate::inside::{LAYER_FILE, Setup};
 use crate::{PROGRAM, Result};
 
@@ -55,7 +56,7 @@ impl Shop {
         let _reader = AbortOnDropHandle::new(tokio::spawn(read_answers(opened.output, Arc::clone(&waiting))));
         let shop = Self { input: opened.input.into(), waiting, calls: AtomicU64::new(0), room: opened.room, _reader };
         if !is_frozen {
-            shop.must(".restore", json!({"layers": layers.len()}), code::CONFIG).await?;
+            shop.must(BuiltIn::Restore, json!({"layers": layers.len()}), code::CONFIG).await?;
         }
         Ok(Arc::new(shop))
     }
@@ -64,11 +65,12 @@ impl Shop {
         !self.waiting.lock().is_ok_and(|waiting| waiting.is_some())
     }
 
-    pub async fn call(&self, tool: &str, arguments: Value) -> Answer {
+    pub async fn call(&self, tool: BuiltIn, arguments: Value) -> Answer {
         let (id, (caller, answer)) = (self.calls.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         let _ = self.waiting.lock().map(|mut waiting| waiting.as_mut().map(|waiting| waiting.insert(id, caller)));
         // If it cannot be sent, the container has ended.
-        let _ = self.input.lock().await.write_all(format!("{}\n", json!([id, tool, arguments])).as_bytes()).await;
+        let _ =
+            self.input.lock().await.write_all(format!("{}\n", json!([id, tool.as_str(), arguments])).as_bytes()).await;
         match answer.await {
             Ok(answer) => answer,
             Err(_) => {
@@ -80,7 +82,7 @@ impl Shop {
     }
 
     /// For Droveway's own calls, without which the task cannot go on.
-    pub async fn must(&self, tool: &str, arguments: Value, code: &str) -> Result<Value> {
+    pub async fn must(&self, tool: BuiltIn, arguments: Value, code: &str) -> Result<Value> {
         self.call(tool, arguments).await.map_err(|cause| Failure::new(code, format!("the workspace: {cause}")))
     }
 }
@@ -122,10 +124,10 @@ impl<'a> Workspace<'a> {
         }
         let copy = Shop::open(self.desk, &self.setup, layers, None).await?;
         // An empty folder has no archive.
-        copy.must(".put", json!({"spill/.keep": ""}), code::OUTPUT).await?;
+        copy.must(BuiltIn::Put, json!({"spill/.keep": ""}), code::OUTPUT).await?;
         let archive = copy.room.collect().await?;
         // A worker may fetch only the blobs that its task names.
-        let named = Draft { event: event(".frozen", json!({})), blobs: vec![archive.clone()], helper: 0 };
+        let named = Draft { event: event(EventName::Frozen, json!({})), blobs: vec![archive.clone()], helper: 0 };
         self.desk.exchange(vec![named], false, u64::MAX).await?;
         let shop = Shop::open(self.desk, &self.setup, &[], Some(archive)).await?;
         self.frozen = Some((Arc::clone(&shop), layers.to_vec()));
@@ -138,7 +140,7 @@ impl<'a> Workspace<'a> {
             return Ok(Ok(None));
         };
         let is_whole = self.may_compact && layers.len() >= LAYERS_MAX;
-        let taken = shop.must(".snapshot", json!({"whole": is_whole}), code::OUTPUT).await?;
+        let taken = shop.must(BuiltIn::Snapshot, json!({"whole": is_whole}), code::OUTPUT).await?;
         if let Some(path) = taken["protected"].as_str().filter(|_| is_guarded) {
             self.open = None;
             return Ok(Err(path.to_owned()));
@@ -149,7 +151,8 @@ impl<'a> Workspace<'a> {
         let layer = shop.room.take(LAYER_FILE).await?;
         let replaces = is_whole.then(|| std::mem::take(layers).len());
         layers.push(layer.clone());
-        let event = event(".workspace", json!({"layers": [layer], "replaces": replaces, "changed": taken["changed"]}));
+        let event =
+            event(EventName::Workspace, json!({"layers": [layer], "replaces": replaces, "changed": taken["changed"]}));
         Ok(Ok(Some(Draft { event, blobs: vec![layer], helper: 0 })))
     }
 
@@ -160,7 +163,7 @@ impl<'a> Workspace<'a> {
         }
         let shop = self.shop(layers).await?;
         self.close();
-        shop.must(".unspill", json!({}), code::OUTPUT).await?;
+        shop.must(BuiltIn::Unspill, json!({}), code::OUTPUT).await?;
         shop.room.collect().await
     }
 }

@@ -1,13 +1,15 @@
 //! The state of an agent's conversation, folded from its events.
 //!
 //! The events are one ordered list that the agent's task and people both add to, through the run's actor. The actor
-//! and the task fold it alike. An event whose name starts with a dot is the task's own, and is shown to nobody.
+//! and the task fold it alike. A private event is the task's own, and is shown to nobody.
 
+mod events;
 mod orders;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use events::{EventName, Phase, RequestKind};
 pub use orders::{Answer, Item, Order, Refusal};
 
 use crate::agent::Mode;
@@ -21,12 +23,12 @@ const TITLE_CHARS: usize = 80;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    pub name: String,
+    pub name: EventName,
     pub data: Value,
 }
 
-pub fn event(name: impl Into<String>, data: Value) -> Event {
-    Event { name: name.into(), data }
+pub fn event(name: EventName, data: Value) -> Event {
+    Event { name, data }
 }
 
 /// A field that holds text; empty if it does not.
@@ -68,8 +70,7 @@ pub struct Queued {
 /// An approval, a plan or a question that waits for a person.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// `approval`, `plan` or `ask_user`.
-    pub kind: String,
+    pub kind: RequestKind,
     pub deadline: Millis,
     pub data: Value,
 }
@@ -111,79 +112,82 @@ pub struct Conversation {
 
 impl Conversation {
     /// Whether [`Conversation::apply`] reads the data of such an event.
-    pub fn reads(name: &str) -> bool {
-        ["user_message", "subagent", ".interrupt", ".answer"].contains(&name)
-            || ["steer_", "notify_"].iter().any(|start| name.starts_with(start))
-            || name.ends_with("_request")
+    pub fn reads(name: EventName) -> bool {
+        matches!(name, EventName::UserMessage | EventName::Subagent | EventName::Interrupt | EventName::Answer)
+            || name.changes_the_queue()
+            || name.is_request()
     }
 
-    pub fn apply(&mut self, name: &str, data: &Value) {
+    pub fn apply(&mut self, name: EventName, data: &Value) {
         let id = text(data, "id");
         match name {
-            "user_message" => {
+            EventName::UserMessage => {
                 if self.title.is_empty() {
                     self.title =
                         text(data, "text").lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect();
                 }
                 (self.state, self.wakes, self.is_held) = (State::Running, 0, false);
             }
-            ".turn" => (self.state, self.wakes, self.is_held) = (State::Running, self.wakes + 1, false),
-            "steer_queued" | "notify_queued" => {
+            EventName::Turn => (self.state, self.wakes, self.is_held) = (State::Running, self.wakes + 1, false),
+            EventName::SteerQueued | EventName::NotifyQueued => {
                 self.ever_queued += 1;
                 self.queue.push(Queued {
                     id: id.into(),
                     text: text(data, "text").into(),
-                    is_notice: name == "notify_queued",
+                    is_notice: name == EventName::NotifyQueued,
                 });
             }
-            "steer_updated" => self
+            EventName::SteerUpdated => self
                 .queue
                 .iter_mut()
                 .filter(|queued| queued.id == id)
                 .for_each(|queued| queued.text = text(data, "text").into()),
-            "steer_removed" | "steer_injected" | "notify_injected" => {
-                self.wakes *= u32::from(name != "steer_injected");
+            EventName::SteerRemoved | EventName::SteerInjected | EventName::NotifyInjected => {
+                self.wakes *= u32::from(name != EventName::SteerInjected);
                 self.queue.retain(|queued| queued.id != id);
             }
-            "steer_reordered" => {
+            EventName::SteerReordered => {
                 let ids = data["ids"].as_array().cloned().unwrap_or_default();
                 self.queue.sort_by_cached_key(|queued| ids.iter().position(|id| *id == queued.id));
             }
-            ".interrupt" => {
+            EventName::Interrupt => {
                 self.interrupt = Some(if data["flush"] == true { Interrupt::Flush } else { Interrupt::Stop });
                 (self.state, self.request) = (State::Running, None);
             }
-            "interrupted" | "session_end" => {
-                (self.state, self.interrupt) = (State::Ended, self.interrupt.filter(|_| name == "session_end"))
+            EventName::Interrupted | EventName::SessionEnd => {
+                (self.state, self.interrupt) = (State::Ended, self.interrupt.filter(|_| name == EventName::SessionEnd))
             }
-            "error" => (self.state, self.interrupt) = (State::Error, None),
-            "subagent" => self.apply_to_helper(data),
-            ".answer" => self.answer = Some(data.clone()),
-            _ => match name.rsplit_once('_') {
-                Some((kind, "request")) if self.interrupt.is_none() => {
+            EventName::Error => (self.state, self.interrupt) = (State::Error, None),
+            EventName::Subagent => self.apply_to_helper(data),
+            EventName::Answer => self.answer = Some(data.clone()),
+            _ if name.is_decision() => (self.state, self.request) = (State::Running, None),
+            _ if name.is_timeout() => (self.state, self.request, self.is_held) = (State::Ended, None, true),
+            _ => {
+                if let Some(kind) = name.request_kind()
+                    && self.interrupt.is_none()
+                {
                     let deadline = data["deadline_ms"].as_u64().unwrap_or(0);
-                    self.request = Some(Request { kind: kind.into(), deadline, data: data.clone() });
+                    self.request = Some(Request { kind, deadline, data: data.clone() });
                     self.state = State::PendingApproval;
                 }
-                Some((_, "decision")) => (self.state, self.request) = (State::Running, None),
-                Some((_, "timeout")) => (self.state, self.request, self.is_held) = (State::Ended, None, true),
-                _ => {}
-            },
+            }
         }
-        if matches!(name, "user_message" | "steer_queued") {
+        if matches!(name, EventName::UserMessage | EventName::SteerQueued) {
             self.mode = serde_json::from_value(data["mode"].clone()).ok().or(self.mode);
         }
     }
 
     fn apply_to_helper(&mut self, data: &Value) {
         let number = helper_number(data);
-        match text(data, "phase") {
-            "spawned" => {
+        match Phase::of(data) {
+            Some(Phase::Spawned) => {
                 (self.helpers_spawned, self.helpers_max) = (number, data["limit"].as_u64().map(|limit| limit as usize));
                 self.helpers.push(Helper { number, is_background: data["background"] == true, has_started: false });
             }
-            "started" => self.helpers.iter_mut().for_each(|helper| helper.has_started |= helper.number == number),
-            "finished" => self.helpers.retain(|helper| helper.number != number),
+            Some(Phase::Started) => {
+                self.helpers.iter_mut().for_each(|helper| helper.has_started |= helper.number == number)
+            }
+            Some(Phase::Finished) => self.helpers.retain(|helper| helper.number != number),
             _ => {}
         }
     }
@@ -202,10 +206,7 @@ impl Conversation {
     /// The next event that follows by itself: a request's timeout, or the start of a helper that has room.
     pub fn due(&self, now: Millis) -> Option<Event> {
         if let Some(request) = self.request.as_ref().filter(|request| request.deadline <= now) {
-            return Some(event(
-                format!("{}_timeout", request.kind),
-                json!({"approval_id": request.data["approval_id"]}),
-            ));
+            return Some(event(request.kind.timeout(), json!({"approval_id": request.data["approval_id"]})));
         }
         let started = || self.helpers.iter().filter(|helper| helper.has_started);
         let (all, background) = (started().count(), started().filter(|helper| helper.is_background).count());
@@ -217,13 +218,16 @@ impl Conversation {
             .iter()
             .filter(|helper| !helper.has_started)
             .find(has_room)
-            .map(|helper| helper.event("started", json!({})))
+            .map(|helper| helper.event(Phase::Started, json!({})))
     }
 
     /// The events that move the queue into the history.
     pub fn drain(&self) -> Vec<Event> {
         let injected = |Queued { id, text, is_notice }: &Queued| {
-            event(if *is_notice { "notify_injected" } else { "steer_injected" }, json!({"id": id, "text": text}))
+            event(
+                if *is_notice { EventName::NotifyInjected } else { EventName::SteerInjected },
+                json!({"id": id, "text": text}),
+            )
         };
         self.queue.iter().map(injected).collect()
     }
@@ -232,9 +236,12 @@ impl Conversation {
         let Some(helper) = self.helpers.iter().find(|helper| helper.number == number) else { return Vec::new() };
         let how = if answer["ok"] == true { text(&answer, "text") } else { text(&answer, "error") };
         let notice = format!("The background sub-agent sp{number} has ended ({}): {how}", text(&answer, "stop_reason"));
-        let notice = event("notify_queued", json!({"id": self.next_queue_id(), "text": notice}));
+        let notice = event(EventName::NotifyQueued, json!({"id": self.next_queue_id(), "text": notice}));
         let is_told = helper.is_background && answer["stop_reason"] != "aborted";
-        [helper.event("finished", json!({"answer": answer}))].into_iter().chain(is_told.then_some(notice)).collect()
+        [helper.event(Phase::Finished, json!({"answer": answer}))]
+            .into_iter()
+            .chain(is_told.then_some(notice))
+            .collect()
     }
 
     fn next_queue_id(&self) -> String {
@@ -243,9 +250,9 @@ impl Conversation {
 }
 
 impl Helper {
-    fn event(&self, phase: &str, mut data: Value) -> Event {
-        (data["phase"], data["spawn_id"]) = (json!(phase), json!(format!("sp{}", self.number)));
-        event("subagent", data)
+    fn event(&self, phase: Phase, mut data: Value) -> Event {
+        (data["phase"], data["spawn_id"]) = (json!(phase.as_str()), json!(format!("sp{}", self.number)));
+        event(EventName::Subagent, data)
     }
 }
 

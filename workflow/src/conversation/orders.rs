@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Conversation, Event, Queued, Request, event, text};
+use super::{Conversation, Event, EventName, Phase, Queued, Request, RequestKind, event, text};
 use crate::agent::Mode;
 
 pub const MESSAGE_BYTES_MAX: usize = 256 << 10;
@@ -66,20 +66,21 @@ impl Conversation {
         Ok(vec![match order {
             Order::Send { text, mode } if self.state.is_idle() => {
                 // What was left in the queue was said first.
-                let message = event("user_message", json!({"text": checked(text)?, "mode": mode, "actor": actor}));
+                let message =
+                    event(EventName::UserMessage, json!({"text": checked(text)?, "mode": mode, "actor": actor}));
                 return Ok(self.drain().into_iter().chain([message]).collect());
             }
             Order::Send { .. } if self.queue.len() >= QUEUE_MAX => {
                 return refuse(format!("the queue has {QUEUE_MAX} messages, which is the limit"));
             }
             Order::Send { text, mode } => event(
-                "steer_queued",
+                EventName::SteerQueued,
                 json!({"id": self.next_queue_id(), "text": checked(text)?, "mode": mode, "actor": actor}),
             ),
-            Order::Edit { id, text } => {
-                own(&id).and(checked(text)).map(|text| event("steer_updated", json!({"id": id, "text": text})))?
-            }
-            Order::Remove { id } => own(&id).map(|()| event("steer_removed", json!({"id": id})))?,
+            Order::Edit { id, text } => own(&id)
+                .and(checked(text))
+                .map(|text| event(EventName::SteerUpdated, json!({"id": id, "text": text})))?,
+            Order::Remove { id } => own(&id).map(|()| event(EventName::SteerRemoved, json!({"id": id})))?,
             Order::Reorder { ids } => {
                 let current: Vec<&str> = self.queue.iter().map(|queued| queued.id.as_str()).collect();
                 if ids.len() != current.len() || !current.iter().all(|id| ids.iter().any(|given| given == id)) {
@@ -88,11 +89,11 @@ impl Conversation {
                         current.join(", ")
                     ));
                 }
-                event("steer_reordered", json!({"ids": ids}))
+                event(EventName::SteerReordered, json!({"ids": ids}))
             }
             Order::Stop => return Ok(self.interrupted(false)),
             Order::Flush if self.state.is_idle() => {
-                return Ok(Vec::from_iter((!self.queue.is_empty()).then(|| event(".turn", json!({})))));
+                return Ok(Vec::from_iter((!self.queue.is_empty()).then(|| event(EventName::Turn, json!({})))));
             }
             Order::Flush => return Ok(self.interrupted(true)),
             Order::Answer(answer) => match &self.request {
@@ -106,18 +107,18 @@ impl Conversation {
 
     fn interrupted(&self, flush: bool) -> Vec<Event> {
         let mut events = Vec::new();
-        if let Some(request) = self.request.as_ref().filter(|request| request.kind == "ask_user") {
-            events.push(event("ask_user_ignored", json!({"approval_id": request.data["approval_id"]})));
+        if let Some(request) = self.request.as_ref().filter(|request| request.kind == RequestKind::AskUser) {
+            events.push(event(EventName::AskUserIgnored, json!({"approval_id": request.data["approval_id"]})));
         }
         if !self.state.is_idle() || !self.helpers.is_empty() {
-            events.push(event(".interrupt", json!({"flush": flush})));
+            events.push(event(EventName::Interrupt, json!({"flush": flush})));
         }
         let aborted = json!({"answer": {"ok": false, "error": "it was stopped", "stop_reason": "aborted"}});
         for helper in self.helpers.iter().filter(|helper| !flush || !helper.is_background) {
             events.push(if helper.has_started {
-                helper.event("stopping", json!({}))
+                helper.event(Phase::Stopping, json!({}))
             } else {
-                helper.event("finished", aborted.clone())
+                helper.event(Phase::Finished, aborted.clone())
             });
         }
         events
@@ -127,8 +128,8 @@ impl Conversation {
 fn decision(request: &Request, answer: Answer, actor: &str) -> Result<Event, Refusal> {
     let Answer { approve, reason, items, answers, free_text, .. } = answer;
     let listed = |key: &str| request.data[key].as_array().into_iter().flatten();
-    let mut data = match request.kind.as_str() {
-        "approval" => {
+    let mut data = match request.kind {
+        RequestKind::Approval => {
             if let Some(item) = items.iter().find(|item| !listed("items").any(|asked| asked["item_id"] == item.item_id))
             {
                 return refuse(format!("the request has no item {:?}", item.item_id));
@@ -143,7 +144,7 @@ fn decision(request: &Request, answer: Answer, actor: &str) -> Result<Event, Ref
             };
             json!({"items": listed("items").map(decided).collect::<Vec<_>>()})
         }
-        "ask_user" => {
+        RequestKind::AskUser => {
             let options: Vec<&str> =
                 listed("options").map(|option| option["value"].as_str().unwrap_or(text(option, "label"))).collect();
             if let Some(answer) = answers.iter().find(|answer| !options.contains(&answer.as_str())) {
@@ -160,11 +161,11 @@ fn decision(request: &Request, answer: Answer, actor: &str) -> Result<Event, Ref
             }
             json!({"answers": answers, "free_text": free_text, "reason": reason})
         }
-        _ => json!({"approve": approve, "reason": reason}),
+        RequestKind::Plan => json!({"approve": approve, "reason": reason}),
     };
     (data["approval_id"], data["actor"]) = (request.data["approval_id"].clone(), json!(actor));
     if data.to_string().len() > MESSAGE_BYTES_MAX {
         return refuse(format!("the answer is over the limit of {MESSAGE_BYTES_MAX} bytes"));
     }
-    Ok(event(format!("{}_decision", request.kind), data))
+    Ok(event(request.kind.decision(), data))
 }

@@ -1,10 +1,10 @@
 use super::*;
 
-fn add(conversation: &mut Conversation, events: Vec<Event>) -> Vec<String> {
-    events.into_iter().inspect(|event| conversation.apply(&event.name, &event.data)).map(|event| event.name).collect()
+fn add(conversation: &mut Conversation, events: Vec<Event>) -> Vec<EventName> {
+    events.into_iter().inspect(|event| conversation.apply(event.name, &event.data)).map(|event| event.name).collect()
 }
 
-fn obey(conversation: &mut Conversation, order: Order) -> Result<Vec<String>, Refusal> {
+fn obey(conversation: &mut Conversation, order: Order) -> Result<Vec<EventName>, Refusal> {
     conversation.obey(order, "ann").map(|events| add(conversation, events))
 }
 
@@ -14,8 +14,10 @@ fn say(text: &str) -> Order {
 
 fn spawn(conversation: &mut Conversation, background: bool, limit: Option<u32>) {
     let id = format!("sp{}", conversation.helpers_spawned + 1);
-    conversation
-        .apply("subagent", &json!({"phase": "spawned", "spawn_id": id, "background": background, "limit": limit}));
+    conversation.apply(
+        EventName::Subagent,
+        &json!({"phase": "spawned", "spawn_id": id, "background": background, "limit": limit}),
+    );
 }
 
 #[test]
@@ -34,7 +36,10 @@ fn the_queue_can_be_changed_until_it_is_read() {
     }
     obey(chat, ids("q3 q1 q4")).unwrap();
     assert_eq!(chat.drain().iter().take(2).map(|event| text(&event.data, "text")).collect::<Vec<_>>(), ["c", "A"]);
-    assert_eq!(add(chat, chat.drain()), ["steer_injected", "steer_injected", "notify_injected"]);
+    assert_eq!(
+        add(chat, chat.drain()),
+        [EventName::SteerInjected, EventName::SteerInjected, EventName::NotifyInjected]
+    );
     assert!(chat.queue.is_empty());
 }
 
@@ -43,7 +48,7 @@ fn a_request_has_one_outcome_and_an_item_without_a_decision_is_refused() {
     let pending = || {
         let mut chat = Conversation::default();
         let items = json!([{"item_id": "a"}, {"item_id": "b"}]);
-        chat.apply("approval_request", &json!({"approval_id": "r", "deadline_ms": 10, "items": items}));
+        chat.apply(EventName::ApprovalRequest, &json!({"approval_id": "r", "deadline_ms": 10, "items": items}));
         chat
     };
     let first = || {
@@ -61,7 +66,7 @@ fn a_request_has_one_outcome_and_an_item_without_a_decision_is_refused() {
     let late = &mut pending();
     obey(late, say("hurry")).unwrap();
     assert!(late.due(9).is_none());
-    assert_eq!(add(late, Vec::from_iter(late.due(10))), ["approval_timeout"]);
+    assert_eq!(add(late, Vec::from_iter(late.due(10))), [EventName::ApprovalTimeout]);
     assert!(obey(late, first()).is_err() && late.state == State::Ended && !late.has_work());
 }
 
@@ -75,10 +80,14 @@ fn notices_wake_it_three_times_and_never_after_a_failure() {
     };
     for wakes in [true, true, true, false] {
         assert_eq!(notify(chat), wakes);
-        add(chat, [vec![event(".turn", json!({}))], chat.drain(), vec![event("session_end", json!({}))]].concat());
+        add(
+            chat,
+            [vec![event(EventName::Turn, json!({}))], chat.drain(), vec![event(EventName::SessionEnd, json!({}))]]
+                .concat(),
+        );
     }
     obey(chat, say("again")).unwrap();
-    chat.apply("error", &json!({}));
+    chat.apply(EventName::Error, &json!({}));
     assert!(!notify(chat));
 }
 
@@ -86,6 +95,6 @@ fn notices_wake_it_three_times_and_never_after_a_failure() {
 fn two_places_are_kept_for_helpers_in_the_foreground() {
     let chat = &mut Conversation::default();
     [true, true, false, false, false].into_iter().for_each(|background| spawn(chat, background, Some(3)));
-    let started = std::iter::from_fn(|| chat.due(0).inspect(|event| chat.apply(&event.name, &event.data)));
+    let started = std::iter::from_fn(|| chat.due(0).inspect(|event| chat.apply(event.name, &event.data)));
     assert_eq!(started.map(|event| helper_number(&event.data)).collect::<Vec<_>>(), [1, 3, 4]);
 }

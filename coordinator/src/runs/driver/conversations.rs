@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{Entry, ExchangeRequest, Session, Value};
-use droveway_workflow::conversation::{self, Answer, Conversation, Order, event, helper_number, text};
+use droveway_workflow::conversation::{self, Answer, Conversation, EventName, Order, Phase, event, helper_number};
 use droveway_workflow::machine::{Approval, Attempt, Decision, Event, Outcome, Pause, Record, Refusal, Status};
 use droveway_workflow::path;
 use serde_json::json;
@@ -101,13 +101,17 @@ impl<W: World> Driver<W> {
 
     fn add_events(&mut self, path: &Arc<str>, events: Vec<conversation::Event>) {
         for conversation::Event { name, data } in events {
-            self.add(path, Entry { name, data: Some(Value::json(data.to_string())), ..Entry::default() });
+            self.add(
+                path,
+                Entry { name: name.as_str().to_owned(), data: Some(Value::json(data.to_string())), ..Entry::default() },
+            );
         }
     }
 
     fn add(&mut self, path: &Arc<str>, mut entry: Entry) {
         (entry.id, entry.at_ms) = (self.folded(path).last_id + 1, self.world.now_ms());
-        if entry.name.ends_with("_request")
+        let name = EventName::of(&entry.name);
+        if name.is_request()
             && let mut data @ serde_json::Value::Object(_) = inline_data(&entry)
         {
             // By this clock, which also decides whether an answer is in time.
@@ -115,23 +119,23 @@ impl<W: World> Driver<W> {
             entry.data = Some(Value::json(data.to_string()));
         }
         let data = self.folded(path).add(&entry);
-        if self.is_session(path) && !entry.name.ends_with("_delta") {
+        if self.is_session(path) && !name.is_delta() {
             let Conversation { title, state, .. } = &self.folded(path).conversation;
             let (title, state, id, owner) =
                 (title.clone(), state.name().to_owned(), self.id.to_string(), self.summary.owner.clone());
             let session = Session { id, owner, title, state, active_at_ms: entry.at_ms, ttl_ms: self.ttl_ms };
             self.turn.commit.add(Mutation::PutSession { run: self.id.clone(), session });
         }
-        let name = entry.name.clone();
         self.turn.commit.add(Mutation::AddEntry { run: self.id.clone(), path: path.to_string(), entry });
-        match (name.as_str(), text(&data, "phase")) {
-            ("subagent", "started") => self.apply(Event::Help(path.clone(), helper_number(&data))),
-            ("subagent", "stopping") => self.apply(Event::Dismiss(path::of_subagent(path, helper_number(&data)))),
-            ("approval_request", _) => {
+        match (name, Phase::of(&data)) {
+            (EventName::Subagent, Some(Phase::Started)) => self.apply(Event::Help(path.clone(), helper_number(&data))),
+            (EventName::Subagent, Some(Phase::Stopping)) => {
+                self.apply(Event::Dismiss(path::of_subagent(path, helper_number(&data))))
+            }
+            (EventName::ApprovalRequest, _) => {
                 if let Some((task, number)) = path::split_subagent(path).filter(|(task, _)| self.is_agent(task)) {
-                    let told =
-                        json!({"phase": "asks", "spawn_id": format!("sp{number}"), "path": &**path, "request": data});
-                    self.add_events(&task.into(), vec![event("subagent", told)]);
+                    let told = json!({"phase": Phase::Asks.as_str(), "spawn_id": format!("sp{number}"), "path": &**path, "request": data});
+                    self.add_events(&task.into(), vec![event(EventName::Subagent, told)]);
                 }
             }
             _ => {}

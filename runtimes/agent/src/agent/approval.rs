@@ -4,6 +4,7 @@ use droveway_workflow::agent::Mode;
 use droveway_workflow::conversation::text;
 use serde_json::{Value, json};
 
+use crate::built_in::BuiltIn;
 use crate::cut;
 use crate::model::Call;
 
@@ -18,10 +19,10 @@ pub fn must_ask(mode: Mode, has_grant: bool) -> bool {
     mode == Mode::Manual || (mode == Mode::Plan && !has_grant)
 }
 
-pub fn only_reads(tool: &str, arguments: &Value) -> bool {
+pub fn only_reads(tool: Option<BuiltIn>, arguments: &Value) -> bool {
     let command = text(arguments, "command");
     // Variables can hide a flag, and can make git or a pager start any program.
-    tool == "run_command"
+    tool == Some(BuiltIn::RunCommand)
         && arguments["env"].is_null()
         && !command.contains([';', '&', '<', '>', '(', ')', '`', '$', '\n', '\r', '\\', '{'])
         && command.split('|').all(part_only_reads)
@@ -54,16 +55,16 @@ fn part_only_reads(part: &str) -> bool {
 pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>) -> Value {
     let marked = |sign, text: &str| text.lines().map(|line| format!("{sign}{line}\n")).collect::<String>();
     let edits = arguments["edits"].as_array().into_iter().flatten();
-    let diff = match call.name.as_str() {
-        "apply_patch" => Some(text(arguments, "patch").to_owned()),
-        "fs_patch" => {
+    let diff = match call.built_in() {
+        Some(BuiltIn::ApplyPatch) => Some(text(arguments, "patch").to_owned()),
+        Some(BuiltIn::FsPatch) => {
             Some(edits.map(|edit| marked('-', text(edit, "old")) + &marked('+', text(edit, "new"))).collect())
         }
         _ => diff.map(str::to_owned),
     };
-    let whole = match (call.name.as_str(), arguments.as_object().map_or(0, |fields| fields.len())) {
-        ("run_command", 1) => text(arguments, "command").to_owned(),
-        ("apply_patch", _) => text(arguments, "patch")
+    let whole = match (call.built_in(), arguments.as_object().map_or(0, |fields| fields.len())) {
+        (Some(BuiltIn::RunCommand), 1) => text(arguments, "command").to_owned(),
+        (Some(BuiltIn::ApplyPatch), _) => text(arguments, "patch")
             .lines()
             .filter_map(|line| line.strip_prefix("*** "))
             .filter(|line| line.contains(": "))
@@ -85,7 +86,7 @@ pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>)
 
 #[test]
 fn only_commands_that_cannot_write_skip_approval() {
-    let reads = |command: &str| only_reads("run_command", &json!({"command": command}));
+    let reads = |command: &str| only_reads(Some(BuiltIn::RunCommand), &json!({"command": command}));
     for command in
         ["ls -la", "cat a | grep 'b c' | sort -r | uniq -c", "git diff HEAD", "git branch -a", "find . -name '*.py'"]
     {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use droveway_workflow::agent::Confinement;
 use droveway_workflow::code;
-use droveway_workflow::conversation::{Event, event, text};
+use droveway_workflow::conversation::{Event, EventName, RequestKind, event, text};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::toolbox::{How, Tool};
 use super::{Run, approval, economy, mode, own_tools};
 use crate::Result;
+use crate::built_in::BuiltIn;
 use crate::history::{Item, Progress, Round};
 use crate::model::Call;
 use crate::workspace::{Answer, Shop};
@@ -33,7 +34,7 @@ pub struct Admitted<'a> {
 
 pub fn announced(call: &Call) -> Event {
     event(
-        "tool_call",
+        EventName::ToolCall,
         json!({"id": call.id, "name": call.name, "arguments": call.parsed().unwrap_or_else(|_| json!(call.arguments))}),
     )
 }
@@ -46,11 +47,11 @@ impl Run<'_> {
         let (mut settled, mut asking, mut ready) = (Vec::new(), Vec::new(), Vec::new());
         for (call, progress) in round.calls().filter(|(_, progress)| progress.result.is_none()) {
             let admitted = toolbox.admit(call, &history.loaded_tools).and_then(|(tool, arguments)| {
-                own_tools::check(&call.name, &arguments)?;
+                own_tools::check(call.built_in(), &arguments)?;
                 Ok(Admitted {
                     call,
                     tool,
-                    writes: tool.writes && !approval::only_reads(&call.name, &arguments),
+                    writes: tool.writes && !approval::only_reads(call.built_in(), &arguments),
                     arguments,
                 })
             });
@@ -79,10 +80,10 @@ impl Run<'_> {
         if !asking.is_empty() {
             return self.ask(asking).await;
         }
-        let rank = |admitted: &Admitted| match admitted.call.name.as_str() {
-            name if own_tools::AT_HAND.contains(&name) => 0,
-            "ask_user" | "submit_plan" => 2,
-            "spawn" | "task" | "transfer_to_agent" => 3,
+        let rank = |admitted: &Admitted| match admitted.call.built_in() {
+            Some(tool) if own_tools::AT_HAND.contains(&tool) => 0,
+            Some(BuiltIn::AskUser | BuiltIn::SubmitPlan) => 2,
+            Some(BuiltIn::Spawn | BuiltIn::Task | BuiltIn::TransferToAgent) => 3,
             _ => 1,
         };
         let first = ready.iter().map(rank).min();
@@ -95,35 +96,33 @@ impl Run<'_> {
         }
     }
 
-    /// `data` is that of an `approval`, a `plan` or an `ask_user`.
-    pub(super) fn request(&self, kind: &str, id: &str, mut data: Value) -> Event {
+    pub(super) fn request(&self, kind: RequestKind, id: &str, mut data: Value) -> Event {
         let timeout = self.node.approval_timeout.unwrap_or(APPROVAL_TIME).as_millis() as u64;
         (data["approval_id"], data["timeout_ms"], data["mode"]) =
             (json!(id), json!(timeout), json!(mode(self.node, &self.journal)));
-        event(format!("{kind}_request"), data)
+        event(kind.request(), data)
     }
 
     async fn ask(&mut self, asking: Vec<(bool, Admitted<'_>)>) -> Result<()> {
         let mut items = Vec::new();
         for (is_forced, Admitted { call, arguments, .. }) in asking.iter().take(AT_ONCE_MAX) {
             let mut diff = Value::Null;
-            if ["repo_commit", "export_patch"].contains(&call.name.as_str()) {
+            if matches!(call.built_in(), Some(BuiltIn::RepoCommit | BuiltIn::ExportPatch)) {
                 let shop = self.workspace.shop(&self.journal.history.layers).await?;
-                diff = shop.call("repo_diff", json!({"name": arguments["name"]})).await.unwrap_or_default();
+                diff = shop.call(BuiltIn::RepoDiff, json!({"name": arguments["name"]})).await.unwrap_or_default();
             }
             items.push(approval::item(call, arguments, *is_forced, diff["diff"].as_str()));
         }
-        let request = self.request("approval", &format!("a{}", self.journal.last), json!({"items": items}));
+        let request = self.request(RequestKind::Approval, &format!("a{}", self.journal.last), json!({"items": items}));
         self.journal.add(vec![request]).await
     }
 
-    async fn shop_for(&mut self, Admitted { call, tool, .. }: &Admitted<'_>) -> Result<Option<Arc<Shop>>> {
+    async fn shop_for(&mut self, Admitted { tool, .. }: &Admitted<'_>) -> Result<Option<Arc<Shop>>> {
         let is_command = matches!(tool.how, How::Program(_))
-            || ["run_command", "task_output", "task_stop"].contains(&call.name.as_str());
+            || matches!(tool.how, How::BuiltIn(BuiltIn::RunCommand | BuiltIn::TaskOutput | BuiltIn::TaskStop));
         let layers = &self.journal.history.layers;
         match tool.how {
-            How::Mcp(..) => Ok(None),
-            _ if call.name == "web_fetch" => Ok(None),
+            How::Mcp(..) | How::BuiltIn(BuiltIn::WebFetch) => Ok(None),
             _ if is_command && self.node.sandbox.mode == Confinement::ReadOnly => {
                 self.workspace.frozen_shop(layers).await.map(Some)
             }
@@ -136,7 +135,7 @@ impl Run<'_> {
         ready.truncate(if self.node.sandbox.protected.is_empty() { AT_ONCE_MAX } else { 1 });
         let (desk, connections, mut running) = (self.journal.desk, self.connections, FuturesUnordered::new());
         let turn = self.journal.history.turns;
-        for admitted @ Admitted { call, tool, arguments, .. } in &ready {
+        for admitted @ Admitted { tool, arguments, .. } in &ready {
             let (shop, mut arguments) = (self.shop_for(admitted).await?, arguments.clone());
             let perform = async move {
                 let limit = CALL_TIME_MAX.as_secs();
@@ -149,13 +148,14 @@ impl Run<'_> {
                     }
                     (_, None) => own_tools::web_fetch(desk, text(&arguments, "url")).await,
                     (How::Program(run), Some(shop)) => {
-                        shop.call(".custom", json!({"run": run, "arguments": arguments, ".seconds": limit})).await
+                        shop.call(BuiltIn::RunCustom, json!({"run": run, "arguments": arguments, ".seconds": limit}))
+                            .await
                     }
-                    (How::BuiltIn, Some(shop)) => {
-                        let seconds = (call.name == "skill_run")
+                    (How::BuiltIn(built_in), Some(shop)) => {
+                        let seconds = (*built_in == BuiltIn::SkillRun)
                             .then(|| arguments["timeout_secs"].as_f64().unwrap_or(30.0).clamp(1.0, 120.0) as u64);
                         (arguments[".turn"], arguments[".seconds"]) = (json!(turn), json!(seconds.unwrap_or(limit)));
-                        shop.call(&call.name, arguments).await
+                        shop.call(*built_in, arguments).await
                     }
                 }
             };
@@ -193,7 +193,11 @@ impl Run<'_> {
     ) -> Result<()> {
         let mut drafts = Vec::new();
         if has_written {
-            match self.workspace.checkpoint(!["open_repo", "repo_commit"].contains(&call.name.as_str())).await? {
+            match self
+                .workspace
+                .checkpoint(!matches!(call.built_in(), Some(BuiltIn::OpenRepo | BuiltIn::RepoCommit)))
+                .await?
+            {
                 Ok(saved) => drafts.extend(saved),
                 Err(path) => answer = Err(format!("{path} is protected, so all that this call changed was undone")),
             }
@@ -206,20 +210,23 @@ impl Run<'_> {
                 json!(format!("You have made this same call {count} times in a row. Try something else."));
         }
         let (ok, mut content) = (result["ok"] == true, result.to_string());
-        if let Some((path, shortened)) = economy::offloaded(&call.name, &call.id, &content) {
+        if let Some((path, shortened)) = economy::offloaded(call.built_in(), &call.id, &content) {
             self.journal.exchange(std::mem::take(&mut drafts), false).await?;
             // Line by line, for read_file.
             let whole = format!("{result:#}").replace("\\n", "\n");
             self.workspace
                 .shop(&self.journal.history.layers)
                 .await?
-                .must(".put", json!({&path: whole}), code::OUTPUT)
+                .must(BuiltIn::Put, json!({&path: whole}), code::OUTPUT)
                 .await?;
             drafts.extend(self.workspace.checkpoint(false).await?.unwrap_or_default());
-            events.push(event("harness_note", json!({"kind": "offload", "id": call.id, "path": path})));
+            events.push(event(EventName::HarnessNote, json!({"kind": "offload", "id": call.id, "path": path})));
             content = shortened;
         }
-        events.push(event("tool_result", json!({"id": call.id, "name": call.name, "ok": ok, "content": content})));
+        events.push(event(
+            EventName::ToolResult,
+            json!({"id": call.id, "name": call.name, "ok": ok, "content": content}),
+        ));
         self.journal.desk.note(&format!("{}: {}", call.name, if ok { "ok" } else { "failed" }));
         drafts.extend(events.into_iter().map(Into::into));
         self.journal.exchange(drafts, false).await
@@ -250,13 +257,15 @@ fn known_result(admitted: &Admitted, progress: &Progress) -> Option<Answer> {
             .filter(|key| !answer[key].is_null());
         return Some(Ok(keys.map(|key| (key, answer[key].clone())).collect()));
     }
-    match (admitted.call.name.as_str(), answer["approval_id"].is_null()) {
-        ("ask_user", false) if answer["answers"] == json!([]) && answer["free_text"] == "" => {
+    match (admitted.call.built_in(), answer["approval_id"].is_null()) {
+        (Some(BuiltIn::AskUser), false) if answer["answers"] == json!([]) && answer["free_text"] == "" => {
             Some(Err("the user declined to answer".to_owned()))
         }
-        ("ask_user", false) => Some(Ok(json!({"answers": answer["answers"], "free_text": answer["free_text"]}))),
-        ("submit_plan", false) if answer["approve"] == true => Some(Ok(json!({"approved": true}))),
-        ("submit_plan", false) => disapproved(),
+        (Some(BuiltIn::AskUser), false) => {
+            Some(Ok(json!({"answers": answer["answers"], "free_text": answer["free_text"]})))
+        }
+        (Some(BuiltIn::SubmitPlan), false) if answer["approve"] == true => Some(Ok(json!({"approved": true}))),
+        (Some(BuiltIn::SubmitPlan), false) => disapproved(),
         _ if progress.was_asked && answer["approve"] != true => disapproved(),
         _ if progress.has_started && admitted.writes => Some(Err(CUT_OFF.to_owned())),
         _ => None,

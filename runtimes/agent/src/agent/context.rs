@@ -1,12 +1,13 @@
 //! Clears and summarises the history before a model call.
 
 use droveway_workflow::code;
-use droveway_workflow::conversation::{event, text};
+use droveway_workflow::conversation::{EventName, event, text};
 use serde_json::{Value, json};
 
 use super::Run;
 use super::economy::{SUMMARY_INSTRUCTION, clearing, last_tokens, tokens, tokens_of, transcript};
 use crate::Result;
+use crate::built_in::BuiltIn;
 use crate::history::Item;
 use crate::model::{Models, Request};
 
@@ -19,7 +20,7 @@ impl Run<'_> {
         files: Value,
         events: Vec<droveway_workflow::conversation::Event>,
     ) -> Result<()> {
-        self.workspace.shop(&self.journal.history.layers).await?.must(".put", files, code::OUTPUT).await?;
+        self.workspace.shop(&self.journal.history.layers).await?.must(BuiltIn::Put, files, code::OUTPUT).await?;
         let saved = self.workspace.checkpoint(false).await?.unwrap_or_default();
         self.journal.exchange(saved.into_iter().chain(events.into_iter().map(Into::into)).collect(), false).await
     }
@@ -29,8 +30,8 @@ impl Run<'_> {
         let Some(window) = self.node.context_window else { return Ok(()) };
         let items = &self.journal.history.items;
         if let Some((upto, files)) = clearing(items, fixed + tokens_of(items), window) {
-            let note = event("harness_note", json!({"kind": "clear", "results": files.len()}));
-            self.file(files.into(), vec![event(".cleared", json!({"upto": upto})), note]).await?;
+            let note = event(EventName::HarnessNote, json!({"kind": "clear", "results": files.len()}));
+            self.file(files.into(), vec![event(EventName::Cleared, json!({"upto": upto})), note]).await?;
         }
         let items = &self.journal.history.items;
         if items.len() > 1 && (fixed + tokens_of(items)) * 10 > window * 7 {
@@ -79,7 +80,10 @@ impl Run<'_> {
             last_tokens(&history.last_message, window * 6 / 10),
         );
         let note = json!({"kind": "compaction", "summarised": summary.is_some(), "tokens_before": before, "tokens_after": tokens(&text)});
-        events.extend([event(".summary", json!({"upto": upto, "text": text})), event("harness_note", note)]);
+        events.extend([
+            event(EventName::Summary, json!({"upto": upto, "text": text})),
+            event(EventName::HarnessNote, note),
+        ]);
         self.file(json!({path: whole}), events).await
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::built_in::BuiltIn;
 use crate::history::{Item, Round};
 use crate::model::Offer;
 
@@ -36,9 +37,10 @@ pub fn tokens_of_tools(tools: &[Offer]) -> usize {
 }
 
 /// For a result that is too long: its file, and what stands in for it.
-pub fn offloaded(tool: &str, id: &str, content: &str) -> Option<(String, String)> {
+pub fn offloaded(tool: Option<BuiltIn>, id: &str, content: &str) -> Option<(String, String)> {
     let count = Some(content.chars().count()).filter(|count| {
-        *count > OFFLOAD_CHARS && !["read_file", "tool_search", "skill", "skill_read"].contains(&tool)
+        *count > OFFLOAD_CHARS
+            && !matches!(tool, Some(BuiltIn::ReadFile | BuiltIn::ToolSearch | BuiltIn::Skill | BuiltIn::SkillRead))
     })?;
     let (path, tail) = (format!("spill/trunc/{id}"), content.chars().skip(count - 2000).collect::<String>());
     let note = format!("[This result has {count} characters. All of it is in {path}; read it with read_file.]");
@@ -55,7 +57,7 @@ fn clear_into(items: &mut [Item], upto: usize) -> Map<String, Value> {
         {
             let path = format!("spill/clear/{}", call.id);
             let pointer = format!("{CLEARED}\"{path}\"}}");
-            if call.name != "tool_search"
+            if call.built_in() != Some(BuiltIn::ToolSearch)
                 && !result.content.starts_with(CLEARED)
                 && call.arguments.len() + result.content.len() > 2 * pointer.len()
             {

@@ -2,11 +2,12 @@
 
 use droveway_runtime_api::desk::{Draft, Ending};
 use droveway_workflow::agent::{Agent, Member, Mode};
-use droveway_workflow::conversation::{FOREGROUND_PLACES, event, text};
+use droveway_workflow::conversation::{EventName, FOREGROUND_PLACES, Phase, event, text};
 use serde_json::{Value, json};
 
 use super::Run;
 use super::calls::{Admitted, announced};
+use crate::built_in::BuiltIn;
 use crate::{Result, cut};
 
 const ANSWER_CHARS: usize = 4000;
@@ -30,8 +31,10 @@ impl Run<'_> {
         for Admitted { call, arguments, .. } in ready {
             let (conversation, history, limit) =
                 (&self.journal.conversation, &self.journal.history, self.node.max_subagents);
-            let (number, background) =
-                (conversation.helpers_spawned + 1, call.name == "spawn" && arguments["background"] == true);
+            let (number, background) = (
+                conversation.helpers_spawned + 1,
+                call.built_in() == Some(BuiltIn::Spawn) && arguments["background"] == true,
+            );
             if conversation.helpers.len() >= UNDER_WAY_MAX
                 || (background && limit.is_some_and(|limit| limit <= FOREGROUND_PLACES))
             {
@@ -39,7 +42,7 @@ impl Run<'_> {
                 self.settle(call, Err(refusal.to_owned()), vec![announced(call)], false).await?;
                 continue;
             }
-            let (id, takes_over) = (format!("sp{number}"), call.name == "transfer_to_agent");
+            let (id, takes_over) = (format!("sp{number}"), call.built_in() == Some(BuiltIn::TransferToAgent));
             let hints = [("tools", "Tools to prefer"), ("expect", "Answer with")]
                 .map(|(key, what)| arguments[key].as_str().map(|hint| format!("\n{what}: {hint}")));
             let task = if takes_over {
@@ -50,23 +53,23 @@ impl Run<'_> {
             let task: String = [format!("Your task: {task}")].into_iter().chain(hints.into_iter().flatten()).collect();
             let assignment = json!({
                 "spawn_id": id,
-                "member": arguments["agent"].as_str().filter(|_| call.name != "spawn"),
+                "member": arguments["agent"].as_str().filter(|_| call.built_in() != Some(BuiltIn::Spawn)),
                 "task": task,
                 "background": background,
                 "items": takes_over.then_some(&history.items),
                 "layers": history.layers,
                 "budget": self.node.budget.map(|budget| budget.saturating_sub(history.total_tokens)),
             });
-            let told = json!({"phase": "spawned", "spawn_id": id, "call_id": call.id, "agent": assignment["member"], "background": background, "limit": limit, "task": cut(&task, 200)});
-            let mut events = vec![announced(call), event("subagent", told)];
+            let told = json!({"phase": Phase::Spawned.as_str(), "spawn_id": id, "call_id": call.id, "agent": assignment["member"], "background": background, "limit": limit, "task": cut(&task, 200)});
+            let mut events = vec![announced(call), event(EventName::Subagent, told)];
             if background {
                 let content = json!({"ok": true, "agentId": format!("{}.{id}", self.journal.desk.names().1), "spawn_id": id, "status": "background"});
                 events.push(event(
-                    "tool_result",
+                    EventName::ToolResult,
                     json!({"id": call.id, "name": call.name, "ok": true, "content": content.to_string()}),
                 ));
             }
-            let assigned = Draft { event: event(".assigned", assignment), blobs: Vec::new(), helper: number };
+            let assigned = Draft { event: event(EventName::Assigned, assignment), blobs: Vec::new(), helper: number };
             self.journal
                 .exchange([assigned].into_iter().chain(events.into_iter().map(Into::into)).collect(), false)
                 .await?;
@@ -93,6 +96,9 @@ impl Run<'_> {
         };
         (answer["layers"], answer["changed"], answer["tokens"]) =
             (json!(history.layers.get(inherited..)), json!(history.changed), json!(history.total_tokens));
-        self.journal.add(vec![event(".answer", answer)]).await.map(|()| Ending::Done("null".to_owned(), String::new()))
+        self.journal
+            .add(vec![event(EventName::Answer, answer)])
+            .await
+            .map(|()| Ending::Done("null".to_owned(), String::new()))
     }
 }

@@ -12,12 +12,13 @@ use std::collections::BTreeMap;
 
 use droveway_runtime_api::desk::{Desk, Draft, Ending};
 use droveway_workflow::agent::{Agent, Member, Mode};
-use droveway_workflow::conversation::{Event, Interrupt, State, event, text};
+use droveway_workflow::conversation::{Event, EventName, Interrupt, State, event, text};
 use droveway_workflow::{Failure, code, stages};
 use serde_json::{Value, json};
 
 use self::economy::{tokens, tokens_of, tokens_of_tools};
 use self::toolbox::Toolbox;
+use crate::built_in::BuiltIn;
 use crate::inside::Setup;
 use crate::journal::Journal;
 use crate::mcp::{self, Connection};
@@ -55,7 +56,7 @@ pub async fn run(mut node: Agent, desk: &dyn Desk) -> Result<Ending> {
         skills = workspace
             .shop(&journal.history.layers)
             .await?
-            .must(".skills", json!({"folders": node.skills}), code::CONFIG)
+            .must(BuiltIn::ListSkills, json!({"folders": node.skills}), code::CONFIG)
             .await?;
     }
     let (skills, connections) =
@@ -113,9 +114,12 @@ async fn begin(node: &Agent, journal: &mut Journal<'_>, is_session: bool) -> Res
     };
     let digest =
         prompt.bytes().fold(0_u64, |digest, byte| digest.wrapping_mul(1_099_511_628_211) ^ u64::from(byte)).to_string();
-    let mut events = Vec::from_iter(journal.history.has_failed.then(|| event(".turn", json!({}))));
+    let mut events = Vec::from_iter(journal.history.has_failed.then(|| event(EventName::Turn, json!({}))));
     if journal.history.prompt.as_ref() != Some(&digest) {
-        events.extend([event(".prompt", json!({"digest": digest})), event("user_message", json!({"text": prompt}))]);
+        events.extend([
+            event(EventName::Prompt, json!({"digest": digest})),
+            event(EventName::UserMessage, json!({"text": prompt})),
+        ]);
     }
     if events.is_empty() { Ok(()) } else { journal.add(events).await }
 }
@@ -145,7 +149,7 @@ async fn interrupted(desk: &dyn Desk, mut after: u64) -> Result<()> {
     loop {
         desk.listen(after).await?;
         let news = desk.exchange(Vec::new(), false, after).await?;
-        if news.events.iter().any(|(event, _)| event.name == ".interrupt") {
+        if news.events.iter().any(|(event, _)| event.name == EventName::Interrupt) {
             return Ok(());
         }
         after = news.last;
@@ -153,7 +157,7 @@ async fn interrupted(desk: &dyn Desk, mut after: u64) -> Result<()> {
 }
 
 fn error(code: &str, message: impl Into<String>) -> Event {
-    event("error", json!({"code": code, "message": message.into()}))
+    event(EventName::Error, json!({"code": code, "message": message.into()}))
 }
 
 impl Run<'_> {
@@ -167,7 +171,7 @@ impl Run<'_> {
                 let told = if interrupt == Interrupt::Stop {
                     error("ABORTED", "the turn was stopped")
                 } else {
-                    event("interrupted", json!({}))
+                    event(EventName::Interrupted, json!({}))
                 };
                 self.journal.exchange(saved.into_iter().chain([told.into()]).collect(), false).await?;
                 continue;
@@ -191,7 +195,7 @@ impl Run<'_> {
     async fn step(&mut self) -> Result<()> {
         let (history, most) = (&self.journal.history, self.node.max_calls.unwrap_or(CALLS_MAX));
         let told = match history.open_round() {
-            _ if self.journal.conversation.state != State::Running => event(".turn", json!({})),
+            _ if self.journal.conversation.state != State::Running => event(EventName::Turn, json!({})),
             Some(round) if round.progress.iter().any(|call| call.result.is_none()) => {
                 return self.advance_calls(round.clone()).await;
             }
@@ -231,7 +235,10 @@ impl Run<'_> {
         }
         let events = match reply {
             Ok(reply) => {
-                vec![self.usage(&reply, fixed + tokens_of(&self.journal.history.items)), event(".reply", json!(reply))]
+                vec![
+                    self.usage(&reply, fixed + tokens_of(&self.journal.history.items)),
+                    event(EventName::Reply, json!(reply)),
+                ]
             }
             Err(fault) => vec![error(fault.class.name(), fault.message)],
         };
@@ -247,7 +254,7 @@ impl Run<'_> {
         let [turn, total] = [history.turn_tokens, history.total_tokens]
             .map(|before| before.saturating_add(input).saturating_add(output));
         event(
-            "usage",
+            EventName::Usage,
             json!({"input_tokens": input, "output_tokens": output, "turn_tokens": turn, "total_tokens": total, "estimated": is_estimate}),
         )
     }
@@ -259,7 +266,7 @@ impl Run<'_> {
             self.workspace
                 .shop(&self.journal.history.layers)
                 .await?
-                .must(".wipe", json!({"keep": keep}), code::OUTPUT)
+                .must(BuiltIn::Wipe, json!({"keep": keep}), code::OUTPUT)
                 .await?;
         }
         // A command in the background may have written since.
@@ -283,7 +290,7 @@ impl Run<'_> {
             history.turn_calls, history.turn_tokens
         ));
         let blobs = Vec::from_iter(Some(archive).filter(|archive| !archive.is_empty()));
-        self.journal.exchange(vec![Draft { event: event("session_end", told), blobs, helper: 0 }], false).await
+        self.journal.exchange(vec![Draft { event: event(EventName::SessionEnd, told), blobs, helper: 0 }], false).await
     }
 
     async fn ending(&mut self, is_session: bool) -> Result<Ending> {
@@ -304,6 +311,6 @@ impl Run<'_> {
             "ABORTED" | "MAX_ITERATIONS" => failure(code::AGENT),
             _ => failure(code::MODEL),
         };
-        self.journal.add(vec![event(".failed", json!({}))]).await.and(Err(failure))
+        self.journal.add(vec![event(EventName::Failed, json!({}))]).await.and(Err(failure))
     }
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 use droveway_runtime_api::desk::{Desk, Origin};
 use droveway_workflow::agent::Mode;
 use droveway_workflow::code;
-use droveway_workflow::conversation::{event, text};
+use droveway_workflow::conversation::{EventName, RequestKind, event, text};
 use jiff::{ToSpan, ZonedDateTime};
 use serde_json::{Value, json};
 
 use super::calls::{Admitted, announced};
 use super::{Run, mode};
+use crate::built_in::BuiltIn;
 use crate::workspace::Answer;
 use crate::{Result, cut, root_cause};
 
-pub const AT_HAND: [&str; 4] = ["todo_write", "get_current_time", "tool_search", "skill"];
+pub const AT_HAND: [BuiltIn; 4] = [BuiltIn::TodoWrite, BuiltIn::GetCurrentTime, BuiltIn::ToolSearch, BuiltIn::Skill];
 const FETCH_TIME: Duration = Duration::from_secs(15);
 const FETCH_BYTES_MAX: usize = 2 << 20;
 const PAGE_CHARS_MAX: usize = 30_000;
@@ -27,12 +28,14 @@ fn listed<'a>(arguments: &'a Value, key: &str) -> impl Iterator<Item = &'a Value
 }
 
 /// The rules that their schemas do not hold.
-pub fn check(tool: &str, arguments: &Value) -> Result<(), String> {
+pub fn check(tool: Option<BuiltIn>, arguments: &Value) -> Result<(), String> {
     match tool {
-        "todo_write" if listed(arguments, "todos").filter(|todo| todo["status"] == "in_progress").count() > 1 => {
+        Some(BuiltIn::TodoWrite)
+            if listed(arguments, "todos").filter(|todo| todo["status"] == "in_progress").count() > 1 =>
+        {
             Err("at most one item may be in_progress".to_owned())
         }
-        "ask_user" if listed(arguments, "options").count() == 0 && arguments["allow_free_text"] != true => {
+        Some(BuiltIn::AskUser) if listed(arguments, "options").count() == 0 && arguments["allow_free_text"] != true => {
             Err("give `options`, or set `allow_free_text`".to_owned())
         }
         _ => Ok(()),
@@ -55,31 +58,31 @@ fn time(now: &ZonedDateTime) -> Value {
 impl Run<'_> {
     pub(super) async fn run_at_hand(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
         let mut events = vec![announced(call)];
-        let answer = match call.name.as_str() {
-            "todo_write" => {
+        let answer = match call.built_in() {
+            Some(BuiltIn::TodoWrite) => {
                 let mut todos: Vec<_> = listed(arguments, "todos").cloned().collect();
                 todos
                     .iter_mut()
                     .filter(|todo| todo["priority"].is_null())
                     .for_each(|todo| todo["priority"] = json!("medium"));
-                events.push(event("todo_update", json!({"todos": todos})));
+                events.push(event(EventName::TodoUpdate, json!({"todos": todos})));
                 Ok(json!({"count": todos.len()}))
             }
-            "tool_search" => {
+            Some(BuiltIn::ToolSearch) => {
                 let found = self
                     .toolbox
                     .search(text(arguments, "query"), arguments["max_results"].as_u64().unwrap_or(5) as usize);
                 events.push(event(
-                    ".loaded",
+                    EventName::Loaded,
                     json!({"tools": found.iter().map(|offer| &offer.name).collect::<Vec<_>>()}),
                 ));
                 Ok(
                     json!({"matches": found.iter().map(|offer| json!({"name": offer.name, "description": offer.description})).collect::<Value>()}),
                 )
             }
-            "skill" => {
+            Some(BuiltIn::Skill) => {
                 let skill = self.skills.iter().find(|skill| skill["name"] == arguments["skill"]);
-                events.extend(skill.map(|skill| event(".loaded", json!({"skills": [skill["name"]]}))));
+                events.extend(skill.map(|skill| event(EventName::Loaded, json!({"skills": [skill["name"]]}))));
                 skill
                     .map(|skill| json!({"body": skill["body"], "folder": skill["folder"]}))
                     .ok_or_else(|| format!("there is no skill {}", arguments["skill"]))
@@ -95,9 +98,12 @@ impl Run<'_> {
     /// `ask_user` and `submit_plan`.
     pub(super) async fn suspend(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
         let only = |keys: &[&str]| keys.iter().map(|key| (*key, arguments[key].clone())).collect::<Value>();
-        if call.name == "ask_user" {
-            let request =
-                self.request("ask_user", &call.id, only(&["question", "options", "allow_multi", "allow_free_text"]));
+        if call.built_in() == Some(BuiltIn::AskUser) {
+            let request = self.request(
+                RequestKind::AskUser,
+                &call.id,
+                only(&["question", "options", "allow_multi", "allow_free_text"]),
+            );
             return self.journal.add(vec![announced(call), request]).await;
         }
         let path = format!("plans/{}/{}.md", self.journal.desk.names().0, self.journal.history.plans + 1);
@@ -113,12 +119,16 @@ impl Run<'_> {
         );
         let told = match mode(self.node, &self.journal) {
             Mode::Auto => event(
-                "tool_result",
+                EventName::ToolResult,
                 json!({"id": call.id, "name": call.name, "ok": true, "content": json!({"ok": true, "filed": path}).to_string()}),
             ),
-            _ => self.request("plan", &call.id, json!({"task": arguments["task"], "plan": plan, "path": path})),
+            _ => self.request(
+                RequestKind::Plan,
+                &call.id,
+                json!({"task": arguments["task"], "plan": plan, "path": path}),
+            ),
         };
-        self.file(json!({&path: plan}), vec![announced(call), event(".plan", json!({})), told]).await
+        self.file(json!({&path: plan}), vec![announced(call), event(EventName::Plan, json!({})), told]).await
     }
 }
 

@@ -8,12 +8,13 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::built_in::BuiltIn;
 use crate::mcp::Connection;
 use crate::model::{Call, Offer};
 use crate::{Result, misconfigured, violation};
 
 const USUAL: [&str; 7] = ["fs", "patch", "cmd", "todo", "ask", "plan", "time"];
-const NOT_FOR_HELPERS: [&str; 5] = ["ask", "plan", "spawn", "task", "transfer_to_agent"];
+const NOT_FOR_HELPERS: [&str; 3] = ["ask", "plan", "spawn"];
 
 #[derive(Deserialize)]
 struct Listed {
@@ -29,7 +30,7 @@ struct Listed {
 }
 
 pub enum How {
-    BuiltIn,
+    BuiltIn(BuiltIn),
     Program(Vec<String>),
     /// The index of the connection, and the server's name for it.
     Mcp(usize, String),
@@ -53,6 +54,11 @@ impl Tool {
             || pattern.strip_suffix('*').is_some_and(|start| name.starts_with(start))
     }
 
+    /// A helper neither asks people nor delegates.
+    fn is_for_helpers(&self) -> bool {
+        !self.is_among(&NOT_FOR_HELPERS) && !matches!(self.how, How::BuiltIn(BuiltIn::Task | BuiltIn::TransferToAgent))
+    }
+
     fn is_among(&self, patterns: &[impl AsRef<str>]) -> bool {
         patterns.iter().any(|pattern| self.is(pattern.as_ref()))
     }
@@ -70,8 +76,9 @@ fn all_tools(node: &Agent, connections: &[Connection]) -> Result<Vec<Tool>> {
         |offer, family: &str, writes, how| Tool { offer, family: family.to_owned(), writes, how, is_dynamic: false };
     let mut tools = Vec::new();
     for Listed { name, family, description, writes, needs, takes } in listed {
+        let built_in = BuiltIn::of(&name).ok_or_else(|| misconfigured(format!("{name} is no built-in tool")))?;
         let schema = json!({"type": "object", "properties": takes, "required": needs});
-        tools.push(tool(Offer { name, description, schema }, &family, writes, How::BuiltIn));
+        tools.push(tool(Offer { name, description, schema }, &family, writes, How::BuiltIn(built_in)));
     }
     for (index, connection) in connections.iter().enumerate() {
         let writes = !connection.is_read_only;
@@ -171,33 +178,37 @@ impl Toolbox {
         chosen.extend((!node.repos.is_empty()).then(|| "repo".to_owned()));
         chosen.extend(
             node.topology
-                .map(|topology| if topology == Topology::Deep { "task" } else { "transfer_to_agent" }.to_owned()),
+                .map(|topology| if topology == Topology::Deep { BuiltIn::Task } else { BuiltIn::TransferToAgent })
+                .map(|tool| tool.as_str().to_owned()),
         );
         let mut chosen = member.and_then(|member| member.tools.clone()).unwrap_or(chosen);
         chosen.extend(
-            [(!skills.is_empty(), "skill"), (!node.dynamic_tools.is_empty(), "tool_search")]
+            [(!skills.is_empty(), BuiltIn::Skill), (!node.dynamic_tools.is_empty(), BuiltIn::ToolSearch)]
                 .iter()
                 .filter(|(has, _)| *has)
-                .map(|(_, name)| name.to_string()),
+                .map(|(_, tool)| tool.as_str().to_owned()),
         );
         let is_denied = |tool: &Tool| {
             tool.is_among(&node.deny_tools)
-                || member.is_some_and(|member| tool.is_among(&member.deny_tools) || tool.is_among(&NOT_FOR_HELPERS))
+                || member.is_some_and(|member| tool.is_among(&member.deny_tools) || !tool.is_for_helpers())
         };
         tools.retain(|tool| tool.is_among(&chosen) && !is_denied(tool));
-        tools
-            .iter_mut()
-            .for_each(|tool| tool.is_dynamic = tool.is_among(&node.dynamic_tools) && !tool.is("tool_search"));
+        tools.iter_mut().for_each(|tool| {
+            tool.is_dynamic =
+                tool.is_among(&node.dynamic_tools) && !matches!(tool.how, How::BuiltIn(BuiltIn::ToolSearch))
+        });
         let dynamic: Vec<_> =
             tools.iter().filter(|tool| tool.is_dynamic).map(|tool| format!("\n- {}", tool.offer.name)).collect();
         for Tool { offer, .. } in &mut tools {
-            match offer.name.as_str() {
-                "tool_search" => offer.description += &dynamic.concat(),
-                "open_repo" => offer.description.extend(node.repos.keys().map(|name| format!("\n- {name}"))),
-                "skill" => offer.description.extend(
+            match BuiltIn::of(&offer.name) {
+                Some(BuiltIn::ToolSearch) => offer.description += &dynamic.concat(),
+                Some(BuiltIn::OpenRepo) => {
+                    offer.description.extend(node.repos.keys().map(|name| format!("\n- {name}")))
+                }
+                Some(BuiltIn::Skill) => offer.description.extend(
                     skills.iter().map(|skill| format!("\n- {}: {}", text(skill, "name"), text(skill, "description"))),
                 ),
-                "task" | "transfer_to_agent" => {
+                Some(BuiltIn::Task | BuiltIn::TransferToAgent) => {
                     offer.description.extend(
                         node.agents.iter().map(|member| format!("\n- {}: {}", member.name, member.description)),
                     );
@@ -285,4 +296,12 @@ fn no_such_tool(wanted: &str, tools: &[&Tool]) -> String {
         names.iter().map(|name| (strsim::levenshtein(name, wanted), name)).min().filter(|(distance, _)| *distance <= 3);
     let near = near.map(|(_, name)| format!(" Did you mean {name}?")).unwrap_or_default();
     format!("there is no tool {wanted}.{near} The tools are: {}", names.join(", "))
+}
+
+#[test]
+fn each_listed_tool_has_a_variant() {
+    let listed: Vec<Listed> = serde_saphyr::from_str(include_str!("tools.yaml")).unwrap();
+    for Listed { name, .. } in listed {
+        assert_eq!(BuiltIn::of(&name).map(BuiltIn::as_str), Some(name.as_str()));
+    }
 }

@@ -21,6 +21,8 @@ use serde_json::{Value, json};
 
 pub use layers::LAYER_FILE;
 
+use crate::built_in::BuiltIn;
+
 const ROOT: &str = "/out";
 const LOCK_FILE: &str = "/droveway/lock";
 
@@ -92,7 +94,7 @@ pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> 
                 told[".ended"] = json!({"signal": ended.and_then(WaitStatus::terminating_signal), "status": ended.and_then(WaitStatus::exit_status)});
                 answer(
                     id,
-                    if tool == "skill_run" {
+                    if BuiltIn::of(&tool) == Some(BuiltIn::SkillRun) {
                         perform(told)
                     } else {
                         Err(Refusal::new("the tool was killed, as for want of memory"))
@@ -108,12 +110,13 @@ pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> 
 }
 
 impl Bench<'_> {
-    fn perform(self, tool: &str, arguments: Value, more: MoreTools) -> Result {
+    fn perform(self, name: &str, arguments: Value, more: MoreTools) -> Result {
+        let Some(tool) = BuiltIn::of(name) else { return more(self.folder, name, arguments) };
         let (folder, path) = (&self.folder, text(&arguments, "path"));
         match tool {
-            ".restore" => layers::restore(&self.setup, &arguments).map_err(Refusal::new),
-            ".snapshot" => layers::snapshot(&self.setup, arguments["whole"] == true).map_err(Refusal::new),
-            ".put" => {
+            BuiltIn::Restore => layers::restore(&self.setup, &arguments).map_err(Refusal::new),
+            BuiltIn::Snapshot => layers::snapshot(&self.setup, arguments["whole"] == true).map_err(Refusal::new),
+            BuiltIn::Put => {
                 let mut files = arguments.as_object().into_iter().flatten();
                 files
                     .try_for_each(|(path, text)| {
@@ -121,26 +124,34 @@ impl Bench<'_> {
                     })
                     .map(|()| json!({}))
             }
-            ".mkdir" => folder.dir().create_dir_all(path).map(|()| json!({})).map_err(Refusal::of_io("make", path)),
-            ".unspill" => files::remove_spilled(folder).map(|()| json!({})),
-            ".wipe" => {
+            BuiltIn::Mkdir => {
+                folder.dir().create_dir_all(path).map(|()| json!({})).map_err(Refusal::of_io("make", path))
+            }
+            BuiltIn::Unspill => files::remove_spilled(folder).map(|()| json!({})),
+            BuiltIn::Wipe => {
                 files::wipe(folder, Path::new(""), &serde_json::from_value::<Vec<PathBuf>>(arguments["keep"].clone())?)
                     .map(|()| json!({}))
             }
-            ".skills" => files::skills(&arguments),
-            ".read" | ".write" => files::of_a_stage(folder, tool == ".write", &arguments),
-            ".custom" => self.run_custom(&arguments),
-            "read_file" => files::read(folder, &arguments),
-            "list_dir" => files::list(folder, path),
-            "search_files" => files::search(folder, &arguments),
-            "delete_file" => files::delete(folder, path, arguments["recursive"] == true),
-            "apply_patch" => patch::apply(folder, text(&arguments, "patch")),
-            "run_command" => self.run_command(&arguments),
-            "task_output" | "task_stop" => commands::look(text(&arguments, "task_id"), tool == "task_stop"),
-            "open_repo" | "repo_status" | "repo_diff" | "repo_commit" | "export_patch" => {
-                self.on_a_repo(tool, &arguments)
+            BuiltIn::ListSkills => files::skills(&arguments),
+            BuiltIn::StageRead | BuiltIn::StageWrite => {
+                files::of_a_stage(folder, tool == BuiltIn::StageWrite, &arguments)
             }
-            _ => more(self.folder, tool, arguments),
+            BuiltIn::RunCustom => self.run_custom(&arguments),
+            BuiltIn::ReadFile => files::read(folder, &arguments),
+            BuiltIn::ListDir => files::list(folder, path),
+            BuiltIn::SearchFiles => files::search(folder, &arguments),
+            BuiltIn::DeleteFile => files::delete(folder, path, arguments["recursive"] == true),
+            BuiltIn::ApplyPatch => patch::apply(folder, text(&arguments, "patch")),
+            BuiltIn::RunCommand => self.run_command(&arguments),
+            BuiltIn::TaskOutput | BuiltIn::TaskStop => {
+                commands::look(text(&arguments, "task_id"), tool == BuiltIn::TaskStop)
+            }
+            BuiltIn::OpenRepo
+            | BuiltIn::RepoStatus
+            | BuiltIn::RepoDiff
+            | BuiltIn::RepoCommit
+            | BuiltIn::ExportPatch => self.on_a_repo(tool, &arguments),
+            _ => more(self.folder, name, arguments),
         }
     }
 }

@@ -7,6 +7,7 @@ use droveway_workflow::conversation::text;
 use serde_json::{Value, json};
 
 use super::{Bench, Result};
+use crate::built_in::BuiltIn;
 use crate::cut;
 
 const CONFIG_FILE: &str = "/droveway/gitconfig";
@@ -31,7 +32,7 @@ impl Bench<'_> {
         }
     }
 
-    pub fn on_a_repo(&self, tool: &str, arguments: &Value) -> Result {
+    pub fn on_a_repo(&self, tool: BuiltIn, arguments: &Value) -> Result {
         let name = text(arguments, "name");
         let unknown = || {
             Refusal(format!("no repository is named {name}; there are: {:?}", Vec::from_iter(self.setup.repos.keys())))
@@ -41,7 +42,7 @@ impl Bench<'_> {
             std::fs::write(CONFIG_FILE, CONFIG).map_err(Refusal::of_io("write", CONFIG_FILE))?;
         }
         match (self.folder.exists(&folder), tool) {
-            (false, "open_repo") => self
+            (false, BuiltIn::OpenRepo) => self
                 .clone_repo(source, &folder, text(arguments, "ref"))
                 .inspect_err(|_| drop(self.folder.remove(&folder)))?,
             (false, _) => return Err(Refusal(format!("{name} is not open; call open_repo first"))),
@@ -52,7 +53,7 @@ impl Bench<'_> {
         let count =
             |range: &str| git(&["rev-list", "--count", range]).map(|count| count.trim().parse::<u64>().unwrap_or(0));
         Ok(match tool {
-            "repo_diff" => {
+            BuiltIn::RepoDiff => {
                 // In an index of its own, so that new files show and nothing changes.
                 let script = r#"export GIT_INDEX_FILE="/tmp/index.$$"; git read-tree HEAD && git add -N . && git diff "$(git merge-base "$0" HEAD)" -- "$1""#;
                 let path = Some(text(arguments, "path")).filter(|path| !path.is_empty()).unwrap_or(".");
@@ -67,14 +68,14 @@ impl Bench<'_> {
                         .into_owned();
                 json!({"diff": cut(&diff, 8000), "truncated": cut(&diff, 8000) != diff})
             }
-            "repo_commit" if changes.is_empty() => return Err(Refusal::new("there is nothing to commit")),
-            "repo_commit" => {
+            BuiltIn::RepoCommit if changes.is_empty() => return Err(Refusal::new("there is nothing to commit")),
+            BuiltIn::RepoCommit => {
                 git(&["add", "--all"])
                     .and_then(|_| git(&["commit", "--quiet", "--message", text(arguments, "message")]))?;
                 json!({"commit": git(&["rev-parse", "HEAD"])?.trim()})
             }
-            "export_patch" if count(&range)? == 0 => return Err(Refusal::new("there is no commit to export")),
-            "export_patch" => {
+            BuiltIn::ExportPatch if count(&range)? == 0 => return Err(Refusal::new("there is no commit to export")),
+            BuiltIn::ExportPatch => {
                 let path = format!("patches/{name}.patch");
                 self.folder
                     .write(&path, b"")

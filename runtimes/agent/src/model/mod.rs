@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use droveway_runtime_api::desk::Desk;
 use droveway_workflow::agent::Effort;
-use droveway_workflow::conversation::{Event, event};
+use droveway_workflow::conversation::{Event, EventName, event};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -101,7 +101,7 @@ impl Models {
         let mut last = Fault::fatal("there is no model");
         for (index, provider) in self.providers.iter().enumerate() {
             if index > 0 {
-                tell(event("model_change", json!({"model": provider.model, "cause": last.message})));
+                tell(event(EventName::ModelChange, json!({"model": provider.model, "cause": last.message})));
             }
             for attempt in 1..=self.retries + 1 {
                 last = match provider.call(request, tell).await {
@@ -114,7 +114,7 @@ impl Models {
                     break;
                 }
                 let told = json!({"attempt": attempt, "max": self.retries, "code": last.class.name(), "message": last.message});
-                tell(event("transport_retry", told));
+                tell(event(EventName::TransportRetry, told));
                 tokio::time::sleep(pause).await;
             }
         }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use droveway_workflow::conversation::{EventName, event};
 use futures_util::StreamExt;
 use serde_json::Value;
 use sse_stream::SseStream;
@@ -86,8 +87,8 @@ impl Provider {
     }
 }
 
-pub fn tell_piece(name: &str, text: &str, tell: Tell) {
+pub fn tell_piece(name: EventName, text: &str, tell: Tell) {
     if !text.is_empty() {
-        tell(droveway_workflow::conversation::event(name, serde_json::json!({"text": text})));
+        tell(event(name, serde_json::json!({"text": text})));
     }
 }

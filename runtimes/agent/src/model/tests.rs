@@ -5,6 +5,8 @@ use std::net::TcpListener;
 use std::sync::Mutex;
 use std::time::Instant;
 
+use droveway_workflow::conversation::EventName;
+
 use super::*;
 
 const OK: &str = "200 OK\r\ncontent-type: text/event-stream";
@@ -116,7 +118,7 @@ async fn only_passing_faults_are_retried_and_fall_back() {
     let models = Models { providers: vec![first, provider(false, vec![(OK, vec![chat(&[])])])], retries: 1 };
     let (told, began) = (Mutex::new(Vec::new()), Instant::now());
     models.call(Request::default(), &|event| told.lock().unwrap().push(event.name)).await.unwrap();
-    assert_eq!(told.into_inner().unwrap(), ["transport_retry", "model_change"]);
+    assert_eq!(told.into_inner().unwrap(), [EventName::TransportRetry, EventName::ModelChange]);
     assert!(began.elapsed() >= Duration::from_millis(1500));
 
     for (head, body, class) in [
@@ -136,10 +138,13 @@ async fn only_passing_faults_are_retried_and_fall_back() {
 fn anthropic_gets_results_and_steering_in_one_turn_and_no_unanswered_call() {
     let mut history = crate::history::History::default();
     let calls = ["a", "b"].map(|id| Call { id: id.into(), name: "f".into(), arguments: "{".into() }).into();
-    history.apply("user_message", &json!({"text": "go"}));
-    history.apply(".reply", &json!(Reply { calls, thinking: vec![json!({"type": "thinking"})], ..Reply::default() }));
-    history.apply("tool_result", &json!({"id": "a", "ok": false, "content": "no"}));
-    history.apply("steer_injected", &json!({"text": "stop"}));
+    history.apply(EventName::UserMessage, &json!({"text": "go"}));
+    history.apply(
+        EventName::Reply,
+        &json!(Reply { calls, thinking: vec![json!({"type": "thinking"})], ..Reply::default() }),
+    );
+    history.apply(EventName::ToolResult, &json!({"id": "a", "ok": false, "content": "no"}));
+    history.apply(EventName::SteerInjected, &json!({"text": "stop"}));
     let body = anthropic::body("m", Request { items: &history.items, ..Request::default() });
     let kinds =
         |turn: &Value| turn["content"].as_array().unwrap().iter().map(|block| block["type"].clone()).collect::<Value>();

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use droveway_runtime_api::desk::{Desk, Draft, Ending};
 use droveway_workflow::agent::{NameOr, Place, Stages};
-use droveway_workflow::conversation::{Event, event, text};
+use droveway_workflow::conversation::{Event, EventName, event, text};
 use droveway_workflow::stages::{Definition, Stage, render};
 use droveway_workflow::{Failure, code};
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ pub use records::Records;
 
 use crate::agent::calls::{CALL_TIME_MAX, CUT_OFF, announced};
 use crate::agent::toolbox::checked;
+use crate::built_in::BuiltIn;
 use crate::inside::Setup;
 use crate::journal::Journal;
 use crate::mcp::{self, Connection};
@@ -29,7 +30,15 @@ struct Tool<'a> {
     /// As the workflow and the events have it.
     name: String,
     offer: Offer,
-    server: Option<(&'a Connection, &'a str)>,
+    home: Home<'a>,
+}
+
+/// Where a tool is carried out.
+#[derive(Clone, Copy)]
+enum Home<'a> {
+    Container(BuiltIn),
+    /// With the server's name for the tool.
+    Server(&'a Connection, &'a str),
 }
 
 struct Run<'a> {
@@ -51,24 +60,26 @@ fn preview(text: &str) -> String {
 }
 
 fn tools(connections: &[Connection]) -> Vec<Tool<'_>> {
-    let own = |name: &str, description: &str, properties: Value, required: &[&str]| {
+    let own = |name: &str, built_in: BuiltIn, description: &str, properties: Value, required: &[&str]| {
         let schema = json!({"type": "object", "properties": properties, "required": required});
         Tool {
             name: name.to_owned(),
             offer: Offer { name: name.to_owned(), description: description.to_owned(), schema },
-            server: None,
+            home: Home::Container(built_in),
         }
     };
     let (text, count) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 1}));
     let mut tools = vec![
         own(
             "read",
+            BuiltIn::StageRead,
             "Read lines of a text file in this stage's folder or the shared folder.",
             json!({"path": text, "offset": count, "limit": count}),
             &["path"],
         ),
         own(
             "write",
+            BuiltIn::StageWrite,
             "Write a text file. A relative path starts at this stage's folder.",
             json!({"path": text, "content": text}),
             &["path", "content"],
@@ -79,7 +90,7 @@ fn tools(connections: &[Connection]) -> Vec<Tool<'_>> {
         tools.extend(connection.tools.iter().map(|tool| Tool {
             name: name(tool),
             offer: tool.offer.clone(),
-            server: Some((connection, &tool.name)),
+            home: Home::Server(connection, &tool.name),
         }));
     }
     tools
@@ -102,7 +113,8 @@ pub async fn run(mut node: Stages, desk: &dyn Desk) -> Result<Ending> {
     }
     let (connections, journal) = (mcp::connect_all(desk, &node.mcp).await?, Journal::read(desk).await?);
     let is_new = journal.staged.is_empty() || journal.history.has_failed;
-    let ended = if is_new { 0 } else { journal.staged.iter().filter(|event| event.name == "stage.finished").count() };
+    let ended =
+        if is_new { 0 } else { journal.staged.iter().filter(|event| event.name == EventName::StageFinished).count() };
     let run_id = journal
         .staged
         .first()
@@ -118,12 +130,13 @@ pub async fn run(mut node: Stages, desk: &dyn Desk) -> Result<Ending> {
     let (tools, index) = (tools(&connections), ended.min(definition.stages.len() - 1));
     let mut run = Run { journal, workspace, place, index, stage: &definition.stages[index] };
     if is_new {
-        let remote: Vec<_> = tools.iter().filter(|tool| tool.server.is_some()).map(|tool| &tool.name).collect();
+        let remote: Vec<_> =
+            tools.iter().filter(|tool| matches!(tool.home, Home::Server(..))).map(|tool| &tool.name).collect();
         let created = run.told(
-            "session.created",
+            EventName::SessionCreated,
             json!({"cwd": run.place.cwd, "remoteToolCount": remote.len(), "remoteTools": remote}),
         );
-        let started = run.told("workflow.started", json!({"stageCount": definition.stages.len()}));
+        let started = run.told(EventName::WorkflowStarted, json!({"stageCount": definition.stages.len()}));
         run.journal.add(vec![created, started]).await?;
     }
     if ended < definition.stages.len() {
@@ -138,11 +151,10 @@ pub async fn run(mut node: Stages, desk: &dyn Desk) -> Result<Ending> {
 }
 
 impl Run<'_> {
-    fn told(&self, kind: &str, fields: Value) -> Event {
+    fn told(&self, kind: EventName, fields: Value) -> Event {
         let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.3fZ").to_string();
-        let mut data =
-            json!({"type": kind, "runId": self.place.run_id, "timestamp": now, "workflowName": self.place.name});
-        if !kind.starts_with("workflow.") && kind != "session.created" {
+        let mut data = json!({"type": kind.as_str(), "runId": self.place.run_id, "timestamp": now, "workflowName": self.place.name});
+        if !kind.is_of_a_whole_workflow() {
             (data["stageIndex"], data["stageId"]) = (json!(self.index), json!(self.stage.id));
         }
         fields
@@ -156,7 +168,7 @@ impl Run<'_> {
 
     /// The results of the stages that have ended.
     fn results(&self) -> Vec<Value> {
-        let results = self.journal.staged.iter().filter(|event| event.name == ".result");
+        let results = self.journal.staged.iter().filter(|event| event.name == EventName::StageResult);
         results.map(|event| event.data["result"].clone()).collect()
     }
 
@@ -190,30 +202,33 @@ impl Run<'_> {
 
     async fn stage(&mut self, node: &Stages, models: &Models, mut tools: Vec<Tool<'_>>) -> Result<()> {
         let declared = &self.stage.tools;
-        let is_named = |tool: &Tool, entry: &String| {
-            *entry == tool.name
-                || tool.server.is_some_and(|(server, _)| {
-                    [format!("mcp:{}", server.name), format!("mcp.{}.*", server.name)].contains(entry)
-                })
+        let is_named = |tool: &Tool, entry: &String| match tool.home {
+            _ if *entry == tool.name => true,
+            Home::Server(server, _) => {
+                [format!("mcp:{}", server.name), format!("mcp.{}.*", server.name)].contains(entry)
+            }
+            Home::Container(_) => false,
         };
         tools.retain(|tool| declared.is_empty() || declared.iter().any(|entry| is_named(tool, entry)));
         if !self
             .journal
             .staged
             .iter()
-            .any(|event| event.name == "stage.started" && event.data["stageIndex"] == self.index)
+            .any(|event| event.name == EventName::StageStarted && event.data["stageIndex"] == self.index)
         {
-            let started = self.told("stage.started", json!({"tools": declared}));
+            let started = self.told(EventName::StageStarted, json!({"tools": declared}));
             let prompt = match render(&self.stage.prompt, &self.variables(node)) {
                 Ok(prompt) => prompt,
                 Err(mistake) => return self.end_stage(vec![started], Err(mistake.0)).await,
             };
             let activated = self.told(
-                "stage.tools.activated",
+                EventName::StageToolsActivated,
                 json!({"declaredTools": declared, "tools": tools.iter().map(|tool| &tool.name).collect::<Vec<_>>()}),
             );
-            let turn = self.told("stage.turn.started", json!({"turnIndex": 0}));
-            self.journal.add(vec![started, activated, event("user_message", json!({"text": prompt})), turn]).await?;
+            let turn = self.told(EventName::StageTurnStarted, json!({"turnIndex": 0}));
+            self.journal
+                .add(vec![started, activated, event(EventName::UserMessage, json!({"text": prompt})), turn])
+                .await?;
         }
         let offers: Vec<_> = tools.iter().map(|tool| tool.offer.clone()).collect();
         let outcome = loop {
@@ -240,8 +255,9 @@ impl Run<'_> {
                 }
             }
             let shown = |piece: Event| {
-                (piece.name == "text_delta")
-                    .then(|| self.told("assistant.delta", json!({"turnIndex": turn, "delta": piece.data["text"]})))
+                (piece.name == EventName::TextDelta).then(|| {
+                    self.told(EventName::AssistantDelta, json!({"turnIndex": turn, "delta": piece.data["text"]}))
+                })
             };
             let reply =
                 match self.journal.call(models, Request { tools: &offers, ..Request::default() }, &shown).await? {
@@ -250,13 +266,13 @@ impl Run<'_> {
                 };
             self.journal.desk.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
             let mut events = vec![
-                self.told("assistant.completed", json!({"turnIndex": turn, "text": reply.text})),
-                self.told("stage.turn.completed", json!({"turnIndex": turn, "assistantText": reply.text})),
-                event(".reply", json!(reply)),
+                self.told(EventName::AssistantCompleted, json!({"turnIndex": turn, "text": reply.text})),
+                self.told(EventName::StageTurnCompleted, json!({"turnIndex": turn, "assistantText": reply.text})),
+                event(EventName::Reply, json!(reply)),
             ];
             events.extend(
                 (!reply.calls.is_empty() && turn + 1 < CALLS_MAX)
-                    .then(|| self.told("stage.turn.started", json!({"turnIndex": turn + 1}))),
+                    .then(|| self.told(EventName::StageTurnStarted, json!({"turnIndex": turn + 1}))),
             );
             self.journal.add(events).await?;
         };
@@ -270,29 +286,25 @@ impl Run<'_> {
             let mut started = fields.clone();
             (started["args"], started["argsPreview"]) =
                 (call.parsed().unwrap_or(json!({})), json!(preview(&call.arguments)));
-            let started = self.told("tool.started", started);
+            let started = self.told(EventName::ToolStarted, started);
             self.journal.add(vec![announced(call), started]).await?;
         }
         let admitted = tool.ok_or_else(|| format!("the tool {} is not active in this stage", call.name));
         let answer = match admitted.and_then(|tool| Ok((tool, checked(&tool.offer, call)?))) {
             Err(error) => Err(error),
             // A `write` that was cut off has left nothing, and can be made again.
-            Ok((Tool { server: Some((server, _)), .. }, _)) if has_started && !server.is_read_only => {
+            Ok((Tool { home: Home::Server(server, _), .. }, _)) if has_started && !server.is_read_only => {
                 Err(CUT_OFF.to_owned())
             }
-            Ok((Tool { server: Some((server, name)), .. }, arguments)) => {
+            Ok((Tool { home: Home::Server(server, name), .. }, arguments)) => {
                 match tokio::time::timeout(CALL_TIME_MAX, server.call(name, arguments)).await {
                     Ok(result) => result.map(|mut result| result["text"].take()).map_err(|failure| failure.message),
                     Err(_) => Err("the call was cut off after 12 minutes".to_owned()),
                 }
             }
-            Ok((tool, mut arguments)) => {
+            Ok((Tool { home: Home::Container(built_in), .. }, mut arguments)) => {
                 arguments[".stage"] = json!(self.folder());
-                self.workspace
-                    .shop(&self.journal.history.layers)
-                    .await?
-                    .call(&format!(".{}", tool.name), arguments)
-                    .await
+                self.workspace.shop(&self.journal.history.layers).await?.call(*built_in, arguments).await
             }
         };
         let (ok, content) = (
@@ -304,8 +316,8 @@ impl Run<'_> {
         );
         (fields["isError"], fields["resultPreview"]) = (json!(!ok), json!(preview(&content)));
         let events = [
-            event("tool_result", json!({"id": call.id, "name": call.name, "ok": ok, "content": content})),
-            self.told("tool.finished", fields),
+            event(EventName::ToolResult, json!({"id": call.id, "name": call.name, "ok": ok, "content": content})),
+            self.told(EventName::ToolFinished, fields),
         ];
         let saved = self.workspace.checkpoint(false).await?.unwrap_or_default();
         self.journal.exchange(saved.into_iter().chain(events.map(Draft::from)).collect(), false).await
@@ -316,10 +328,10 @@ impl Run<'_> {
         let mut result = json!({"id": self.stage.id, "ok": outcome.is_ok(), "output": output});
         error.into_iter().for_each(|error| result["error"] = json!(error));
         events.extend([
-            self.told(".result", json!({"result": result})),
-            event("session_end", json!({"summary": output})),
+            self.told(EventName::StageResult, json!({"result": result})),
+            event(EventName::SessionEnd, json!({"summary": output})),
             self.told(
-                "stage.finished",
+                EventName::StageFinished,
                 json!({"ok": outcome.is_ok(), "outputPreview": cut(output, 160), "error": error}),
             ),
         ]);
@@ -329,12 +341,12 @@ impl Run<'_> {
     async fn finish(&mut self, lenient: bool) -> Result<Ending> {
         let (results, mut records) = (self.results(), Records::default());
         let failed = results.iter().find(|result| result["ok"] != true);
-        if self.journal.staged.last().is_none_or(|event| event.name != "workflow.finished") {
-            let finished = self.told("workflow.finished", json!({"ok": failed.is_none()}));
+        if self.journal.staged.last().is_none_or(|event| event.name != EventName::WorkflowFinished) {
+            let finished = self.told(EventName::WorkflowFinished, json!({"ok": failed.is_none()}));
             self.journal.add(vec![finished]).await?;
         }
         if let Some(failed) = failed.filter(|_| !lenient) {
-            self.journal.add(vec![event(".failed", json!({}))]).await?;
+            self.journal.add(vec![event(EventName::Failed, json!({}))]).await?;
             return Err(Failure::new(
                 code::AGENT,
                 format!("the stage {} failed: {}", text(failed, "id"), text(failed, "error")),
@@ -344,9 +356,9 @@ impl Run<'_> {
         let (layers, folders) =
             (&self.journal.history.layers, (0..results.len()).map(|index| format!("workspace/stages/{index}")));
         let shop = self.workspace.shop(layers).await?;
-        shop.must(".put", json!(records.files(usize::MAX)), code::OUTPUT).await?;
+        shop.must(BuiltIn::Put, json!(records.files(usize::MAX)), code::OUTPUT).await?;
         for folder in folders.chain(["workspace/shared".to_owned()]) {
-            shop.must(".mkdir", json!({"path": folder}), code::OUTPUT).await?;
+            shop.must(BuiltIn::Mkdir, json!({"path": folder}), code::OUTPUT).await?;
         }
         let result = json!({"name": self.place.name, "ok": failed.is_none(), "stages": results});
         Ok(Ending::Done(result.to_string(), self.workspace.collect(layers).await?))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use droveway_workflow::conversation::text;
+use droveway_workflow::conversation::{EventName, text};
 use serde_json::{Value, json};
 
 #[derive(Default)]
@@ -15,30 +15,30 @@ pub struct Records {
 impl Records {
     pub fn apply(&mut self, event: &Value, run_dir: &str) {
         let (index, time) = (event["stageIndex"].as_u64().unwrap_or(0) as usize, &event["timestamp"]);
-        let kind = text(event, "type");
-        if kind == "workflow.started" {
+        let kind = EventName::of(text(event, "type"));
+        if kind == EventName::WorkflowStarted {
             self.run = json!({"workflowName": event["workflowName"], "runId": event["runId"], "stageCount": event["stageCount"], "stages": [], "startedAt": time});
             self.turns.clear();
-        } else if kind == "workflow.finished" && self.run.is_object() {
+        } else if kind == EventName::WorkflowFinished && self.run.is_object() {
             (self.run["finishedAt"], self.run["ok"]) = (time.clone(), event["ok"].clone());
         }
         let Some(stages) = self.run.get_mut("stages").and_then(Value::as_array_mut) else { return };
-        if kind == "stage.started" {
+        if kind == EventName::StageStarted {
             let folder = format!("{run_dir}/workspace/stages/{index}");
             stages.push(json!({"stageIndex": index, "stageId": event["stageId"], "turnCount": 0, "workspaceDir": folder, "outputPreview": ""}));
             self.turns.push(Vec::new());
         }
         let (Some(stage), Some(turns)) = (stages.get_mut(index), self.turns.get_mut(index)) else { return };
         match (kind, turns.last_mut()) {
-            ("stage.finished", _) => {
+            (EventName::StageFinished, _) => {
                 (stage["outputPreview"], stage["ok"]) = (event["outputPreview"].clone(), event["ok"].clone())
             }
-            ("stage.turn.started", _) => turns
+            (EventName::StageTurnStarted, _) => turns
                 .push(json!({"turnIndex": event["turnIndex"], "startedAt": time, "assistantText": "", "tools": []})),
-            ("stage.turn.completed", Some(turn)) => {
+            (EventName::StageTurnCompleted, Some(turn)) => {
                 (turn["assistantText"], turn["finishedAt"]) = (event["assistantText"].clone(), time.clone())
             }
-            ("tool.started" | "tool.finished", Some(turn)) => {
+            (EventName::ToolStarted | EventName::ToolFinished, Some(turn)) => {
                 let Some(tools) = turn["tools"].as_array_mut() else { return };
                 if tools.last().is_none_or(|tool| tool["toolCallIndex"] != event["toolCallIndex"]) {
                     tools.push(json!({"toolCallIndex": event["toolCallIndex"], "toolName": event["toolName"], "argsPreview": "", "resultPreview": "", "isError": false}));
