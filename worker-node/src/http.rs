@@ -66,3 +66,45 @@ fn output(Response { status, headers: listed, body }: Response, is_saved: bool) 
         .and_then(|body| serde_json::to_string(&Output { status, headers, body }))
         .map_err(|cause| Failure::new(code::OUTPUT, cause.to_string()))
 }
+
+#[cfg(test)]
+mod tests {
+    use droveway_runtime_api::Response;
+    use droveway_runtime_api::fake::FakeHost;
+    use droveway_workflow::code;
+    use droveway_workflow::task::Http;
+
+    use super::run;
+
+    fn post() -> Http {
+        let url = "https://service.invalid/items".to_owned();
+        Http { method: "POST".to_owned(), url, headers: Vec::new(), save: None, network: None, timeout: None }
+    }
+
+    fn host_with(status: u16, body: &str) -> FakeHost {
+        let headers = vec![("content-type".to_owned(), "application/json".to_owned())];
+        let mut host = FakeHost::default();
+        host.requests.answers.push_back(Ok(Response { status, headers, body: body.into() }));
+        host
+    }
+
+    #[tokio::test]
+    async fn a_status_other_than_2xx_fails_and_its_body_goes_only_to_the_log() {
+        let mut host = host_with(503, "come back later");
+        let failure = run(post(), "null".to_owned(), &mut host).await.unwrap_err();
+        assert_eq!(failure.code, code::HTTP);
+        assert_eq!(failure.exit_code, Some(503));
+        assert_eq!(failure.message, "the server answered 503 Service Unavailable");
+        assert_eq!(host.notes(), ["the answer begins:\ncome back later"]);
+    }
+
+    #[tokio::test]
+    async fn json_is_sent_and_read_as_json() {
+        let mut host = host_with(201, r#"{"id": 7}"#);
+        let output = run(post(), "[1]".to_owned(), &mut host).await.unwrap();
+        assert_eq!(output, r#"{"status":201,"headers":{"content-type":"application/json"},"body":{"id":7}}"#);
+        let request = &host.requests.asked[0];
+        assert_eq!(request.body, Some(b"[1]".to_vec()));
+        assert_eq!(request.headers[0].text, "application/json");
+    }
+}

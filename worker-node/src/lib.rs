@@ -5,19 +5,19 @@ mod content;
 mod egress;
 mod failures;
 mod http;
+mod lease;
 mod linking;
 mod log;
 mod mask;
+mod metrics;
 mod pipes;
 mod program;
 mod pump;
 mod session;
-mod shelf;
 mod shell;
 mod spares;
-mod terms;
 mod tickets;
-mod vitals;
+mod warm_pool;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -34,11 +34,11 @@ use ipnet::IpNet;
 
 pub use tickets::Transport;
 
-use crate::attempt::resident::{self, Likeness, Resident};
+use crate::attempt::resident::{self, PoolKey, Resident};
 use crate::content::Content;
-use crate::shelf::Shelf;
+use crate::metrics::Metrics;
 use crate::spares::Spares;
-use crate::vitals::Vitals;
+use crate::warm_pool::WarmPool;
 
 /// For [`droveway_sandbox::serve_if_launcher`].
 pub const BUILT_IN: &[BuiltIn] = &[
@@ -89,14 +89,14 @@ struct Shared {
     client: Client,
     sandbox: Sandbox,
     spares: Spares,
-    residents: Shelf<Likeness, Resident>,
+    residents: WarmPool<PoolKey, Resident>,
     content: Content,
     /// By the digest of their image.
     shells: quick_cache::sync::Cache<String, shell::Shell>,
     opened: Arc<[IpNet]>,
     variables: BTreeMap<String, String>,
     volumes: BTreeMap<String, PathBuf>,
-    vitals: Vitals,
+    metrics: Metrics,
 }
 
 pub struct Worker {
@@ -159,13 +159,13 @@ impl Worker {
                 client,
                 sandbox,
                 spares: Spares::new(),
-                residents: resident::shelf(slots),
+                residents: resident::pool(slots),
                 content,
                 shells: quick_cache::sync::Cache::new(256),
                 opened: allow_net.into(),
                 variables,
                 volumes,
-                vitals: Vitals::new(slots).map_err(|cause| Error::Metrics(cause.to_string()))?,
+                metrics: Metrics::new(slots).map_err(|cause| Error::Metrics(cause.to_string()))?,
             }),
             hello,
             transport,
@@ -185,7 +185,7 @@ impl Worker {
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let served = tokio::select! {
             served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown) => served,
-            () = self.shared.vitals.clone().serve(self.http) => Ok(()),
+            () = self.shared.metrics.clone().serve(self.http) => Ok(()),
         };
         self.shared.spares.clear();
         self.shared.residents.clear();

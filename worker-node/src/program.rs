@@ -56,3 +56,59 @@ fn text(stdout: &[u8]) -> Result<&str, Failure> {
         Failure::new(code::OUTPUT, format!("stdout is not UTF-8 text ({cause}); write other data to /out"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use droveway_runtime_api::Completed;
+    use droveway_runtime_api::fake::FakeHost;
+    use droveway_workflow::code;
+    use droveway_workflow::task::{Capture, Container, Program};
+
+    use super::run;
+
+    fn program(capture: Option<Capture>) -> Program {
+        Program { argv: vec!["report".to_owned()], capture, container: Container::default() }
+    }
+
+    fn host_with(stdout: &[u8], output_file: Option<&str>) -> FakeHost {
+        let completed = Completed { stdout: stdout.to_vec(), output_file: output_file.map(Vec::from) };
+        let mut host = FakeHost::default();
+        host.runs.answers.push_back(Ok(completed));
+        host
+    }
+
+    #[tokio::test]
+    async fn capture_decides_how_stdout_becomes_the_output() {
+        for (capture, expected) in [
+            (None, "null"),
+            (Some(Capture::Json), "[1,2]"),
+            (Some(Capture::Text), r#""[1,\n2]""#),
+            (Some(Capture::Lines), r#"["[1,","2]"]"#),
+        ] {
+            let mut host = host_with(b"[1,\n2]\n", None);
+            assert_eq!(run(program(capture), &mut host).await.unwrap(), expected);
+            assert_eq!(host.runs.asked[0].argv, ["report"]);
+            assert_eq!(host.runs.asked[0].keep_stdout, capture.is_some());
+            assert!(host.notes().is_empty());
+        }
+    }
+
+    #[tokio::test]
+    async fn the_output_file_counts_only_without_capture() {
+        let mut host = host_with(b"1", Some("2"));
+        assert_eq!(run(program(None), &mut host).await.unwrap(), "2");
+
+        let mut host = host_with(b"1", Some("2"));
+        assert_eq!(run(program(Some(Capture::Json)), &mut host).await.unwrap(), "1");
+        assert!(host.notes()[0].starts_with("$DROVEWAY_OUTPUT is ignored"));
+    }
+
+    #[tokio::test]
+    async fn stdout_that_is_not_text_cannot_be_captured() {
+        for capture in [Capture::Json, Capture::Text, Capture::Lines] {
+            let mut host = host_with(b"\xff", None);
+            let failure = run(program(Some(capture)), &mut host).await.unwrap_err();
+            assert_eq!(failure.code, code::OUTPUT);
+        }
+    }
+}

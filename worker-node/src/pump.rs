@@ -18,9 +18,9 @@ use tokio::task::JoinSet;
 
 use crate::egress::{Guard, serve_proxy};
 use crate::failures::{abandoned, of_disk};
+use crate::lease::{LeaseState, Stop, time_out};
 use crate::log::Log;
 use crate::pipes::Pipes;
-use crate::terms::{Stop, Terms, time_out};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(3);
@@ -36,7 +36,7 @@ const NOTES_MAX: usize = 20;
 pub struct Pump<'a> {
     pub client: &'a Client,
     pub lease: Lease,
-    pub terms: &'a mut watch::Receiver<Terms>,
+    pub lease_state: &'a mut watch::Receiver<LeaseState>,
     pub log: &'a mut Log,
     pub timeout: Duration,
     /// The most of stdout to keep, if it is kept.
@@ -71,12 +71,12 @@ impl Pump<'_> {
         let mut pipes = Pipes::new((*stdout).as_fd(), (*stderr).as_fd()).map_err(abandoned)?;
         let mut written = Vec::with_capacity(READ_BYTES);
         let mut kept = Kept::default();
-        let mut timeout = std::pin::pin!(time_out(self.terms.clone(), self.timeout));
+        let mut timeout = std::pin::pin!(time_out(self.lease_state.clone(), self.timeout));
         let mut stopped_for: Option<Failure> = None;
         let mut live_tick = tokio::time::interval_at(tokio::time::Instant::now() + LIVE_INTERVAL, LIVE_INTERVAL);
         live_tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let (mut live_length, mut live_call) = (0, Fuse::<BoxFuture<Option<u64>>>::terminated());
-        self.terms.mark_changed();
+        self.lease_state.mark_changed();
 
         let ending = loop {
             let mut stop = None;
@@ -90,10 +90,10 @@ impl Pump<'_> {
                 failure = &mut timeout, if stopped_for.is_none() => stop = Some(failure),
                 failure = &mut overflow => return Err(failure),
                 Some(line) = notes.recv() => self.note_once(line, &mut noted)?,
-                Ok(()) = self.terms.changed() => {
-                    let terms = *self.terms.borrow_and_update();
-                    controls.extend(terms.deadline).await;
-                    stop = terms.stop.map(Stop::failure);
+                Ok(()) = self.lease_state.changed() => {
+                    let lease_state = *self.lease_state.borrow_and_update();
+                    controls.extend(lease_state.deadline).await;
+                    stop = lease_state.stop.map(Stop::failure);
                 }
                 _ = live_tick.tick(), if live_call.is_terminated() => live_call = self.send_live(live_length)?,
                 length = &mut live_call => live_length = length.unwrap_or(live_length),

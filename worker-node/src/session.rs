@@ -17,7 +17,7 @@ use tonic::Streaming;
 
 use crate::Shared;
 use crate::attempt::Attempt;
-use crate::terms::{Stop, Terms};
+use crate::lease::{LeaseState, Stop};
 use crate::tickets::{Delivery, Free, Tickets, Transport};
 
 const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(5);
@@ -80,7 +80,7 @@ struct Leases<'a> {
 /// Kept until the coordinator releases the lease.
 struct Holding {
     held: Held,
-    terms: watch::Sender<Terms>,
+    lease_state: watch::Sender<LeaseState>,
     task: AbortHandle,
     reserves: Room,
     began: Instant,
@@ -122,11 +122,11 @@ impl Leases<'_> {
                 Ok((session, incoming)) => {
                     tracing::info!("connected to the coordinator");
                     pause = Duration::ZERO;
-                    self.shared.vitals.connected.set(1);
+                    self.shared.metrics.connected.set(1);
                     let Err(error) = self.work(session, incoming, Tickets::new(transport)).await else {
                         return Ok(());
                     };
-                    self.shared.vitals.connected.set(0);
+                    self.shared.metrics.connected.set(0);
                     error
                 }
                 Err(refusal @ (Error::Denied(_) | Error::Invalid(_))) => return Err(refusal),
@@ -180,7 +180,7 @@ impl Leases<'_> {
             tokio::time::interval((session.lease / 4).clamp(Duration::from_millis(10), HEARTBEAT_INTERVAL_MAX));
         heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            self.shared.vitals.running.set(self.running.len() as i64);
+            self.shared.metrics.running.set(self.running.len() as i64);
             let phase = *self.phase.borrow_and_update();
             let is_stopping = phase != Phase::Working;
             if is_stopping && self.held.is_empty() && session.claims.is_empty() {
@@ -245,8 +245,9 @@ impl Leases<'_> {
                 let claim = session.claims.iter().position(|(_, claim)| Some(claim.ticket) == grant.ticket);
                 let Some((claimed_at, claim)) = claim.and_then(|index| session.claims.remove(index)) else { return };
                 tickets.acknowledge(claim.reply);
-                let terms = Terms { deadline: claimed_at + session.lease, freeze_max: session.freeze_max, stop: None };
-                grant.task.into_iter().for_each(|task| self.begin(task, session.limits, terms));
+                let lease_state =
+                    LeaseState { deadline: claimed_at + session.lease, freeze_max: session.freeze_max, stop: None };
+                grant.task.into_iter().for_each(|task| self.begin(task, session.limits, lease_state));
             }
             Heard::Renewed(number) => {
                 let Some((sent_at, heartbeat)) =
@@ -255,7 +256,7 @@ impl Leases<'_> {
                     return;
                 };
                 for holding in heartbeat.leases.iter().filter_map(|lease| self.held.get(lease)) {
-                    holding.terms.send_modify(|terms| terms.deadline = sent_at + session.lease);
+                    holding.lease_state.send_modify(|lease_state| lease_state.deadline = sent_at + session.lease);
                 }
             }
             Heard::Stop(lease) => self.held.get(&lease).into_iter().for_each(|holding| stop(holding, Stop::Cancelled)),
@@ -273,13 +274,13 @@ impl Leases<'_> {
         }
     }
 
-    fn begin(&mut self, task: Task, limits: Limits, terms: Terms) {
+    fn begin(&mut self, task: Task, limits: Limits, lease_state: LeaseState) {
         let (held, reserves) = (task.held.clone().unwrap_or_default(), task.reserves.unwrap_or_default());
-        let (terms, told) = watch::channel(terms);
+        let (lease_state, told) = watch::channel(lease_state);
         let task = self.running.spawn(Attempt::new(Arc::clone(self.shared), limits, task, told).run());
         self.held.insert(
             held.lease.unwrap_or_default(),
-            Holding { held, terms, task, reserves, began: Instant::now(), result: None },
+            Holding { held, lease_state, task, reserves, began: Instant::now(), result: None },
         );
     }
 
@@ -290,7 +291,7 @@ impl Leases<'_> {
             TaskResult { lease, outcome: Some(Outcome::Abandoned(Abandoned::default())), ..TaskResult::default() }
         });
         if let Some(holding) = result.lease.and_then(|lease| self.held.get_mut(&lease)) {
-            self.shared.vitals.attempt_ended(result.outcome.as_ref(), holding.began.elapsed());
+            self.shared.metrics.attempt_ended(result.outcome.as_ref(), holding.began.elapsed());
             let is_abandoned = matches!(result.outcome, Some(Outcome::Abandoned(_)));
             self.rest.0 = if is_abandoned { (self.rest.0 * 2).clamp(REST_MIN, REST_MAX) } else { Duration::ZERO };
             self.rest.1 = self.rest.1.max(Instant::now() + self.rest.0);
@@ -300,5 +301,7 @@ impl Leases<'_> {
 }
 
 fn stop(holding: &Holding, why: Stop) {
-    holding.terms.send_if_modified(|terms| terms.stop.is_none() && terms.stop.replace(why).is_none());
+    holding
+        .lease_state
+        .send_if_modified(|lease_state| lease_state.stop.is_none() && lease_state.stop.replace(why).is_none());
 }

@@ -8,7 +8,7 @@ use droveway_sandbox::{Bind, Container, Error, Rootfs, Sandbox};
 use futures_util::FutureExt;
 
 use crate::content::Folder;
-use crate::shelf::Shelf;
+use crate::warm_pool::WarmPool;
 
 /// Long enough for the next step of a quick chain. A longer task has little to gain.
 const LIFE: Duration = Duration::from_secs(1);
@@ -24,14 +24,14 @@ pub struct Mounted {
 }
 
 pub struct Spares {
-    containers: Shelf<Shape, Mounted>,
+    containers: WarmPool<Shape, Mounted>,
     /// A spare is made only for a shape that has been wanted twice, since many are wanted once.
-    wanted: Shelf<Shape, ()>,
+    wanted: WarmPool<Shape, ()>,
 }
 
 impl Spares {
     pub fn new() -> Self {
-        Self { containers: Shelf::new(SPARES_MAX, LIFE), wanted: Shelf::new(SPARES_MAX, LIFE) }
+        Self { containers: WarmPool::new(SPARES_MAX, LIFE), wanted: WarmPool::new(SPARES_MAX, LIFE) }
     }
 
     pub async fn container(

@@ -53,7 +53,7 @@ impl Attempt {
             client: self.client.clone(),
             limit: self.limits.artifact_bytes,
             mounts: binds.filter(|bind| bind.target == *"/src" || bind.target == *"/in").cloned().collect(),
-            mask: Arc::clone(&self.log.mask),
+            mask: self.mask(),
             warnings: self.warnings.clone(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -19,9 +20,9 @@ use super::variables::{check_no_self_reference, missing_zone_file};
 use crate::Shared;
 use crate::egress::{PROXY_PORT, proxy_variables};
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
+use crate::lease::{LeaseState, expiry};
 use crate::pump::{Ending, Pump};
 use crate::spares::Mounted;
-use crate::terms::{Terms, expiry};
 
 const WORK_FOLDER: &str = "/droveway/work";
 const INPUT_FILE: &str = "/droveway/input.json";
@@ -82,7 +83,7 @@ impl Attempt {
 
     fn judge_leftovers(&self, leftovers: &[Leftover]) -> Result<(), Failure> {
         for Leftover { command, unfinished_files } in leftovers {
-            let command = self.log.mask.text(command);
+            let command = self.mask().text(command);
             if let Some(file) = unfinished_files.iter().find(|file| file.starts_with("/out/") || *file == OUTPUT_FILE) {
                 let message = format!(
                     "`{command}` was still writing {file} when the task had ended, and was killed; `wait` for it"
@@ -99,8 +100,8 @@ impl Attempt {
             guard: self.guard(Some(&settings.network)),
             client: &self.client,
             lease: self.held.lease.unwrap_or_default(),
-            terms: &mut self.terms,
-            log: &mut self.log,
+            lease_state: &mut self.lease_state,
+            log: self.log.get_mut().unwrap_or_else(PoisonError::into_inner),
             timeout,
             stdout_limit: None,
         }
@@ -163,7 +164,7 @@ impl Attempt {
         for name in &settings.secrets {
             env.push((name.clone(), self.secret(name)?.to_owned()));
         }
-        let Terms { deadline, freeze_max, .. } = *self.terms.borrow();
+        let LeaseState { deadline, freeze_max, .. } = *self.lease_state.borrow();
         Ok(Process {
             env,
             unset: settings.unset.clone(),

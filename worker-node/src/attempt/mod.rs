@@ -1,38 +1,44 @@
 //! One attempt of one task, from its grant to its result. It is the [`Host`] of the task's runtime.
 
+mod agent;
 mod artifacts;
 mod container;
-mod desk;
 mod mounts;
 mod programs;
 mod request;
 pub mod resident;
-mod room;
+mod service;
 mod variables;
 
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use droveway_airalogy::{aimd, protocol};
 use droveway_proto::v1::task_result::{Abandoned, Outcome, Paused, Success};
 use droveway_proto::v1::{self, Held, Limits, TaskResult, Value};
 use droveway_proto::{Client, INLINE_BYTES_MAX};
-use droveway_runtime_api::{Call, Called, Command, Completed, Host, Request, Response};
+use droveway_runtime_api::{
+    Call, Called, Command, Completed, Draft, Host, NewEvents, Origin, Request, Response, ServiceSpec, StartedService,
+};
 use droveway_workflow::network::Rule;
 use droveway_workflow::task::Task;
 use droveway_workflow::{Failure, code, json};
 use futures_util::FutureExt;
+use reqwest::Url;
 use tokio::sync::{OnceCell, watch};
 
+use self::agent::AgentState;
 use self::artifacts::Warnings;
 pub use self::container::COMMON_FILES;
 use self::mounts::Mounts;
-use crate::egress::Guard;
+use crate::egress::{Guard, guarded_client, operators_client};
 use crate::failures::{abandoned, of_transfer, off_runtime};
+use crate::lease::{self, LeaseState, Stop};
 use crate::log::Log;
 use crate::mask::Mask;
-use crate::terms::{self, Stop, Terms};
 use crate::{Shared, http};
 
 pub struct Attempt {
@@ -42,8 +48,9 @@ pub struct Attempt {
     limits: Limits,
     held: Held,
     task: v1::Task,
-    terms: watch::Receiver<Terms>,
-    log: Log,
+    lease_state: watch::Receiver<LeaseState>,
+    /// Behind a lock, because [`Host::note`] takes `&self`.
+    log: Mutex<Log>,
     archive: String,
     warnings: Warnings,
     /// How long a server has asked it to wait before it tries again.
@@ -56,10 +63,12 @@ pub struct Attempt {
     mounts: OnceCell<Mounts>,
     checkpoints: u64,
     paused: Option<Paused>,
+    /// Only while the agent runtime runs. Boxed, so that other tasks do not carry its size.
+    agent: Option<Box<AgentState>>,
 }
 
 impl Attempt {
-    pub fn new(shared: Arc<Shared>, limits: Limits, task: v1::Task, terms: watch::Receiver<Terms>) -> Self {
+    pub fn new(shared: Arc<Shared>, limits: Limits, task: v1::Task, lease_state: watch::Receiver<LeaseState>) -> Self {
         let log = Log::new(shared.content.folder().to_owned(), limits.log_bytes);
         let held = task.held.clone().unwrap_or_default();
         Self {
@@ -68,8 +77,8 @@ impl Attempt {
             limits,
             held,
             task,
-            terms,
-            log,
+            lease_state,
+            log: Mutex::new(log),
             archive: String::new(),
             warnings: Warnings::default(),
             retry_after: Duration::ZERO,
@@ -79,26 +88,30 @@ impl Attempt {
             mounts: OnceCell::new(),
             checkpoints: 0,
             paused: None,
+            agent: None,
         }
     }
 
     pub async fn run(mut self) -> TaskResult {
-        let expired = terms::expired(self.terms.clone());
+        let expired = lease::expired(self.lease_state.clone());
         let output = tokio::select! {
             output = self.perform() => output,
             failure = expired => Err(failure),
         };
-        let output = output.map_err(|failure| Failure { message: self.log.mask.text(&failure.message), ..failure });
-        let terms = *self.terms.borrow();
+        // If an agent was cut short, nobody reads its queue: the notes below must go straight to the log.
+        self.agent = None;
+        let output = output.map_err(|failure| Failure { message: self.mask().text(&failure.message), ..failure });
+        let lease_state = *self.lease_state.borrow();
         // If its lease still counts after it has expired here, it is the coordinator that was away.
-        let orderly = terms.has_expired() || matches!(terms.stop, Some(Stop::Shutdown));
-        let warnings: Vec<String> = self.warnings.take().iter().map(|warning| self.log.mask.text(warning)).collect();
+        let orderly = lease_state.has_expired() || matches!(lease_state.stop, Some(Stop::Shutdown));
+        let warnings: Vec<String> = self.warnings.take().iter().map(|warning| self.mask().text(warning)).collect();
         warnings.iter().for_each(|warning| self.note(warning));
         if let Some(failure) = output.as_ref().err().filter(|failure| failure.code == code::WORKER_LOST) {
             tracing::warn!(run = self.held.run, node = self.held.path, "handing a task back: {failure}");
             self.note(&format!("this attempt was given up: {failure}"));
         }
-        let (output, log) = match self.log.finish(&self.client).await {
+        let log = self.log.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let (output, log) = match log.finish(&self.client).await {
             Ok(log) => (output, log),
             Err(failure) => (output.and(Err(failure)), None),
         };
@@ -117,7 +130,8 @@ impl Attempt {
     /// The table of runtimes.
     async fn perform(&mut self) -> Result<Value, Failure> {
         if !self.task.secrets.is_empty() {
-            self.log.mask = Arc::new(Mask::new(&self.task.secrets).map_err(abandoned)?);
+            let mask = Mask::new(&self.task.secrets).map_err(abandoned)?;
+            self.log().mask = Arc::new(mask);
         }
         let task = self.client.json_text(self.task.task.as_ref()).await.map_err(of_transfer)?;
         let unknown =
@@ -131,7 +145,7 @@ impl Attempt {
             Task::Program(program) => Box::pin(self.run_program(program)).await?,
             Task::Shell(shell) => Box::pin(self.run_shell(shell)).await?,
             Task::Script(script) => Box::pin(droveway_script::run(script, self)).await?,
-            Task::Agentic(task) => Box::pin(self.run_at_desk(task)).await?,
+            Task::Agentic(task) => Box::pin(self.run_agent(task)).await?,
             Task::Http(request) => Box::pin(http::run(request, self.input().await?, self)).await?,
             Task::Protocol(task) => Box::pin(protocol::run(task, &self.input_to_parse().await?, self)).await?,
             Task::Aimd(task) => Box::pin(aimd::run(task, &self.input_to_parse().await?, self)).await?,
@@ -152,10 +166,10 @@ impl Attempt {
 
     /// A result for the coordinator to keep. It is never altered, so it must hold no secret.
     async fn value(&self, json: String) -> Result<Value, Failure> {
-        if self.log.mask.is_empty() {
+        let mask = self.mask();
+        if mask.is_empty() {
             return self.store(json).await;
         }
-        let mask = Arc::clone(&self.log.mask);
         let check = move || match mask.secret_in_output(&json) {
             None => Ok(json),
             Some(name) => Err(Failure::new(
@@ -194,23 +208,32 @@ impl Attempt {
         Guard { opened: Arc::clone(&self.shared.opened), rules: rules.map(Arc::from) }
     }
 
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn mask(&self) -> Arc<Mask> {
+        Arc::clone(&self.log().mask)
+    }
+
     fn warn(&self, warning: &str) {
         self.warnings.add(warning.to_owned());
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        terms::obeying(self.terms.clone(), work).await
+        lease::obeying(self.lease_state.clone(), work).await
     }
 
     /// The same, with a timeout.
     async fn within<T>(&self, timeout: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         tokio::select! {
             done = self.unless_stopped(work) => done,
-            failure = terms::time_out(self.terms.clone(), timeout) => Err(failure),
+            failure = lease::time_out(self.lease_state.clone(), timeout) => Err(failure),
         }
     }
 }
 
+#[async_trait]
 impl Host for Attempt {
     async fn run(&mut self, command: Command) -> Result<Completed, Failure> {
         self.run_in_container(command).await
@@ -224,7 +247,7 @@ impl Host for Attempt {
         Ok(self.host_file(path).await?.is_some())
     }
 
-    async fn read_file(&mut self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
+    async fn read_file(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {
         self.read_host_file(path).await
     }
 
@@ -264,8 +287,52 @@ impl Host for Attempt {
         self.make_request(request).await
     }
 
-    fn note(&mut self, line: &str) {
-        if let Err(cause) = self.log.note(line) {
+    fn names(&self) -> (&str, &str) {
+        (&self.held.run, &self.held.path)
+    }
+
+    fn variables(&self, origin: Origin) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        match (origin, &self.agent) {
+            (Origin::Operator, _) => &self.shared.variables,
+            (Origin::Task, Some(agent)) => &agent.variables,
+            (Origin::Task, None) => &NONE,
+        }
+    }
+
+    async fn client(&self, url: &Url, origin: Origin) -> Result<reqwest::Client, Failure> {
+        if origin == Origin::Operator {
+            return operators_client();
+        }
+        let guard = self.agent_guard()?;
+        guarded_client(url, &guard).await
+    }
+
+    async fn fetch(&self, url: &str) -> Result<reqwest::Response, Failure> {
+        self.fetch_for_agent(url).await
+    }
+
+    async fn open(&self, spec: ServiceSpec) -> Result<StartedService, Failure> {
+        let agent = self.agent_state()?;
+        self.start_service(spec, &agent.task.container, agent.notes.clone()).await
+    }
+
+    async fn exchange(&self, drafts: Vec<Draft>, drain: bool, after: u64) -> Result<NewEvents, Failure> {
+        self.exchange_events(drafts, drain, after).await
+    }
+
+    async fn listen(&self, after: u64) -> Result<(), Failure> {
+        self.wait_for_event(after).await
+    }
+
+    fn note(&self, line: &str) {
+        if let Some(agent) = &self.agent {
+            // Through the same queue as the stderr of its containers, so that the two keep their order.
+            let _ = agent.notes.try_send(format!("{line}\n").into());
+            return;
+        }
+        let written = self.log().note(line);
+        if let Err(cause) = written {
             tracing::warn!(%cause, "cannot write a task's log");
         }
     }

@@ -85,8 +85,7 @@ impl Attempt {
             // Masked before it is cut, or the half of a secret would stay.
             let is_whole = start.len() <= REFUSAL_BYTES;
             return Ok(self
-                .log
-                .mask
+                .mask()
                 .take(&mut Pending::default(), &start, is_whole)
                 .into_iter()
                 .take(REFUSAL_BYTES)

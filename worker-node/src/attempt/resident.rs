@@ -17,8 +17,8 @@ use super::Attempt;
 use super::container::{check_disk_at_the_end, judge, watch_disk};
 use crate::failures::{of_disk, of_sandbox, off_runtime};
 use crate::pump::{Ending, hear};
-use crate::shelf::Shelf;
 use crate::spares::Mounted;
+use crate::warm_pool::WarmPool;
 
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 const START_PATIENCE: Duration = Duration::from_secs(120);
@@ -29,7 +29,7 @@ const FILES_MAX: usize = 10_000;
 
 /// All that calls must have in common to share a resident.
 #[derive(PartialEq)]
-pub struct Likeness {
+pub struct PoolKey {
     namespace: String,
     image: String,
     source: String,
@@ -47,8 +47,8 @@ pub struct Resident {
     clean: Option<u64>,
 }
 
-pub fn shelf(slots: u32) -> Shelf<Likeness, Resident> {
-    Shelf::new(slots as usize, IDLE_LIFE)
+pub fn pool(slots: u32) -> WarmPool<PoolKey, Resident> {
+    WarmPool::new(slots as usize, IDLE_LIFE)
 }
 
 async fn say(socket: Option<&tokio::net::UnixStream>, mut bytes: &[u8]) -> io::Result<()> {
@@ -79,7 +79,7 @@ impl Resident {
 impl Attempt {
     pub(super) async fn call_resident(&mut self, call: Call) -> Result<Called, Failure> {
         let process = Process { converses: true, ..self.process(call.argv.clone(), &call.container)? };
-        let likeness = Likeness {
+        let pool_key = PoolKey {
             namespace: self.task.namespace.clone(),
             image: self.task.image.clone(),
             source: self.task.source.clone(),
@@ -92,7 +92,7 @@ impl Attempt {
                 ..call.container.clone()
             },
         };
-        let mut resident = match self.shared.residents.take(&likeness).await {
+        let mut resident = match self.shared.residents.take(&pool_key).await {
             Some(resident) => resident,
             None => self.start_resident(&call, &process).await?,
         };
@@ -128,7 +128,7 @@ impl Attempt {
             }
         }
         if status == 0 && !ran_out_of_memory {
-            self.shared.residents.put(likeness, resident.reset());
+            self.shared.residents.put(pool_key, resident.reset());
         }
         let stderr = String::from_utf8_lossy(&kept.stderr_end).into_owned();
         Ok(Called { status, ran_out_of_memory, stderr, output_file, artifacts })
@@ -146,7 +146,7 @@ impl Attempt {
             container.add_file(&path).map_err(&unusable)?.write_all(text.as_bytes()).map_err(of_disk)?;
         }
         // Fetching the image may have outlasted the deadline that the process was given.
-        let process = &Process { deadline: Some(self.terms.borrow().deadline), ..process.clone() };
+        let process = &Process { deadline: Some(self.lease_state.borrow().deadline), ..process.clone() };
         let mut running = container.start(process).await.map_err(unusable)?;
         let watch = watch_disk(container, process.limits.file_bytes);
         let (ending, kept) = self.pump(&call.container, START_PATIENCE).attend(&mut running, watch).await?;

@@ -1,9 +1,9 @@
 //! AIMD workflows. Transitions run on the worker, and their assigners in containers.
 
-mod course;
 mod definition;
 mod fields;
 mod javascript;
+mod run;
 mod state;
 
 use std::path::Path;
@@ -18,8 +18,8 @@ use serde_json::{Map, Value, json};
 pub use definition::Definition;
 pub use state::is_reference;
 
-use self::course::{Course, Next, Options};
 use self::definition::Assigner;
+use self::run::{AimdRun, Next, Options};
 use crate::{Refused, arguments, runner};
 
 /// The file that a folder stands for.
@@ -49,11 +49,11 @@ pub async fn run(task: Airalogy, input: &str, host: &mut impl Host) -> Result<St
     });
     let whole = task.container.timeout.unwrap_or(host.usual_timeout());
     let container = Container { timeout: timeout.transpose()?, ..task.container };
-    let (result, failure) = match Course::new(&definition, (records, transition, options), host.value_bytes()) {
+    let (result, failure) = match AimdRun::new(&definition, (records, transition, options), host.value_bytes()) {
         Err(message) => (json!({"success": false, "message": message}), Some(failed(message))),
-        Ok(mut course) => {
-            let failure = follow(&mut course, &root, (container, whole), host).await?.err();
-            (course.finish(failure.as_ref().map(|failure| &*failure.message)), failure)
+        Ok(mut aimd_run) => {
+            let failure = follow(&mut aimd_run, &root, (container, whole), host).await?.err();
+            (aimd_run.finish(failure.as_ref().map(|failure| &*failure.message)), failure)
         }
     };
     failure.filter(|_| !task.lenient).map_or_else(|| Ok(result.to_string()), Err)
@@ -82,7 +82,7 @@ async fn find(path: &str, host: &mut impl Host) -> Result<(String, String), Fail
 
 /// Nothing but assigners is left to chance, so their recorded outputs bring a later attempt to the same place.
 async fn follow(
-    course: &mut Course<'_>,
+    aimd_run: &mut AimdRun<'_>,
     root: &str,
     (container, timeout): (Container, Duration),
     host: &mut impl Host,
@@ -94,7 +94,7 @@ async fn follow(
     }
     loop {
         host.pause().await?;
-        let (assigner, inputs) = match course.advance() {
+        let (assigner, inputs) = match aimd_run.advance() {
             Ok(Next::Going) => continue,
             Ok(Next::Done) => return Ok(Ok(())),
             Ok(Next::Ask { assigner, inputs }) => (assigner, inputs),
@@ -120,7 +120,7 @@ async fn follow(
             }
         };
         let failure = answer.as_ref().err().cloned();
-        if let Err(message) = course.answer(answer.map_err(|failure| failure.message)) {
+        if let Err(message) = aimd_run.answer(answer.map_err(|failure| failure.message)) {
             return Ok(Err(failure.unwrap_or_else(|| failed(message))));
         }
     }

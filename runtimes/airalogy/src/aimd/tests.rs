@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::course::{Course, Next};
+use super::run::{AimdRun, Next};
 use super::{Definition, is_reference, narrowed};
 
 const HEAD: &str = "version: airalogy.workflow.v1\nid: w\nnodes: [{id: a, protocol: p}, {id: b, protocol_id: q}]\n";
@@ -14,21 +14,21 @@ fn read(rest: &str) -> Result<Definition, String> {
 fn run(transitions: Value, records: Value, options: Value) -> Value {
     let definition = read(&format!("{ASSIGNER}transitions: {transitions}")).unwrap();
     let arguments = (serde_json::from_value(records).unwrap(), None, serde_json::from_value(options).unwrap());
-    let mut course = match Course::new(&definition, arguments, 1 << 20) {
+    let mut aimd_run = match AimdRun::new(&definition, arguments, 1 << 20) {
         Err(message) => return json!({"message": message}),
-        Ok(course) => course,
+        Ok(aimd_run) => aimd_run,
     };
     let failure = loop {
-        let step = match course.advance() {
+        let step = match aimd_run.advance() {
             Ok(Next::Done) => break None,
-            Ok(Next::Ask { inputs, .. }) => course.answer(Ok(inputs.into())),
+            Ok(Next::Ask { inputs, .. }) => aimd_run.answer(Ok(inputs.into())),
             other => other.map(drop),
         };
         if let Err(message) = step {
             break Some(message);
         }
     };
-    course.finish(failure.as_deref())
+    aimd_run.finish(failure.as_deref())
 }
 
 fn records() -> Value {

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use crate::failures::{abandoned, timed_out};
 
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct LeaseState {
     /// When the lease ends, by this host's clock; never later than by the coordinator's. The attempt is then frozen
     /// until the lease is renewed.
     pub deadline: Instant,
@@ -32,7 +32,7 @@ impl Stop {
     }
 }
 
-impl Terms {
+impl LeaseState {
     pub fn is_frozen(&self) -> bool {
         self.deadline <= Instant::now()
     }
@@ -47,9 +47,9 @@ pub fn expiry() -> Failure {
 }
 
 /// Completes when the attempt has been frozen for as long as it may be.
-pub async fn expired(terms: watch::Receiver<Terms>) -> Failure {
+pub async fn expired(lease_state: watch::Receiver<LeaseState>) -> Failure {
     loop {
-        let now = *terms.borrow();
+        let now = *lease_state.borrow();
         if now.has_expired() {
             return expiry();
         }
@@ -58,10 +58,12 @@ pub async fn expired(terms: watch::Receiver<Terms>) -> Failure {
 }
 
 /// Completes when the attempt has had this much time. The time for which it is frozen does not count.
-pub async fn time_out(mut terms: watch::Receiver<Terms>, timeout: Duration) -> Failure {
+pub async fn time_out(mut lease_state: watch::Receiver<LeaseState>, timeout: Duration) -> Failure {
     let mut left = timeout;
     while !left.is_zero() {
-        let Ok(deadline) = terms.wait_for(|terms| !terms.is_frozen()).await.map(|terms| terms.deadline) else {
+        let Ok(deadline) =
+            lease_state.wait_for(|lease_state| !lease_state.is_frozen()).await.map(|lease_state| lease_state.deadline)
+        else {
             return expiry();
         };
         let stretch = left.min(deadline.saturating_duration_since(Instant::now()));
@@ -73,19 +75,19 @@ pub async fn time_out(mut terms: watch::Receiver<Terms>, timeout: Duration) -> F
 
 /// For work outside a container, which no init would freeze or stop. While it is frozen, it is not polled.
 pub async fn obeying<T>(
-    mut terms: watch::Receiver<Terms>,
+    mut lease_state: watch::Receiver<LeaseState>,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let mut work = std::pin::pin!(work);
     loop {
-        let now = *terms.borrow_and_update();
+        let now = *lease_state.borrow_and_update();
         if let Some(stop) = now.stop {
             return Err(stop.failure());
         }
         let is_frozen = now.is_frozen();
         tokio::select! {
             biased;
-            changed = terms.changed() => changed.map_err(|_| expiry())?,
+            changed = lease_state.changed() => changed.map_err(|_| expiry())?,
             () = tokio::time::sleep_until(now.deadline.into()), if !is_frozen => {}
             done = &mut work, if !is_frozen => return done,
         }

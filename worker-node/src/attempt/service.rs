@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use droveway_proto::Client;
-use droveway_runtime_api::desk::{Opened, Opening, Room};
+use droveway_runtime_api::{ServiceContainer, ServiceSpec, StartedService};
 use droveway_sandbox::{Process, Running};
 use droveway_workflow::task::Container as Settings;
 use droveway_workflow::{Failure, code};
@@ -24,7 +24,7 @@ use crate::egress::serve_proxy;
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
 use crate::spares::Mounted;
 
-struct Attended {
+struct RunningContainer {
     mounted: Arc<Mounted>,
     shared: Arc<Shared>,
     client: Client,
@@ -35,25 +35,25 @@ struct Attended {
 }
 
 impl Attempt {
-    pub(super) async fn open_room(
+    pub(super) async fn start_service(
         &self,
-        opening: Opening,
+        spec: ServiceSpec,
         settings: &Settings,
         notes: mpsc::Sender<Vec<u8>>,
-    ) -> Result<Opened, Failure> {
+    ) -> Result<StartedService, Failure> {
         let (mut mounts, unusable, bytes_max) =
             (self.mounts().await?.clone(), of_sandbox(code::START), self.limits.artifact_bytes);
-        if let Some(digest) = &opening.frozen {
+        if let Some(digest) = &spec.frozen {
             mounts.add("/out", self.shared.content.archive(&self.client, digest, "the workspace", bytes_max).await?);
         }
         let mounted = Arc::new(self.prepare_with(&mounts, false).await?);
         mounted.container.add_folder("/droveway").map_err(&unusable)?;
-        for (name, digest) in &opening.files {
+        for (name, digest) in &spec.files {
             let file = mounted.container.add_file(&format!("/droveway/{name}")).map_err(&unusable)?;
             self.client.download(digest, &mut tokio::fs::File::from_std(file)).await.map_err(of_transfer)?;
         }
-        let mut process = Process { converses: true, ..self.process(opening.argv, settings)? };
-        process.env.extend(opening.env.into_iter().chain(self.own_variables()));
+        let mut process = Process { converses: true, ..self.process(spec.argv, settings)? };
+        process.env.extend(spec.env.into_iter().chain(self.own_variables()));
         let Running { stdout, mut stderr, mut controls, listener, socket } =
             mounted.container.start(&process).await.map_err(unusable)?;
         let input = socket.and_then(Arc::into_inner).ok_or_else(|| abandoned("a container has no socket"))?;
@@ -62,12 +62,13 @@ impl Attempt {
         let proxy = OptionFuture::from(
             listener.map(|listener| serve_proxy(listener, self.guard(Some(&settings.network)), refuse)),
         );
-        let (mut terms, stopped, own, log) = (self.terms.clone(), stop.clone(), Arc::clone(&mounted), notes);
-        let attend = async move {
+        let (mut lease_state, stopped, own, log) =
+            (self.lease_state.clone(), stop.clone(), Arc::clone(&mounted), notes);
+        let supervise = async move {
             let overflow = async { tokio::join!(proxy, watch_disk(&own.container, process.limits.file_bytes)).1 };
             let (mut overflow, mut said, mut is_open, mut is_stopping) =
                 (std::pin::pin!(overflow), [0; 4096], true, false);
-            terms.mark_changed();
+            lease_state.mark_changed();
             let exit = loop {
                 tokio::select! {
                     biased;
@@ -75,8 +76,8 @@ impl Attempt {
                         is_stopping = true;
                         controls.stop(Duration::ZERO).await;
                     }
-                    Ok(()) = terms.changed() => {
-                        let deadline = terms.borrow_and_update().deadline;
+                    Ok(()) = lease_state.changed() => {
+                        let deadline = lease_state.borrow_and_update().deadline;
                         controls.extend(deadline).await;
                     }
                     failure = &mut overflow => return failure,
@@ -91,9 +92,9 @@ impl Attempt {
             let ended = exit.map_err(abandoned).and_then(|exit| judge(&exit, &process));
             ended.err().unwrap_or_else(|| Failure::new(code::EXIT, "exited with code 0"))
         };
-        let ended = tokio::spawn(attend).map(|ended| ended.unwrap_or_else(abandoned)).boxed().shared();
+        let ended = tokio::spawn(supervise).map(|ended| ended.unwrap_or_else(abandoned)).boxed().shared();
         let (shared, client) = (Arc::clone(&self.shared), self.client.clone());
-        let room = Attended {
+        let container = RunningContainer {
             mounted,
             shared,
             client,
@@ -102,12 +103,12 @@ impl Attempt {
             stop: stop.drop_guard(),
             ended,
         };
-        Ok(Opened { input: Box::new(input), output: Box::new(stdout), room: Box::new(room) })
+        Ok(StartedService { input: Box::new(input), output: Box::new(stdout), container: Box::new(container) })
     }
 }
 
 #[async_trait]
-impl Room for Attended {
+impl ServiceContainer for RunningContainer {
     async fn take(&self, path: &str) -> Result<String, Failure> {
         let file = self.mounted.container.open_file(path).map_err(of_sandbox(code::OUTPUT))?;
         let file = file.ok_or_else(|| Failure::new(code::OUTPUT, format!("{path} is gone")))?;

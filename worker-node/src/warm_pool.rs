@@ -14,7 +14,7 @@ struct Entry<K, V> {
     until: Instant,
 }
 
-pub struct Shelf<K, V> {
+pub struct WarmPool<K, V> {
     /// Oldest first.
     entries: Arc<Mutex<VecDeque<Entry<K, V>>>>,
     capacity: usize,
@@ -25,7 +25,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<K: PartialEq + Send + 'static, V: Send + 'static> Shelf<K, V> {
+impl<K: PartialEq + Send + 'static, V: Send + 'static> WarmPool<K, V> {
     pub fn new(capacity: usize, life: Duration) -> Self {
         Self { entries: Arc::default(), capacity, life }
     }
@@ -59,17 +59,17 @@ impl<K: PartialEq + Send + 'static, V: Send + 'static> Shelf<K, V> {
 mod tests {
     use std::time::Duration;
 
-    use super::Shelf;
+    use super::WarmPool;
 
     #[tokio::test]
     async fn gives_each_thing_once_and_forgets_the_oldest_and_the_expired() {
-        let shelf = Shelf::new(2, Duration::from_millis(50));
+        let pool = WarmPool::new(2, Duration::from_millis(50));
         for (key, value) in [("a", 1), ("b", 2), ("a", 3)] {
-            shelf.put(key, async move { Some(value) });
+            pool.put(key, async move { Some(value) });
         }
-        assert_eq!((shelf.take(&"a").await, shelf.take(&"a").await), (Some(3), None));
+        assert_eq!((pool.take(&"a").await, pool.take(&"a").await), (Some(3), None));
         tokio::time::sleep(Duration::from_millis(100)).await;
         tokio::task::yield_now().await;
-        assert_eq!(shelf.take(&"b").await, None);
+        assert_eq!(pool.take(&"b").await, None);
     }
 }

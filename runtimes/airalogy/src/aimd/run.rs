@@ -27,7 +27,7 @@ pub struct Options {
 pub enum Next<'a> {
     /// A transition was executed or skipped.
     Going,
-    /// Give its outputs, or its message, to [`Course::answer`].
+    /// Give its outputs, or its message, to [`AimdRun::answer`].
     Ask {
         assigner: &'a Assigner,
         inputs: Map<String, Value>,
@@ -35,7 +35,7 @@ pub enum Next<'a> {
     Done,
 }
 
-pub struct Course<'a> {
+pub struct AimdRun<'a> {
     definition: &'a Definition,
     assigners: HashMap<&'a str, &'a Assigner>,
     node_indices: HashMap<&'a str, usize>,
@@ -54,7 +54,7 @@ pub struct Course<'a> {
     own_steps: Vec<[Value; 2]>,
 }
 
-impl<'a> Course<'a> {
+impl<'a> AimdRun<'a> {
     /// With `only`, that transition alone, whatever its `max_iterations`.
     pub fn new(
         definition: &'a Definition,

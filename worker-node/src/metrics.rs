@@ -16,14 +16,14 @@ const SILENCE_MAX: Duration = Duration::from_secs(5);
 const SECONDS: [f64; 11] = [0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0];
 
 #[derive(Clone)]
-pub struct Vitals {
+pub struct Metrics {
     registry: Registry,
     pub connected: IntGauge,
     pub running: IntGauge,
     attempts: HistogramVec,
 }
 
-impl Vitals {
+impl Metrics {
     pub fn new(slots: u32) -> prometheus::Result<Self> {
         let registry = Registry::new();
         let gauge = |name, help| {
@@ -51,19 +51,19 @@ impl Vitals {
 
     /// Never returns.
     pub async fn serve(self, listener: Option<TcpListener>) {
-        let ready = async |State(vitals): State<Self>| match vitals.connected.get() {
+        let ready = async |State(metrics): State<Self>| match metrics.connected.get() {
             0 => (StatusCode::SERVICE_UNAVAILABLE, "the coordinator is not connected\n"),
             _ => (StatusCode::OK, "ok\n"),
         };
-        let metrics = async |State(vitals): State<Self>| {
-            let text = TextEncoder::new().encode_to_string(&vitals.registry.gather()).unwrap_or_default();
+        let report = async |State(metrics): State<Self>| {
+            let text = TextEncoder::new().encode_to_string(&metrics.registry.gather()).unwrap_or_default();
             ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
         };
         if let Some(listener) = listener {
             let routes = axum::Router::new()
                 .route("/healthz", get(|| async { "ok\n" }))
                 .route("/readyz", get(ready))
-                .route("/metrics", get(metrics));
+                .route("/metrics", get(report));
             let service = TowerToHyperService::new(routes.with_state(self));
             let mut server = hyper::server::conn::http1::Builder::new();
             server.timer(TokioTimer::new()).header_read_timeout(SILENCE_MAX);
