@@ -50,7 +50,9 @@ pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &P
 /// Unless `anew`, an image that another process built in the meantime is good enough.
 pub async fn build(store: &ImageStore, name: &str, anew: bool, extras: &Extras) -> Result<Image> {
     let progress = spinner(format!("building the image {name}"));
-    let (before, locking, purpose) = (store.names()?.remove(name), store.clone(), format!("build-{name}"));
+    let before = store.names()?.remove(name);
+    let locking = store.clone();
+    let purpose = format!("build-{name}");
     let _alone = tokio::task::spawn_blocking(move || locking.lock(&purpose)).await??;
     if let Some(image) = store.named(name)?.filter(|image| !anew && Some(&image.digest) != before.as_ref()) {
         return Ok(image);
@@ -77,7 +79,10 @@ pub fn path_and_tag(source: &str) -> (&str, Option<&str>) {
 
 pub async fn import(store: &ImageStore, source: &str, folder: &Path, platform: &Platform) -> Result<Image> {
     let (path, tag) = path_and_tag(source);
-    let (store, path, tag, platform) = (store.clone(), folder.join(path), tag.map(str::to_owned), platform.clone());
+    let store = store.clone();
+    let path = folder.join(path);
+    let tag = tag.map(str::to_owned);
+    let platform = platform.clone();
     let import = if path.is_dir() { ImageStore::import_layout } else { ImageStore::import_archive };
     Ok(tokio::task::spawn_blocking(move || import(&store, &path, tag.as_deref(), &platform)).await??)
 }

@@ -50,8 +50,8 @@ impl Progress {
 
     /// Shows the events after this sequence number, and returns when the run has ended.
     pub async fn follow(mut self, client: &Client, after: u64) -> Result<()> {
-        let (mut events, mut frames) =
-            (client.watch(&self.id, after), tokio::time::interval(Duration::from_millis(100)));
+        let mut events = client.watch(&self.id, after);
+        let mut frames = tokio::time::interval(Duration::from_millis(100));
         loop {
             tokio::select! {
                 event = events.try_next() => match event? {
@@ -83,7 +83,8 @@ impl Progress {
                 node.path
             ));
         }
-        let (status, width) = (node.status(), self.name_width);
+        let status = node.status();
+        let width = self.name_width;
         if let (Status::Waiting | Status::Queued, Some(error)) = (status, &node.error)
             && (status == Status::Waiting || error.code == "worker_lost")
         {
@@ -97,7 +98,8 @@ impl Progress {
         }
         let (top, rest) = node.path.split_at(node.path.find(['[', '.']).unwrap_or(node.path.len()));
         let row = self.rows.entry(top.to_owned()).or_insert_with(|| Row { order: event.sequence, ..Row::default() });
-        (row.since_ms, row.reason_was_told) = (now_ms(), false);
+        row.since_ms = now_ms();
+        row.reason_was_told = false;
         if !rest.is_empty() {
             let is_item = rest.starts_with('[') && rest.find(']') == Some(rest.len() - 1);
             row.items_ended += u64::from(is_item && status.has_ended());
@@ -132,7 +134,8 @@ impl Progress {
     }
 
     fn draw(&mut self) {
-        let (now, width) = (now_ms(), self.name_width);
+        let now = now_ms();
+        let width = self.name_width;
         if self.live.is_hidden() {
             for (name, row) in self
                 .rows
@@ -166,8 +169,10 @@ impl Row {
         match self.node.items {
             Some(items) => {
                 let filled = (self.items_ended * BAR_WIDTH / items.max(1)).min(BAR_WIDTH);
-                let (done, left) = ("━".repeat(filled as usize), "─".repeat((BAR_WIDTH - filled) as usize));
-                let (done, left) = (style(done).for_stderr().cyan(), style(left).for_stderr().dim());
+                let done = "━".repeat(filled as usize);
+                let left = "─".repeat((BAR_WIDTH - filled) as usize);
+                let done = style(done).for_stderr().cyan();
+                let left = style(left).for_stderr().dim();
                 format!("{done}{left} {}/{items}  {elapsed}  {reason}", self.items_ended)
             }
             None if self.node.status() == Status::Running => format!("{elapsed}  {reason}"),

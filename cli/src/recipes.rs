@@ -95,7 +95,8 @@ async fn install_wheels(root: &Path, wanted: Vec<&str>) -> Result<()> {
         pip
     };
     let wheels = tempfile::tempdir_in(root).map_err(Error::unavailable)?;
-    let (mut download, mut install) = (pip("download"), pip("install"));
+    let mut download = pip("download");
+    let mut install = pip("install");
     download.arg("--dest").arg(wheels.path()).arg("--").args(wanted);
     fetch(download, "pip", "python3-pip").await?;
     // In one step, an older pip would hold the packages to the host's version of Python.
@@ -114,7 +115,8 @@ async fn install_libraries(root: &Path) -> Result<()> {
     fetch(npm, "npm", "npm").await?;
     let root = root.join(libraries::FOLDER);
     let install = move |Library { global, package, file }: &Library| -> Result<(), Box<dyn std::error::Error>> {
-        let (unpacked, target) = (fetched.path().join(global), root.join(global));
+        let unpacked = fetched.path().join(global);
+        let target = root.join(global);
         let archive = format!("{}.tgz", package.trim_start_matches('@').replace(['@', '/'], "-"));
         let archive = flate2::read::GzDecoder::new(std::fs::File::open(fetched.path().join(archive))?);
         std::fs::create_dir(&unpacked).and(std::fs::create_dir_all(&target))?;

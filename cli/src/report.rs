@@ -53,7 +53,8 @@ pub fn verdict(run: &Run) -> Result<()> {
 /// What `get` shows.
 pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
     let summary = run.summary.clone().unwrap_or_default();
-    let (time, created) = (elapsed(summary.created_at_ms, summary.ended_at_ms), local_time(summary.created_at_ms));
+    let time = elapsed(summary.created_at_ms, summary.ended_at_ms);
+    let created = local_time(summary.created_at_ms);
     print(format!(
         "{} {}  {}  {}  {time}, from {created}\n",
         mark(run.status()),
@@ -77,8 +78,8 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
             .chain(Some(node.reason.clone()).filter(|reason| !reason.is_empty()))
             .chain(error)
             .collect();
-        let (name, time) =
-            (format!("{} {}", mark(node.status()), node.path), elapsed(node.started_at_ms, node.ended_at_ms));
+        let name = format!("{} {}", mark(node.status()), node.path);
+        let time = elapsed(node.started_at_ms, node.ended_at_ms);
         vec![name, node.status().name(), node.attempts.to_string(), time, plain(&node.worker), plain(&notes.join("; "))]
     };
     let heading = ["  NODE", "STATUS", "ATTEMPTS", "TIME", "WORKER"].map(String::from).into();

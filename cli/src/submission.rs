@@ -47,7 +47,8 @@ pub struct WorkflowFile {
 
 impl WorkflowFile {
     pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
-        let (text, file_name) = (read_text(path, limits.workflow_bytes)?, path.display().to_string());
+        let text = read_text(path, limits.workflow_bytes)?;
+        let file_name = path.display().to_string();
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned();
         Self::parse(text, file_name, folder, limits)
     }
@@ -124,7 +125,8 @@ impl WorkflowFile {
 
     /// The path of a file within the source, if it lies there.
     pub fn path_in_source(&self, file: &Path) -> Option<String> {
-        let (file, folder) = (file.canonicalize().ok()?, self.folder.canonicalize().ok()?);
+        let file = file.canonicalize().ok()?;
+        let folder = self.folder.canonicalize().ok()?;
         Some(file.strip_prefix(folder).ok()?.to_str()?.to_owned())
     }
 
@@ -146,7 +148,9 @@ impl WorkflowFile {
             uploaded.map_err(|error| Error::from(error).within(&format!("the package `{path}`")))?;
         }
         if self.workflow.has_source() {
-            let (folder, home, limit) = (self.folder.clone(), home()?, limits.source_bytes);
+            let folder = self.folder.clone();
+            let home = home()?;
+            let limit = limits.source_bytes;
             let packed = tokio::task::spawn_blocking(move || source::pack(&folder, &home, limit)).await??;
             submitted.source = engine.client.upload_file(packed.archive.path()).await?.digest;
             submitted.warnings.extend(packed.warnings("/src"));
@@ -173,7 +177,10 @@ pub async fn pin_image(engine: &Engine, name: &str, folder: &Path, platform: &Pl
 pub async fn upload_files(engine: &Engine, files: &[(String, String)], limits: &Limits) -> Result<v1::Submission> {
     let mut submission = v1::Submission::default();
     for (name, path) in files {
-        let (own_name, own_path, home, limit) = (name.clone(), PathBuf::from(path), home()?, limits.artifact_bytes);
+        let own_name = name.clone();
+        let own_path = PathBuf::from(path);
+        let home = home()?;
+        let limit = limits.artifact_bytes;
         let packed = tokio::task::spawn_blocking(move || source::pack_as(&own_name, &own_path, &home, limit)).await?;
         let packed = packed.map_err(|error| error.within(&format!("--file {name}={path}")))?;
         let digest = engine.client.upload_file(packed.archive.path()).await?.digest;

@@ -49,7 +49,8 @@ pub fn request(name: EventName, data: &Value) -> String {
         }
         _ => {
             let item = |(item, number): (&Value, u32)| {
-                let (id, note) = (style(line(text(item, "item_id"))).dim(), text(item, "note"));
+                let id = style(line(text(item, "item_id"))).dim();
+                let note = text(item, "note");
                 format!(
                     "\n  {number}. {} {} {id} {note}{}",
                     style(line(text(item, "action"))).bold(),
@@ -63,7 +64,8 @@ pub fn request(name: EventName, data: &Value) -> String {
 }
 
 fn told(name: EventName, data: &Value) -> Option<String> {
-    let (dim, said) = (|text: String| style(text).dim().to_string(), || plain(text(data, "text")));
+    let dim = |text: String| style(text).dim().to_string();
+    let said = || plain(text(data, "text"));
     Some(match name {
         EventName::UserMessage => format!("{} {}", style(">").cyan().bold(), said()),
         EventName::SteerQueued => dim(format!("queued as {}: {}", text(data, "id"), line(&said()))),

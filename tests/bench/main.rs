@@ -4,6 +4,7 @@
 mod containers;
 mod engine;
 mod growth;
+mod lists;
 mod runtimes;
 mod systems;
 mod workflows;
@@ -33,6 +34,9 @@ fn main() {
             containers::run(&wanted).await;
             runtimes::run(&wanted).await;
             growth::run(&wanted).await;
+            if wanted("list") {
+                lists::run().await;
+            }
         })
     });
 }

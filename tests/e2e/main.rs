@@ -46,6 +46,7 @@ mod sessions;
 mod stages;
 mod tls;
 mod tools;
+mod tutorial;
 mod values;
 mod web;
 

@@ -35,7 +35,7 @@ const ROUTES: &[(&str, &str, u16)] = &[
 
 #[test]
 fn the_table_has_every_route() {
-    let router = include_str!("../../coordinator/src/http/mod.rs");
+    let router = include_str!("../../coordinator/src/server/http/routes.rs");
     let served: BTreeSet<_> = router.split(".route(").skip(1).filter_map(|rest| rest.split('"').nth(1)).collect();
     assert_eq!(served, ROUTES.iter().filter_map(|(line, ..)| line.split([' ', '?']).nth(1)).collect());
 }

@@ -27,7 +27,9 @@ pub fn shared_folder() -> &'static Path {
         fs::create_dir_all(folder.join("home")).unwrap();
         chown(folder.join("home"), Some(USER), Some(USER)).unwrap();
         let built = std::env::current_exe().unwrap().parent().unwrap().with_file_name("droveway");
-        fs::copy(built, folder.join("droveway")).unwrap();
+        // Benchmarks compare two builds like this.
+        let chosen = std::env::var_os("BINARY").map_or(built, PathBuf::from);
+        fs::copy(chosen, folder.join("droveway")).unwrap();
         folder
     });
     &FOLDER

@@ -91,10 +91,12 @@ impl Content {
 
     pub async fn image(&self, client: &Client, manifest: &str, limits: &Limits) -> Result<Rootfs, Failure> {
         let fetch = async {
-            let (unsound, limit) = (of_sandbox(code::IMAGE), limits.image_bytes);
+            let unsound = of_sandbox(code::IMAGE);
+            let limit = limits.image_bytes;
             let manifest: Digest = manifest.parse().map_err(&unsound)?;
             while let Some(digest) = self.images.missing(&manifest).map_err(&unsound)?.pop() {
-                let (file, images) = (self.images.scratch_file().map_err(&unsound)?, self.images.clone());
+                let file = self.images.scratch_file().map_err(&unsound)?;
+                let images = self.images.clone();
                 download(client, &digest.to_string(), file.as_file()).await?;
                 off_runtime(move || images.add_file(file, Some(&digest)).map_err(of_sandbox(code::IMAGE))).await?;
             }

@@ -138,8 +138,8 @@ impl Worker {
         let shared: Vec<PathBuf> = [content.folder().to_owned()].into_iter().chain(volumes.values().cloned()).collect();
         let sandbox = Sandbox::start(&data.join("sandbox"), &images, &shared, attempt::COMMON_FILES).await?;
         let name = name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
-        let (host, cores) =
-            (rustix::system::sysinfo(), std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64));
+        let host = rustix::system::sysinfo();
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
         let capacity = Room {
             memory_bytes: memory_bytes.unwrap_or(host.totalram * u64::from(host.mem_unit)),
             cpu_millis: cpu_millis.unwrap_or(cores * 1000),
@@ -198,7 +198,8 @@ impl Worker {
 /// One id for a data folder on one boot of a host, so that a copied folder makes no twin.
 fn identity(data: &Path) -> io::Result<String> {
     use std::os::unix::fs::MetadataExt;
-    let (boot, folder) = (fs::read_to_string("/proc/sys/kernel/random/boot_id")?, fs::metadata(data)?);
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    let folder = fs::metadata(data)?;
     let digest = droveway_proto::digest_of(format!("{boot} {} {}", folder.dev(), folder.ino()).as_bytes()).digest;
     Ok(digest[digest.len() - 16..].to_owned())
 }

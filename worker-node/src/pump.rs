@@ -64,8 +64,11 @@ impl Pump<'_> {
         overflow: impl Future<Output = Failure>,
     ) -> Result<(Ending, Kept), Failure> {
         let Running { stdout, stderr, controls, listener, socket } = running;
-        let (mut socket, mut said) = (socket.clone(), [0; 16]);
-        let ((note, mut notes), mut noted, mut proxy) = (mpsc::channel(NOTES_MAX), HashSet::new(), JoinSet::new());
+        let mut socket = socket.clone();
+        let mut said = [0; 16];
+        let (note, mut notes) = mpsc::channel(NOTES_MAX);
+        let mut noted = HashSet::new();
+        let mut proxy = JoinSet::new();
         listener.clone().map(|listener| proxy.spawn(serve_proxy(listener, self.guard.clone(), note)));
         let mut overflow = std::pin::pin!(overflow);
         let mut pipes = Pipes::new((*stdout).as_fd(), (*stderr).as_fd()).map_err(abandoned)?;
@@ -75,7 +78,8 @@ impl Pump<'_> {
         let mut stopped_for: Option<Failure> = None;
         let mut live_tick = tokio::time::interval_at(tokio::time::Instant::now() + LIVE_INTERVAL, LIVE_INTERVAL);
         live_tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut live_length, mut live_call) = (0, Fuse::<BoxFuture<Option<u64>>>::terminated());
+        let mut live_length = 0;
+        let mut live_call = Fuse::<BoxFuture<Option<u64>>>::terminated();
         self.lease_state.mark_changed();
 
         let ending = loop {
@@ -148,8 +152,8 @@ impl Pump<'_> {
         if data.is_empty() {
             return Ok(Fuse::terminated());
         }
-        let (mut workers, request) =
-            (self.client.workers(), AppendLogRequest { lease: Some(self.lease), offset, data: data.into() });
+        let mut workers = self.client.workers();
+        let request = AppendLogRequest { lease: Some(self.lease), offset, data: data.into() };
         Ok(async move { workers.append_log(request).await.ok().map(|response| response.get_ref().length) }
             .boxed()
             .fuse())

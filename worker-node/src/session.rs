@@ -108,7 +108,8 @@ impl Leases<'_> {
     async fn keep_connected(&mut self, transport: &mut Transport) -> Result<(), Error> {
         let mut pause = Duration::ZERO;
         loop {
-            let (mut phase, is_idle) = (self.phase.clone(), self.held.is_empty());
+            let mut phase = self.phase.clone();
+            let is_idle = self.held.is_empty();
             let connected = tokio::select! {
                 connected = async {
                     tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -156,7 +157,8 @@ impl Leases<'_> {
         else {
             return Err(Error::Server("it did not welcome this worker".to_owned()));
         };
-        let (lease, limits) = (Duration::from_millis(welcome.lease_ms), welcome.limits.unwrap_or(Limits::USUAL));
+        let lease = Duration::from_millis(welcome.lease_ms);
+        let limits = welcome.limits.unwrap_or(Limits::USUAL);
         let freeze_max = Duration::from_millis(welcome.freeze_ms);
         Ok((
             Session { line, lease, freeze_max, limits, claims: VecDeque::new(), heartbeats: VecDeque::new() },
@@ -275,7 +277,8 @@ impl Leases<'_> {
     }
 
     fn begin(&mut self, task: Task, limits: Limits, lease_state: LeaseState) {
-        let (held, reserves) = (task.held.clone().unwrap_or_default(), task.reserves.unwrap_or_default());
+        let held = task.held.clone().unwrap_or_default();
+        let reserves = task.reserves.unwrap_or_default();
         let (lease_state, told) = watch::channel(lease_state);
         let task = self.running.spawn(Attempt::new(Arc::clone(self.shared), limits, task, told).run());
         self.held.insert(

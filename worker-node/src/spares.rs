@@ -43,7 +43,10 @@ impl Spares {
     ) -> droveway_sandbox::Result<Mounted> {
         let shape = (rootfs.path.clone(), binds.clone());
         let create = || {
-            let (sandbox, rootfs, binds, _folders) = (sandbox.clone(), rootfs.clone(), binds.clone(), folders.clone());
+            let sandbox = sandbox.clone();
+            let rootfs = rootfs.clone();
+            let binds = binds.clone();
+            let _folders = folders.clone();
             // In a task of its own, so that its files are not removed while the launcher is mounting them.
             let creating =
                 async move { sandbox.create(&rootfs, &binds).await.map(|container| Mounted { container, _folders }) };

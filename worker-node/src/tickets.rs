@@ -161,13 +161,13 @@ impl<'a> Tickets<'a> {
             self.subscription =
                 without_waiting(client.subscribe(format!("{inbox}.*"))).map(|messages| (inbox, messages));
         }
-        let (now, inbox) =
-            (Instant::now(), self.subscription.as_ref().filter(|_| client.connection_state() == State::Connected));
+        let now = Instant::now();
+        let inbox = self.subscription.as_ref().filter(|_| client.connection_state() == State::Connected);
         for (name, lane) in &mut self.lanes {
             lane.expiries += u32::from(lane.asked.take_if(|(_, until)| *until <= now).is_some());
             let expires = PULL_EXPIRES.min(FIRST_PULL_EXPIRES * (1 << lane.expiries.min(10)));
-            let (asked, wanted) =
-                (lane.asked.map_or(0, |(count, _)| count), lane.reserves.map_or(0, |reserves| free.fits(reserves)));
+            let asked = lane.asked.map_or(0, |(count, _)| count);
+            let wanted = lane.reserves.map_or(0, |reserves| free.fits(reserves));
             if let Some((inbox, _)) = inbox.filter(|_| asked < wanted) {
                 let request = format!(r#"{{"batch":{},"expires":{}}}"#, wanted - asked, expires.as_nanos());
                 without_waiting(client.publish_with_reply(

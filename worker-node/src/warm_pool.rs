@@ -32,8 +32,9 @@ impl<K: PartialEq + Send + 'static, V: Send + 'static> WarmPool<K, V> {
 
     /// It is made in the background, and can be taken before it is ready.
     pub fn put(&self, key: K, make: impl Future<Output = Option<V>> + Send + 'static) {
-        let (until, weak, mut entries) =
-            (Instant::now() + self.life, Arc::downgrade(&self.entries), locked(&self.entries));
+        let until = Instant::now() + self.life;
+        let weak = Arc::downgrade(&self.entries);
+        let mut entries = locked(&self.entries);
         if entries.len() >= self.capacity {
             entries.pop_front();
         }

@@ -58,7 +58,8 @@ impl Definition {
 
 /// Replaces each `{{name}}`. What is put in is not looked at again.
 pub fn render(template: &str, variables: &BTreeMap<String, String>) -> Result<String, Mistake> {
-    let (mut rendered, mut rest) = (String::new(), template);
+    let mut rendered = String::new();
+    let mut rest = template;
     while let Some(start) = rest.find("{{") {
         let inside = rest[start + 2..].trim_start();
         let (name, after) = inside

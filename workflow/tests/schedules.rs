@@ -9,7 +9,8 @@ fn fired(cron: &str, from: &str, down: std::ops::Range<u64>) -> Vec<String> {
     let workflow = Workflow::parse(&text, "w", &Limits::default(), &mut |_| unreachable!()).unwrap();
     let from = from.parse::<Timestamp>().unwrap().as_millisecond() as u64;
     // All that a restart keeps is `handled`.
-    let (mut handled, mut fired) = (from, Vec::new());
+    let mut handled = from;
+    let mut fired = Vec::new();
     for minute in (0..48 * 60).step_by(10).filter(|minute| !down.contains(minute)) {
         let up_since = from + if minute >= down.end { down.end * MINUTE } else { 0 };
         loop {

@@ -144,11 +144,9 @@ pub struct OfferArgs {
 
 impl OfferArgs {
     pub fn settings(&self, data: PathBuf, name: Option<String>, grace: Duration) -> droveway_worker::Settings {
-        let (queues, volumes, cpu_millis) = (
-            self.queues.clone(),
-            self.volumes.iter().cloned().collect(),
-            self.cpu.map(|cores| (cores * 1000.0) as u64),
-        );
+        let queues = self.queues.clone();
+        let volumes = self.volumes.iter().cloned().collect();
+        let cpu_millis = self.cpu.map(|cores| (cores * 1000.0) as u64);
         droveway_worker::Settings {
             images: data.join("images"),
             data,

@@ -20,7 +20,8 @@ impl Decimal {
     fn of(cell: &str) -> Option<Self> {
         let unsigned = cell.trim().trim_start_matches('-');
         let (whole, rest) = unsigned.split_at(unsigned.find(['.', ','])?);
-        let (mark, fraction) = (rest.chars().next()?, &rest[1..]);
+        let mark = rest.chars().next()?;
+        let fraction = &rest[1..];
         let (digits, _exponent) = fraction.split_once(['e', 'E']).unwrap_or((fraction, ""));
         let are_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         let may_be_thousands = whole.len() <= 3 && !whole.starts_with('0') && fraction.len() == 3 && fraction == digits;

@@ -25,7 +25,8 @@ pub fn array<'a>(file: &'a BatchFile, workflow: &'a Workflow) -> Result<Rows<'a>
     let text = io::read_to_string(file.file()?).map_err(|cause| file.unreadable(cause))?;
     let items: Vec<&RawValue> = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|cause| Error::input(format!("{} is not a JSON array: {cause}", file.name)))?;
-    let (mut line, mut counted_to) = (1, 0);
+    let mut line = 1;
+    let mut counted_to = 0;
     let mut places = Vec::new();
     for item in items {
         let start = item.get().as_ptr().addr() - text.as_ptr().addr();

@@ -68,7 +68,8 @@ impl Iterator for Records {
 /// Takes out the spaces around each cell. The CSV reader would keep them, and miss a quote that follows one.
 pub fn without_padding(text: &[u8], separator: u8) -> Vec<u8> {
     let mut kept = Vec::with_capacity(text.len());
-    let (mut cell_start, mut is_quoted) = (0, false);
+    let mut cell_start = 0;
+    let mut is_quoted = false;
     for &byte in text {
         if byte == b'"' && kept.get(cell_start).is_none_or(|first| *first == b'"') {
             is_quoted = !is_quoted;

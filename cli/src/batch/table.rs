@@ -20,7 +20,9 @@ struct Table<'a> {
 
 pub fn rows<'a>(file: &'a BatchFile, workflow: &'a Workflow) -> Result<Rows<'a>> {
     let Some(mut header) = Header::find(file, workflow)? else { return Ok(Box::new(std::iter::empty())) };
-    let (separator, header_line, is_padded) = (header.separator, header.line, header.is_padded());
+    let separator = header.separator;
+    let header_line = header.line;
+    let is_padded = header.is_padded();
     let from_the_header = || -> Result<_> {
         let records = if is_padded { unpadded(file, separator)? } else { Records::of(file, separator)? };
         Ok(records.skip_while(move |(line, _)| *line < header_line))

@@ -8,7 +8,7 @@ use droveway_proto::v1::{
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use super::operate::server;
+use super::remote::server;
 use crate::args::{Global, SecretCommand, TokenCommand};
 use crate::output::{local_time, now_ms, plain, print, print_list, tell, utc_time};
 use crate::{Error, Result};

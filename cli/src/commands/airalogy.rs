@@ -94,7 +94,8 @@ fn options(args: &CallArgs) -> Result<Options> {
     if !args.secrets.iter().all(|name| droveway_workflow::Workflow::is_secret_name(name)) {
         return Err(Error::input("--secret takes the name of a variable, and no value"));
     }
-    (options.allow, options.queue) = (args.allow.clone(), args.queue.clone());
+    options.allow = args.allow.clone();
+    options.queue = args.queue.clone();
     options.engine = object(args.options.as_deref())?;
     let given = [
         ("fileBridge", json!(args.file_bridge.as_deref().map(|file| object(Some(file))).transpose()?)),

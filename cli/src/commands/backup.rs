@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use droveway_coordinator::{ADMIN_TOKEN_FILE, SECRETS_KEY_FILE};
 use futures_util::TryStreamExt;
 
-use super::operate::server;
+use super::remote::server;
 use crate::args::Global;
 use crate::engine::home;
 use crate::output::{spinner, tell};
@@ -20,8 +20,9 @@ pub async fn backup(global: &Global, path: &Path) -> Result<()> {
     }
     let folder = path.with_file_name(".");
     let mut file = (path != "-").then(|| tempfile::NamedTempFile::new_in(&folder)).transpose().map_err(unwritable)?;
-    let (mut parts, progress, mut size) =
-        (client.backup().await?, spinner("copying the coordinator's state".to_owned()), 0);
+    let mut parts = client.backup().await?;
+    let progress = spinner("copying the coordinator's state".to_owned());
+    let mut size = 0;
     while let Some(part) = parts.try_next().await? {
         file.as_mut()
             .map_or_else(|| std::io::stdout().write_all(&part), |file| file.write_all(&part))

@@ -39,7 +39,8 @@ fn bar(doing: &'static str, length: usize) -> ProgressBar {
 
 impl Batch {
     pub fn check(file: BatchFile, workflow: Arc<WorkflowFile>, common: Map<String, Value>) -> Result<Self> {
-        let (mut lines, mut bad) = (Vec::new(), 0);
+        let mut lines = Vec::new();
+        let mut bad = 0;
         for (line, row) in file.rows(&workflow.workflow)? {
             lines.push(line);
             let bound = row.and_then(|row| {
@@ -64,13 +65,16 @@ impl Batch {
 
     pub async fn submit(self, global: &Global, engine: &Engine, submission: &Submission, wait: bool) -> Result<()> {
         let Self { file, workflow, common, lines } = self;
-        let (began, name, (sender, mut receiver)) = (now_ms(), file.name.clone(), mpsc::channel(256));
+        let began = now_ms();
+        let name = file.name.clone();
+        let (sender, mut receiver) = mpsc::channel(256);
         tokio::task::spawn_blocking(move || {
             let rows = file.rows(&workflow.workflow).into_iter().flatten().map_while(|(_, row)| row.ok());
             rows.map(|row| Value::Object(common.clone().into_iter().chain(row).collect()))
                 .try_for_each(|inputs| sender.blocking_send(inputs).ok())
         });
-        let (mut ids, mut existed) = (Vec::new(), 0);
+        let mut ids = Vec::new();
+        let mut existed = 0;
         let sent = crate::interruptible(async {
             let mut answers = engine
                 .client
@@ -137,7 +141,9 @@ impl Batch {
 /// It is an error unless every run succeeds.
 async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64], began_ms: u64) -> Result<()> {
     let mut worst = Ok(());
-    let (progress, mut others, mut cancelled) = (bar("running", ids.len()), Vec::new(), 0);
+    let progress = bar("running", ids.len());
+    let mut others = Vec::new();
+    let mut cancelled = 0;
     let mut runs = stream::iter(ids.iter().zip(lines))
         .map(|(id, line)| async move { engine.client.wait(id).await.map(|run| (run, line)) })
         .buffered(WAITS_AT_ONCE);
@@ -161,7 +167,8 @@ async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64]
     }
     drop(progress);
     others.iter().take(FAILED_RUNS_SHOWN).for_each(|failure| tell!("  {}", plain(failure)));
-    let (succeeded, failed) = (ids.len() - others.len(), others.len() - cancelled);
+    let succeeded = ids.len() - others.len();
+    let failed = others.len() - cancelled;
     tell!(
         "{} runs in {}: {succeeded} succeeded, {failed} failed, {cancelled} cancelled",
         ids.len(),

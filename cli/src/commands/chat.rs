@@ -42,7 +42,8 @@ pub async fn chat(global: &Global, args: &AgentArgs) -> Result<()> {
             None => interruptible(create(global, engine, &args.new, &args.engine)).await?,
         };
         tell!("{}", style(format!("Session {id}\n{HELP}")).for_stderr().dim());
-        let (mode, transcript) = (args.mode.clone().unwrap_or_default(), Transcript::default());
+        let mode = args.mode.clone().unwrap_or_default();
+        let transcript = Transcript::default();
         Chat { client: &engine.client, target: of(&id), mode, asked: Vec::new(), is_resting: false, transcript }
             .run()
             .await?;
@@ -86,14 +87,17 @@ fn answer_to(Asked { target, name, data }: &Asked, line: &str) -> AnswerRequest 
 
 impl Chat<'_> {
     async fn run(mut self) -> Result<()> {
-        let ((typed, mut lines), is_typed) = (mpsc::channel(1), std::io::stdin().is_terminal());
+        let (typed, mut lines) = mpsc::channel(1);
+        let is_typed = std::io::stdin().is_terminal();
         std::thread::spawn(move || {
             std::io::stdin().lines().map_while(|line| line.ok()).try_for_each(|line| typed.blocking_send(line))
         });
-        let (mut after, mut interrupted) = (0, Box::pin(interruption()?));
+        let mut after = 0;
+        let mut interrupted = Box::pin(interruption()?);
         self.catch_up(&mut after).await?;
         self.transcript.hides_own_messages = is_typed;
-        let (mut live, mut look) = (events(self.client, &self.target, after, true), tokio::time::interval(LOOK_AGAIN));
+        let mut live = events(self.client, &self.target, after, true);
+        let mut look = tokio::time::interval(LOOK_AGAIN);
         loop {
             tokio::select! {
                 // It ends with a run that has failed, which the next message starts again.
@@ -122,7 +126,8 @@ impl Chat<'_> {
                     if self.is_resting && self.asked.is_empty() {
                         return Ok(());
                     }
-                    (interrupted, self.is_resting) = (Box::pin(interruption()?), false);
+                    interrupted = Box::pin(interruption()?);
+                    self.is_resting = false;
                     self.obey("/stop").await?;
                 }
             }
@@ -179,7 +184,8 @@ impl Chat<'_> {
     }
 
     async fn obey(&mut self, line: &str) -> Result<()> {
-        let (target, (word, rest)) = (Some(self.target.clone()), line.split_once(' ').unwrap_or((line, "")));
+        let target = Some(self.target.clone());
+        let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
         match (word, self.asked.last()) {
             ("", _) => {}
             ("/stop" | "/flush", _) => self.client.stop_agent(StopRequest { target, flush: word == "/flush" }).await?,

@@ -81,7 +81,8 @@ fn rows(nodes: &[Outline], indent: &str) -> Vec<Vec<String>> {
 fn mermaid(nodes: &[Outline], prefix: &str, indent: &str) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
-        let (id, traits) = (format!("{prefix}_{index}"), node.traits.join(", "));
+        let id = format!("{prefix}_{index}");
+        let traits = node.traits.join(", ");
         if node.is_final && !nodes[index - 1].is_final {
             lines.push(format!("{indent}subgraph {prefix}_finally [\"finally\"]"));
         }

@@ -81,7 +81,8 @@ async fn start_nats(folder: &Path) -> Result<(Child, String)> {
     unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let mut child = command.spawn().map_err(failed)?;
 
-    let (ports, began) = (folder.join(format!("nats-server_{}.ports", child.id().unwrap_or_default())), Instant::now());
+    let ports = folder.join(format!("nats-server_{}.ports", child.id().unwrap_or_default()));
+    let began = Instant::now();
     while child.try_wait().map_err(failed)?.is_none() && began.elapsed() < Duration::from_secs(30) {
         let ports: serde_json::Value =
             std::fs::read(&ports).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();

@@ -19,8 +19,8 @@ fn show(global: &Global, event: &Value) -> Result<()> {
     let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
     let at =
         text("/time").parse::<jiff::Timestamp>().unwrap_or_default().to_zoned_datetime(jiff::tz::TimeZone::system());
-    let (kind, sequence) =
-        (text("/type").trim_start_matches("droveway."), event["data"]["sequence"].as_u64().unwrap_or_default());
+    let kind = text("/type").trim_start_matches("droveway.");
+    let sequence = event["data"]["sequence"].as_u64().unwrap_or_default();
     let line = format!(
         "{}  {} {sequence:>4}  {kind:14}  {}  {}",
         at.strftime("%H:%M:%S%.3f"),

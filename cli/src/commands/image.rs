@@ -26,7 +26,7 @@ pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
             vec![(image, name)]
         }
         ImageCommand::Push { name } => {
-            let engine = Engine::remote(super::operate::server(global)?);
+            let engine = Engine::remote(super::remote::server(global)?);
             let image = match store.named(&name)? {
                 Some(image) => image,
                 None => images::resolve(&store, &name, Path::new(""), &droveway_sandbox::Platform::host()).await?,

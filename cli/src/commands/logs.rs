@@ -14,7 +14,8 @@ use crate::output::written;
 pub async fn logs(global: &Global, LogsArgs { id, node, follow, attempt, timestamps }: LogsArgs) -> Result<()> {
     let mut request = LogsRequest { id: id.clone(), path: node, attempt: attempt.unwrap_or(0), follow };
     let mut printed = 0;
-    let (mut stdout, mut stderr) = (Lines::new(io::stdout(), timestamps), Lines::new(io::stderr(), timestamps));
+    let mut stdout = Lines::new(io::stdout(), timestamps);
+    let mut stderr = Lines::new(io::stderr(), timestamps);
     Engine::with_run(global, &id, &Embedded::LOOK, async |engine| {
         if follow && request.attempt == 0 {
             // Settled now, so that the same bytes come first if the log has to be opened again.

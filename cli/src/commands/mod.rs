@@ -1,6 +1,6 @@
 mod access;
-mod act;
 mod airalogy;
+mod artifacts;
 mod backup;
 mod batch;
 mod chat;
@@ -10,14 +10,16 @@ mod doctor;
 mod events;
 mod image;
 mod logs;
-mod look;
-mod operate;
+mod remote;
 mod run;
+mod runs;
+mod schedules;
 mod script;
 mod scripted;
 mod serve;
 mod session;
 mod stages;
+mod workers;
 
 use crate::args::{Args, Command, StagesCommand};
 use crate::output::print;
@@ -30,16 +32,16 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Submit(args) => run::submit(global, &args).await,
         Command::Resume(args) => run::resume(global, &args).await,
         Command::Wait { ids, engine } => run::wait(global, &ids, &engine).await,
-        Command::Get { id } => look::get(global, &id).await,
-        Command::List(args) => look::list(global, args).await,
+        Command::Get { id } => runs::get(global, &id).await,
+        Command::List(args) => runs::list(global, args).await,
         Command::Logs(args) => logs::logs(global, args).await,
         Command::Events { id: Some(id), follow, .. } => events::of_run(global, &id, follow).await,
         Command::Events { id: None, follow, nats } => events::of_all(global, &nats, follow).await,
-        Command::Artifacts { id, to } => look::artifacts(global, &id, &to).await,
-        Command::Cancel { id, force, engine } => act::cancel(global, &id, force, &engine).await,
-        Command::Delete { ids } => act::delete(global, &ids).await,
-        Command::Approve(args) => act::decide(global, args, true, None).await,
-        Command::Reject { decision, comment } => act::decide(global, decision, false, comment).await,
+        Command::Artifacts { id, to } => artifacts::artifacts(global, &id, &to).await,
+        Command::Cancel { id, force, engine } => runs::cancel(global, &id, force, &engine).await,
+        Command::Delete { ids } => runs::delete(global, &ids).await,
+        Command::Approve(args) => runs::decide(global, args, true, None).await,
+        Command::Reject { decision, comment } => runs::decide(global, decision, false, comment).await,
         Command::Protocol { command, args } => airalogy::protocol(global, command, &args).await,
         Command::Aimd { command, args } => airalogy::aimd(global, command, &args).await,
         Command::Script(args) => script::script(global, &args).await,
@@ -55,11 +57,11 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
             clap_complete::generate(shell, &mut <Args as clap::CommandFactory>::command(), "droveway", &mut script);
             print(String::from_utf8_lossy(&script))
         }
-        Command::Register { file, platform } => interruptible(operate::register(global, &file, &platform)).await,
+        Command::Register { file, platform } => interruptible(schedules::register(global, &file, &platform)).await,
         Command::Doctor => doctor::doctor(global).await,
         Command::Image(command) => interruptible(image::image(global, command)).await,
-        Command::Schedule(command) => interruptible(operate::schedule(global, command)).await,
-        Command::Workers(command) => operate::workers(global, command).await,
+        Command::Schedule(command) => interruptible(schedules::schedule(global, command)).await,
+        Command::Workers(command) => workers::workers(global, command).await,
         Command::Secret(command) => access::secret(global, command).await,
         Command::Token(command) => access::token(global, command).await,
         Command::Audit { id, limit } => access::audit(global, id, limit).await,

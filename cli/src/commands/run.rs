@@ -125,7 +125,9 @@ fn as_submitted(submission: &Submission, args: &SubmitArgs) -> Submission {
 }
 
 pub async fn submit(global: &Global, submit: &SubmitArgs) -> Result<()> {
-    let (args, key, wait) = (&submit.run, submit.key.as_deref(), submit.wait);
+    let args = &submit.run;
+    let key = submit.key.as_deref();
+    let wait = submit.wait;
     let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
     let file = Arc::new(WorkflowFile::read(&args.workflow, &limits)?);
     if let Some(path) = &submit.batch {

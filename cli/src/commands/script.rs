@@ -11,7 +11,7 @@ use droveway_sandbox::files::Cause;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
-use super::look::unpack_artifact;
+use super::artifacts::unpack_artifact;
 use super::run::{cancelling_on_interruption, with_engine};
 use crate::args::{Global, ScriptArgs};
 use crate::engine::{Engine, home};
@@ -29,7 +29,9 @@ pub async fn script(global: &Global, args: &ScriptArgs) -> Result<()> {
     let code = read_text(&file, Limits::USUAL.value_bytes)?;
     let input = args.input.as_deref().map_or(Ok(json!({})), read_json)?;
     with_engine(global, &args.engine, async |engine @ Engine { client, .. }, limits| {
-        let (folder, own, limit) = (project.clone(), home()?, limits.source_bytes);
+        let folder = project.clone();
+        let own = home()?;
+        let limit = limits.source_bytes;
         let packing = tokio::task::spawn_blocking(move || source::pack_project(&folder, &own, limit));
         let packed = interruptible(async { packing.await? }).await?;
         let id = interruptible(start(engine, args, (&project, &packed), &code, input, &limits)).await?;
@@ -100,7 +102,8 @@ async fn bring_back(client: &Client, id: &str, project: &Path, sent: &BTreeSet<P
     unpack_artifact(client, &artifact.digest, fetched.path()).await?;
     let replaced: Vec<PathBuf> = serde_json::from_value(reply["unpacked_dirs"].clone()).unwrap_or_default();
     let copy = || {
-        let (from, to) = (Folder::open(fetched.path())?, Folder::open(project)?);
+        let from = Folder::open(fetched.path())?;
+        let to = Folder::open(project)?;
         let files = from.files_beneath(".")?;
         for path in files.iter().chain(&replaced) {
             // These were never sent, and a file in .git could run as code on this host.

@@ -69,7 +69,8 @@ pub async fn start_coordinator(
     let (listener, address) = listen(args.listen, "--listen").await?;
     let (http, http_address) = listen_for_http(args.http).await?.unzip();
     let secured = |listener| Listener::Tcp(listener, tls.clone());
-    let (listener, http) = (secured(listener), http.map(secured));
+    let listener = secured(listener);
+    let http = http.map(secured);
     tracing::info!(%address, http = http_address.map(tracing::field::display), tls = tls.is_some(), data = %data.display(), "the coordinator is listening");
     Ok((Part::spawn(|stop| coordinator.serve(listener, http, stop)), address, http_address))
 }
@@ -80,7 +81,8 @@ pub async fn start_worker(
     nats: async_nats::Client,
 ) -> Result<Part> {
     allow_many_files();
-    let (slots, queues) = (settings.slots, settings.queues.join(","));
+    let slots = settings.slots;
+    let queues = settings.queues.join(",");
     let worker = Worker::start(settings, client, droveway_worker::Transport::Nats(nats)).await?;
     tracing::info!(slots, queues, "the worker is ready; limits use {}", describe_limits(worker.enforcement()));
     Ok(Part::spawn(|stop| worker.run(stop)))
@@ -104,7 +106,8 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     if tls.is_none() {
         args.serve.check_plain_text()?;
     }
-    let (nats, interrupted) = (args.nats.connect().await?, interruption()?);
+    let nats = args.nats.connect().await?;
+    let interrupted = interruption()?;
     let (part, ..) = start_coordinator(&args.serve, data, (nats, args.nats_replicas), tls).await?;
     keep_running(vec![part], interrupted).await
 }

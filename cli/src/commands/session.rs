@@ -8,7 +8,7 @@ use droveway_workflow::conversation::EventName;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use super::look::unpack_artifact;
+use super::artifacts::unpack_artifact;
 use super::run::limits;
 use crate::args::{EngineArgs, Global, NewSession, SessionCommand};
 use crate::engine::Engine;
@@ -48,9 +48,11 @@ pub async fn create(global: &Global, engine: &Engine, new: &NewSession, args: &E
             )?
         }
     };
-    let (inputs, secrets) = (file.checked_inputs(&new.given, &limits)?, file.secrets(&new.given)?);
+    let inputs = file.checked_inputs(&new.given, &limits)?;
+    let secrets = file.secrets(&new.given)?;
     let submission = v1::Submission { secrets, ..file.submission(engine, &new.given, &limits, &args.platform).await? };
-    let (inputs, ttl_ms) = (Some(v1::Value::json(inputs.to_string())), (new.ttl.as_millis() as u64).max(1));
+    let inputs = Some(v1::Value::json(inputs.to_string()));
+    let ttl_ms = (new.ttl.as_millis() as u64).max(1);
     let id = engine
         .client
         .create_session(v1::CreateSessionRequest { submission: Some(submission), inputs, ttl_ms })
@@ -82,10 +84,8 @@ pub fn events(
     after: u64,
     follow: bool,
 ) -> futures_util::stream::BoxStream<'static, Result<(AgentEvent, Value)>> {
-    let (events, client) = (
-        client.watch_agent(WatchSessionRequest { target: Some(target.clone()), after, replay_only: !follow }),
-        client.clone(),
-    );
+    let events = client.watch_agent(WatchSessionRequest { target: Some(target.clone()), after, replay_only: !follow });
+    let client = client.clone();
     let with_data = move |event: AgentEvent| {
         let client = client.clone();
         async move { client.json(event.data.as_ref()).await.map(|data| (event, data)) }
@@ -124,7 +124,8 @@ pub async fn is_at_rest(client: &Client, target: &Target) -> Result<bool> {
 }
 
 async fn until_at_rest(global: &Global, client: &Client, target: &Target, mut after: u64) -> Result<()> {
-    let (mut transcript, mut is_last) = (Transcript::default(), false);
+    let mut transcript = Transcript::default();
+    let mut is_last = false;
     while !is_last {
         tokio::time::sleep(LOOK_AGAIN / 5).await;
         is_last = is_at_rest(client, target).await?;
@@ -183,7 +184,8 @@ async fn act(
     target: &Target,
     command: &SessionCommand,
 ) -> Result<()> {
-    let (own, before) = (Some(target.clone()), client.conversation(target).await?);
+    let own = Some(target.clone());
+    let before = client.conversation(target).await?;
     match command {
         SessionCommand::Get(_) => return get(global, client, before).await,
         SessionCommand::Delete { id } => return Ok(client.delete_session(id).await?),
@@ -223,10 +225,8 @@ async fn act(
 
 async fn get(global: &Global, client: &Client, conversation: v1::Conversation) -> Result<()> {
     let v1::Conversation { state, queue, request, last_id } = conversation;
-    let (name, data) = (
-        request.as_ref().map(|request| &request.name),
-        client.json(request.as_ref().and_then(|request| request.data.as_ref())).await?,
-    );
+    let name = request.as_ref().map(|request| &request.name);
+    let data = client.json(request.as_ref().and_then(|request| request.data.as_ref())).await?;
     if global.json {
         let queue: Value = queue
             .iter()

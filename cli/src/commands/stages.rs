@@ -13,7 +13,7 @@ use droveway_workflow::stages::Definition;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
-use super::look::unpack_artifact;
+use super::artifacts::unpack_artifact;
 use super::run::{cancelling_on_interruption, with_engine};
 use crate::args::{EngineArgs, Global};
 use crate::engine::{Engine, is_model_setting, model_settings};
@@ -46,8 +46,9 @@ pub async fn run(global: &Global, name: &str, vars: Vec<(String, String)>, mut a
         .map_err(|cause| Error::input(format!("{}: {cause}", file.display())))?;
     args.variables = settings()?;
     let word = |name: &str| args.variables.get(name).map(|value| value.trim().to_lowercase()).unwrap_or_default();
-    let (level, as_json, run_id) =
-        (word("AETHER_LOG_LEVEL"), global.json || word("AETHER_OUTPUT_FORMAT") == "json", new_run_id());
+    let level = word("AETHER_LOG_LEVEL");
+    let as_json = global.json || word("AETHER_OUTPUT_FORMAT") == "json";
+    let run_id = new_run_id();
     let folder = cwd.join(format!(".aether/runs/{name}_{run_id}"));
     let place =
         Place { name: name.to_owned(), run_id, run_dir: folder.display().to_string(), cwd: cwd.display().to_string() };
@@ -55,8 +56,8 @@ pub async fn run(global: &Global, name: &str, vars: Vec<(String, String)>, mut a
         let id = interruptible(start(engine, &args, &file, &place, vars, &limits)).await?;
         let follow = async {
             let target = Some(Target { id: id.clone(), path: "stages".to_owned() });
-            let (mut events, mut records) =
-                (client.watch_agent(WatchSessionRequest { target, ..Default::default() }), Records::default());
+            let mut events = client.watch_agent(WatchSessionRequest { target, ..Default::default() });
+            let mut records = Records::default();
             while let Some(event) = events.try_next().await? {
                 let event = client.json(event.data.as_ref()).await?;
                 if !event["runId"].is_null() {

@@ -78,7 +78,8 @@ impl Caller {
     }
 
     pub fn check(&self, right: Right) -> Result<()> {
-        let (name, roles) = (self.name(), right.roles());
+        let name = self.name();
+        let roles = right.roles();
         if !self.token.roles().any(|role| roles.contains(&role)) {
             let needed = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(" or ");
             return Err(Error::Denied(format!("this call needs the role {needed}, which the token {name} lacks")));
@@ -123,7 +124,9 @@ impl Caller {
 
     /// For the audit record.
     pub fn act(&self, action: &str, runs: Vec<String>, subject: &str) -> Act {
-        let (actor, action, subject) = (self.name().to_owned(), action.to_owned(), subject.to_owned());
+        let actor = self.name().to_owned();
+        let action = action.to_owned();
+        let subject = subject.to_owned();
         Act { namespace: self.namespace.clone(), entry: AuditEntry { at_ms: now_ms(), actor, action, runs, subject } }
     }
 

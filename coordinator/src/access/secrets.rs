@@ -136,7 +136,8 @@ impl Secrets {
         if value.is_empty() || value.contains('\0') {
             return Err(Error::Invalid(format!("the secret {name} is empty, or holds a NUL character")));
         }
-        let (nonce, mut sealed) = (random::<NONCE_LEN>()?, value.as_bytes().to_vec());
+        let nonce = random::<NONCE_LEN>()?;
+        let mut sealed = value.as_bytes().to_vec();
         self.key
             .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), place(namespace, name), &mut sealed)
             .map_err(|_| Error::Invalid(format!("the secret {name} cannot be encrypted")))?;
@@ -197,7 +198,8 @@ impl Secrets {
     }
 
     async fn replace(&self, caller: &Caller, name: &str, new: Option<StoredSecret>) -> Result<Secret> {
-        let (_alone, key) = (self.changing.lock().await, (caller.namespace.clone(), name.to_owned()));
+        let _alone = self.changing.lock().await;
+        let key = (caller.namespace.clone(), name.to_owned());
         let old = lock(&self.kept).get(&key).cloned();
         let unknown = || Error::NotFound(format!("there is no secret {name:?} in the namespace {}", caller.namespace));
         let secret = new.as_ref().or(old.as_ref()).map(describe).ok_or_else(unknown)?;

@@ -65,7 +65,8 @@ impl Tokens {
         }
         let mut changes = Vec::new();
         for (role, file) in [(Role::Admin, ADMIN_TOKEN_FILE), (Role::Worker, WORKER_TOKEN_FILE)] {
-            let (name, path) = (role.name(), data.join(file));
+            let name = role.name();
+            let path = data.join(file);
             let old = tokens.find(|token| token.name == name && token.namespace.is_empty()).pop();
             let text = match read_private(&path, LENGTH_MIN)? {
                 Some(text) => text,
@@ -126,7 +127,8 @@ impl Tokens {
         if namesakes.iter().any(|other| is_live(&other.token)) {
             return Err(Error::Conflict(format!("there is a token named {name}; revoke it, or take another name")));
         }
-        let (text, now) = (new_text()?, now_ms());
+        let text = new_text()?;
+        let now = now_ms();
         let expires_at_ms = if ttl_ms == 0 { 0 } else { now.saturating_add(ttl_ms) };
         let token = Token { name, roles, namespace, created_at_ms: now, expires_at_ms, ..Token::default() };
         let old = namesakes.into_iter().find(|other| other.token.namespace == token.namespace);
@@ -194,7 +196,8 @@ impl Tokens {
     }
 
     fn remember(&self, old: Option<StoredToken>, StoredToken { token, hash }: StoredToken) {
-        let (mut by_hash, revoked) = (lock(&self.by_hash), CancellationToken::new());
+        let mut by_hash = lock(&self.by_hash);
+        let revoked = CancellationToken::new();
         old.and_then(|old| by_hash.remove(&old.hash)).inspect(|(_, revoked)| revoked.cancel());
         if token.revoked_at_ms > 0 {
             revoked.cancel();

@@ -136,7 +136,8 @@ pub async fn differences(blobs: Blobs<'_>, digests: [&str; 2], modes: Modes) -> 
     if digests[0] == digests[1] {
         return Ok(BTreeSet::new());
     }
-    let (old, new) = (listing(blobs, digests[0], modes).await?, listing(blobs, digests[1], modes).await?);
+    let old = listing(blobs, digests[0], modes).await?;
+    let new = listing(blobs, digests[1], modes).await?;
     Ok(old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path)).cloned().collect())
 }
 

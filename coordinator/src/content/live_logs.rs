@@ -115,7 +115,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::start(std::sync::Arc::new(Memory::default()), false).unwrap();
         let logs = LiveLogs::open(folder.path().join("logs"), store.read()).await.unwrap();
-        let (run, attempt) = (Generator::new("aaaaaa", None).next(1), Attempt { path: "a[2]".into(), number: 1 });
+        let run = Generator::new("aaaaaa", None).next(1);
+        let attempt = Attempt { path: "a[2]".into(), number: 1 };
         assert_eq!(logs.append(store.read(), &run, &attempt, 0, "one".into()).await.unwrap(), 3);
         assert_eq!(logs.files().count(), 1);
 

@@ -68,7 +68,8 @@ impl Workflows {
 
     /// Checks a submitted workflow and all that it names, and stores it.
     pub async fn register(&self, namespace: &Namespace, submitted: v1::Workflow) -> Result<Arc<Compiled>> {
-        let (blobs, encoded) = (self.blobs.of(namespace), submitted.encode_to_vec());
+        let blobs = self.blobs.of(namespace);
+        let encoded = submitted.encode_to_vec();
         let name = (namespace.clone(), digest_of(&encoded).digest);
         let known = blobs.want(|want| {
             let compiled = self.cache.get(&name)?;
@@ -139,7 +140,9 @@ impl Workflows {
         if !self.images_are_uploaded {
             return Ok(());
         }
-        let (what, limit, mut size) = (format!("a part of the image `{name}`"), self.limits.image_bytes, 0);
+        let what = format!("a part of the image `{name}`");
+        let limit = self.limits.image_bytes;
+        let mut size = 0;
         blobs.check_uploaded(manifest, &what, MANIFEST_BYTES_MAX).await?;
         for digest in image_parts(&blobs.read(manifest, "the image's manifest", MANIFEST_BYTES_MAX).await?)? {
             size += blobs.check_uploaded(&digest, &what, u64::MAX).await?;

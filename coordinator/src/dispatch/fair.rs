@@ -43,7 +43,8 @@ impl<T: Clone + Ord + Hash> FairLine<T> {
             items: BTreeSet::new(),
         });
         let (turn, count) = level.groups.entry(group.clone()).or_default();
-        (*turn, *count) = (level.serving.max(*turn) + 1, *count + 1);
+        *turn = level.serving.max(*turn) + 1;
+        *count = *count + 1;
         level.items.insert((*turn, item.clone()));
         self.places.insert(item, (priority, *turn, group.clone()));
     }

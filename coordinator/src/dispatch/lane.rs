@@ -84,7 +84,8 @@ impl Lane {
     /// Forgets the tickets that later ones have overtaken, or all old ones if nothing is claimed though it could be.
     /// Returns whether there were any.
     pub fn write_off_lost(&mut self, now: Now, workers_have_room: impl FnOnce(&Shape) -> bool) -> bool {
-        let ((claimed_at, claimed_was_published_at), before) = (self.last_claim, self.tickets.len());
+        let (claimed_at, claimed_was_published_at) = self.last_claim;
+        let before = self.tickets.len();
         let is_stalled = before > 0 && now >= claimed_at + PATIENCE_MS && workers_have_room(&self.shape);
         self.tickets.retain(|_, at| now < *at + PATIENCE_MS || !(is_stalled || *at < claimed_was_published_at));
         self.is_stalled |= is_stalled && self.tickets.len() < before;

@@ -133,7 +133,8 @@ impl Roster {
 
     /// Why a task of this shape has not started.
     pub fn reason(&self, shape: &Shape) -> String {
-        let (queue, any) = (&shape.queue, |test: &dyn Fn(&Worker) -> bool| self.0.values().any(test));
+        let queue = &shape.queue;
+        let any = |test: &dyn Fn(&Worker) -> bool| self.0.values().any(test);
         let Room { memory_bytes, cpu_millis } = shape.reserves;
         let memory = (memory_bytes > 0).then(|| format!("{} of memory", ByteSize(memory_bytes)));
         let asked = memory

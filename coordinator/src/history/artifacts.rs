@@ -21,7 +21,8 @@ impl ArtifactList {
     }
 
     pub fn add(&mut self, change: Change) {
-        let (status, own) = (change.status(), path::folder_of(&change.path));
+        let status = change.status();
+        let own = path::folder_of(&change.path);
         let has_begun_anew = change.generation > 0
             && self.generations.insert(change.path.clone(), change.generation) != Some(change.generation);
         match status {

@@ -28,15 +28,17 @@ pub fn event(namespace: &str, run: &RunId, sequence: u64, change: &Change) -> Ev
 
 /// An event in the JSON format of CloudEvents 1.0. It is written as text, as a tree would cost more than the step did.
 pub fn cloud_event(event: &Event) -> String {
-    let (Event { run, sequence, namespace, r#type, .. }, no_node) = (event, Node::default());
+    let Event { run, sequence, namespace, r#type, .. } = event;
+    let no_node = Node::default();
     let node = event.node.as_ref().unwrap_or(&no_node);
-    let (time, status) =
-        (jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default(), node.status().name());
-    let (mut subject, mut details) = (String::new(), String::new());
+    let time = jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default();
+    let status = node.status().name();
+    let mut subject = String::new();
+    let mut details = String::new();
     if !node.path.is_empty() {
         let path = json!(node.path);
-        (subject, details) =
-            (format!(r#""subject":{path},"#), format!(r#","node":{path},"attempts":{}"#, node.attempts));
+        subject = format!(r#""subject":{path},"#);
+        details = format!(r#","node":{path},"attempts":{}"#, node.attempts);
     }
     if let Some(Approval { digest, actor, .. }) = &node.approval {
         let actor = Some(actor).filter(|actor| !actor.is_empty());

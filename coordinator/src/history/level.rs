@@ -25,7 +25,9 @@ pub struct Attempt {
 impl Attempt {
     /// The attempt that a change of a task begins, if any.
     pub fn begun_by(change: &Change) -> Option<Self> {
-        let (number, worker, started_at_ms) = (change.attempts, change.worker.clone(), change.at_ms);
+        let number = change.attempts;
+        let worker = change.worker.clone();
+        let started_at_ms = change.at_ms;
         change.lease.map(|_| Self { number, worker, started_at_ms, ended_at_ms: 0, error: None })
     }
 
@@ -33,7 +35,8 @@ impl Attempt {
     pub fn end_with(&mut self, change: &Change) -> bool {
         let ends = self.ended_at_ms == 0 && (change.status() != Status::Running || change.lease.is_some());
         if ends {
-            (self.ended_at_ms, self.error) = (change.at_ms, change.error.clone());
+            self.ended_at_ms = change.at_ms;
+            self.error = change.error.clone();
         }
         ends
     }

@@ -139,7 +139,8 @@ pub fn count_item(map: &mut Node, change: &Change) {
 }
 
 pub fn update(NodeView { node: shown, wake_at_ms }: &mut NodeView, change: Change) {
-    let (status, before) = (change.status(), std::mem::take(shown));
+    let status = change.status();
+    let before = std::mem::take(shown);
     let has_begun = matches!(status, Status::Running | Status::Waiting | Status::Succeeded | Status::Failed);
     *wake_at_ms = change.wake_at_ms;
     *shown = Node {

@@ -84,8 +84,10 @@ pub async fn restore(backup: impl AsyncRead + Unpin, data: &Path, blobs: Option<
     }
 
     create_private(data)?;
-    let (store, blobs) = (Restored::begin(data, path)?, BlobStore::open(data, blobs)?);
-    let (mut writes, mut piece) = (Vec::new(), pieces.next().await?);
+    let store = Restored::begin(data, path)?;
+    let blobs = BlobStore::open(data, blobs)?;
+    let mut writes = Vec::new();
+    let mut piece = pieces.next().await?;
     while let Some(Kind::Write(Write { key, value })) = piece {
         writes.push((key, value));
         if writes.len() == WRITES_A_BATCH {

@@ -24,8 +24,10 @@ const ROUND_CHANGES: u64 = 20_000;
 const MESSAGE_BYTES: usize = 256 << 10;
 
 pub async fn publish(store: Store, client: async_nats::Client, replicas: usize) {
-    let (streams, jetstream) = (Streams::new(client.clone(), replicas), jetstream::new(client));
-    let (mut durable, mut declared) = (store.follow_durable(), streams.declare(stream_config()).await);
+    let streams = Streams::new(client.clone(), replicas);
+    let jetstream = jetstream::new(client);
+    let mut durable = store.follow_durable();
+    let mut declared = streams.declare(stream_config()).await;
     loop {
         durable.mark_unchanged();
         match publish_round(&store, &jetstream).await {

@@ -28,8 +28,10 @@ pub async fn carry_in_process(mut outbox: Outbox, worker: mpsc::Sender<(String, 
 }
 
 pub async fn carry_over_nats(mut outbox: Outbox, client: async_nats::Client, replicas: usize) {
-    let (streams, mut waiting) = (Streams::new(client.clone(), replicas), Vec::new());
-    let (mut paused_until, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let streams = Streams::new(client.clone(), replicas);
+    let mut waiting = Vec::new();
+    let mut paused_until = Instant::now();
+    let mut pause = FIRST_PAUSE;
     while outbox.recv_many(&mut waiting, usize::MAX).await > 0 {
         let mut declared = HashSet::new();
         for outgoing in waiting.drain(..) {
@@ -41,7 +43,8 @@ pub async fn carry_over_nats(mut outbox: Outbox, client: async_nats::Client, rep
                 Outgoing::Declare { lane } if Instant::now() >= paused_until && declared.insert(lane.clone()) => {
                     if let Err(error) = declare(&streams, &lane).await {
                         tracing::warn!(%error, lane, "cannot make sure of the stream of tasks; trying again");
-                        (paused_until, pause) = (Instant::now() + pause, LONGEST_PAUSE.min(pause * 2));
+                        paused_until = Instant::now() + pause;
+                        pause = LONGEST_PAUSE.min(pause * 2);
                     } else {
                         pause = FIRST_PAUSE;
                     }

@@ -99,7 +99,8 @@ impl Corrections {
     async fn follow_names(&mut self, blobs: Blobs<'_>) -> Result<()> {
         let files = listing(blobs, &self.new.source, Modes::All).await?;
         files.keys().chain(&self.changed_files).for_each(|path| self.names.add(path));
-        let (names, own_files) = (self.names.clone(), self.new.own_files.clone());
+        let names = self.names.clone();
+        let own_files = self.new.own_files.clone();
         let note =
             move |naming: &mut HashMap<String, Vec<PathBuf>>, path: PathBuf, entry: Entry, bytes: Option<&[u8]>| {
                 let text = match (&entry.content, bytes.map(String::from_utf8_lossy)) {

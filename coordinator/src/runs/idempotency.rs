@@ -68,7 +68,8 @@ pub async fn agree_with_first_use(shared: &Shared, template: &mut Template) -> R
 }
 
 async fn other_content(shared: &Shared, first: &Compiled, template: &Template) -> Result<Option<String>> {
-    let (blobs, new) = (shared.blobs.of(&first.namespace), &template.workflow);
+    let blobs = shared.blobs.of(&first.namespace);
+    let new = &template.workflow;
     if let Some((name, _)) = first.images.iter().find(|(name, digest)| new.images.get(*name) != Some(digest)) {
         return Ok(Some(format!("another build of the image `{name}`")));
     }

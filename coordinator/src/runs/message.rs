@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::ExchangeRequest;
-use droveway_workflow::conversation::Order;
+use droveway_workflow::conversation::Instruction;
 use droveway_workflow::machine::{Attempt, Decision};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -29,7 +29,7 @@ pub enum Request {
     /// From a person, to the agent at this path.
     Instruct {
         path: Arc<str>,
-        order: Order,
+        instruction: Instruction,
         act: Act,
     },
     /// From an agent's task.

@@ -52,8 +52,8 @@ impl Template {
         workflow: Arc<Compiled>,
         rest: Submission,
     ) -> Result<Self> {
-        let (Submission { key, files, labels, secrets, warnings, uncompared, keep_source, .. }, namespace) =
-            (rest, &caller.namespace);
+        let Submission { key, files, labels, secrets, warnings, uncompared, keep_source, .. } = rest;
+        let namespace = &caller.namespace;
         let used = secrets.into_iter().filter(|(name, _)| workflow.secrets.contains(name));
         let secrets = used
             .map(|(name, value)| Ok((name.clone(), shared.secrets.seal(namespace, &name, &value)?)))

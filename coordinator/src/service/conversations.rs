@@ -6,7 +6,7 @@ use droveway_proto::v1::{
     self, AgentEvent, AnswerRequest, ChangeQueueRequest, Entry, SendRequest, Status, StopRequest, Target, Value,
     WatchSessionRequest,
 };
-use droveway_workflow::conversation::{Answer, EventName, Item, Order, State};
+use droveway_workflow::conversation::{Answer, EventName, Instruction, Item, State};
 
 use super::context::{OwnRun, Service};
 use super::streams::{Items, produced, send};
@@ -26,13 +26,13 @@ impl Agent {
     }
 
     /// `action` is for the audit record.
-    async fn instruct(self, caller: &Caller, action: &str, order: Order) -> Result<()> {
+    async fn instruct(self, caller: &Caller, action: &str, instruction: Instruction) -> Result<()> {
         let OwnRun { id, summary, runs } = &self.run;
         let act = caller.act(action, vec![id.to_string()], &self.path);
-        if matches!(order, Order::Send { .. }) && self.is_in_a_session() && summary.status().has_ended() {
+        if matches!(instruction, Instruction::Send { .. }) && self.is_in_a_session() && summary.status().has_ended() {
             uncancellable(Arc::clone(runs).resume(id.clone(), Resume::default(), act.clone())).await?;
         }
-        if runs.ask(id, Request::Instruct { path: self.path.into(), order, act }).await? {
+        if runs.ask(id, Request::Instruct { path: self.path.into(), instruction, act }).await? {
             return Ok(());
         }
         Err(Error::Invalid(format!("the run {id} has ended, or has not begun")))
@@ -70,17 +70,20 @@ impl Service {
         caller.check(Right::Submit)?;
         let mode = (!mode.is_empty()).then(|| serde_json::from_value(mode.into())).transpose();
         let mode = mode.map_err(|cause| Error::Invalid(format!("the mode is wrong: {cause}")))?;
-        self.agent(caller, Right::Submit, target).await?.instruct(caller, "send", Order::Send { text, mode }).await
+        self.agent(caller, Right::Submit, target)
+            .await?
+            .instruct(caller, "send", Instruction::Send { text, mode })
+            .await
     }
 
     pub async fn change_queue(&self, caller: &Caller, request: ChangeQueueRequest) -> Result<()> {
         let ChangeQueueRequest { target, id, text, order } = request;
-        let order = match (id.is_empty(), text.is_empty()) {
-            (true, _) => Order::Reorder { ids: order },
-            (false, true) => Order::Remove { id },
-            (false, false) => Order::Edit { id, text },
+        let instruction = match (id.is_empty(), text.is_empty()) {
+            (true, _) => Instruction::Reorder { ids: order },
+            (false, true) => Instruction::Remove { id },
+            (false, false) => Instruction::Edit { id, text },
         };
-        self.agent(caller, Right::Submit, target).await?.instruct(caller, "change queue", order).await
+        self.agent(caller, Right::Submit, target).await?.instruct(caller, "change queue", instruction).await
     }
 
     pub async fn answer(&self, caller: &Caller, request: AnswerRequest) -> Result<()> {
@@ -94,12 +97,12 @@ impl Service {
         let items =
             items.into_iter().map(|item| Item { item_id: item.item_id, approve: item.approve, reason: item.reason });
         let answer = Answer { approval_id, approve, reason, items: items.collect(), answers, free_text };
-        agent?.instruct(caller, "answer", Order::Answer(answer)).await
+        agent?.instruct(caller, "answer", Instruction::Answer(answer)).await
     }
 
     pub async fn stop_agent(&self, caller: &Caller, StopRequest { target, flush }: StopRequest) -> Result<()> {
-        let order = if flush { Order::Flush } else { Order::Stop };
-        self.agent(caller, Right::Submit, target).await?.instruct(caller, "stop", order).await
+        let instruction = if flush { Instruction::Flush } else { Instruction::Stop };
+        self.agent(caller, Right::Submit, target).await?.instruct(caller, "stop", instruction).await
     }
 
     pub async fn watch_agent(&self, caller: &Caller, request: WatchSessionRequest) -> Result<Items<AgentEvent>> {

@@ -50,10 +50,15 @@ impl Usage {
 }
 
 /// Once its task has begun elsewhere, an execution never runs again, frozen though it may have been.
-fn check_that_it_gave_way(execution: &Execution, later: &[&Execution]) {
+///
+/// If a crash took the record of its start, the next coordinator cannot know of it. It may then run on until it is
+/// first frozen.
+fn check_that_it_gave_way(execution: &Execution, later: &[&Execution], was_recorded: bool) {
     let has_run = |(from, to): &(u64, u64)| from < to;
-    let ended = execution.stretches().filter(has_run).last().map_or(0, |(_, to)| to);
+    let epoch = |execution: &Execution| execution.held.lease.unwrap().epoch;
     for other in later.iter().filter(|other| other.held.path == execution.held.path) {
+        let excused = usize::from(!was_recorded && epoch(execution) != epoch(other));
+        let ended = execution.stretches().skip(excused).filter(has_run).last().map_or(0, |(_, to)| to);
         let began = other.stretches().find(has_run).map_or(u64::MAX, |(from, _)| from);
         assert!(
             ended <= began,
@@ -142,10 +147,11 @@ impl Simulation {
 
     /// Returns the last sequence number of each run.
     fn check_events(&self) -> HashMap<String, u64> {
-        let (mut last, mut seen) = (HashMap::new(), HashMap::new());
+        let mut last = HashMap::new();
+        let mut seen = HashMap::new();
         for event in self.witness.published.iter().flat_map(|body| serde_json::from_str::<Vec<Value>>(body).unwrap()) {
-            let (run, sequence) =
-                (event["data"]["run"].as_str().unwrap().to_owned(), event["data"]["sequence"].as_u64().unwrap());
+            let run = event["data"]["run"].as_str().unwrap().to_owned();
+            let sequence = event["data"]["sequence"].as_u64().unwrap();
             let last: &mut u64 = last.entry(run).or_default();
             assert!(sequence <= *last + 1, "the events have a gap before {event}");
             *last = sequence.max(*last);
@@ -159,7 +165,8 @@ impl Simulation {
     }
 
     fn check_results(&self, run: &RunId, changes: &[Change]) {
-        let (mut ended, mut leases) = (HashSet::new(), HashMap::new());
+        let mut ended = HashSet::new();
+        let mut leases = HashMap::new();
         for change in changes {
             assert!(
                 !ended.contains(&change.path) && !ended.contains(&String::new()),
@@ -208,10 +215,11 @@ impl Simulation {
         }
         for (position, execution) in executions.iter().enumerate() {
             let path = &execution.held.path;
-            check_that_it_gave_way(execution, &executions[position + 1..]);
+            let was_recorded = changes.iter().any(|change| change.lease == execution.held.lease);
+            check_that_it_gave_way(execution, &executions[position + 1..], was_recorded);
             let id = path.split('[').next().unwrap();
-            let (node, hello) =
-                (json["nodes"].get(id).unwrap_or(&json["finally"][id]), &self.workers[execution.worker].hello);
+            let node = json["nodes"].get(id).unwrap_or(&json["finally"][id]);
+            let hello = &self.workers[execution.worker].hello;
             for time in execution.stretches() {
                 usage.add_under_key(&format!("tasks in {namespace} under"), &node["concurrency"], time);
                 usage.add(format!("the slots of worker {}", hello.id), hello.slots.into(), time, 1);

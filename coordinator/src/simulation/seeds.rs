@@ -15,7 +15,8 @@ fn no_fault_breaks_a_promise() {
     if let Some(seed) = setting("SEED") {
         return drop(Simulation::new(seed, true).run());
     }
-    let (seeds, next) = (setting("SEEDS").unwrap_or(SEEDS), AtomicU64::new(0));
+    let seeds = setting("SEEDS").unwrap_or(SEEDS);
+    let next = AtomicU64::new(0);
     let counts = std::sync::Mutex::new(BTreeMap::<_, u64>::new());
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| *seed < seeds) {

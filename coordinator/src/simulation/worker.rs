@@ -91,7 +91,8 @@ impl Simulation {
         }
         for (number, result) in worker.held.iter_mut().filter(|(_, result)| result.is_none()) {
             let execution = &self.witness.executions[*number];
-            let (lease, is_frozen) = (execution.held.lease, execution.is_frozen(self.now));
+            let lease = execution.held.lease;
+            let is_frozen = execution.is_frozen(self.now);
             let outcome = match self.rng.u32(..5) {
                 _ if is_frozen && execution.deadline + FREEZE_MS <= self.now => {
                     self.count(FROZEN_TOO_LONG);
@@ -159,7 +160,8 @@ impl Simulation {
                     return;
                 };
                 let ends = if self.rng.u32(..8) == 0 { self.a_while_later() } else { self.now + self.rng.u64(..300) };
-                let (held, reserves) = (task.held.unwrap(), task.reserves.unwrap_or_default());
+                let held = task.held.unwrap();
+                let reserves = task.reserves.unwrap_or_default();
                 self.tell(format_args!("worker {index} begins execution {}: {held:?}", self.witness.executions.len()));
                 worker.held.push((self.witness.executions.len(), None));
                 self.witness.executions.push(Execution {

@@ -62,7 +62,8 @@ impl Tester {
     }
 
     fn new_run(&self, namespace: &str, header: Header) -> (RunId, Box<Header>, RunSummary) {
-        let (run, namespace) = (self.ids.next(1), namespace.to_owned());
+        let run = self.ids.next(1);
+        let namespace = namespace.to_owned();
         let status = Status::Running.into();
         let summary = RunSummary { id: run.to_string(), namespace: namespace.clone(), status, ..Default::default() };
         (run, Box::new(Header { namespace, ..header }), summary)
@@ -105,7 +106,9 @@ pub async fn random_runs(tester: &mut Tester, seed: u64, count: usize) -> Vec<(S
         for step in 0..rng.u8(..4) {
             let ending = rng.choice([Status::Succeeded, Status::Failed, Status::Cancelled]).unwrap();
             summary.set_status(if step == 1 { Status::Running } else { ending });
-            let (run, header, summary) = (run.clone(), header.clone(), summary.clone());
+            let run = run.clone();
+            let header = header.clone();
+            let summary = summary.clone();
             steps.push(if step == 1 { ReopenRun { run, header, summary } } else { EndRun { run, summary } });
         }
         if summary.status().has_ended() && rng.u8(..4) == 0 {
@@ -250,7 +253,9 @@ async fn a_record_that_is_put_again_replaces_a_longer_one(mut tester: Tester) {
     let run = tester.add_run("a", Header::default()).await;
     let namespace = Namespace::stored("a");
     let records = |size: usize| {
-        let (namespace, name, text) = ("a".to_owned(), "n".to_owned(), "x".repeat(size));
+        let namespace = "a".to_owned();
+        let name = "n".to_owned();
+        let text = "x".repeat(size);
         let token = Token { namespace: namespace.clone(), name: name.clone(), ..Token::default() };
         [
             PutCheckpoint { run: run.clone(), task: "t".to_owned(), index: 0, value: Value::json(&text) },
@@ -274,7 +279,8 @@ async fn a_record_that_is_put_again_replaces_a_longer_one(mut tester: Tester) {
     assert!(storage.secrets(&Namespace::default()).await.unwrap().is_empty());
 
     let named = || ("a".to_owned(), "n".to_owned());
-    let ((namespace_of_secret, secret), (namespace_of_schedule, schedule)) = (named(), named());
+    let (namespace_of_secret, secret) = named();
+    let (namespace_of_schedule, schedule) = named();
     tester
         .apply([
             RemoveSecret { namespace: namespace_of_secret, name: secret },

@@ -40,7 +40,9 @@ impl Spans {
 
     /// Returns the spans that this change ends.
     pub fn add(&mut self, sequence: u64, change: &Change) -> Vec<Span> {
-        let (path, status, mut ended) = (change.path.as_str(), change.status(), Vec::new());
+        let path = change.path.as_str();
+        let status = change.status();
+        let mut ended = Vec::new();
         if status == Status::Pending && !path.is_empty() {
             return ended;
         }
@@ -58,7 +60,8 @@ impl Spans {
             ended.push(self.span("queued".to_owned(), (id, open.id), since_ms, change, None));
         }
         if let Some(attempt) = open.attempt.take_if(|attempt| attempt.end_with(change)) {
-            let (name, id) = (format!("attempt {}", attempt.number), attempt_id(&self.run, path, attempt.number));
+            let name = format!("attempt {}", attempt.number);
+            let id = attempt_id(&self.run, path, attempt.number);
             let span = self.span(name, (id, open.id), attempt.started_at_ms, change, attempt.error.as_ref());
             ended.push_mut(span).attributes.push(attribute("droveway.worker", &attempt.worker));
         }

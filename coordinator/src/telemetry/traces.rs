@@ -91,7 +91,8 @@ impl Exporter {
 
 async fn post(client: &reqwest::Client, url: &reqwest::Url, spans: Vec<Span>) {
     let resource = Resource { attributes: vec![attribute("service.name", "droveway")], ..Resource::default() };
-    let (count, scope_spans) = (spans.len(), vec![ScopeSpans { spans, ..ScopeSpans::default() }]);
+    let count = spans.len();
+    let scope_spans = vec![ScopeSpans { spans, ..ScopeSpans::default() }];
     // OTLP gives this message the same fields as its export request.
     let data = TracesData {
         resource_spans: vec![ResourceSpans { resource: Some(resource), scope_spans, ..Default::default() }],

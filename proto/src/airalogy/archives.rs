@@ -31,13 +31,17 @@ type Entries = (Vec<(PathBuf, PathBuf)>, Vec<PathBuf>);
 /// All that the folder holds, but for `.git`, what `.drovewayignore` lists, and links that lead out. A `.env` is kept
 /// only beside a `protocol.aimd`.
 pub fn package_entries(folder: &Path, limit: u64) -> Result<Entries, Error> {
-    let (root, mut entries, mut size) = (folder.canonicalize()?, Vec::new(), 0);
-    let (mut walk, inside) = (WalkBuilder::new(&root), root.clone());
+    let root = folder.canonicalize()?;
+    let mut entries = Vec::new();
+    let mut size = 0;
+    let mut walk = WalkBuilder::new(&root);
+    let inside = root.clone();
     walk.standard_filters(false).add_custom_ignore_filename(".drovewayignore").follow_links(true);
     let (leading_out, omitted) = mpsc::channel();
     let special = leading_out.clone();
     walk.sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
-        let (name, path) = (entry.file_name(), entry.path());
+        let name = entry.file_name();
+        let path = entry.path();
         if name == ".git" || (name == ".env" && !path.with_file_name("protocol.aimd").is_file()) {
             return false;
         }

@@ -138,12 +138,14 @@ impl Package {
                 ("aimd", "transition", json!({"records": records, "transition": id}))
             }
         };
-        let (mut submission, mut output_dir) = (Submission::default(), None);
+        let mut submission = Submission::default();
+        let mut output_dir = None;
         let mut node = json!({kind: {"path": self.name, "lenient": true}, "network": {"allow": options.allow}});
         if kind == "aimd" {
             arguments["options"] = json!(options.engine);
         } else {
-            (node[kind]["call"], arguments["debug"]) = (json!(name), json!(option("debug") == Some(&json!(true))));
+            node[kind]["call"] = json!(name);
+            arguments["debug"] = json!(option("debug") == Some(&json!(true)));
             option("timeout")
                 .into_iter()
                 .for_each(|seconds| node["timeout"] = json!(format!("{}ms", milliseconds(seconds))));
@@ -174,7 +176,8 @@ impl Package {
 
     /// Returns the bridge with the paths that the task will see.
     async fn upload_bridged(&self, bridge: &Value, submission: &mut Submission) -> Result<Value> {
-        let (mut inputs, mut entries) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut entries = Vec::new();
         for file in bridge["inputs"].as_array().into_iter().flatten() {
             let text = |key: &str| file[key].as_str().filter(|text| !text.is_empty());
             let Some((id, path)) = text("id").zip(text("path")) else { continue };

@@ -129,7 +129,8 @@ impl Batch {
 
     /// Boxed because rustc cannot prove a future `Send` across tonic's streaming call.
     fn open(&self) -> BoxFuture<'static, Result<Call>> {
-        let (client, (sender, receiver)) = (self.client.clone(), mpsc::unbounded_channel());
+        let client = self.client.clone();
+        let (sender, receiver) = mpsc::unbounded_channel();
         let start = batch_request::Kind::Start(BatchStart {
             submission: Some(self.submission.clone()),
             first_position: self.answered,

@@ -1,6 +1,6 @@
 //! The `model` node.
 
-use droveway_runtime_api::desk::Desk;
+use droveway_runtime_api::Host;
 use droveway_workflow::agent::{Model, Role};
 use droveway_workflow::conversation::Event;
 use droveway_workflow::{Failure, code, json};
@@ -10,14 +10,15 @@ use crate::history::{Item, Round};
 use crate::model::{Models, Reply, Request};
 use crate::{Result, misconfigured, violation};
 
-pub async fn run(node: Model, desk: &dyn Desk) -> Result<Value> {
+pub async fn run(node: Model, host: &dyn Host) -> Result<Value> {
     let validator = node
         .schema
         .as_ref()
         .map(|schema| jsonschema::options().should_validate_formats(true).build(schema))
         .transpose();
     let validator = validator.map_err(|cause| misconfigured(format!("`schema` is not a JSON Schema: {cause}")))?;
-    let (mut system, mut items) = (Vec::from_iter(node.system), Vec::from_iter(node.prompt.map(Item::User)));
+    let mut system = Vec::from_iter(node.system);
+    let mut items = Vec::from_iter(node.prompt.map(Item::User));
     for message in node.messages {
         match message.role {
             Role::System => system.push(message.content),
@@ -42,14 +43,14 @@ pub async fn run(node: Model, desk: &dyn Desk) -> Result<Value> {
     };
     let tell = |Event { name, data }| {
         if !name.is_delta() {
-            desk.note(&format!("{}: {data}", name.as_str()));
+            host.note(&format!("{}: {data}", name.as_str()));
         }
     };
-    let reply = Models::find(desk, node.model.as_deref(), &node.fallback).await?.call(request, &tell).await?;
-    desk.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
+    let reply = Models::find(host, node.model.as_deref(), &node.fallback).await?.call(request, &tell).await?;
+    host.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
     // In the log and not in the message, which travels in events.
     let refuse = |what: String| {
-        desk.note(&format!("the reply was:\n{}", reply.text));
+        host.note(&format!("the reply was:\n{}", reply.text));
         Failure::new(code::MODEL, format!("the reply {what}"))
     };
     match (&reply.cut_off, validator) {

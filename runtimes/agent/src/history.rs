@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use droveway_workflow::conversation::{EventName, Phase, helper_number, text};
+use droveway_workflow::conversation::{EventName, Phase, subagent_number, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -27,10 +27,10 @@ pub struct Round {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub was_asked: bool,
-    /// A person's decision or answer, or a helper's.
+    /// A person's decision or answer, or a sub-agent's.
     pub answer: Option<Value>,
     pub has_started: bool,
-    pub helper: Option<u32>,
+    pub subagent: Option<u32>,
     pub result: Option<Outcome>,
 }
 
@@ -81,7 +81,7 @@ pub struct History {
     request: Value,
     pub loaded_tools: BTreeSet<String>,
     pub loaded_skills: BTreeSet<String>,
-    /// A helper's.
+    /// A sub-agent's.
     pub assignment: Option<Value>,
     pub error: Value,
     /// The task has ended with that error, so a later attempt is to try again.
@@ -130,7 +130,8 @@ impl History {
     }
 
     pub fn apply(&mut self, name: EventName, data: &Value) {
-        let (id, listed) = (text(data, "id"), |key| data[key].as_array().into_iter().flatten());
+        let id = text(data, "id");
+        let listed = |key| data[key].as_array().into_iter().flatten();
         match name {
             EventName::UserMessage | EventName::SteerInjected => {
                 self.last_message = text(data, "text").to_owned();
@@ -149,12 +150,15 @@ impl History {
             EventName::Prompt => self.prompt = Some(text(data, "digest").to_owned()),
             EventName::Assigned => {
                 self.items = serde_json::from_value(data["items"].clone()).unwrap_or_default();
-                (self.layers, self.assignment) = (strings(&data["layers"]).collect(), Some(data.clone()));
+                self.layers = strings(&data["layers"]).collect();
+                self.assignment = Some(data.clone());
             }
             EventName::Reply => {
                 let reply: Reply = serde_json::from_value(data.clone()).unwrap_or_default();
                 self.call_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
-                (self.last_text, self.is_in_a_round, self.turn_calls) = (reply.text.clone(), true, self.turn_calls + 1);
+                self.last_text = reply.text.clone();
+                self.is_in_a_round = true;
+                self.turn_calls = self.turn_calls + 1;
                 self.items.push(Item::Round(Round::of(reply)));
             }
             EventName::Usage => {
@@ -197,15 +201,15 @@ impl History {
                 self.has_grant |= data["approve"] == true && self.request["mode"] == "plan";
             }
             EventName::Subagent if Phase::of(data) == Some(Phase::Spawned) => {
-                self.overlaps.begin(helper_number(data).into());
+                self.overlaps.begin(subagent_number(data).into());
                 if data["background"] != true {
-                    self.change_call(text(data, "call_id"), |call| call.helper = Some(helper_number(data)));
+                    self.change_call(text(data, "call_id"), |call| call.subagent = Some(subagent_number(data)));
                 }
             }
             EventName::Subagent if Phase::of(data) == Some(Phase::Finished) => {
                 let answer = &self.with_overlap(data);
                 self.change(
-                    |_, call| call.helper == Some(helper_number(data)),
+                    |_, call| call.subagent == Some(subagent_number(data)),
                     |call| call.answer = Some(answer.clone()),
                 );
                 self.layers.extend(strings(&answer["layers"]));
@@ -213,7 +217,7 @@ impl History {
                 self.turn_tokens += number(answer, "tokens");
                 self.total_tokens += number(answer, "tokens");
             }
-            EventName::Cleared => crate::agent::economy::clear(&mut self.items, number(data, "upto") as usize),
+            EventName::Cleared => crate::agent::context_window::clear(&mut self.items, number(data, "upto") as usize),
             EventName::Summary => {
                 let upto = self.items.len().min(number(data, "upto") as usize);
                 self.items.splice(..upto, [Item::User(text(data, "text").to_owned())]);
@@ -230,11 +234,12 @@ impl History {
 
     /// The answer of a sub-agent that has finished.
     fn with_overlap(&mut self, finished: &Value) -> Value {
-        let (mut answer, helper) = (finished["answer"].clone(), helper_number(finished));
-        let Some(overlap) = self.overlaps.end(helper.into(), &Vec::from_iter(strings(&answer["changed"]))) else {
+        let mut answer = finished["answer"].clone();
+        let subagent = subagent_number(finished);
+        let Some(overlap) = self.overlaps.end(subagent.into(), &Vec::from_iter(strings(&answer["changed"]))) else {
             return answer;
         };
-        if self.open_round().is_some_and(|round| round.progress.iter().any(|call| call.helper == Some(helper))) {
+        if self.open_round().is_some_and(|round| round.progress.iter().any(|call| call.subagent == Some(subagent))) {
             answer["conflict"] = overlap.into();
         } else {
             self.untold_overlaps += &format!("\n{overlap}");
@@ -243,7 +248,10 @@ impl History {
     }
 
     fn end_turn(&mut self, how: EventName, data: &Value) {
-        (self.is_in_a_round, self.turns, self.turn_calls, self.turn_tokens) = (false, self.turns + 1, 0, 0);
+        self.is_in_a_round = false;
+        self.turns = self.turns + 1;
+        self.turn_calls = 0;
+        self.turn_tokens = 0;
         // A grant that came of one call lasts for the turn, and that of a plan until the task is done.
         self.has_grant &= how != EventName::SessionEnd && self.request["items"].is_null();
         self.error = match how {
@@ -252,7 +260,8 @@ impl History {
             _ => serde_json::json!({"code": "TIMEOUT", "message": "nobody decided before the request's timeout"}),
         };
         if how == EventName::SessionEnd && self.assignment.is_none() {
-            (self.archive, self.changed) = (text(data, "archive").to_owned(), BTreeSet::new());
+            self.archive = text(data, "archive").to_owned();
+            self.changed = BTreeSet::new();
         } else if how == EventName::Interrupted || data["code"] == "ABORTED" {
             self.say(INTERRUPTED.to_owned());
         }

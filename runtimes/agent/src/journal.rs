@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use droveway_runtime_api::desk::{Desk, Draft};
+use droveway_runtime_api::{Draft, Host};
 use droveway_workflow::conversation::{Conversation, Event, EventName, text};
 
 use crate::Result;
@@ -14,7 +14,7 @@ use crate::model::{Fault, Models, Reply, Request};
 const DELTA_INTERVAL: Duration = Duration::from_millis(60);
 
 pub struct Journal<'a> {
-    pub desk: &'a dyn Desk,
+    pub host: &'a dyn Host,
     pub conversation: Conversation,
     pub history: History,
     /// The events of a staged workflow.
@@ -24,9 +24,9 @@ pub struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    pub async fn read(desk: &'a dyn Desk) -> Result<Self> {
+    pub async fn read(host: &'a dyn Host) -> Result<Self> {
         let (conversation, history) = Default::default();
-        let mut journal = Self { desk, conversation, history, staged: Vec::new(), last: 0, owner: String::new() };
+        let mut journal = Self { host, conversation, history, staged: Vec::new(), last: 0, owner: String::new() };
         journal.exchange(Vec::new(), false).await.map(|()| journal)
     }
 
@@ -36,8 +36,9 @@ impl<'a> Journal<'a> {
 
     /// It is safe to cancel: what it has added comes with the next.
     pub async fn exchange(&mut self, drafts: Vec<Draft>, drain: bool) -> Result<()> {
-        let news = self.desk.exchange(drafts, drain, self.last).await?;
-        (self.last, self.owner) = (news.last, news.owner);
+        let news = self.host.exchange(drafts, drain, self.last).await?;
+        self.last = news.last;
+        self.owner = news.owner;
         for (event, _) in news.events {
             if event.name == EventName::SessionCreated {
                 (self.history, self.staged) = Default::default();
@@ -71,7 +72,7 @@ impl<'a> Journal<'a> {
             let reply = tokio::time::timeout(DELTA_INTERVAL, &mut call).await;
             let events = gathered.lock().map(|mut events| std::mem::take(&mut *events)).unwrap_or_default();
             if !events.is_empty() {
-                self.desk
+                self.host
                     .exchange(events.into_iter().filter_map(shown).map(Draft::from).collect(), false, u64::MAX)
                     .await?;
             }

@@ -5,19 +5,19 @@ mod agent;
 mod ask;
 mod built_in;
 mod history;
-mod inside;
 mod journal;
 mod mcp;
 mod model;
 mod overlaps;
 pub mod stages;
+mod tool_server;
 mod workspace;
 
-use droveway_runtime_api::desk::{Desk, Ending};
+use droveway_runtime_api::{Ending, Host};
 use droveway_workflow::agent::Family;
 use droveway_workflow::{Failure, code};
 
-pub use inside::main;
+pub use tool_server::main;
 
 /// The name of [`main`] among the programs that are built into containers.
 pub const PROGRAM: &str = "droveway:tools";
@@ -36,16 +36,16 @@ pub const SETTINGS: [&str; 8] = [
 type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// `input` is the node's value.
-pub async fn run(family: Family, input: &str, desk: &dyn Desk) -> Result<Ending> {
+pub async fn run(family: Family, input: &str, host: &dyn Host) -> Result<Ending> {
     let wrong = |cause: serde_json::Error| {
         let cause = cause.to_string();
         misconfigured(format!("`{}`: {}", family.name(), cause.split(" at line ").next().unwrap_or_default()))
     };
     let output = match family {
-        Family::Model => ask::run(serde_json::from_str(input).map_err(wrong)?, desk).await?,
-        Family::Mcp => mcp::run(serde_json::from_str(input).map_err(wrong)?, desk).await?,
-        Family::Agent => return agent::run(serde_json::from_str(input).map_err(wrong)?, desk).await,
-        Family::Stages => return stages::run(serde_json::from_str(input).map_err(wrong)?, desk).await,
+        Family::Model => ask::run(serde_json::from_str(input).map_err(wrong)?, host).await?,
+        Family::Mcp => mcp::run(serde_json::from_str(input).map_err(wrong)?, host).await?,
+        Family::Agent => return agent::run(serde_json::from_str(input).map_err(wrong)?, host).await,
+        Family::Stages => return stages::run(serde_json::from_str(input).map_err(wrong)?, host).await,
     };
     Ok(Ending::Done(output.to_string(), String::new()))
 }
@@ -71,7 +71,8 @@ fn root_cause(error: reqwest::Error) -> String {
 /// Names the first place where a value breaks a JSON Schema.
 fn violation(schema: &jsonschema::Validator, value: &serde_json::Value) -> Option<String> {
     let error = schema.validate(value).err()?;
-    let (place, what) = (error.instance_path().to_string(), error.to_string());
+    let place = error.instance_path().to_string();
+    let what = error.to_string();
     Some(if place.is_empty() {
         cut(&what, 500).to_owned()
     } else {

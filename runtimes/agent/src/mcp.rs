@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use droveway_runtime_api::desk::{Desk, Opening, Origin, Room};
+use droveway_runtime_api::{Host, Origin, ServiceContainer, ServiceSpec};
 use droveway_workflow::agent::{Mcp, NameOr, Secret, Server};
 use droveway_workflow::task::http_url;
 use droveway_workflow::{Failure, code};
@@ -38,11 +38,11 @@ pub struct Connection {
     service: RunningService<RoleClient, ClientConfig>,
     /// What errors must not repeat.
     hidden: Vec<String>,
-    _room: Option<Box<dyn Room>>,
+    _container: Option<Box<dyn ServiceContainer>>,
 }
 
 /// One of the servers that variables set up, if they do; or which variables it needs.
-pub fn named(desk: &dyn Desk, name: &str) -> Result<(Server, Origin)> {
+pub fn named(host: &dyn Host, name: &str) -> Result<(Server, Origin)> {
     let (names, mode) = match name {
         "serpapi" => (["SERPAPI_MCP_URL", "SERPAPI_API_KEY", "SERPAPI_MCP_AUTH_MODE"], "path"),
         "github" => (["GITHUB_MCP_URL", "GITHUB_PERSONAL_ACCESS_TOKEN", "GITHUB_MCP_AUTH_MODE"], "pat"),
@@ -52,10 +52,11 @@ pub fn named(desk: &dyn Desk, name: &str) -> Result<(Server, Origin)> {
             )));
         }
     };
-    let origin = if desk.variables(Origin::Task).contains_key(names[0]) { Origin::Task } else { Origin::Operator };
-    let variable = |name: &str| desk.variables(origin).get(name).map_or("", |value| value.trim());
+    let origin = if host.variables(Origin::Task).contains_key(names[0]) { Origin::Task } else { Origin::Operator };
+    let variable = |name: &str| host.variables(origin).get(name).map_or("", |value| value.trim());
     let is_on = |name| !["0", "false", "no", "off"].contains(&&*variable(name).to_lowercase());
-    let ([url, key, given], mut server) = (names.map(variable), Server::default());
+    let [url, key, given] = names.map(variable);
+    let mut server = Server::default();
     if url.is_empty() || key.is_empty() || !given.eq_ignore_ascii_case(mode) || !is_on("AETHER_MCP_ENABLED") {
         return Err(misconfigured(format!(
             "the MCP server {name} needs {}={mode}, and AETHER_MCP_ENABLED not off",
@@ -66,18 +67,19 @@ pub fn named(desk: &dyn Desk, name: &str) -> Result<(Server, Origin)> {
         let base = url.trim_end_matches('/').trim_end_matches("/mcp");
         server.url = Some(format!("{}/{key}/mcp", base.strip_suffix(&format!("/{key}")).unwrap_or(base)));
     } else {
-        (server.url, server.read_only) = (Some(url.to_owned()), is_on("GITHUB_MCP_READONLY"));
+        server.url = Some(url.to_owned());
+        server.read_only = is_on("GITHUB_MCP_READONLY");
         let headers = [("authorization", format!("Bearer {key}")), ("x-mcp-readonly", server.read_only.to_string())];
         server.headers = headers.map(|(name, value)| (name.to_owned(), NameOr::Name(value))).into();
     }
     Ok((server, origin))
 }
 
-fn values(desk: &dyn Desk, table: &BTreeMap<String, NameOr<Secret>>) -> Result<Vec<(String, String)>> {
+fn values(host: &dyn Host, table: &BTreeMap<String, NameOr<Secret>>) -> Result<Vec<(String, String)>> {
     let value = |given: &NameOr<Secret>| match given {
         NameOr::Name(text) => Ok(text.clone()),
         NameOr::Whole(Secret { secret, prefix }) => {
-            let value = desk.variables(Origin::Task).get(secret).map(|value| format!("{prefix}{}", value.trim()));
+            let value = host.variables(Origin::Task).get(secret).map(|value| format!("{prefix}{}", value.trim()));
             value.ok_or_else(|| misconfigured(format!("the secret {secret} is gone, or is named by an expression")))
         }
     };
@@ -94,10 +96,10 @@ fn acceptable_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
     (1..).map(numbered).find(|name| !is_taken(name)).unwrap_or_default()
 }
 
-pub async fn connect_all(desk: &dyn Desk, servers: &BTreeMap<String, NameOr<Server>>) -> Result<Vec<Connection>> {
+pub async fn connect_all(host: &dyn Host, servers: &BTreeMap<String, NameOr<Server>>) -> Result<Vec<Connection>> {
     let mut connections = Vec::new();
     for (name, server) in servers {
-        let connection = Connection::open(desk, name, server, &connections).await?;
+        let connection = Connection::open(host, name, server, &connections).await?;
         connections.push(connection);
     }
     Ok(connections)
@@ -119,35 +121,38 @@ fn failed(name: &str, hidden: &[String], cause: impl std::fmt::Display) -> Failu
 }
 
 impl Connection {
-    async fn open(desk: &dyn Desk, name: &str, server: &NameOr<Server>, others: &[Self]) -> Result<Self> {
+    async fn open(host: &dyn Host, name: &str, server: &NameOr<Server>, others: &[Self]) -> Result<Self> {
         let (server, origin) = match server {
-            NameOr::Name(name) => named(desk, name)?,
+            NameOr::Name(name) => named(host, name)?,
             NameOr::Whole(server) => (server.clone(), Origin::Task),
         };
         let mut client =
             ClientConfig::new(Default::default(), Implementation::new("droveway", env!("CARGO_PKG_VERSION")));
         client.protocol_version = ProtocolVersion::V_2025_03_26;
-        let keys = ["SERPAPI_API_KEY", "GITHUB_PERSONAL_ACCESS_TOKEN"].map(|name| desk.variables(origin).get(name));
+        let keys = ["SERPAPI_API_KEY", "GITHUB_PERSONAL_ACCESS_TOKEN"].map(|name| host.variables(origin).get(name));
         let hidden: Vec<String> = keys.into_iter().flatten().map(|key| key.trim().to_owned()).collect();
         let start = async {
             match (&server.url, server.run.is_empty()) {
                 (Some(url), true) => {
                     let url = http_url(url).map_err(|cause| failed(name, &hidden, cause))?;
                     let header = |(name, value): (String, String)| Some((name.parse().ok()?, value.parse().ok()?));
-                    let headers = values(desk, &server.headers)?.into_iter().map(header).collect::<Option<_>>();
+                    let headers = values(host, &server.headers)?.into_iter().map(header).collect::<Option<_>>();
                     let headers = headers.ok_or_else(|| failed(name, &[], "a header cannot be sent"))?;
                     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
                     let transport =
-                        StreamableHttpClientTransport::with_client(desk.client(&url, origin).await?, config);
+                        StreamableHttpClientTransport::with_client(host.client(&url, origin).await?, config);
                     Ok((client.serve(transport).await.map_err(|cause| failed(name, &hidden, cause))?, None))
                 }
                 (None, false) => {
-                    let opening =
-                        Opening { argv: server.run.clone(), env: values(desk, &server.env)?, ..Opening::default() };
-                    let opened = desk.open(opening).await?;
+                    let opening = ServiceSpec {
+                        argv: server.run.clone(),
+                        env: values(host, &server.env)?,
+                        ..ServiceSpec::default()
+                    };
+                    let opened = host.open(opening).await?;
                     match client.serve((opened.output.take(STDIO_BYTES_MAX), opened.input)).await {
-                        Ok(service) => Ok((service, Some(opened.room))),
-                        Err(cause) => Err(match tokio::time::timeout(CLOSE_PATIENCE, opened.room.ended()).await {
+                        Ok(service) => Ok((service, Some(opened.container))),
+                        Err(cause) => Err(match tokio::time::timeout(CLOSE_PATIENCE, opened.container.ended()).await {
                             Ok(ended) => failed(name, &hidden, ended),
                             Err(_) => failed(name, &hidden, cause),
                         }),
@@ -157,11 +162,11 @@ impl Connection {
             }
         };
         let list = async {
-            let (service, room) = start.await?;
+            let (service, container) = start.await?;
             let listed = service.list_all_tools().await.map_err(|cause| failed(name, &hidden, cause))?;
-            Ok::<_, Failure>((service, room, listed))
+            Ok::<_, Failure>((service, container, listed))
         };
-        let (service, _room, listed) =
+        let (service, _container, listed) =
             tokio::time::timeout(START_PATIENCE, list).await.map_err(|_| failed(name, &[], "it does not answer"))??;
         let mut tools: Vec<Tool> = Vec::new();
         for tool in listed {
@@ -171,13 +176,13 @@ impl Connection {
             let is_taken = |name: &str| {
                 others.iter().flat_map(|other| &other.tools).chain(&tools).any(|tool| tool.offer.name == name)
             };
-            let (offered, mut schema) =
-                (acceptable_name(&format!("mcp_{name}_{}", tool.name), is_taken), json!(tool.input_schema));
+            let offered = acceptable_name(&format!("mcp_{name}_{}", tool.name), is_taken);
+            let mut schema = json!(tool.input_schema);
             schema["type"] = json!("object");
             let offer = Offer { name: offered, description: tool.description.unwrap_or_default().into(), schema };
             tools.push(Tool { name: tool.name.into(), offer });
         }
-        Ok(Self { name: name.to_owned(), tools, is_read_only: server.read_only, service, hidden, _room })
+        Ok(Self { name: name.to_owned(), tools, is_read_only: server.read_only, service, hidden, _container })
     }
 
     /// The whole result, with its text parts joined under `text`. One that has `isError` is a failure.
@@ -197,10 +202,10 @@ impl Connection {
     }
 }
 
-pub async fn run(node: Mcp, desk: &dyn Desk) -> Result<Value> {
+pub async fn run(node: Mcp, host: &dyn Host) -> Result<Value> {
     let server = node.server.ok_or_else(|| misconfigured("`mcp` has no server"))?;
     let name = if let NameOr::Name(name) = &server { name } else { "of this node" };
-    let connection = Connection::open(desk, name, &server, &[]).await?;
+    let connection = Connection::open(host, name, &server, &[]).await?;
     let names = || connection.tools.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>();
     let described = |Tool { name, offer }: &Tool| json!({"name": name, "description": offer.description, "inputSchema": offer.schema});
     let output = match node.tool.as_deref() {

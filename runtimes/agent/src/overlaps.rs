@@ -9,8 +9,8 @@ pub struct Overlaps {
 }
 
 impl Overlaps {
-    pub fn begin(&mut self, helper: u64) {
-        self.changed_beside.insert(helper, BTreeSet::new());
+    pub fn begin(&mut self, subagent: u64) {
+        self.changed_beside.insert(subagent, BTreeSet::new());
     }
 
     pub fn note(&mut self, changed: &[String]) {
@@ -18,14 +18,14 @@ impl Overlaps {
     }
 
     /// What its parent must be told, if anything.
-    pub fn end(&mut self, helper: u64, changed: &[String]) -> Option<String> {
-        let beside = self.changed_beside.remove(&helper).unwrap_or_default();
+    pub fn end(&mut self, subagent: u64, changed: &[String]) -> Option<String> {
+        let beside = self.changed_beside.remove(&subagent).unwrap_or_default();
         self.note(changed);
         let replaced: Vec<&str> = changed.iter().filter(|path| beside.contains(*path)).map(String::as_str).collect();
         let paths = replaced.join(", ");
         (!replaced.is_empty()).then(|| {
             format!(
-                "The files of sp{helper} have replaced changes that others made meanwhile. Make those again in: {paths}"
+                "The files of sp{subagent} have replaced changes that others made meanwhile. Make those again in: {paths}"
             )
         })
     }

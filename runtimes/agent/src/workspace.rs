@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use droveway_runtime_api::desk::{Desk, Draft, Opening, Room};
+use droveway_runtime_api::{Draft, Host, ServiceContainer, ServiceSpec};
 use droveway_workflow::conversation::{EventName, event};
 use droveway_workflow::{Failure, code};
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::built_in::BuiltIn;
-use crate::inside::{LAYER_FILE, Setup};
+use crate::tool_server::{LAYER_FILE, Setup};
 use crate::{PROGRAM, Result};
 
 const ANSWER_BYTES_MAX: u64 = 32 << 20;
@@ -25,16 +25,17 @@ pub type Answer = Result<Value, String>;
 /// `None` once the container has ended.
 type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>>;
 
-pub struct Shop {
+pub struct ToolClient {
     input: tokio::sync::Mutex<Box<dyn AsyncWrite + Send + Unpin>>,
     waiting: Waiting,
     calls: AtomicU64,
-    room: Box<dyn Room>,
+    container: Box<dyn ServiceContainer>,
     _reader: AbortOnDropHandle<()>,
 }
 
 async fn read_answers(output: impl AsyncRead + Unpin, waiting: Waiting) {
-    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
     while let Ok(1..) = (&mut output).take(ANSWER_BYTES_MAX).read_until(b'\n', &mut line).await
         && let Ok((id, answer)) = serde_json::from_slice::<(u64, Answer)>(&std::mem::take(&mut line))
     {
@@ -45,20 +46,26 @@ async fn read_answers(output: impl AsyncRead + Unpin, waiting: Waiting) {
     let _ = waiting.lock().map(|mut waiting| waiting.take());
 }
 
-impl Shop {
-    async fn open(desk: &dyn Desk, setup: &Setup, layers: &[String], frozen: Option<String>) -> Result<Arc<Self>> {
+impl ToolClient {
+    async fn open(host: &dyn Host, setup: &Setup, layers: &[String], frozen: Option<String>) -> Result<Arc<Self>> {
         let files =
             layers.iter().enumerate().map(|(index, digest)| (format!("layer-{index}"), digest.clone())).collect();
         let argv = vec![PROGRAM.to_owned(), json!(setup).to_string()];
         let is_frozen = frozen.is_some();
-        let opened = desk.open(Opening { argv, env: Vec::new(), files, frozen }).await?;
+        let opened = host.open(ServiceSpec { argv, env: Vec::new(), files, frozen }).await?;
         let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
         let _reader = AbortOnDropHandle::new(tokio::spawn(read_answers(opened.output, Arc::clone(&waiting))));
-        let shop = Self { input: opened.input.into(), waiting, calls: AtomicU64::new(0), room: opened.room, _reader };
+        let tool_client = Self {
+            input: opened.input.into(),
+            waiting,
+            calls: AtomicU64::new(0),
+            container: opened.container,
+            _reader,
+        };
         if !is_frozen {
-            shop.must(BuiltIn::Restore, json!({"layers": layers.len()}), code::CONFIG).await?;
+            tool_client.must(BuiltIn::Restore, json!({"layers": layers.len()}), code::CONFIG).await?;
         }
-        Ok(Arc::new(shop))
+        Ok(Arc::new(tool_client))
     }
 
     fn has_ended(&self) -> bool {
@@ -66,7 +73,8 @@ impl Shop {
     }
 
     pub async fn call(&self, tool: BuiltIn, arguments: Value) -> Answer {
-        let (id, (caller, answer)) = (self.calls.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let id = self.calls.fetch_add(1, Ordering::Relaxed);
+        let (caller, answer) = oneshot::channel();
         let _ = self.waiting.lock().map(|mut waiting| waiting.as_mut().map(|waiting| waiting.insert(id, caller)));
         // If it cannot be sent, the container has ended.
         let _ =
@@ -74,7 +82,7 @@ impl Shop {
         match answer.await {
             Ok(answer) => answer,
             Err(_) => {
-                let cause = tokio::time::timeout(std::time::Duration::from_secs(1), self.room.ended()).await;
+                let cause = tokio::time::timeout(std::time::Duration::from_secs(1), self.container.ended()).await;
                 let cause = cause.map_or("its answer was too large".to_owned(), |failure| failure.message);
                 Err(format!("the container has ended, and what this call changed is lost: {cause}"))
             }
@@ -88,59 +96,64 @@ impl Shop {
 }
 
 pub struct Workspace<'a> {
-    desk: &'a dyn Desk,
+    host: &'a dyn Host,
     pub setup: Setup,
     /// With the layers that its files amount to.
-    open: Option<(Arc<Shop>, Vec<String>)>,
-    frozen: Option<(Arc<Shop>, Vec<String>)>,
-    /// A helper's layers are applied to its parent's workspace, so none may replace others.
+    open: Option<(Arc<ToolClient>, Vec<String>)>,
+    frozen: Option<(Arc<ToolClient>, Vec<String>)>,
+    /// A sub-agent's layers are applied to its parent's workspace, so none may replace others.
     pub may_compact: bool,
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(desk: &'a dyn Desk, setup: Setup) -> Self {
-        Self { desk, setup, open: None, frozen: None, may_compact: true }
+    pub fn new(host: &'a dyn Host, setup: Setup) -> Self {
+        Self { host, setup, open: None, frozen: None, may_compact: true }
     }
 
     /// Ends its commands, and forgets what no checkpoint holds.
     pub fn close(&mut self) {
-        (self.open, self.frozen) = (None, None);
+        self.open = None;
+        self.frozen = None;
     }
 
-    pub async fn shop(&mut self, layers: &[String]) -> Result<Arc<Shop>> {
-        if let Some((shop, _)) = self.open.as_ref().filter(|(shop, own)| own == layers && !shop.has_ended()) {
-            return Ok(Arc::clone(shop));
+    pub async fn tool_client(&mut self, layers: &[String]) -> Result<Arc<ToolClient>> {
+        if let Some((tool_client, _)) =
+            self.open.as_ref().filter(|(tool_client, own)| own == layers && !tool_client.has_ended())
+        {
+            return Ok(Arc::clone(tool_client));
         }
         self.open = None;
-        let shop = Shop::open(self.desk, &self.setup, layers, None).await?;
-        self.open = Some((Arc::clone(&shop), layers.to_vec()));
-        Ok(shop)
+        let tool_client = ToolClient::open(self.host, &self.setup, layers, None).await?;
+        self.open = Some((Arc::clone(&tool_client), layers.to_vec()));
+        Ok(tool_client)
     }
 
     /// A container in which the workspace is mounted read-only.
-    pub async fn frozen_shop(&mut self, layers: &[String]) -> Result<Arc<Shop>> {
-        if let Some((shop, _)) = self.frozen.as_ref().filter(|(shop, own)| own == layers && !shop.has_ended()) {
-            return Ok(Arc::clone(shop));
+    pub async fn frozen_shop(&mut self, layers: &[String]) -> Result<Arc<ToolClient>> {
+        if let Some((tool_client, _)) =
+            self.frozen.as_ref().filter(|(tool_client, own)| own == layers && !tool_client.has_ended())
+        {
+            return Ok(Arc::clone(tool_client));
         }
-        let copy = Shop::open(self.desk, &self.setup, layers, None).await?;
+        let copy = ToolClient::open(self.host, &self.setup, layers, None).await?;
         // An empty folder has no archive.
         copy.must(BuiltIn::Put, json!({"spill/.keep": ""}), code::OUTPUT).await?;
-        let archive = copy.room.collect().await?;
+        let archive = copy.container.collect().await?;
         // A worker may fetch only the blobs that its task names.
-        let named = Draft { event: event(EventName::Frozen, json!({})), blobs: vec![archive.clone()], helper: 0 };
-        self.desk.exchange(vec![named], false, u64::MAX).await?;
-        let shop = Shop::open(self.desk, &self.setup, &[], Some(archive)).await?;
-        self.frozen = Some((Arc::clone(&shop), layers.to_vec()));
-        Ok(shop)
+        let named = Draft { event: event(EventName::Frozen, json!({})), blobs: vec![archive.clone()], subagent: 0 };
+        self.host.exchange(vec![named], false, u64::MAX).await?;
+        let tool_client = ToolClient::open(self.host, &self.setup, &[], Some(archive)).await?;
+        self.frozen = Some((Arc::clone(&tool_client), layers.to_vec()));
+        Ok(tool_client)
     }
 
     /// The event that saves what has changed since the last; or the protected path that has, and then nothing is kept.
     pub async fn checkpoint(&mut self, is_guarded: bool) -> Result<Result<Option<Draft>, String>> {
-        let Some((shop, layers)) = self.open.as_mut().filter(|(shop, _)| !shop.has_ended()) else {
+        let Some((tool_client, layers)) = self.open.as_mut().filter(|(tool_client, _)| !tool_client.has_ended()) else {
             return Ok(Ok(None));
         };
         let is_whole = self.may_compact && layers.len() >= LAYERS_MAX;
-        let taken = shop.must(BuiltIn::Snapshot, json!({"whole": is_whole}), code::OUTPUT).await?;
+        let taken = tool_client.must(BuiltIn::Snapshot, json!({"whole": is_whole}), code::OUTPUT).await?;
         if let Some(path) = taken["protected"].as_str().filter(|_| is_guarded) {
             self.open = None;
             return Ok(Err(path.to_owned()));
@@ -148,12 +161,12 @@ impl<'a> Workspace<'a> {
         if taken["has_changed"] != true {
             return Ok(Ok(None));
         }
-        let layer = shop.room.take(LAYER_FILE).await?;
+        let layer = tool_client.container.take(LAYER_FILE).await?;
         let replaces = is_whole.then(|| std::mem::take(layers).len());
         layers.push(layer.clone());
         let event =
             event(EventName::Workspace, json!({"layers": [layer], "replaces": replaces, "changed": taken["changed"]}));
-        Ok(Ok(Some(Draft { event, blobs: vec![layer], helper: 0 })))
+        Ok(Ok(Some(Draft { event, blobs: vec![layer], subagent: 0 })))
     }
 
     /// Ends its commands, and returns the digest of an archive of its files but the spilled ones.
@@ -161,9 +174,9 @@ impl<'a> Workspace<'a> {
         if layers.is_empty() && self.setup.seed.is_none() && self.open.is_none() {
             return Ok(String::new());
         }
-        let shop = self.shop(layers).await?;
+        let tool_client = self.tool_client(layers).await?;
         self.close();
-        shop.must(BuiltIn::Unspill, json!({}), code::OUTPUT).await?;
-        shop.room.collect().await
+        tool_client.must(BuiltIn::Unspill, json!({}), code::OUTPUT).await?;
+        tool_client.container.collect().await
     }
 }

@@ -28,7 +28,8 @@ pub async fn call(
 ) -> Result<Result<Called, Failure>, Failure> {
     let timeout = *container.timeout.get_or_insert(USUAL_TIMEOUT);
     let argv = ["python3", "-c", START, folder, kind].map(String::from).into();
-    let (request, artifacts) = (request.to_string(), (kind == "protocol").then_some(".json"));
+    let request = request.to_string();
+    let artifacts = (kind == "protocol").then_some(".json");
     let call = Call { argv, files: FILES, container, request, artifacts };
     let restated = |failure: Failure, message| Ok(Err(Failure { message, ..failure }));
     match host.call(call).await {

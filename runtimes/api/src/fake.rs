@@ -161,8 +161,8 @@ impl Host for FakeHost {
 
     /// Nobody queues messages here, so there is nothing to drain. An event's time is its number.
     async fn exchange(&self, drafts: Vec<Draft>, _drain: bool, after: u64) -> Result<NewEvents> {
-        if drafts.iter().any(|draft| draft.helper != 0) {
-            return Err(cannot("add to the conversation of a helper"));
+        if drafts.iter().any(|draft| draft.subagent != 0) {
+            return Err(cannot("add to the conversation of a subagent"));
         }
         let mut history = locked(&self.history);
         history.events.extend(drafts.into_iter().map(|draft| draft.event));

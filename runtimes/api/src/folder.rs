@@ -65,7 +65,8 @@ impl Folder {
 
     /// The path from the folder's root, with no `..` in it; `.` for the root. Links are checked when it is used.
     pub fn relative(&self, path: impl AsRef<Path>) -> Result<PathBuf, Refusal> {
-        let (path, mut inside) = (path.as_ref(), PathBuf::new());
+        let path = path.as_ref();
+        let mut inside = PathBuf::new();
         for step in path.strip_prefix(&self.name).unwrap_or(path).components() {
             match step {
                 Component::Normal(name) => inside.push(name),
@@ -146,8 +147,10 @@ impl Folder {
 
     /// The regular files beneath a folder, by their paths from it, in order. Links are passed over.
     pub fn files_beneath(&self, path: impl AsRef<Path>) -> Result<Vec<PathBuf>, Refusal> {
-        let (root, unreadable) = (self.relative(&path)?, Refusal::of_io("list", &path));
-        let (mut files, mut unseen) = (Vec::new(), vec![PathBuf::new()]);
+        let root = self.relative(&path)?;
+        let unreadable = Refusal::of_io("list", &path);
+        let mut files = Vec::new();
+        let mut unseen = vec![PathBuf::new()];
         while let Some(folder) = unseen.pop() {
             for entry in self.dir.read_dir(root.join(&folder)).map_err(&unreadable)? {
                 let (name, kind) =

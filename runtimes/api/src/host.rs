@@ -96,13 +96,13 @@ pub struct Draft {
     pub event: Event,
     /// Those that it names, which are then kept and may be fetched.
     pub blobs: Vec<String>,
-    /// If not 0, it is for the conversation of this helper.
-    pub helper: u32,
+    /// If not 0, it is for the conversation of this sub-agent.
+    pub subagent: u32,
 }
 
 impl From<Event> for Draft {
     fn from(event: Event) -> Self {
-        Self { event, blobs: Vec::new(), helper: 0 }
+        Self { event, blobs: Vec::new(), subagent: 0 }
     }
 }
 

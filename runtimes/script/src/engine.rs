@@ -37,7 +37,8 @@ pub struct Call<'a> {
 
 pub fn evaluate<'js>(ctx: &Ctx<'js>, name: &str, text: String) -> rquickjs::Result<Value<'js>> {
     let mut options = EvalOptions::default();
-    (options.strict, options.filename) = (false, Some(name.to_owned()));
+    options.strict = false;
+    options.filename = Some(name.to_owned());
     ctx.eval_with_options(text, options)
 }
 

@@ -38,11 +38,14 @@ fn wrapped(global: &str, source: &str) -> String {
 
 /// Runs none of the library's code. rquickjs writes bytecode only for modules, whose strict mode a bundle may not bear.
 pub fn compile(global: &str, source: &str) -> Result<Vec<u8>, Refusal> {
-    let (text, name) = (CString::new(wrapped(global, source)), CString::new(global));
-    let (text, name) = (text.map_err(Refusal::new)?, name.map_err(Refusal::new)?);
+    let text = CString::new(wrapped(global, source));
+    let name = CString::new(global);
+    let text = text.map_err(Refusal::new)?;
+    let name = name.map_err(Refusal::new)?;
     let context = Runtime::new().and_then(|runtime| Context::full(&runtime)).map_err(Refusal::new)?;
     context.with(|ctx| {
-        let (raw, mut size) = (ctx.as_raw().as_ptr(), 0);
+        let raw = ctx.as_raw().as_ptr();
+        let mut size = 0;
         // SAFETY: both strings end in NUL, the value is owned once, and the buffer is copied before it is freed.
         unsafe {
             let flags = qjs::JS_EVAL_FLAG_COMPILE_ONLY as _;

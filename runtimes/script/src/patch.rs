@@ -24,7 +24,8 @@ pub fn apply(project: &Project, Patch { path, edits }: Patch) -> Result<Value, R
     if edits.is_empty() {
         return Err(Refusal::new("`edits` is empty"));
     }
-    let (mut text, mut missed) = (project.folder.read_text(&path)?, Vec::new());
+    let mut text = project.folder.read_text(&path)?;
+    let mut missed = Vec::new();
     for (index, Edit { old, new, replace_all }) in edits.iter().enumerate() {
         if old.is_empty() || old == new {
             return Err(Refusal(format!("edits[{index}]: `old` must not be empty, and must differ from `new`")));

@@ -75,7 +75,8 @@ impl Project {
     pub fn reply(&self, result: &str) -> Result<Value, Refusal> {
         droveway_workflow::json::check_digits(result).map_err(Refusal::new)?;
         let result: Value = serde_json::from_str(result).map_err(Refusal::new)?;
-        let (mut reply, written) = (json!({"result": result}), &self.changes.borrow().written);
+        let mut reply = json!({"result": result});
+        let written = &self.changes.borrow().written;
         if !written.is_empty() {
             reply["written_paths"] = written.iter().map(|path| path.display().to_string()).collect();
         }

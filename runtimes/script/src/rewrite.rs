@@ -94,7 +94,8 @@ pub fn rewrite(source: &str) -> Result<Rewritten, Unparsed> {
         format!("(async function (__rt, require, module, exports) {{{strict}return (async () => {{{}\n", editor.head);
     editor.insertions.insert(0, (0, head));
     editor.insertions.sort_by_key(|(at, _)| *at);
-    let (mut text, mut copied) = (Vec::new(), 0);
+    let mut text = Vec::new();
+    let mut copied = 0;
     for (at, inserted) in &editor.insertions {
         text.extend([&editor.bytes[copied..*at as usize], inserted.as_bytes()].concat());
         copied = *at as usize;

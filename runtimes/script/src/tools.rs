@@ -21,7 +21,8 @@ const GUIDE: &str = include_str!("../guide.md");
 /// Beside the model's arguments comes `.turn`, the number of the turn.
 pub fn tool(folder: Folder, name: &str, arguments: Value) -> Result<Value, Refusal> {
     let unpack_root = format!(".cache/ooxml/{}", arguments[".turn"]);
-    let (project, path) = (Rc::new(Project::new(folder, Vec::new(), unpack_root.into())), text(&arguments, "path"));
+    let project = Rc::new(Project::new(folder, Vec::new(), unpack_root.into()));
+    let path = text(&arguments, "path");
     match name {
         "skill_run" => skill_run(&project, &arguments),
         "skill_read" => Ok(json!({"content": GUIDE})),
@@ -40,9 +41,11 @@ pub fn tool(folder: Folder, name: &str, arguments: Value) -> Result<Value, Refus
 
 /// It is called again with `.ended` if the process of the first call was killed.
 fn skill_run(project: &Rc<Project>, arguments: &Value) -> Result<Value, Refusal> {
-    let (scratch, folder) = (SCRATCH, &project.folder);
-    let (saved, error_file, ended) =
-        (format!("{scratch}/script.js"), format!("{scratch}/error.json"), &arguments[".ended"]);
+    let scratch = SCRATCH;
+    let folder = &project.folder;
+    let saved = format!("{scratch}/script.js");
+    let error_file = format!("{scratch}/error.json");
+    let ended = &arguments[".ended"];
     let path = match (arguments["code"].as_str(), arguments["path"].as_str()) {
         (Some(code), None) => folder.write(&saved, code.as_bytes()).map(|_| saved.as_str())?,
         (None, Some(path)) => path,
@@ -74,7 +77,8 @@ fn skill_run(project: &Rc<Project>, arguments: &Value) -> Result<Value, Refusal>
         project.changes.borrow().written.iter().any(|path| has_extension(path, &["docx", "pptx", "xlsx", "xlsm"]));
     if has_delivered && folder.exists(scratch) {
         let reason = if reply["style_warnings"].is_null() { "deliverable_pending_review" } else { "style_warnings" };
-        (reply["script_path"], reply["script_retain_reason"]) = (json!(path), json!(reason));
+        reply["script_path"] = json!(path);
+        reply["script_retain_reason"] = json!(reason);
         reply["repair_hint"] =
             json!("To change the file, edit script_path with fs_patch, and call skill_run with that path.");
     }

@@ -56,11 +56,11 @@ impl Cgroups {
         let folders: Vec<_> = self.parents.iter().map(|parent| parent.path.join(&name)).collect();
         let v2 = self.version == Enforcement::CgroupV2;
         let oom_counter = folders[0].join(if v2 { "memory.events" } else { "memory.oom_control" });
-        let mut cgroup = Cgroup { folders, doors: Vec::new(), limits: wanted, oom_counter, oom_kills_before: 0 };
+        let mut cgroup = Cgroup { folders, join_files: Vec::new(), limits: wanted, oom_counter, oom_kills_before: 0 };
         for folder in &cgroup.folders {
             fs::create_dir(folder)?;
             // Version 1's `tasks` moves the caller without the lock that makes `cgroup.procs` take milliseconds.
-            cgroup.doors.push(File::options().write(true).open(folder.join(if v2 {
+            cgroup.join_files.push(File::options().write(true).open(folder.join(if v2 {
                 "cgroup.procs"
             } else {
                 "tasks"
@@ -154,7 +154,7 @@ fn remove_with_children(path: &Path) {
 
 pub struct Cgroup {
     folders: Vec<PathBuf>,
-    doors: Vec<File>,
+    join_files: Vec<File>,
     limits: (u64, u64, Option<u64>),
     oom_counter: PathBuf,
     oom_kills_before: u64,
@@ -162,8 +162,8 @@ pub struct Cgroup {
 
 impl Cgroup {
     /// A process joins by writing `0` to each.
-    pub fn doors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.doors.iter().map(AsFd::as_fd)
+    pub fn join_files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.join_files.iter().map(AsFd::as_fd)
     }
 
     pub fn ran_out_of_memory(&self) -> bool {

@@ -48,7 +48,8 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let (folders, alive) = ([&mut self.upper, &mut self.work].map(std::mem::take), self.alive.take());
+        let folders = [&mut self.upper, &mut self.work].map(std::mem::take);
+        let alive = self.alive.take();
         // Without a runtime, the next start of the sandbox removes it.
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         runtime.spawn_blocking(move || {
@@ -174,7 +175,7 @@ impl Container {
         let conversation = process.converses.then(conversation).transpose().doing("make a socket")?;
         let mut descriptors = vec![stdout_inside.as_fd(), stderr_inside.as_fd()];
         descriptors.extend(conversation.iter().map(|(_, inside)| inside.as_fd()));
-        descriptors.extend(line.cgroup.iter().flat_map(Cgroup::doors));
+        descriptors.extend(line.cgroup.iter().flat_map(Cgroup::join_files));
         let hatch = process.listen.map(|_| UnixStream::pair()).transpose().doing("make a socket")?;
         descriptors.extend(hatch.iter().map(|(_, inside)| inside.as_fd()));
         let socket = line.socket.get_ref().get_ref();

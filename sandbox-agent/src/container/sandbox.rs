@@ -194,7 +194,8 @@ impl Launcher {
             .stderr(Stdio::null())
             .spawn()
             .doing("start the launcher")?;
-        let (pid, ended) = (Pid::from_child(&process), clean_up_after(process).doing("watch the launcher")?);
+        let pid = Pid::from_child(&process);
+        let ended = clean_up_after(process).doing("watch the launcher")?;
         let launcher = Self { socket: UnixDatagram::from_std(ours.into()).doing("watch a socket")?, ended };
         let launchers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(LAUNCHERS_MAX));
         let set_up = async {
@@ -235,7 +236,8 @@ impl Launcher {
 /// Kills the launchers' process group when its first process ends. A process that libcontainer has half set up holds
 /// both ends of its channel to the launcher, and would wait for a dead one for ever. Ready containers have left the group.
 fn clean_up_after(mut process: Child) -> io::Result<oneshot::Receiver<()>> {
-    let (pid, (done, ended)) = (Pid::from_child(&process), oneshot::channel());
+    let pid = Pid::from_child(&process);
+    let (done, ended) = oneshot::channel();
     let clean_up = move || {
         // Until it is reaped, the id stays its own.
         let wait = || rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);

@@ -6,7 +6,8 @@ use super::wire::Create;
 /// The OCI runtime configuration of a container. The init drops capabilities and loads the filter itself.
 pub fn runtime_config(create: &Create) -> Value {
     let lower: Vec<_> = create.lower.iter().map(|path| path.to_string_lossy()).collect();
-    let (upper, work) = (create.upper.display(), create.work.display());
+    let upper = create.upper.display();
+    let work = create.work.display();
     let mut mounts = vec![
         // Without `volatile`, each unmount would sync the whole file system beneath.
         json!({"destination": "/", "type": "overlay", "source": "overlay", "options": [

@@ -17,7 +17,8 @@ pub(crate) fn fingerprint(root: OwnedFd) -> io::Result<u64> {
 }
 
 fn add(folder: &OwnedFd, depth: usize, hasher: &mut impl Hasher) -> io::Result<()> {
-    let (mut names, mut attributes) = (names_in(folder)?, [0_u8; 1024]);
+    let mut names = names_in(folder)?;
+    let mut attributes = [0_u8; 1024];
     names.sort();
     rustix::fs::flistxattr(folder, &mut attributes)?;
     (rustix::fs::fstat(folder)?.st_mode, attributes, &names).hash(hasher);

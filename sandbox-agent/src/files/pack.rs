@@ -239,7 +239,8 @@ impl<W: Write> Packer<W> {
         header.set_mtime(found.st_mtime.max(0) as u64);
         if found.st_mtime_nsec != 0 || found.st_mtime < 0 {
             let nanoseconds = i128::from(found.st_mtime) * 1_000_000_000 + i128::from(found.st_mtime_nsec);
-            let (sign, size) = (if nanoseconds < 0 { "-" } else { "" }, nanoseconds.abs());
+            let sign = if nanoseconds < 0 { "-" } else { "" };
+            let size = nanoseconds.abs();
             let time = format!("{sign}{}.{:09}", size / 1_000_000_000, size % 1_000_000_000);
             self.archive.append_pax_extensions([("mtime", time.as_bytes())]).doing("write an archive")?;
         }

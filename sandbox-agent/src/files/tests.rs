@@ -119,7 +119,8 @@ fn a_cut_or_oversized_archive_is_refused() {
 
 #[test]
 fn packing_keeps_files_and_inner_links_and_names_the_rest() {
-    let (source, target) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let source = tempfile::tempdir().unwrap();
+    let target = tempfile::tempdir().unwrap();
     let long = "n".repeat(200);
     fs::create_dir(source.path().join("d")).unwrap();
     fs::write(source.path().join(&long), "text").unwrap();

@@ -56,8 +56,8 @@ impl ImageStore {
         let packages =
             off_runtime(move || store.add_layer(|layer| copy_packages(&extracted, layer).doing("pack the packages")))
                 .await?;
-        let (store, files) =
-            (self.clone(), recipe.files.map(|folder| File::open(folder).at("open", folder)).transpose()?);
+        let store = self.clone();
+        let files = recipe.files.map(|folder| File::open(folder).at("open", folder)).transpose()?;
         let mut layers = vec![packages];
         layers.extend(off_runtime(move || files.map(|folder| store.add_tree(folder)).transpose()).await?);
         let bare = self.add_manifest(&layers, recipe.env)?;
@@ -174,7 +174,8 @@ fn copy_packages(extracted: &Path, layer: &File) -> io::Result<()> {
     let mut output = tar::Builder::new(BufWriter::new(layer));
     for entry in tar::Archive::new(io::BufReader::new(fs::File::open(extracted)?)).entries()? {
         let mut entry = entry?;
-        let (path, mut header) = (entry.path()?.into_owned(), entry.header().clone());
+        let path = entry.path()?.into_owned();
+        let mut header = entry.header().clone();
         let name = path.strip_prefix(".").unwrap_or(&path);
         if name.as_os_str().is_empty() || LEFT_OUT.iter().any(|prefix| name.starts_with(prefix)) {
             continue;

@@ -60,7 +60,8 @@ impl ImageStore {
             Err(error) => return Err(explain(&image.whole(), &error)),
         }
         output.flush().await.at("write", file.path())?;
-        let (store, digest) = (self.clone(), blob.digest.clone());
+        let store = self.clone();
+        let digest = blob.digest.clone();
         off_runtime(move || store.add_file(file, Some(&digest)).map(drop)).await
     }
 }

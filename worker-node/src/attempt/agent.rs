@@ -100,7 +100,7 @@ impl Attempt {
         self.client.exchange(request).await.map(drop).map_err(of_transfer)
     }
 
-    async fn entry_of(&self, Draft { event, blobs, helper }: Draft) -> Result<Entry, Failure> {
+    async fn entry_of(&self, Draft { event, blobs, subagent }: Draft) -> Result<Entry, Failure> {
         let json = event.data.to_string();
         let json = self.mask().json(&json).unwrap_or(json);
         // The run's actor reads these, and fetches no blob.
@@ -108,6 +108,6 @@ impl Attempt {
             true => Value::json(json),
             false => self.store(json).await?,
         };
-        Ok(Entry { name: event.name.as_str().to_owned(), data: Some(data), blobs, helper, ..Entry::default() })
+        Ok(Entry { name: event.name.as_str().to_owned(), data: Some(data), blobs, subagent, ..Entry::default() })
     }
 }

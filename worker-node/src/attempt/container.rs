@@ -41,10 +41,12 @@ impl Attempt {
     pub(super) async fn run_in_container(&mut self, command: Command) -> Result<Completed, Failure> {
         let Command { argv, container: settings, keep_stdout } = command;
         let mounted = self.unless_stopped(self.prepare(true)).await?;
-        let (container, mut process) = (&mounted.container, self.process(argv, &settings)?);
+        let container = &mounted.container;
+        let mut process = self.process(argv, &settings)?;
         process.env.extend(self.own_variables());
         let mut running = container.start(&process).await.map_err(of_sandbox(code::START))?;
-        let (disk_bytes, stdout_limit) = (process.limits.file_bytes, keep_stdout.then_some(self.limits.value_bytes));
+        let disk_bytes = process.limits.file_bytes;
+        let stdout_limit = keep_stdout.then_some(self.limits.value_bytes);
         let pump = Pump { stdout_limit, ..self.pump(&settings, process.limits.time) };
         let ending = match pump.attend(&mut running, watch_disk(container, disk_bytes)).await {
             Ok((Ending::Exit(Exit::Signal(signal)), _)) if signal == Signal::XFSZ.as_raw() => {
@@ -113,7 +115,8 @@ impl Attempt {
     }
 
     pub(super) async fn prepare_with(&self, mounts: &Mounts, with_input: bool) -> Result<Mounted, Failure> {
-        let (Shared { sandbox, spares, content, .. }, client) = (&*self.shared, &self.client);
+        let Shared { sandbox, spares, content, .. } = &*self.shared;
+        let client = &self.client;
         let rootfs = content.image(client, &self.task.image, &self.limits).await?;
         let zone_file = self.zone.as_deref().map(|zone| missing_zone_file(&rootfs.path, zone)).transpose()?.flatten();
         let Mounts { binds, held, empty_folders } = mounts;
@@ -180,7 +183,8 @@ impl Attempt {
         let Some(mut file) = container.open_file(OUTPUT_FILE).map_err(of_sandbox(code::OUTPUT))? else {
             return Ok(None);
         };
-        let (size, mut bytes) = (file.metadata().map_err(of_disk)?.len(), Vec::new());
+        let size = file.metadata().map_err(of_disk)?.len();
+        let mut bytes = Vec::new();
         if size > self.limits.value_bytes {
             return Err(Failure::too_large("the file $DROVEWAY_OUTPUT", size, self.limits.value_bytes));
         }

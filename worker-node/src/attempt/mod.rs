@@ -252,7 +252,8 @@ impl Host for Attempt {
     }
 
     async fn record(&mut self, entry: String) -> Result<(), Failure> {
-        let (lease, index) = (self.held.lease.unwrap_or_default(), self.checkpoints);
+        let lease = self.held.lease.unwrap_or_default();
+        let index = self.checkpoints;
         self.checkpoints += 1;
         let send = async { self.client.record(lease, index, self.value(entry).await?).await.map_err(of_transfer) };
         self.unless_stopped(send).await

@@ -29,7 +29,9 @@ impl Mounts {
 impl Attempt {
     pub(super) async fn mounts(&self) -> Result<&Mounts, Failure> {
         let fetch = || async {
-            let (content, client, mut mounts) = (&self.shared.content, &self.client, Mounts::default());
+            let content = &self.shared.content;
+            let client = &self.client;
+            let mut mounts = Mounts::default();
             if !self.task.source.is_empty() {
                 let source = content.source(client, &self.task.source, self.task.selection.as_ref(), &self.limits);
                 mounts.add("/src", source.await?);

@@ -49,8 +49,8 @@ impl Attempt {
         };
         self.note(&format!("{method} {}{}", fetch.url.origin().ascii_serialization(), fetch.url.path()));
         let folder = tempfile::tempdir_in(self.shared.content.folder()).map_err(of_disk)?;
-        let (guard, timeout) =
-            (self.guard(network.as_deref()), timeout.unwrap_or(Duration::from_millis(self.limits.task_time_ms)));
+        let guard = self.guard(network.as_deref());
+        let timeout = timeout.unwrap_or(Duration::from_millis(self.limits.task_time_ms));
         let exchange = async {
             let mut answer = fetch.send(&guard).await?;
             let body = self.read_body(&mut answer, save.map(|name| folder.path().join(name)).as_deref()).await?;
@@ -100,7 +100,8 @@ impl Attempt {
         let Some(path) = save else {
             return read_up_to(answer, limit).await.and_then(|body| fits(body.len() as u64).map(|_| body));
         };
-        let (mut file, mut size) = (tokio::fs::File::create(path).await.map_err(of_disk)?, 0);
+        let mut file = tokio::fs::File::create(path).await.map_err(of_disk)?;
+        let mut size = 0;
         while let Some(chunk) = answer.chunk().await.map_err(unanswered(answer.url()))? {
             size = fits(size + chunk.len() as u64)?;
             file.write_all(&chunk).await.map_err(of_disk)?;

@@ -68,7 +68,8 @@ impl Resident {
     /// `None` if the last call has left anything.
     async fn reset(mut self) -> Option<Self> {
         self.running.controls.extend(Instant::now() + 2 * IDLE_LIFE).await;
-        let (socket, mut said) = (self.running.socket.clone()?, [0; 16]);
+        let socket = self.running.socket.clone()?;
+        let mut said = [0; 16];
         say(Some(&socket), b"\n").await.ok()?;
         let length = tokio::time::timeout(RESET_PATIENCE, hear(&socket, &mut said)).await.ok()?;
         let is_clean = said[..length].trim_ascii() == READY.as_bytes() && self.fingerprint().await? == self.clean?;
@@ -96,8 +97,10 @@ impl Attempt {
             Some(resident) => resident,
             None => self.start_resident(&call, &process).await?,
         };
-        let (Resident { running, mounted, .. }, disk_bytes) = (&mut resident, process.limits.file_bytes);
-        let (container, socket) = (&mounted.container, running.socket.clone());
+        let Resident { running, mounted, .. } = &mut resident;
+        let disk_bytes = process.limits.file_bytes;
+        let container = &mounted.container;
+        let socket = running.socket.clone();
         let env: serde_json::Value = self.own_variables().into_iter().collect();
         let line = format!("{{\"env\":{env},\"request\":{}}}\n", call.request);
         // If it cannot be sent, the resident has ended, as the pump will tell.
@@ -119,7 +122,8 @@ impl Attempt {
             self.note(&failure.message);
         }
         check_disk_at_the_end(container, disk_bytes, status == 0).await?;
-        let (output_file, mut artifacts) = (self.read_output_file(container)?, BTreeMap::new());
+        let output_file = self.read_output_file(container)?;
+        let mut artifacts = BTreeMap::new();
         let out = container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))?;
         if let Some((ending, folder)) = call.artifacts.zip(out) {
             self.archive = self.collector().upload(folder.try_clone().map_err(of_disk)?).await?;
@@ -135,7 +139,8 @@ impl Attempt {
     }
 
     async fn start_resident(&mut self, call: &Call, process: &Process) -> Result<Resident, Failure> {
-        let (mounted, unusable) = (self.unless_stopped(self.prepare(false)).await?, of_sandbox(code::START));
+        let mounted = self.unless_stopped(self.prepare(false)).await?;
+        let unusable = of_sandbox(code::START);
         let container = &mounted.container;
         container.add_folder("/droveway").map_err(&unusable)?;
         for (path, text) in call.files {
@@ -170,7 +175,8 @@ impl Attempt {
 fn list(folder: &OwnedFd, read_ending: &str) -> Result<BTreeMap<String, Artifact>, Failure> {
     let described = |found: io::Result<(String, std::fs::File)>| {
         let (name, file) = found?;
-        let (size, mut content) = (file.metadata()?.len(), None);
+        let size = file.metadata()?.len();
+        let mut content = None;
         if name.ends_with(read_ending) && size <= READ_BYTES_MAX {
             file.take(size).read_to_end(content.insert(Vec::new()))?;
         }

@@ -41,8 +41,9 @@ impl Attempt {
         settings: &Settings,
         notes: mpsc::Sender<Vec<u8>>,
     ) -> Result<StartedService, Failure> {
-        let (mut mounts, unusable, bytes_max) =
-            (self.mounts().await?.clone(), of_sandbox(code::START), self.limits.artifact_bytes);
+        let mut mounts = self.mounts().await?.clone();
+        let unusable = of_sandbox(code::START);
+        let bytes_max = self.limits.artifact_bytes;
         if let Some(digest) = &spec.frozen {
             mounts.add("/out", self.shared.content.archive(&self.client, digest, "the workspace", bytes_max).await?);
         }
@@ -58,16 +59,21 @@ impl Attempt {
             mounted.container.start(&process).await.map_err(unusable)?;
         let input = socket.and_then(Arc::into_inner).ok_or_else(|| abandoned("a container has no socket"))?;
 
-        let (stop, (refuse, mut refusals)) = (CancellationToken::new(), mpsc::channel(1));
+        let stop = CancellationToken::new();
+        let (refuse, mut refusals) = mpsc::channel(1);
         let proxy = OptionFuture::from(
             listener.map(|listener| serve_proxy(listener, self.guard(Some(&settings.network)), refuse)),
         );
-        let (mut lease_state, stopped, own, log) =
-            (self.lease_state.clone(), stop.clone(), Arc::clone(&mounted), notes);
+        let mut lease_state = self.lease_state.clone();
+        let stopped = stop.clone();
+        let own = Arc::clone(&mounted);
+        let log = notes;
         let supervise = async move {
             let overflow = async { tokio::join!(proxy, watch_disk(&own.container, process.limits.file_bytes)).1 };
-            let (mut overflow, mut said, mut is_open, mut is_stopping) =
-                (std::pin::pin!(overflow), [0; 4096], true, false);
+            let mut overflow = std::pin::pin!(overflow);
+            let mut said = [0; 4096];
+            let mut is_open = true;
+            let mut is_stopping = false;
             lease_state.mark_changed();
             let exit = loop {
                 tokio::select! {
@@ -93,7 +99,8 @@ impl Attempt {
             ended.err().unwrap_or_else(|| Failure::new(code::EXIT, "exited with code 0"))
         };
         let ended = tokio::spawn(supervise).map(|ended| ended.unwrap_or_else(abandoned)).boxed().shared();
-        let (shared, client) = (Arc::clone(&self.shared), self.client.clone());
+        let shared = Arc::clone(&self.shared);
+        let client = self.client.clone();
         let container = RunningContainer {
             mounted,
             shared,
@@ -112,8 +119,8 @@ impl ServiceContainer for RunningContainer {
     async fn take(&self, path: &str) -> Result<String, Failure> {
         let file = self.mounted.container.open_file(path).map_err(of_sandbox(code::OUTPUT))?;
         let file = file.ok_or_else(|| Failure::new(code::OUTPUT, format!("{path} is gone")))?;
-        let (size, mut copy) =
-            (file.metadata().map_err(of_disk)?.len(), self.shared.content.scratch_file().map_err(of_disk)?);
+        let size = file.metadata().map_err(of_disk)?.len();
+        let mut copy = self.shared.content.scratch_file().map_err(of_disk)?;
         if size > self.bytes_max {
             return Err(Failure::too_large("the change to the workspace", size, self.bytes_max));
         }

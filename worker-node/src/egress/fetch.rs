@@ -105,7 +105,8 @@ impl Fetch {
         }
         // As browsers do.
         if (status == 303 && self.method != Method::HEAD) || (status < 303 && self.method == Method::POST) {
-            (self.method, self.body) = (Method::GET, None);
+            self.method = Method::GET;
+            self.body = None;
             [CONTENT_TYPE, CONTENT_LENGTH].into_iter().for_each(|name| drop(self.headers.remove(name)));
         }
         self.url = next;

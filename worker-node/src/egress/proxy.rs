@@ -43,7 +43,8 @@ pub fn proxy_variables(guard: &Guard) -> Vec<(String, String)> {
 
 /// Dropping it closes every connection. Why one could not be made goes to `notes`.
 pub async fn serve_proxy(listener: Arc<TcpListener>, guard: Guard, notes: mpsc::Sender<String>) {
-    let (proxy, mut connections) = (Arc::new(Proxy { guard, notes }), JoinSet::new());
+    let proxy = Arc::new(Proxy { guard, notes });
+    let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             accepted = listener.accept(), if connections.len() < CONNECTIONS_MAX => match accepted {
@@ -102,14 +103,16 @@ impl Proxy {
             .half_close(true)
             .serve_connection(TokioIo::new(client), service_fn(|request| Box::pin(answer(request))));
         let parts = served.without_shutdown().await.ok()?;
-        let (mut client, early) = (parts.io.into_inner(), parts.read_buf);
+        let mut client = parts.io.into_inner();
+        let early = parts.read_buf;
         let mut server = tunnel.into_inner()?;
         tokio::io::AsyncWriteExt::write_all(&mut server, &early).await.ok()?;
         copy_bidirectional(&mut client, &mut server).await.ok().map(drop)
     }
 
     async fn answer(&self, mut request: Request<Incoming>, tunnel: &OnceLock<TcpStream>) -> Result<Answer, Failure> {
-        let (uri, is_tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
+        let uri = request.uri().clone();
+        let is_tunnel = request.method() == Method::CONNECT;
         let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
             return Ok(own_answer(
                 StatusCode::BAD_REQUEST,

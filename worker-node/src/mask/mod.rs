@@ -179,7 +179,9 @@ fn runs_on(left: &[u8], right: &[u8]) -> bool {
 }
 
 fn is_whole_word(bytes: &[u8], place: Range<usize>) -> bool {
-    let (before, word, after) = (&bytes[..place.start], &bytes[place.clone()], &bytes[place.end..]);
+    let before = &bytes[..place.start];
+    let word = &bytes[place.clone()];
+    let after = &bytes[place.end..];
     // What an escape stands for is seldom a letter.
     let follows_an_escape = match before {
         [.., b'\\', b'n' | b'r' | b't'] | [.., b'\\', b'u', b'0', b'0', b'0'..=b'3', _] => true,

@@ -14,7 +14,8 @@ fn a_stream_is_masked_alike_wherever_it_is_cut() {
     let mask = mask(&["abab-secret-one", "abab-secret-one-too", "app", "1234"]);
     let text = "ababab-secret-one abab-secret-one-too app apple snapp 1234.5 1234. app abab-sec";
     for size in 1..=text.len() {
-        let (mut pending, mut passed) = (Pending::default(), Vec::new());
+        let mut pending = Pending::default();
+        let mut passed = Vec::new();
         for piece in text.as_bytes().chunks(size) {
             passed.extend(mask.take(&mut pending, piece, false));
         }

@@ -4,13 +4,13 @@
 //! and the task fold it alike. A private event is the task's own, and is shown to nobody.
 
 mod events;
-mod orders;
+mod instructions;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use events::{EventName, Phase, RequestKind};
-pub use orders::{Answer, Item, Order, Refusal};
+pub use instructions::{Answer, Instruction, Item, Refusal};
 
 use crate::agent::Mode;
 use crate::machine::Millis;
@@ -76,7 +76,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug)]
-pub struct Helper {
+pub struct Subagent {
     pub number: u32,
     is_background: bool,
     has_started: bool,
@@ -99,11 +99,11 @@ pub struct Conversation {
     /// For the task to carry out.
     pub interrupt: Option<Interrupt>,
     /// Those that have not ended.
-    pub helpers: Vec<Helper>,
-    pub helpers_spawned: u32,
-    /// A helper's own.
+    pub subagents: Vec<Subagent>,
+    pub subagents_spawned: u32,
+    /// A sub-agent's own.
     pub answer: Option<Value>,
-    helpers_max: Option<usize>,
+    subagents_max: Option<usize>,
     ever_queued: u64,
     wakes: u32,
     /// It was stopped, or nobody decided: only a person starts it again.
@@ -126,7 +126,9 @@ impl Conversation {
                     self.title =
                         text(data, "text").lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect();
                 }
-                (self.state, self.wakes, self.is_held) = (State::Running, 0, false);
+                self.state = State::Running;
+                self.wakes = 0;
+                self.is_held = false;
             }
             EventName::Turn => (self.state, self.wakes, self.is_held) = (State::Running, self.wakes + 1, false),
             EventName::SteerQueued | EventName::NotifyQueued => {
@@ -152,13 +154,14 @@ impl Conversation {
             }
             EventName::Interrupt => {
                 self.interrupt = Some(if data["flush"] == true { Interrupt::Flush } else { Interrupt::Stop });
-                (self.state, self.request) = (State::Running, None);
+                self.state = State::Running;
+                self.request = None;
             }
             EventName::Interrupted | EventName::SessionEnd => {
                 (self.state, self.interrupt) = (State::Ended, self.interrupt.filter(|_| name == EventName::SessionEnd))
             }
             EventName::Error => (self.state, self.interrupt) = (State::Error, None),
-            EventName::Subagent => self.apply_to_helper(data),
+            EventName::Subagent => self.apply_to_subagent(data),
             EventName::Answer => self.answer = Some(data.clone()),
             _ if name.is_decision() => (self.state, self.request) = (State::Running, None),
             _ if name.is_timeout() => (self.state, self.request, self.is_held) = (State::Ended, None, true),
@@ -177,17 +180,18 @@ impl Conversation {
         }
     }
 
-    fn apply_to_helper(&mut self, data: &Value) {
-        let number = helper_number(data);
+    fn apply_to_subagent(&mut self, data: &Value) {
+        let number = subagent_number(data);
         match Phase::of(data) {
             Some(Phase::Spawned) => {
-                (self.helpers_spawned, self.helpers_max) = (number, data["limit"].as_u64().map(|limit| limit as usize));
-                self.helpers.push(Helper { number, is_background: data["background"] == true, has_started: false });
+                self.subagents_spawned = number;
+                self.subagents_max = data["limit"].as_u64().map(|limit| limit as usize);
+                self.subagents.push(Subagent { number, is_background: data["background"] == true, has_started: false });
             }
             Some(Phase::Started) => {
-                self.helpers.iter_mut().for_each(|helper| helper.has_started |= helper.number == number)
+                self.subagents.iter_mut().for_each(|subagent| subagent.has_started |= subagent.number == number)
             }
-            Some(Phase::Finished) => self.helpers.retain(|helper| helper.number != number),
+            Some(Phase::Finished) => self.subagents.retain(|subagent| subagent.number != number),
             _ => {}
         }
     }
@@ -197,28 +201,29 @@ impl Conversation {
         let may_wake = |queued: &Queued| !queued.is_notice || self.wakes < WAKES_MAX;
         self.interrupt.is_some()
             || match self.state {
-                State::Running => self.helpers.iter().all(|helper| helper.is_background),
+                State::Running => self.subagents.iter().all(|subagent| subagent.is_background),
                 State::Ended => !self.is_held && self.queue.iter().any(may_wake),
                 State::PendingApproval | State::Error => false,
             }
     }
 
-    /// The next event that follows by itself: a request's timeout, or the start of a helper that has room.
+    /// The next event that follows by itself: a request's timeout, or the start of a sub-agent that has room.
     pub fn due(&self, now: Millis) -> Option<Event> {
         if let Some(request) = self.request.as_ref().filter(|request| request.deadline <= now) {
             return Some(event(request.kind.timeout(), json!({"approval_id": request.data["approval_id"]})));
         }
-        let started = || self.helpers.iter().filter(|helper| helper.has_started);
-        let (all, background) = (started().count(), started().filter(|helper| helper.is_background).count());
-        let has_room = |helper: &&Helper| {
-            self.helpers_max
-                .is_none_or(|limit| all < limit && (!helper.is_background || background + FOREGROUND_PLACES < limit))
+        let started = || self.subagents.iter().filter(|subagent| subagent.has_started);
+        let all = started().count();
+        let background = started().filter(|subagent| subagent.is_background).count();
+        let has_room = |subagent: &&Subagent| {
+            self.subagents_max
+                .is_none_or(|limit| all < limit && (!subagent.is_background || background + FOREGROUND_PLACES < limit))
         };
-        self.helpers
+        self.subagents
             .iter()
-            .filter(|helper| !helper.has_started)
+            .filter(|subagent| !subagent.has_started)
             .find(has_room)
-            .map(|helper| helper.event(Phase::Started, json!({})))
+            .map(|subagent| subagent.event(Phase::Started, json!({})))
     }
 
     /// The events that move the queue into the history.
@@ -232,13 +237,15 @@ impl Conversation {
         self.queue.iter().map(injected).collect()
     }
 
-    pub fn helper_ended(&self, number: u32, answer: Value) -> Vec<Event> {
-        let Some(helper) = self.helpers.iter().find(|helper| helper.number == number) else { return Vec::new() };
+    pub fn subagent_ended(&self, number: u32, answer: Value) -> Vec<Event> {
+        let Some(subagent) = self.subagents.iter().find(|subagent| subagent.number == number) else {
+            return Vec::new();
+        };
         let how = if answer["ok"] == true { text(&answer, "text") } else { text(&answer, "error") };
         let notice = format!("The background sub-agent sp{number} has ended ({}): {how}", text(&answer, "stop_reason"));
         let notice = event(EventName::NotifyQueued, json!({"id": self.next_queue_id(), "text": notice}));
-        let is_told = helper.is_background && answer["stop_reason"] != "aborted";
-        [helper.event(Phase::Finished, json!({"answer": answer}))]
+        let is_told = subagent.is_background && answer["stop_reason"] != "aborted";
+        [subagent.event(Phase::Finished, json!({"answer": answer}))]
             .into_iter()
             .chain(is_told.then_some(notice))
             .collect()
@@ -249,7 +256,7 @@ impl Conversation {
     }
 }
 
-impl Helper {
+impl Subagent {
     fn event(&self, phase: Phase, mut data: Value) -> Event {
         (data["phase"], data["spawn_id"]) = (json!(phase.as_str()), json!(format!("sp{}", self.number)));
         event(EventName::Subagent, data)
@@ -257,7 +264,7 @@ impl Helper {
 }
 
 /// Of a `subagent` event.
-pub fn helper_number(data: &Value) -> u32 {
+pub fn subagent_number(data: &Value) -> u32 {
     text(data, "spawn_id").trim_start_matches("sp").parse().unwrap_or(0)
 }
 

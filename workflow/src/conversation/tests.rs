@@ -4,16 +4,16 @@ fn add(conversation: &mut Conversation, events: Vec<Event>) -> Vec<EventName> {
     events.into_iter().inspect(|event| conversation.apply(event.name, &event.data)).map(|event| event.name).collect()
 }
 
-fn obey(conversation: &mut Conversation, order: Order) -> Result<Vec<EventName>, Refusal> {
-    conversation.obey(order, "ann").map(|events| add(conversation, events))
+fn handle(conversation: &mut Conversation, instruction: Instruction) -> Result<Vec<EventName>, Refusal> {
+    conversation.handle(instruction, "ann").map(|events| add(conversation, events))
 }
 
-fn say(text: &str) -> Order {
-    Order::Send { text: text.to_owned(), mode: None }
+fn say(text: &str) -> Instruction {
+    Instruction::Send { text: text.to_owned(), mode: None }
 }
 
 fn spawn(conversation: &mut Conversation, background: bool, limit: Option<u32>) {
-    let id = format!("sp{}", conversation.helpers_spawned + 1);
+    let id = format!("sp{}", conversation.subagents_spawned + 1);
     conversation.apply(
         EventName::Subagent,
         &json!({"phase": "spawned", "spawn_id": id, "background": background, "limit": limit}),
@@ -23,18 +23,22 @@ fn spawn(conversation: &mut Conversation, background: bool, limit: Option<u32>) 
 #[test]
 fn the_queue_can_be_changed_until_it_is_read() {
     let chat = &mut Conversation::default();
-    ["go", "a", "b", "c"].into_iter().for_each(|text| drop(obey(chat, say(text)).unwrap()));
+    ["go", "a", "b", "c"].into_iter().for_each(|text| drop(handle(chat, say(text)).unwrap()));
     spawn(chat, true, None);
-    add(chat, chat.helper_ended(1, json!({"ok": true})));
-    let ids = |ids: &str| Order::Reorder { ids: ids.split(' ').map(str::to_owned).collect() };
-    obey(chat, Order::Edit { id: "q1".into(), text: "A".into() }).unwrap();
-    obey(chat, Order::Remove { id: "q2".into() }).unwrap();
-    for refused in
-        [Order::Remove { id: "q4".into() }, Order::Remove { id: "q2".into() }, ids("q3 q1"), ids("q3 q1 q1"), say(" ")]
-    {
-        assert!(obey(chat, refused).is_err());
+    add(chat, chat.subagent_ended(1, json!({"ok": true})));
+    let ids = |ids: &str| Instruction::Reorder { ids: ids.split(' ').map(str::to_owned).collect() };
+    handle(chat, Instruction::Edit { id: "q1".into(), text: "A".into() }).unwrap();
+    handle(chat, Instruction::Remove { id: "q2".into() }).unwrap();
+    for refused in [
+        Instruction::Remove { id: "q4".into() },
+        Instruction::Remove { id: "q2".into() },
+        ids("q3 q1"),
+        ids("q3 q1 q1"),
+        say(" "),
+    ] {
+        assert!(handle(chat, refused).is_err());
     }
-    obey(chat, ids("q3 q1 q4")).unwrap();
+    handle(chat, ids("q3 q1 q4")).unwrap();
     assert_eq!(chat.drain().iter().take(2).map(|event| text(&event.data, "text")).collect::<Vec<_>>(), ["c", "A"]);
     assert_eq!(
         add(chat, chat.drain()),
@@ -52,22 +56,22 @@ fn a_request_has_one_outcome_and_an_item_without_a_decision_is_refused() {
         chat
     };
     let first = || {
-        Order::Answer(Answer {
+        Instruction::Answer(Answer {
             items: vec![Item { item_id: "a".into(), approve: true, reason: "".into() }],
             ..Answer::default()
         })
     };
     let decided = &mut pending();
-    let events = decided.obey(first(), "ann").unwrap();
+    let events = decided.handle(first(), "ann").unwrap();
     assert_eq!([0, 1].map(|at| events[0].data["items"][at]["approve"] == true), [true, false]);
     add(decided, events);
-    assert!(decided.due(10).is_none() && obey(decided, first()).is_err() && decided.has_work());
+    assert!(decided.due(10).is_none() && handle(decided, first()).is_err() && decided.has_work());
 
     let late = &mut pending();
-    obey(late, say("hurry")).unwrap();
+    handle(late, say("hurry")).unwrap();
     assert!(late.due(9).is_none());
     assert_eq!(add(late, Vec::from_iter(late.due(10))), [EventName::ApprovalTimeout]);
-    assert!(obey(late, first()).is_err() && late.state == State::Ended && !late.has_work());
+    assert!(handle(late, first()).is_err() && late.state == State::Ended && !late.has_work());
 }
 
 #[test]
@@ -75,7 +79,7 @@ fn notices_wake_it_three_times_and_never_after_a_failure() {
     let chat = &mut Conversation::default();
     let notify = |chat: &mut Conversation| {
         spawn(chat, true, None);
-        add(chat, chat.helper_ended(chat.helpers_spawned, json!({"ok": true})));
+        add(chat, chat.subagent_ended(chat.subagents_spawned, json!({"ok": true})));
         chat.has_work()
     };
     for wakes in [true, true, true, false] {
@@ -86,15 +90,15 @@ fn notices_wake_it_three_times_and_never_after_a_failure() {
                 .concat(),
         );
     }
-    obey(chat, say("again")).unwrap();
+    handle(chat, say("again")).unwrap();
     chat.apply(EventName::Error, &json!({}));
     assert!(!notify(chat));
 }
 
 #[test]
-fn two_places_are_kept_for_helpers_in_the_foreground() {
+fn two_places_are_kept_for_subagents_in_the_foreground() {
     let chat = &mut Conversation::default();
     [true, true, false, false, false].into_iter().for_each(|background| spawn(chat, background, Some(3)));
     let started = std::iter::from_fn(|| chat.due(0).inspect(|event| chat.apply(event.name, &event.data)));
-    assert_eq!(started.map(|event| helper_number(&event.data)).collect::<Vec<_>>(), [1, 3, 4]);
+    assert_eq!(started.map(|event| subagent_number(&event.data)).collect::<Vec<_>>(), [1, 3, 4]);
 }

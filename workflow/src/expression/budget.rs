@@ -44,7 +44,8 @@ impl Budget {
         if self.spent.get() <= self.total {
             return Ok(());
         }
-        let (spent, total) = (self.spent.get(), self.total);
+        let spent = self.spent.get();
+        let total = self.total;
         Err(Failure::new(
             code::TOO_LARGE,
             format!("the node's expressions build at least {spent} bytes; the limit is {total} bytes"),

@@ -42,7 +42,8 @@ impl Interpreter<'_> {
 
     /// The parser has made a float of `3.10`, so its spelling comes from the source.
     fn constant(&self, constant: &ast::Spanned<ast::Const>) -> Value {
-        let (value, span) = (&constant.value, constant.span());
+        let value = &constant.value;
+        let span = constant.span();
         let written = self.source.get(span.start_offset as usize..span.end_offset as usize);
         let spelled = written.filter(|_| value.is_number() && !value.is_integer()).map(crate::json::parse);
         spelled.and_then(Result::ok).unwrap_or_else(|| value.clone())

@@ -166,7 +166,9 @@ pub(crate) fn split(mut text: &str) -> Option<Vec<Piece<'_>>> {
 
 /// Finds the `}}` that is neither in a string nor the end of an inner map.
 fn closing_braces(text: &str) -> Option<usize> {
-    let (mut depth, mut quote, mut bytes) = (0usize, None, text.bytes().enumerate());
+    let mut depth = 0usize;
+    let mut quote = None;
+    let mut bytes = text.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match (quote, byte) {
             (Some(_), b'\\') => drop(bytes.next()),

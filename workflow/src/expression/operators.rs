@@ -175,7 +175,9 @@ pub fn attribute(value: &Value, path: &Value) -> Result<Value> {
 /// `bounds` are the start, the stop and the step, each null if it is left out.
 pub fn slice(state: &State, value: &Value, bounds: &[Value; 3]) -> Result<Value> {
     let bound = |bound: &Value| (!bound.is_none()).then(|| whole("[:]", bound)).transpose();
-    let (start, stop, step) = (bound(&bounds[0])?, bound(&bounds[1])?, bound(&bounds[2])?.unwrap_or(1));
+    let start = bound(&bounds[0])?;
+    let stop = bound(&bounds[1])?;
+    let step = bound(&bounds[2])?.unwrap_or(1);
     if step == 0 {
         return Err(refusal("the step of a slice is not 0"));
     }

@@ -208,7 +208,8 @@ impl Workflow {
 
     /// Checks a run's inputs and adds the defaults.
     pub fn bind_inputs(&self, given: Map<String, Value>) -> Result<Data, InputError> {
-        let (data, limit) = (self.inputs.bind(given)?, self.limits.value_bytes);
+        let data = self.inputs.bind(given)?;
+        let limit = self.limits.value_bytes;
         if data.size() > limit {
             return Err(InputError::TooLarge(Failure::too_large("the run's input", data.size(), limit)));
         }

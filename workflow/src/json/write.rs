@@ -80,7 +80,8 @@ struct Strict<'a> {
 
 impl Serialize for Strict<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (value, depth) = (self.value, self.depth + 1);
+        let value = self.value;
+        let depth = self.depth + 1;
         if depth > DEPTH_MAX {
             return Err(S::Error::custom(format!("it nests more than {DEPTH_MAX} deep")));
         }

@@ -81,7 +81,8 @@ fn read(is_aimd: bool, mut source: Source) -> Read<Box<dyn Kind>> {
         }
     }
     let written = required(item, "path")?;
-    let (path, is_absolute) = (templates.text(written)?, reader.written(written)?.starts_with('/'));
+    let path = templates.text(written)?;
+    let is_absolute = reader.written(written)?.starts_with('/');
     let package = (!is_absolute).then(|| reader.fixed(written)).transpose().map_err(|problem: Problem| {
         problem.help("a package is uploaded with the workflow; only a path under /in can be computed")
     })?;

@@ -82,7 +82,8 @@ fn query_value<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Te
 }
 
 fn header<'a>(entry: &'a Entry, templates: &mut Templates<'a, '_>) -> Read<(String, Template, Option<String>)> {
-    let (name, value) = (entry.key.clone(), &entry.value);
+    let name = entry.key.clone();
+    let value = &entry.value;
     if !matches!(value.tree, Tree::Map(_)) {
         return Ok((name, templates.text_or_null(value)?, None));
     }

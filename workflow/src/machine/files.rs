@@ -32,7 +32,7 @@ impl Mount {
     }
 
     /// What the graph passes down, and what the node's needs made.
-    pub fn offered(node: &Node, scope: &Scope) -> Vec<Self> {
+    pub(super) fn offered(node: &Node, scope: &Scope) -> Vec<Self> {
         let needs = node.needs.iter().filter_map(|need| scope.node(*need));
         let mut mounts: Vec<Self> = needs
             .map(|(_, id, record)| Self {

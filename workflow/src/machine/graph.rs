@@ -92,7 +92,8 @@ impl Run {
             .map(|(index, node)| node.needs.len() + usize::from(index >= graph.ordinary))
             .collect();
         let ready: Vec<usize> = (0..unmet.len()).filter(|index| unmet[*index] == 0).collect();
-        let (left, ordinary_left) = (unmet.len(), graph.ordinary);
+        let left = unmet.len();
+        let ordinary_left = graph.ordinary;
         work.stage = Stage::Graph(Box::new(GraphStage {
             graph,
             timeout,
@@ -121,7 +122,8 @@ impl Run {
     fn start_node(&mut self, id: WorkId, index: usize) {
         let Some(work) = self.works.get(&id) else { return };
         let Stage::Graph(stage) = &work.stage else { return };
-        let (node, is_final) = (Arc::clone(&stage.graph.nodes[index]), index >= stage.graph.ordinary);
+        let node = Arc::clone(&stage.graph.nodes[index]);
+        let is_final = index >= stage.graph.ordinary;
         let winding = match work.record.stopping {
             Stopping::Forced => Winding::Cancelled,
             _ if is_final => Winding::No,

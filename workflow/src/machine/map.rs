@@ -64,7 +64,8 @@ impl Run {
         self.update(id, |record| (record.status, record.items) = (Status::Running, Some(count)));
         let Some(work) = self.works.get_mut(&id) else { return };
         let tolerated = work.node.as_ref().and_then(|node| node.map.as_ref()).map_or(0, |map| map.tolerate.of(count));
-        let (outputs, artifacts) = (Vec::new(), Artifacts::new());
+        let outputs = Vec::new();
+        let artifacts = Artifacts::new();
         work.stage = Stage::Map(Box::new(MapStage {
             items,
             outputs,

@@ -10,12 +10,12 @@ mod evaluation;
 mod evaluator;
 mod files;
 mod graph;
-mod helpers;
 mod map;
 mod record;
 mod repeat;
 mod resume;
 mod scope;
+mod subagents;
 mod task;
 mod waiting;
 mod work;
@@ -69,11 +69,11 @@ pub enum Event {
         produced: Produced,
     },
     /// The task at this path is to go on, if it has paused.
-    Rouse(Arc<str>),
-    /// The task at this path starts the helper of this number.
-    Help(Arc<str>, u32),
-    /// Cancels the helper at this path.
-    Dismiss(Arc<str>),
+    ResumeTask(Arc<str>),
+    /// The task at this path starts the sub-agent of this number.
+    StartSubagent(Arc<str>, u32),
+    /// Cancels the sub-agent at this path.
+    CancelSubagent(Arc<str>),
     /// The time of [`Run::next_wake`] has come.
     Wake,
     /// With `force`, the nodes of `finally` are cancelled too.
@@ -92,12 +92,12 @@ pub enum Effect {
         held: bool,
     },
     Dispatch(Assignment),
-    /// The work at this path begins anew, so what it and its helpers have said is void.
+    /// The work at this path begins anew, so what it and its sub-agents have said is void.
     ForgetConversation(Arc<str>),
-    HelperEnded {
+    SubagentEnded {
         task: Arc<str>,
         number: u32,
-        helper: Arc<Record>,
+        subagent: Arc<Record>,
     },
     /// Withdraw the attempt; or, if it is `running`, have its worker stop it and report.
     Stop {
@@ -129,7 +129,7 @@ pub struct Run {
     open_maps: usize,
     /// Records from before a restart that no work has taken yet.
     recorded: HashMap<Arc<str>, Record>,
-    recorded_helpers: HashMap<String, Vec<u32>>,
+    recorded_subagents: HashMap<String, Vec<u32>>,
     effects: Vec<Effect>,
     now: Millis,
 }
@@ -148,7 +148,7 @@ impl Run {
             by_path: HashMap::new(),
             dispatched: HashSet::new(),
             open_maps: 0,
-            recorded_helpers: helpers::under_way(&records),
+            recorded_subagents: subagents::under_way(&records),
             recorded: records.into_iter().map(|record| (record.path.clone(), record)).collect(),
             effects: Vec::new(),
             now,
@@ -195,9 +195,9 @@ impl Run {
             Event::Started(attempt) => self.task_started(&attempt),
             Event::Finished(attempt, outcome) => self.task_finished(&attempt, outcome),
             Event::Cached { attempt, output, produced } => self.task_cached(&attempt, output, produced),
-            Event::Rouse(path) => self.rouse(&path),
-            Event::Help(path, number) => self.open_helper(&path, number),
-            Event::Dismiss(path) => self.dismiss(&path),
+            Event::ResumeTask(path) => self.resume_task(&path),
+            Event::StartSubagent(path, number) => self.open_subagent(&path, number),
+            Event::CancelSubagent(path) => self.cancel_subagent(&path),
             Event::Wake => self.wake(),
             Event::Cancel { force } => {
                 self.stop_graph(ROOT, if force { Stopping::Forced } else { Stopping::Cancelled });
@@ -245,7 +245,8 @@ impl Run {
 
     fn ask_for_permit(&mut self, permit: Permit) {
         let Some(root) = self.works.get_mut(&ROOT) else { return };
-        let (has_begun, is_stopping) = (root.record.status == Status::Running, root.record.stopping != Stopping::No);
+        let has_begun = root.record.status == Status::Running;
+        let is_stopping = root.record.stopping != Stopping::No;
         root.stage = Stage::Permit;
         if has_begun || !is_stopping {
             self.effects.push(Effect::Acquire { permit, held: has_begun });
@@ -267,7 +268,7 @@ impl Run {
                 Stage::Graph(_) => self.node_ended(parent, index, record),
                 Stage::Map(_) => self.item_ended(parent, index, &record),
                 Stage::Loop { .. } => self.round_ended(parent, &record),
-                Stage::Task(_) | Stage::Closing(_) => self.helper_ended(parent, index, record),
+                Stage::Task(_) | Stage::Closing(_) => self.subagent_ended(parent, index, record),
                 _ => {}
             }
         }

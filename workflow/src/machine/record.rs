@@ -87,7 +87,7 @@ pub struct Record {
     /// Its result came from the cache.
     pub cached: bool,
     pub approval: Option<Approval>,
-    /// A task that has given up its worker until it is roused.
+    /// A task that has given up its worker until it is resumed.
     pub is_paused: bool,
     /// What its task could not keep, or had to cut short.
     pub warnings: Vec<String>,

@@ -15,7 +15,8 @@ impl Run {
         let Some(node) = work.node.clone() else { return };
         let round = if let Stage::Loop { round } = work.stage { round + 1 } else { 0 };
         let lineage = work.scope.lineage_with(state.identity());
-        (work.stage, work.scope.state) = (Stage::Loop { round }, Some((state, round)));
+        work.stage = Stage::Loop { round };
+        work.scope.state = Some((state, round));
         let path: Arc<str> = format!("{}[{round}]", work.record.path).into();
         let child = Child {
             index: round,

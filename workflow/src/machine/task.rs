@@ -98,7 +98,7 @@ impl Produced {
 pub enum Pause {
     /// It goes on at once, on any worker.
     Briefly,
-    /// Until it is roused, or until this time. It may show what it asks.
+    /// Until it is resumed, or until this time. It may show what it asks.
     Until(Option<(Millis, Approval)>),
 }
 
@@ -132,8 +132,8 @@ impl Run {
             Status::Running => self.dispatch(id),
             _ => self.queue_task(id),
         }
-        self.restore_helpers(id);
-        self.obey(id);
+        self.restore_subagents(id);
+        self.apply_winding(id);
     }
 
     pub(super) fn queue_task(&mut self, id: WorkId) {
@@ -196,7 +196,8 @@ impl Run {
             Outcome::Paused(pause) => {
                 record.losses = 0;
                 let Pause::Until(asked) = pause else { return self.queue_task(id) };
-                ((record.wake_at, record.approval), record.is_paused) = (asked.unzip(), true);
+                (record.wake_at, record.approval) = asked.unzip();
+                record.is_paused = true;
                 self.enter(id, Status::Waiting, None);
             }
             Outcome::Lost | Outcome::HandedBack if node.placement.at_most_once => {

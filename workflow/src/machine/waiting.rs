@@ -28,7 +28,7 @@ impl Run {
     pub(super) fn wait(&mut self, id: WorkId, stage: Stage, time: Option<Duration>) {
         self.works.entry(id).and_modify(|work| work.stage = stage);
         self.enter(id, Status::Waiting, time);
-        self.obey(id);
+        self.apply_winding(id);
     }
 
     pub(super) fn open_approval(&mut self, id: WorkId, approval: Approval) {
@@ -59,7 +59,8 @@ impl Run {
         approval.check(digest)?;
         self.now = now;
         let approval = Approval { actor: Some(actor.clone()), ..approval };
-        (work.stage, work.record.approval) = (Stage::Evaluating, Some(approval.clone()));
+        work.stage = Stage::Evaluating;
+        work.record.approval = Some(approval.clone());
         if approves {
             // Recorded now, as making the output takes an evaluation and a crash may come between.
             self.update(id, |record| record.status = Status::Running);

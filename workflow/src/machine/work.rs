@@ -31,7 +31,7 @@ pub(super) enum Stage {
     /// The root, until the workflow's concurrency key lets it begin.
     Permit,
     Task(Plan),
-    /// A task that ends like this once its helpers have.
+    /// A task that ends like this once its sub-agents have.
     Closing(Status),
     Sleep,
     Approval,
@@ -132,7 +132,8 @@ impl Run {
 
     pub(super) fn evaluate(&mut self, id: WorkId, job: Job) {
         let Some(work) = self.works.get(&id) else { return };
-        let (path, scope) = (work.record.path.clone(), work.scope.clone());
+        let path = work.record.path.clone();
+        let scope = work.scope.clone();
         self.effects.push(Effect::Evaluate(Evaluation { work: id, path, job, scope, limits: self.limits }));
     }
 
@@ -159,7 +160,7 @@ impl Run {
         let Some(work) = self.works.get_mut(&id).filter(|work| work.winding < winding) else { return };
         work.winding = winding;
         self.wind_down_children(id, winding);
-        self.obey(id);
+        self.apply_winding(id);
     }
 
     pub(super) fn wind_down_children(&mut self, id: WorkId, winding: Winding) {
@@ -169,7 +170,7 @@ impl Run {
     }
 
     /// Ends a task, sleep or approval as far as its winding asks. Other work ends when its children have.
-    pub(super) fn obey(&mut self, id: WorkId) {
+    pub(super) fn apply_winding(&mut self, id: WorkId) {
         let Some(work) = self.works.get(&id) else { return };
         let is_untried = work.record.status == Status::Queued && work.record.error.is_none();
         match (&work.stage, work.winding) {

@@ -62,8 +62,8 @@ pub fn repeat<'a>(item: &'a Item, templates: &mut Templates<'a, '_>) -> Read<Loo
 pub fn assert<'a>(item: &'a Item, templates: &mut Templates<'a, '_>, own_locals: &[&str]) -> Read<Assert> {
     only_keys_like(item, &["that", "message"], r#"{that: "${{ inputs.n > 0 }}", message: n must be positive}"#)?;
     let used_before = std::mem::take(&mut templates.uses.locals);
-    let (that, message) =
-        (templates.condition(required(item, "that")?)?, optional(item, "message", |item| templates.text(item))?);
+    let that = templates.condition(required(item, "that")?)?;
+    let message = optional(item, "message", |item| templates.text(item))?;
     let is_per_item = templates.uses.locals.iter().any(|name| own_locals.contains(name));
     templates.uses.locals.extend(used_before);
     Ok(Assert { that, message, is_per_item })

@@ -25,7 +25,9 @@ pub struct Setting<'a> {
 impl<'a> Setting<'a> {
     /// For a place that needs none of the `nodes`.
     pub fn templates<'s>(&'s self, reader: Reader<'a>, nodes: &'s IndexSet<&'a str>) -> Templates<'a, 's> {
-        let (inputs, depth, locals) = (self.inputs.as_ref(), self.depth, self.locals.clone());
+        let inputs = self.inputs.as_ref();
+        let depth = self.depth;
+        let locals = self.locals.clone();
         Templates {
             reader,
             inputs,
@@ -50,7 +52,8 @@ impl<'a> Parser<'a, '_, '_> {
             return Err(Problem::new(&twice.key_span, format!("`{}` is in both `nodes` and `finally`", twice.key)));
         }
 
-        let (mut nodes, mut all_needs) = (Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut all_needs = Vec::new();
         for (index, entry) in declared.iter().enumerate() {
             let is_final = index >= ordinary;
             let needs =
@@ -65,7 +68,8 @@ impl<'a> Parser<'a, '_, '_> {
                 });
             all_needs.push(needs.clone().unwrap_or_default());
             let node = needs.and_then(|needs| {
-                let (seen, all_before) = (needs.iter().copied().collect(), if is_final { ordinary } else { 0 });
+                let seen = needs.iter().copied().collect();
+                let all_before = if is_final { ordinary } else { 0 };
                 self.node(
                     entry,
                     needs,

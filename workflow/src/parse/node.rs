@@ -23,7 +23,9 @@ impl<'a> Parser<'a, '_, '_> {
         around: &Setting<'a>,
         mut templates: Templates<'a, '_>,
     ) -> Read<Node> {
-        let (reader, item, templates) = (self.reader, &entry.value, &mut templates);
+        let reader = self.reader;
+        let item = &entry.value;
+        let templates = &mut templates;
         let (row, body) = kind_of(entry)?;
 
         // In the order of evaluation, since `map` and `loop` each add names for what follows them.

@@ -59,7 +59,8 @@ pub fn read<'a>(item: &'a Item, reader: Reader<'a>, declared: &Inputs) -> Read<S
 }
 
 fn zone<'a>(item: &'a Item, reader: Reader<'a>) -> Read<TimeZone> {
-    let (name, zones) = (reader.fixed(item)?, TimeZoneDatabase::bundled());
+    let name = reader.fixed(item)?;
+    let zones = TimeZoneDatabase::bundled();
     zones.get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let known: Vec<String> = zones.available().map(|known| known.to_string()).collect();
         let hint = Some(suggest(name, known.iter().map(String::as_str))).filter(|hint| !hint.starts_with("known"));

@@ -46,7 +46,8 @@ pub struct Settings {
 
 impl Settings {
     pub fn usual(priority: i32) -> Self {
-        let (image, queue) = ("base".to_owned(), "default".to_owned());
+        let image = "base".to_owned();
+        let queue = "default".to_owned();
         Self {
             image,
             env: Vec::new(),

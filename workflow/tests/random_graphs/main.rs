@@ -51,7 +51,7 @@ impl Harness<'_> {
     fn perform(&mut self, effects: Vec<Effect>) {
         for effect in effects {
             match effect {
-                Effect::HelperEnded { .. } | Effect::ForgetConversation(_) => {
+                Effect::SubagentEnded { .. } | Effect::ForgetConversation(_) => {
                     unreachable!("no graph here has an agent")
                 }
                 Effect::Record(record) => {
@@ -199,12 +199,15 @@ impl Harness<'_> {
 
 fn case(seed: u64) -> Status {
     let mut rng = Rng::with_seed(seed);
-    let (graph, fail_fast) = (model::random_graph(&mut rng, 0), rng.u8(..4) == 0);
+    let graph = model::random_graph(&mut rng, 0);
+    let fail_fast = rng.u8(..4) == 0;
     let text = json!({"inputs": {"x": {}}, "fail_fast": fail_fast, "nodes": model::to_json(&graph), "finally": {"last": {"echo": "${{ run.status }}"}}});
     let workflow = Workflow::parse(&text.to_string(), "random", &Limits::default(), &mut |_| unreachable!())
         .unwrap_or_else(|invalid| panic!("{invalid}"));
     let cancel_at = (rng.u8(..3) == 0).then(|| rng.usize(..80));
-    let (world, records, evaluations) = (World { seed, before: None }, BTreeMap::new(), VecDeque::new());
+    let world = World { seed, before: None };
+    let records = BTreeMap::new();
+    let evaluations = VecDeque::new();
     let mut harness = Harness {
         workflow: &workflow,
         graph: &graph,

@@ -67,11 +67,15 @@ pub fn to_json(graph: &[Node]) -> Value {
                 json!({"graph": {"nodes": to_json(inner), "outputs": {"last": "${{ nodes.n2.output }}"}}, "with": {"x": number}})
             }
         };
-        (keys["needs"], keys["join"], keys["when"]) = (json!(needs), json!(node.join), json!(node.when));
-        (keys["assert"], keys["allow_failure"]) = (json!({"that": node.assertion}), json!(node.allow_failure));
+        keys["needs"] = json!(needs);
+        keys["join"] = json!(node.join);
+        keys["when"] = json!(node.when);
+        keys["assert"] = json!({"that": node.assertion});
+        keys["allow_failure"] = json!(node.allow_failure);
         if let Some((items, tolerate, parallel)) = node.map {
-            (keys["map"], keys["tolerate"], keys["parallel"]) =
-                ((0..items).collect(), json!(tolerate), json!(parallel));
+            keys["map"] = (0..items).collect();
+            keys["tolerate"] = json!(tolerate);
+            keys["parallel"] = json!(parallel);
         }
         if let Some((rounds, max)) = node.repeat {
             keys["loop"] = json!({"state": 0, "update": "${{ state + 1 }}", "until": format!("${{{{ state == {rounds} }}}}"), "max": max});

@@ -111,7 +111,8 @@ impl BlobStore {
 
     /// Two stores would sweep each other's blobs away, and one that `has_runs` would fail them all in an empty place.
     pub async fn claim(&self, tag: &str, has_runs: bool) -> Result<()> {
-        let (key, place) = (Key::from(OWNER), &self.place);
+        let key = Key::from(OWNER);
+        let place = &self.place;
         match async { self.objects.get(&key).await?.bytes().await }.await {
             Ok(owner) if owner == tag => Ok(()),
             Ok(_) if self.folder.is_some() && has_runs => {
@@ -174,7 +175,8 @@ impl BlobStore {
     /// Removes the blobs that are not `named` and that nobody has wanted since then, calling `forget` with each.
     pub async fn sweep(&self, named: &Named, unwanted_since_ms: u64, forget: impl Fn()) -> Result<usize> {
         lock(&self.wanted_at).retain(|_, at| *at >= unwanted_since_ms);
-        let (mut objects, mut removed) = (self.list(), 0);
+        let mut objects = self.list();
+        let mut removed = 0;
         while let Some(Listed { namespace, blob, modified_ms }) = objects.try_next().await? {
             let name = (namespace, blob.digest);
             if !named.contains(&name) && modified_ms < unwanted_since_ms as i64 {
@@ -233,7 +235,8 @@ impl Blobs<'_> {
 
     /// Keeps the blobs that `find` names from the next sweep. No blob is removed while it runs.
     pub async fn want<T>(&self, find: impl FnOnce(&mut dyn FnMut(&str)) -> T) -> T {
-        let (_no_sweep, now) = (self.all.sweeping.read().await, now_ms());
+        let _no_sweep = self.all.sweeping.read().await;
+        let now = now_ms();
         let mut wanted_at = lock(&self.all.wanted_at);
         find(&mut |digest| wanted_at.extend([((self.namespace.clone(), digest.to_owned()), now)]))
     }
@@ -301,7 +304,9 @@ impl Blobs<'_> {
         )
         .with_max_concurrency(2);
         let copy = async {
-            let (mut hasher, mut size, mut content) = (Hasher::default(), 0, std::pin::pin!(content));
+            let mut hasher = Hasher::default();
+            let mut size = 0;
+            let mut content = std::pin::pin!(content);
             while let Some(chunk) = content.try_next().await? {
                 size += chunk.len() as u64;
                 if size > expected.size {

@@ -65,8 +65,9 @@ impl Board {
     /// Lines a task up at the next gate that it has not passed, or in its lane.
     pub(super) fn advance(&mut self, number: Number, now: Now) {
         let entry = self.entry(number);
-        let (party, priority, group) =
-            (Party::Task(number), entry.job.assignment.node.placement().priority, entry.job.group.clone());
+        let party = Party::Task(number);
+        let priority = entry.job.assignment.node.placement().priority;
+        let group = entry.job.group.clone();
         if let Some((key, limit)) = entry.gates().find(|(key, _)| !self.gates.holds(key, &party)) {
             self.gates.line_up(&key, party, limit, priority, &group);
             return self.admit(&key, now);
@@ -107,7 +108,8 @@ impl Board {
             .min_by_key(|(rank, _)| *rank);
         let number = best.and_then(|(_, lane)| {
             self.last_number += 1;
-            (lane.served_as, lane.waiting_since) = (self.last_number, now);
+            lane.served_as = self.last_number;
+            lane.waiting_since = now;
             lane.line.pop()
         });
         self.publish(&name, now);
@@ -224,7 +226,8 @@ impl Board {
                     .values_mut()
                     .find(|worker| worker.saving_for.is_none() && worker.slots_for(shape) > 0)
             {
-                (worker.saving_for, has_changed) = (Some(shape.clone()), true);
+                worker.saving_for = Some(shape.clone());
+                has_changed = true;
             }
         }
         has_changed

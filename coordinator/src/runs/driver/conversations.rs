@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{Entry, ExchangeRequest, Session, Value};
-use droveway_workflow::conversation::{self, Answer, Conversation, EventName, Order, Phase, event, helper_number};
+use droveway_workflow::conversation::{
+    self, Answer, Conversation, EventName, Instruction, Phase, event, subagent_number,
+};
 use droveway_workflow::machine::{Approval, Attempt, Decision, Event, Outcome, Pause, Record, Refusal, Status};
 use droveway_workflow::path;
 use serde_json::json;
@@ -34,14 +36,14 @@ impl<W: World> Driver<W> {
         self.conversations.entry(path.clone()).or_default()
     }
 
-    pub(super) fn instruct(&mut self, path: &Arc<str>, order: Order, act: Act) -> Result<()> {
+    pub(super) fn instruct(&mut self, path: &Arc<str>, instruction: Instruction, act: Act) -> Result<()> {
         if !self.is_agent(path) {
             return Err(Error::Invalid(format!(
                 "no agent is at work at `{path}`: it has ended, or has not been reached"
             )));
         }
         self.settle(path);
-        let events = self.folded(path).conversation.obey(order, &act.entry.actor).map_err(Error::invalid)?;
+        let events = self.folded(path).conversation.handle(instruction, &act.entry.actor).map_err(Error::invalid)?;
         self.add_events(path, events);
         self.turn.commit.note(Some(act));
         self.settle(path);
@@ -77,18 +79,19 @@ impl<W: World> Driver<W> {
         };
         approval.check(decision.digest).map_err(Error::invalid)?;
         let answer = Answer { approve: decision.approves, reason: decision.comment, ..Answer::default() };
-        self.instruct(&path, Order::Answer(answer), act)
+        self.instruct(&path, Instruction::Answer(answer), act)
     }
 
     pub(super) fn exchange(&mut self, attempt: &Attempt, request: ExchangeRequest) -> Result<()> {
-        let (ExchangeRequest { lease, serial, entries, drain, .. }, path) = (request, &attempt.path);
+        let ExchangeRequest { lease, serial, entries, drain, .. } = request;
+        let path = &attempt.path;
         if !self.machine.is_current(attempt) {
             return Err(Error::Invalid("the attempt is over".to_owned()));
         }
         if !self.folded(path).exchange.is_some_and(|(last, done)| Some(last) == lease && serial <= done) {
             for entry in entries {
-                let target = if entry.helper == 0 { path.clone() } else { path::of_subagent(path, entry.helper) };
-                self.add(&target, Entry { lease, serial, helper: 0, ..entry });
+                let target = if entry.subagent == 0 { path.clone() } else { path::of_subagent(path, entry.subagent) };
+                self.add(&target, Entry { lease, serial, subagent: 0, ..entry });
             }
         }
         if drain {
@@ -121,16 +124,20 @@ impl<W: World> Driver<W> {
         let data = self.folded(path).add(&entry);
         if self.is_session(path) && !name.is_delta() {
             let Conversation { title, state, .. } = &self.folded(path).conversation;
-            let (title, state, id, owner) =
-                (title.clone(), state.name().to_owned(), self.id.to_string(), self.summary.owner.clone());
+            let title = title.clone();
+            let state = state.name().to_owned();
+            let id = self.id.to_string();
+            let owner = self.summary.owner.clone();
             let session = Session { id, owner, title, state, active_at_ms: entry.at_ms, ttl_ms: self.ttl_ms };
             self.turn.commit.add(Mutation::PutSession { run: self.id.clone(), session });
         }
         self.turn.commit.add(Mutation::AddEntry { run: self.id.clone(), path: path.to_string(), entry });
         match (name, Phase::of(&data)) {
-            (EventName::Subagent, Some(Phase::Started)) => self.apply(Event::Help(path.clone(), helper_number(&data))),
+            (EventName::Subagent, Some(Phase::Started)) => {
+                self.apply(Event::StartSubagent(path.clone(), subagent_number(&data)))
+            }
             (EventName::Subagent, Some(Phase::Stopping)) => {
-                self.apply(Event::Dismiss(path::of_subagent(path, helper_number(&data))))
+                self.apply(Event::CancelSubagent(path::of_subagent(path, subagent_number(&data))))
             }
             (EventName::ApprovalRequest, _) => {
                 if let Some((task, number)) = path::split_subagent(path).filter(|(task, _)| self.is_agent(task)) {
@@ -151,14 +158,15 @@ impl<W: World> Driver<W> {
             self.add_events(path, vec![due]);
         }
         if self.needs_a_worker(path) {
-            self.apply(Event::Rouse(path.clone()));
+            self.apply(Event::ResumeTask(path.clone()));
         }
     }
 
-    /// An agent that is no session also needs one in order to end.
+    /// An agent that is no session also needs one in instruction to end.
     fn needs_a_worker(&mut self, path: &Arc<str>) -> bool {
-        let (is_session, conversation) = (self.is_session(path), &self.folded(path).conversation);
-        conversation.has_work() || (!is_session && conversation.state.is_idle() && conversation.helpers.is_empty())
+        let is_session = self.is_session(path);
+        let conversation = &self.folded(path).conversation;
+        conversation.has_work() || (!is_session && conversation.state.is_idle() && conversation.subagents.is_empty())
     }
 
     /// A message or a decision may have come while the task's result was on its way.
@@ -172,13 +180,13 @@ impl<W: World> Driver<W> {
         }
     }
 
-    pub(super) fn helper_ended(&mut self, task: &Arc<str>, number: u32, helper: &Record) {
-        let reason = if helper.status == Status::Cancelled { "aborted" } else { "error" };
+    pub(super) fn subagent_ended(&mut self, task: &Arc<str>, number: u32, subagent: &Record) {
+        let reason = if subagent.status == Status::Cancelled { "aborted" } else { "error" };
         let failed =
-            json!({"ok": false, "error": helper.error.as_ref().map(|error| &error.message), "stop_reason": reason});
+            json!({"ok": false, "error": subagent.error.as_ref().map(|error| &error.message), "stop_reason": reason});
         let answer =
-            self.folded(&helper.path).conversation.answer.take().filter(|_| helper.status == Status::Succeeded);
-        let events = self.folded(task).conversation.helper_ended(number, answer.unwrap_or(failed));
+            self.folded(&subagent.path).conversation.answer.take().filter(|_| subagent.status == Status::Succeeded);
+        let events = self.folded(task).conversation.subagent_ended(number, answer.unwrap_or(failed));
         self.add_events(task, events);
         self.settle(task);
     }

@@ -38,7 +38,7 @@ impl<W: World> Driver<W> {
                 self.decide_for_agent(decision, act)?
             }
             Request::Decide { decision, act } => self.decide(decision, act)?,
-            Request::Instruct { path, order, act } => self.instruct(&path, order, act)?,
+            Request::Instruct { path, instruction, act } => self.instruct(&path, instruction, act)?,
             Request::Exchange { attempt, request } => self.exchange(&attempt, request)?,
             Request::Expire => self.expire()?,
         }
@@ -99,7 +99,7 @@ impl<W: World> Driver<W> {
     pub(super) fn perform(&mut self, effects: Vec<Effect>, now: Millis) {
         // These two feed the machine again, so they wait until the records before them are gathered.
         let mut cache_hits = Vec::new();
-        let mut ended_helpers = Vec::new();
+        let mut ended_subagents = Vec::new();
         for effect in effects {
             match effect {
                 Effect::Record(record) => self.turn.changes.push(to_change(&record, now)),
@@ -117,14 +117,14 @@ impl<W: World> Driver<W> {
                 },
                 Effect::Stop { attempt, running } => self.turn.commands.push(Command::Stop { attempt, running }),
                 Effect::ForgetConversation(path) => self.forget_conversation(&path),
-                Effect::HelperEnded { task, number, helper } => ended_helpers.push((task, number, helper)),
+                Effect::SubagentEnded { task, number, subagent } => ended_subagents.push((task, number, subagent)),
             }
         }
         for hit in cache_hits {
             self.apply(hit);
         }
-        for (task, number, helper) in ended_helpers {
-            self.helper_ended(&task, number, &helper);
+        for (task, number, subagent) in ended_subagents {
+            self.subagent_ended(&task, number, &subagent);
         }
     }
 

@@ -11,12 +11,12 @@ use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
 
 use super::toolbox::{How, Tool};
-use super::{Run, approval, economy, mode, own_tools};
+use super::{Run, approval, context_window, mode, own_tools};
 use crate::Result;
 use crate::built_in::BuiltIn;
 use crate::history::{Item, Progress, Round};
 use crate::model::Call;
-use crate::workspace::{Answer, Shop};
+use crate::workspace::{Answer, ToolClient};
 
 pub const CALL_TIME_MAX: Duration = Duration::from_secs(12 * 60);
 const APPROVAL_TIME: Duration = Duration::from_secs(30 * 60);
@@ -41,10 +41,13 @@ pub fn announced(call: &Call) -> Event {
 
 impl Run<'_> {
     pub(super) async fn advance_calls(&mut self, round: Round) -> Result<()> {
-        let (toolbox, history) = (self.toolbox, &self.journal.history);
+        let toolbox = self.toolbox;
+        let history = &self.journal.history;
         let must_ask = approval::must_ask(mode(self.node, &self.journal), history.has_grant);
         let is_unattended = history.assignment.as_ref().is_some_and(|assignment| assignment["background"] == true);
-        let (mut settled, mut asking, mut ready) = (Vec::new(), Vec::new(), Vec::new());
+        let mut settled = Vec::new();
+        let mut asking = Vec::new();
+        let mut ready = Vec::new();
         for (call, progress) in round.calls().filter(|(_, progress)| progress.result.is_none()) {
             let admitted = toolbox.admit(call, &history.loaded_tools).and_then(|(tool, arguments)| {
                 own_tools::check(call.built_in(), &arguments)?;
@@ -59,7 +62,7 @@ impl Run<'_> {
                 Err(error) => settled.push((call, progress, Err(error))),
                 Ok((is_forced, admitted)) => match known_result(&admitted, progress) {
                     Some(answer) => settled.push((call, progress, answer)),
-                    None if progress.helper.is_some() => {}
+                    None if progress.subagent.is_some() => {}
                     None if progress.was_asked || !(is_forced || (admitted.writes && must_ask)) => ready.push(admitted),
                     None if is_unattended => settled.push((
                         call,
@@ -81,7 +84,7 @@ impl Run<'_> {
             return self.ask(asking).await;
         }
         let rank = |admitted: &Admitted| match admitted.call.built_in() {
-            Some(tool) if own_tools::AT_HAND.contains(&tool) => 0,
+            Some(tool) if own_tools::LOCAL.contains(&tool) => 0,
             Some(BuiltIn::AskUser | BuiltIn::SubmitPlan) => 2,
             Some(BuiltIn::Spawn | BuiltIn::Task | BuiltIn::TransferToAgent) => 3,
             _ => 1,
@@ -89,7 +92,7 @@ impl Run<'_> {
         let first = ready.iter().map(rank).min();
         ready.retain(|admitted| Some(rank(admitted)) == first);
         match first {
-            Some(0) => self.run_at_hand(&ready[0]).await,
+            Some(0) => self.run_local(&ready[0]).await,
             Some(1) => self.run_together(ready).await,
             Some(2) => self.suspend(&ready[0]).await,
             _ => self.delegate(&ready).await,
@@ -108,8 +111,9 @@ impl Run<'_> {
         for (is_forced, Admitted { call, arguments, .. }) in asking.iter().take(AT_ONCE_MAX) {
             let mut diff = Value::Null;
             if matches!(call.built_in(), Some(BuiltIn::RepoCommit | BuiltIn::ExportPatch)) {
-                let shop = self.workspace.shop(&self.journal.history.layers).await?;
-                diff = shop.call(BuiltIn::RepoDiff, json!({"name": arguments["name"]})).await.unwrap_or_default();
+                let tool_client = self.workspace.tool_client(&self.journal.history.layers).await?;
+                diff =
+                    tool_client.call(BuiltIn::RepoDiff, json!({"name": arguments["name"]})).await.unwrap_or_default();
             }
             items.push(approval::item(call, arguments, *is_forced, diff["diff"].as_str()));
         }
@@ -117,7 +121,7 @@ impl Run<'_> {
         self.journal.add(vec![request]).await
     }
 
-    async fn shop_for(&mut self, Admitted { tool, .. }: &Admitted<'_>) -> Result<Option<Arc<Shop>>> {
+    async fn shop_for(&mut self, Admitted { tool, .. }: &Admitted<'_>) -> Result<Option<Arc<ToolClient>>> {
         let is_command = matches!(tool.how, How::Program(_))
             || matches!(tool.how, How::BuiltIn(BuiltIn::RunCommand | BuiltIn::TaskOutput | BuiltIn::TaskStop));
         let layers = &self.journal.history.layers;
@@ -126,36 +130,41 @@ impl Run<'_> {
             _ if is_command && self.node.sandbox.mode == Confinement::ReadOnly => {
                 self.workspace.frozen_shop(layers).await.map(Some)
             }
-            _ => self.workspace.shop(layers).await.map(Some),
+            _ => self.workspace.tool_client(layers).await.map(Some),
         }
     }
 
     async fn run_together(&mut self, mut ready: Vec<Admitted<'_>>) -> Result<()> {
         // A call that touches a protected path is undone, and must take no other's work with it.
         ready.truncate(if self.node.sandbox.protected.is_empty() { AT_ONCE_MAX } else { 1 });
-        let (desk, connections, mut running) = (self.journal.desk, self.connections, FuturesUnordered::new());
+        let host = self.journal.host;
+        let connections = self.connections;
+        let mut running = FuturesUnordered::new();
         let turn = self.journal.history.turns;
         for admitted @ Admitted { tool, arguments, .. } in &ready {
-            let (shop, mut arguments) = (self.shop_for(admitted).await?, arguments.clone());
+            let tool_client = self.shop_for(admitted).await?;
+            let mut arguments = arguments.clone();
             let perform = async move {
                 let limit = CALL_TIME_MAX.as_secs();
-                match (&tool.how, shop) {
+                match (&tool.how, tool_client) {
                     (How::Mcp(index, name), _) => {
                         let result = connections[*index].call(name, arguments).await;
                         result
                             .map(|mut result| json!({"output": result["text"].take()}))
                             .map_err(|failure| failure.message)
                     }
-                    (_, None) => own_tools::web_fetch(desk, text(&arguments, "url")).await,
-                    (How::Program(run), Some(shop)) => {
-                        shop.call(BuiltIn::RunCustom, json!({"run": run, "arguments": arguments, ".seconds": limit}))
+                    (_, None) => own_tools::web_fetch(host, text(&arguments, "url")).await,
+                    (How::Program(run), Some(tool_client)) => {
+                        tool_client
+                            .call(BuiltIn::RunCustom, json!({"run": run, "arguments": arguments, ".seconds": limit}))
                             .await
                     }
-                    (How::BuiltIn(built_in), Some(shop)) => {
+                    (How::BuiltIn(built_in), Some(tool_client)) => {
                         let seconds = (*built_in == BuiltIn::SkillRun)
                             .then(|| arguments["timeout_secs"].as_f64().unwrap_or(30.0).clamp(1.0, 120.0) as u64);
-                        (arguments[".turn"], arguments[".seconds"]) = (json!(turn), json!(seconds.unwrap_or(limit)));
-                        shop.call(*built_in, arguments).await
+                        arguments[".turn"] = json!(turn);
+                        arguments[".seconds"] = json!(seconds.unwrap_or(limit));
+                        tool_client.call(*built_in, arguments).await
                     }
                 }
             };
@@ -209,13 +218,14 @@ impl Run<'_> {
             result["repeat_note"] =
                 json!(format!("You have made this same call {count} times in a row. Try something else."));
         }
-        let (ok, mut content) = (result["ok"] == true, result.to_string());
-        if let Some((path, shortened)) = economy::offloaded(call.built_in(), &call.id, &content) {
+        let ok = result["ok"] == true;
+        let mut content = result.to_string();
+        if let Some((path, shortened)) = context_window::offloaded(call.built_in(), &call.id, &content) {
             self.journal.exchange(std::mem::take(&mut drafts), false).await?;
             // Line by line, for read_file.
             let whole = format!("{result:#}").replace("\\n", "\n");
             self.workspace
-                .shop(&self.journal.history.layers)
+                .tool_client(&self.journal.history.layers)
                 .await?
                 .must(BuiltIn::Put, json!({&path: whole}), code::OUTPUT)
                 .await?;
@@ -227,7 +237,7 @@ impl Run<'_> {
             EventName::ToolResult,
             json!({"id": call.id, "name": call.name, "ok": ok, "content": content}),
         ));
-        self.journal.desk.note(&format!("{}: {}", call.name, if ok { "ok" } else { "failed" }));
+        self.journal.host.note(&format!("{}: {}", call.name, if ok { "ok" } else { "failed" }));
         drafts.extend(events.into_iter().map(Into::into));
         self.journal.exchange(drafts, false).await
     }

@@ -5,7 +5,7 @@ use droveway_workflow::conversation::{EventName, event, text};
 use serde_json::{Value, json};
 
 use super::Run;
-use super::economy::{SUMMARY_INSTRUCTION, clearing, last_tokens, tokens, tokens_of, transcript};
+use super::context_window::{SUMMARY_INSTRUCTION, clearing, last_tokens, tokens, tokens_of, transcript};
 use crate::Result;
 use crate::built_in::BuiltIn;
 use crate::history::Item;
@@ -20,7 +20,7 @@ impl Run<'_> {
         files: Value,
         events: Vec<droveway_workflow::conversation::Event>,
     ) -> Result<()> {
-        self.workspace.shop(&self.journal.history.layers).await?.must(BuiltIn::Put, files, code::OUTPUT).await?;
+        self.workspace.tool_client(&self.journal.history.layers).await?.must(BuiltIn::Put, files, code::OUTPUT).await?;
         let saved = self.workspace.checkpoint(false).await?.unwrap_or_default();
         self.journal.exchange(saved.into_iter().chain(events.into_iter().map(Into::into)).collect(), false).await
     }
@@ -42,19 +42,19 @@ impl Run<'_> {
 
     /// With no summary, the turn goes on from the last message and the to-do list.
     pub(super) async fn summarise(&mut self, window: usize, asks_a_model: bool) -> Result<()> {
-        let (history, (id, _)) = (&self.journal.history, self.journal.desk.names());
+        let history = &self.journal.history;
+        let (id, _) = self.journal.host.names();
         let keeps_the_last = matches!(history.items.last(), Some(Item::Round(_)))
             && tokens_of(&history.items[history.items.len() - 1..]) * 10 < window;
         let upto = history.items.len() - usize::from(keeps_the_last);
-        let (whole, path, before) = (
-            transcript(&history.items[..upto]),
-            format!("spill/transcript-{id}-{}.txt", self.journal.last),
-            tokens_of(&history.items[..upto]),
-        );
-        let (mut summary, mut events) = (None, Vec::new());
+        let whole = transcript(&history.items[..upto]);
+        let path = format!("spill/transcript-{id}-{}.txt", self.journal.last);
+        let before = tokens_of(&history.items[..upto]);
+        let mut summary = None;
+        let mut events = Vec::new();
         if asks_a_model {
             let model = self.node.summary_model.as_deref().or(self.node.model.as_deref());
-            let models = Models { retries: 1, ..Models::find(self.journal.desk, model, &self.node.fallback).await? };
+            let models = Models { retries: 1, ..Models::find(self.journal.host, model, &self.node.fallback).await? };
             let items = [Item::User(last_tokens(&whole, window * 8 / 10).to_owned())];
             if let Ok(reply) =
                 models.call(Request { system: SUMMARY_INSTRUCTION, items: &items, ..Request::default() }, &drop).await

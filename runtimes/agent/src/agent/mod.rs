@@ -3,26 +3,26 @@
 mod approval;
 pub mod calls;
 mod context;
-pub mod economy;
-mod helpers;
+pub mod context_window;
 mod own_tools;
+mod subagents;
 pub mod toolbox;
 
 use std::collections::BTreeMap;
 
-use droveway_runtime_api::desk::{Desk, Draft, Ending};
+use droveway_runtime_api::{Draft, Ending, Host};
 use droveway_workflow::agent::{Agent, Member, Mode};
 use droveway_workflow::conversation::{Event, EventName, Interrupt, State, event, text};
 use droveway_workflow::{Failure, code, stages};
 use serde_json::{Value, json};
 
-use self::economy::{tokens, tokens_of, tokens_of_tools};
+use self::context_window::{tokens, tokens_of, tokens_of_tools};
 use self::toolbox::Toolbox;
 use crate::built_in::BuiltIn;
-use crate::inside::Setup;
 use crate::journal::Journal;
 use crate::mcp::{self, Connection};
 use crate::model::{Class, Models, Reply, Request};
+use crate::tool_server::Setup;
 use crate::workspace::Workspace;
 use crate::{Result, misconfigured};
 
@@ -39,12 +39,13 @@ struct Run<'a> {
     skills: &'a [Value],
 }
 
-pub async fn run(mut node: Agent, desk: &dyn Desk) -> Result<Ending> {
-    let mut journal = Journal::read(desk).await?;
-    let member = journal.history.assignment.as_ref().map(|assignment| helpers::become_helper(&mut node, assignment));
+pub async fn run(mut node: Agent, host: &dyn Host) -> Result<Ending> {
+    let mut journal = Journal::read(host).await?;
+    let member =
+        journal.history.assignment.as_ref().map(|assignment| subagents::become_subagent(&mut node, assignment));
     let is_session = member.is_none() && !journal.owner.is_empty();
-    let models = Models::find(desk, node.model.as_deref(), &node.fallback).await?;
-    let mut workspace = Workspace::new(desk, setup(&node, desk.names().0)?);
+    let models = Models::find(host, node.model.as_deref(), &node.fallback).await?;
+    let mut workspace = Workspace::new(host, setup(&node, host.names().0)?);
     workspace.may_compact = member.is_none();
     check(&node, member.as_ref(), &journal).await?;
     begin(&node, &mut journal, is_session).await?;
@@ -54,13 +55,13 @@ pub async fn run(mut node: Agent, desk: &dyn Desk) -> Result<Ending> {
     let mut skills = Value::Null;
     if !node.skills.is_empty() {
         skills = workspace
-            .shop(&journal.history.layers)
+            .tool_client(&journal.history.layers)
             .await?
             .must(BuiltIn::ListSkills, json!({"folders": node.skills}), code::CONFIG)
             .await?;
     }
-    let (skills, connections) =
-        (skills.as_array().map_or(&[][..], Vec::as_slice), mcp::connect_all(desk, &node.mcp).await?);
+    let skills = skills.as_array().map_or(&[][..], Vec::as_slice);
+    let connections = mcp::connect_all(host, &node.mcp).await?;
     let toolbox = Toolbox::new(&node, member.as_ref(), Some(&connections), skills)?;
     let mut run =
         Run { node: &node, journal, workspace, models: &models, toolbox: &toolbox, connections: &connections, skills };
@@ -76,7 +77,8 @@ fn setup(node: &Agent, session: &str) -> Result<Setup> {
     if let Some(path) = paths.chain(node.repos.keys().map(String::as_str)).find(|path| !is_plain(path)) {
         return Err(misconfigured(format!("{path:?} is not a plain path inside the workspace")));
     }
-    let (protected, repos) = (node.sandbox.protected.clone(), node.repos.clone());
+    let protected = node.sandbox.protected.clone();
+    let repos = node.repos.clone();
     Ok(Setup {
         seed: node.workspace.clone().map(Into::into),
         protected,
@@ -97,7 +99,7 @@ async fn check(node: &Agent, member: Option<&Member>, journal: &Journal<'_>) -> 
         .filter_map(|member| member.model.as_deref())
         .chain(node.summary_model.as_deref())
     {
-        Models::find(journal.desk, Some(name), &[]).await?;
+        Models::find(journal.host, Some(name), &[]).await?;
     }
     match (node.context_window, node.max_subagents) {
         (Some(..1000), _) | (_, Some(0)) => {
@@ -129,10 +131,11 @@ fn mode(node: &Agent, journal: &Journal) -> Mode {
 }
 
 fn instruction(node: &Agent, journal: &Journal, model: &str) -> Result<String> {
-    let (word, mode) = (|value: Value| value.as_str().unwrap_or_default().to_owned(), mode(node, journal));
+    let word = |value: Value| value.as_str().unwrap_or_default().to_owned();
+    let mode = mode(node, journal);
     let variables = [
         ("owner", journal.owner.split('@').next().unwrap_or_default().to_owned()),
-        ("session", journal.desk.names().0.to_owned()),
+        ("session", journal.host.names().0.to_owned()),
         ("mode", word(json!(mode))),
         ("model", model.to_owned()),
         ("effort", word(json!(node.effort))),
@@ -145,10 +148,10 @@ fn instruction(node: &Agent, journal: &Journal, model: &str) -> Result<String> {
 }
 
 /// Completes when a person has asked it to stop.
-async fn interrupted(desk: &dyn Desk, mut after: u64) -> Result<()> {
+async fn interrupted(host: &dyn Host, mut after: u64) -> Result<()> {
     loop {
-        desk.listen(after).await?;
-        let news = desk.exchange(Vec::new(), false, after).await?;
+        host.listen(after).await?;
+        let news = host.exchange(Vec::new(), false, after).await?;
         if news.events.iter().any(|(event, _)| event.name == EventName::Interrupt) {
             return Ok(());
         }
@@ -176,7 +179,7 @@ impl Run<'_> {
                 self.journal.exchange(saved.into_iter().chain([told.into()]).collect(), false).await?;
                 continue;
             }
-            let interrupted = interrupted(self.journal.desk, self.journal.last);
+            let interrupted = interrupted(self.journal.host, self.journal.last);
             let steps = async {
                 while self.journal.conversation.has_work() && self.journal.conversation.interrupt.is_none() {
                     self.step().await?;
@@ -193,7 +196,8 @@ impl Run<'_> {
     }
 
     async fn step(&mut self) -> Result<()> {
-        let (history, most) = (&self.journal.history, self.node.max_calls.unwrap_or(CALLS_MAX));
+        let history = &self.journal.history;
+        let most = self.node.max_calls.unwrap_or(CALLS_MAX);
         let told = match history.open_round() {
             _ if self.journal.conversation.state != State::Running => event(EventName::Turn, json!({})),
             Some(round) if round.progress.iter().any(|call| call.result.is_none()) => {
@@ -247,7 +251,8 @@ impl Run<'_> {
 
     /// `sent` stands in where the provider gives no count.
     fn usage(&self, reply: &Reply, sent: usize) -> Event {
-        let (is_estimate, history) = (reply.input_tokens == 0, &self.journal.history);
+        let is_estimate = reply.input_tokens == 0;
+        let history = &self.journal.history;
         let written = || tokens(&reply.text) + reply.calls.iter().map(|call| tokens(&call.arguments)).sum::<usize>();
         let (input, output) =
             if is_estimate { (sent as u64, written() as u64) } else { (reply.input_tokens, reply.output_tokens) };
@@ -260,11 +265,11 @@ impl Run<'_> {
     }
 
     async fn end_turn(&mut self) -> Result<()> {
-        let is_helper = self.journal.history.assignment.is_some();
-        if let Some(keep) = self.node.keep.as_ref().filter(|_| !is_helper) {
+        let is_subagent = self.journal.history.assignment.is_some();
+        if let Some(keep) = self.node.keep.as_ref().filter(|_| !is_subagent) {
             let keep: Vec<_> = keep.iter().map(String::as_str).chain(["spill", "plans", ".cache/skill-run"]).collect();
             self.workspace
-                .shop(&self.journal.history.layers)
+                .tool_client(&self.journal.history.layers)
                 .await?
                 .must(BuiltIn::Wipe, json!({"keep": keep}), code::OUTPUT)
                 .await?;
@@ -274,7 +279,7 @@ impl Run<'_> {
         self.journal.exchange(Vec::from_iter(saved), false).await?;
         let history = &self.journal.history;
         let archive = match history.changed.is_empty() && history.turns > 0 {
-            _ if is_helper => String::new(),
+            _ if is_subagent => String::new(),
             true => history.archive.clone(),
             false => self.workspace.collect(&history.layers).await?,
         };
@@ -285,17 +290,22 @@ impl Run<'_> {
             "turn_tokens": history.turn_tokens,
             "total_tokens": history.total_tokens,
         });
-        self.journal.desk.note(&format!(
+        self.journal.host.note(&format!(
             "the turn has ended after {} model calls and {} tokens",
             history.turn_calls, history.turn_tokens
         ));
         let blobs = Vec::from_iter(Some(archive).filter(|archive| !archive.is_empty()));
-        self.journal.exchange(vec![Draft { event: event(EventName::SessionEnd, told), blobs, helper: 0 }], false).await
+        self.journal
+            .exchange(vec![Draft { event: event(EventName::SessionEnd, told), blobs, subagent: 0 }], false)
+            .await
     }
 
     async fn ending(&mut self, is_session: bool) -> Result<Ending> {
-        let (conversation, history) = (&self.journal.conversation, &self.journal.history);
-        if is_session || !conversation.state.is_idle() || (history.error.is_null() && !conversation.helpers.is_empty())
+        let conversation = &self.journal.conversation;
+        let history = &self.journal.history;
+        if is_session
+            || !conversation.state.is_idle()
+            || (history.error.is_null() && !conversation.subagents.is_empty())
         {
             return Ok(PAUSED);
         }

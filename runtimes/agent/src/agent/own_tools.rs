@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use droveway_runtime_api::desk::{Desk, Origin};
+use droveway_runtime_api::{Host, Origin};
 use droveway_workflow::agent::Mode;
 use droveway_workflow::code;
 use droveway_workflow::conversation::{EventName, RequestKind, event, text};
@@ -15,7 +15,7 @@ use crate::built_in::BuiltIn;
 use crate::workspace::Answer;
 use crate::{Result, cut, root_cause};
 
-pub const AT_HAND: [BuiltIn; 4] = [BuiltIn::TodoWrite, BuiltIn::GetCurrentTime, BuiltIn::ToolSearch, BuiltIn::Skill];
+pub const LOCAL: [BuiltIn; 4] = [BuiltIn::TodoWrite, BuiltIn::GetCurrentTime, BuiltIn::ToolSearch, BuiltIn::Skill];
 const FETCH_TIME: Duration = Duration::from_secs(15);
 const FETCH_BYTES_MAX: usize = 2 << 20;
 const PAGE_CHARS_MAX: usize = 30_000;
@@ -56,7 +56,7 @@ fn time(now: &ZonedDateTime) -> Value {
 }
 
 impl Run<'_> {
-    pub(super) async fn run_at_hand(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
+    pub(super) async fn run_local(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
         let mut events = vec![announced(call)];
         let answer = match call.built_in() {
             Some(BuiltIn::TodoWrite) => {
@@ -88,7 +88,7 @@ impl Run<'_> {
                     .ok_or_else(|| format!("there is no skill {}", arguments["skill"]))
             }
             _ => {
-                let zone = self.journal.desk.variables(Origin::Task).get("TZ").map_or("UTC", String::as_str);
+                let zone = self.journal.host.variables(Origin::Task).get("TZ").map_or("UTC", String::as_str);
                 jiff::Timestamp::now().in_tz(zone).map(|now| time(&now)).map_err(|cause| cause.to_string())
             }
         };
@@ -106,7 +106,7 @@ impl Run<'_> {
             );
             return self.journal.add(vec![announced(call), request]).await;
         }
-        let path = format!("plans/{}/{}.md", self.journal.desk.names().0, self.journal.history.plans + 1);
+        let path = format!("plans/{}/{}.md", self.journal.host.names().0, self.journal.history.plans + 1);
         let steps = listed(arguments, "steps")
             .zip(1..)
             .map(|(step, number)| format!("{number}. **{}** {}\n", text(step, "title"), text(step, "detail")));
@@ -132,22 +132,20 @@ impl Run<'_> {
     }
 }
 
-pub async fn web_fetch(desk: &dyn Desk, url: &str) -> Answer {
+pub async fn web_fetch(host: &dyn Host, url: &str) -> Answer {
     let fetch = async {
-        let mut response = desk.fetch(url).await.map_err(|failure| match failure.code.as_str() {
+        let mut response = host.fetch(url).await.map_err(|failure| match failure.code.as_str() {
             code::EGRESS => format!("{failure}. This boundary is permanent, so do not try again"),
             _ => failure.message,
         })?;
         if response.status() != 200 {
             return Err(format!("the server answered {}", response.status()));
         }
-        let (is_html, mut body) = (
-            response
-                .headers()
-                .get("content-type")
-                .is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("html"))),
-            Vec::new(),
-        );
+        let is_html = response
+            .headers()
+            .get("content-type")
+            .is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("html")));
+        let mut body = Vec::new();
         while body.len() <= FETCH_BYTES_MAX
             && let Some(chunk) = response.chunk().await.map_err(root_cause)?
         {
@@ -169,8 +167,8 @@ pub async fn web_fetch(desk: &dyn Desk, url: &str) -> Answer {
 async fn converted(page: String) -> Result<(String, String, bool), String> {
     let (done, converted) = tokio::sync::oneshot::channel();
     let convert = move || {
-        let (lower, end) =
-            (page.to_ascii_lowercase(), page.match_indices('<').nth(TAGS_MAX).map_or(page.len(), |(at, _)| at));
+        let lower = page.to_ascii_lowercase();
+        let end = page.match_indices('<').nth(TAGS_MAX).map_or(page.len(), |(at, _)| at);
         let element =
             |name: &str| page.get(lower.find(&format!("<{name}"))?..lower.rfind(&format!("</{name}"))?.min(end));
         let converter = htmd::HtmlToMarkdown::builder()

@@ -14,7 +14,7 @@ use crate::model::{Call, Offer};
 use crate::{Result, misconfigured, violation};
 
 const USUAL: [&str; 7] = ["fs", "patch", "cmd", "todo", "ask", "plan", "time"];
-const NOT_FOR_HELPERS: [&str; 3] = ["ask", "plan", "spawn"];
+const NOT_FOR_SUBAGENTS: [&str; 3] = ["ask", "plan", "spawn"];
 
 #[derive(Deserialize)]
 struct Listed {
@@ -54,9 +54,10 @@ impl Tool {
             || pattern.strip_suffix('*').is_some_and(|start| name.starts_with(start))
     }
 
-    /// A helper neither asks people nor delegates.
-    fn is_for_helpers(&self) -> bool {
-        !self.is_among(&NOT_FOR_HELPERS) && !matches!(self.how, How::BuiltIn(BuiltIn::Task | BuiltIn::TransferToAgent))
+    /// A sub-agent neither asks people nor delegates.
+    fn is_for_subagents(&self) -> bool {
+        !self.is_among(&NOT_FOR_SUBAGENTS)
+            && !matches!(self.how, How::BuiltIn(BuiltIn::Task | BuiltIn::TransferToAgent))
     }
 
     fn is_among(&self, patterns: &[impl AsRef<str>]) -> bool {
@@ -91,7 +92,8 @@ fn all_tools(node: &Agent, connections: &[Connection]) -> Result<Vec<Tool>> {
     }
     for given in node.tools.iter().flatten() {
         let NameOr::Whole(custom) = given else { continue };
-        let (name, schema) = (custom.name.clone(), custom.schema.clone().unwrap_or(json!({"type": "object"})));
+        let name = custom.name.clone();
+        let schema = custom.schema.clone().unwrap_or(json!({"type": "object"}));
         let is_plain =
             (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         if !is_plain || custom.run.is_empty() || tools.iter().any(|tool| tool.is(&name)) {
@@ -132,7 +134,7 @@ fn check_members(node: &Agent, tools: &[Tool]) -> Result<()> {
 }
 
 impl Toolbox {
-    /// With `None` for connections, the names of MCP tools are not checked. `member` is set for a helper.
+    /// With `None` for connections, the names of MCP tools are not checked. `member` is set for a sub-agent.
     pub fn new(
         node: &Agent,
         member: Option<&Member>,
@@ -190,7 +192,7 @@ impl Toolbox {
         );
         let is_denied = |tool: &Tool| {
             tool.is_among(&node.deny_tools)
-                || member.is_some_and(|member| tool.is_among(&member.deny_tools) || !tool.is_for_helpers())
+                || member.is_some_and(|member| tool.is_among(&member.deny_tools) || !tool.is_for_subagents())
         };
         tools.retain(|tool| tool.is_among(&chosen) && !is_denied(tool));
         tools.iter_mut().for_each(|tool| {
@@ -267,16 +269,19 @@ impl Toolbox {
 
 /// A schema that cannot be compiled is a server's, which checks the call itself.
 pub fn checked(offer: &Offer, call: &Call) -> Result<Value, String> {
-    let (arguments, schema) = (call.parsed()?, jsonschema::validator_for(&offer.schema).ok());
+    let arguments = call.parsed()?;
+    let schema = jsonschema::validator_for(&offer.schema).ok();
     schema
         .and_then(|schema| violation(&schema, &arguments))
         .map_or(Ok(arguments), |what| Err(format!("invalid arguments: {what}")))
 }
 
 fn score(offer: &Offer, query: &str) -> Option<u32> {
-    let (name, description) = (offer.name.to_lowercase(), offer.description.to_lowercase());
+    let name = offer.name.to_lowercase();
+    let description = offer.description.to_lowercase();
     let of_word = |word: &str| {
-        let (bare, parts) = (word.trim_start_matches('+'), || name.split(['_', '-']));
+        let bare = word.trim_start_matches('+');
+        let parts = || name.split(['_', '-']);
         let in_name = [
             (parts().any(|part| part == bare), 10),
             (parts().any(|part| part.contains(bare)), 5),
@@ -290,8 +295,8 @@ fn score(offer: &Offer, query: &str) -> Option<u32> {
 }
 
 fn no_such_tool(wanted: &str, tools: &[&Tool]) -> String {
-    let (wanted, names) =
-        (crate::cut(wanted, 100), tools.iter().map(|tool| tool.offer.name.as_str()).collect::<Vec<_>>());
+    let wanted = crate::cut(wanted, 100);
+    let names = tools.iter().map(|tool| tool.offer.name.as_str()).collect::<Vec<_>>();
     let near =
         names.iter().map(|name| (strsim::levenshtein(name, wanted), name)).min().filter(|(distance, _)| *distance <= 3);
     let near = near.map(|(_, name)| format!(" Did you mean {name}?")).unwrap_or_default();

@@ -62,7 +62,9 @@ pub fn body(model: &str, request: Request) -> Value {
 }
 
 pub fn take(draft: &mut Draft, event: &Value, tell: Tell) {
-    let (reply, block, delta) = (&mut draft.reply, &event["content_block"], &event["delta"]);
+    let reply = &mut draft.reply;
+    let block = &event["content_block"];
+    let delta = &event["delta"];
     for usage in [&event["message"]["usage"], &event["usage"]] {
         let input = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]
             .map(|key| usage[key].as_u64().unwrap_or(0));

@@ -69,7 +69,8 @@ impl Fault {
 
     /// An error that comes in the middle of a stream.
     pub fn of_event(event: &serde_json::Value) -> Self {
-        let (body, error) = (event.to_string(), &event["error"]);
+        let body = event.to_string();
+        let error = &event["error"];
         let kinds = [
             ("rate_limit", 429),
             ("overloaded", 529),

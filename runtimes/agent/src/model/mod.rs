@@ -8,7 +8,7 @@ mod stream;
 
 use std::time::Duration;
 
-use droveway_runtime_api::desk::Desk;
+use droveway_runtime_api::Host;
 use droveway_workflow::agent::Effort;
 use droveway_workflow::conversation::{Event, EventName, event};
 use serde::{Deserialize, Serialize};
@@ -85,12 +85,12 @@ pub struct Models {
 }
 
 impl Models {
-    pub async fn find(desk: &dyn Desk, first: Option<&str>, fallback: &[String]) -> Result<Self> {
-        let mut providers = vec![Provider::find(desk, first).await?];
+    pub async fn find(host: &dyn Host, first: Option<&str>, fallback: &[String]) -> Result<Self> {
+        let mut providers = vec![Provider::find(host, first).await?];
         for name in fallback {
-            providers.push(Provider::find(desk, Some(name)).await?);
+            providers.push(Provider::find(host, Some(name)).await?);
         }
-        Ok(Self { providers, retries: setting(desk, "DROVEWAY_MODEL_RETRIES")?.unwrap_or(RETRIES) })
+        Ok(Self { providers, retries: setting(host, "DROVEWAY_MODEL_RETRIES")?.unwrap_or(RETRIES) })
     }
 
     pub fn name(&self) -> &str {

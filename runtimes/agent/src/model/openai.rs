@@ -62,7 +62,8 @@ pub fn without_nulls(mut body: Value) -> Value {
 }
 
 pub fn take(draft: &mut Draft, chunk: &Value, tell: Tell) {
-    let (choice, reply) = (&chunk["choices"][0], &mut draft.reply);
+    let choice = &chunk["choices"][0];
+    let reply = &mut draft.reply;
     let delta = &choice["delta"];
     reply.input_tokens = chunk["usage"]["prompt_tokens"].as_u64().unwrap_or(reply.input_tokens);
     reply.output_tokens = chunk["usage"]["completion_tokens"].as_u64().unwrap_or(reply.output_tokens);
@@ -78,8 +79,10 @@ pub fn take(draft: &mut Draft, chunk: &Value, tell: Tell) {
 
 /// Some servers give no index, or 0 to every call; some repeat the id and the name in each piece.
 fn take_piece_of_a_call(draft: &mut Draft, piece: &Value) {
-    let (index, id, name, calls) =
-        (piece["index"].as_u64(), text(piece, "id"), text(&piece["function"], "name"), &mut draft.reply.calls);
+    let index = piece["index"].as_u64();
+    let id = text(piece, "id");
+    let name = text(&piece["function"], "name");
+    let calls = &mut draft.reply.calls;
     let arguments = match &piece["function"]["arguments"] {
         whole @ Value::Object(_) => whole.to_string(),
         piece => piece.as_str().unwrap_or_default().to_owned(),

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use droveway_runtime_api::desk::{Desk, Origin};
+use droveway_runtime_api::{Host, Origin};
 use droveway_workflow::task::http_url;
 use reqwest::{Client, Url};
 
@@ -22,13 +22,13 @@ pub struct Provider {
     pub(super) idle: Duration,
 }
 
-fn variable<'a>(desk: &'a dyn Desk, origin: Origin, name: &str) -> Option<&'a str> {
-    desk.variables(origin).get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+fn variable<'a>(host: &'a dyn Host, origin: Origin, name: &str) -> Option<&'a str> {
+    host.variables(origin).get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
 }
 
 /// A number among the worker's settings.
-pub fn setting<T: FromStr>(desk: &dyn Desk, name: &str) -> Result<Option<T>> {
-    let parsed = variable(desk, Origin::Operator, name).map(str::parse).transpose();
+pub fn setting<T: FromStr>(host: &dyn Host, name: &str) -> Result<Option<T>> {
+    let parsed = variable(host, Origin::Operator, name).map(str::parse).transpose();
     parsed.map_err(|_| misconfigured(format!("the worker's {name} is not a number")))
 }
 
@@ -38,8 +38,8 @@ fn seconds(seconds: f64) -> Duration {
 
 impl Provider {
     /// A name that starts with no provider's is, as a whole, a model of the default one.
-    pub async fn find(desk: &dyn Desk, name: Option<&str>) -> Result<Self> {
-        let own = |name: &str| variable(desk, Origin::Operator, name);
+    pub async fn find(host: &dyn Host, name: Option<&str>) -> Result<Self> {
+        let own = |name: &str| variable(host, Origin::Operator, name);
         let unnamed = || misconfigured("no model is named: set `model`, or OPENAI_MODEL on the worker");
         let name = name.or(own("OPENAI_MODEL")).ok_or_else(unnamed)?;
         let (first, rest) = name.split_once('/').unwrap_or(("", name));
@@ -55,34 +55,34 @@ impl Provider {
                 "the model {name} needs {prefix}_API_KEY or {prefix}_BASE_URL on the worker"
             )));
         }
-        let (is_anthropic, base) =
-            (prefix == "ANTHROPIC" || kind == Some("anthropic"), base.unwrap_or(usual).trim_end_matches('/'));
+        let is_anthropic = prefix == "ANTHROPIC" || kind == Some("anthropic");
+        let base = base.unwrap_or(usual).trim_end_matches('/');
         let url = match is_anthropic {
             true => format!("{}/v1/messages", base.trim_end_matches("/v1")),
             false => format!("{base}/chat/completions"),
         };
         let url = http_url(&url).map_err(|cause| misconfigured(format!("{prefix}_BASE_URL: {cause}")))?;
-        let idle = seconds(setting(desk, "DROVEWAY_MODEL_IDLE_SECONDS")?.unwrap_or(IDLE_SECONDS));
-        let client = desk.client(&url, Origin::Operator).await?;
+        let idle = seconds(setting(host, "DROVEWAY_MODEL_IDLE_SECONDS")?.unwrap_or(IDLE_SECONDS));
+        let client = host.client(&url, Origin::Operator).await?;
         Ok(Self { model: model.to_owned(), is_anthropic, url, key: key.unwrap_or_default().to_owned(), client, idle })
     }
 
     /// All of Aether's settings come from the task, or all from the worker.
-    pub async fn of_aether(desk: &dyn Desk) -> Result<Self> {
-        let has_any = |origin: &Origin| AETHER.iter().any(|name| variable(desk, *origin, name).is_some());
+    pub async fn of_aether(host: &dyn Host) -> Result<Self> {
+        let has_any = |origin: &Origin| AETHER.iter().any(|name| variable(host, *origin, name).is_some());
         let origin = match [Origin::Task, Origin::Operator].into_iter().find(has_any) {
-            None if variable(desk, Origin::Operator, "OPENAI_MODEL").is_some() => return Self::find(desk, None).await,
+            None if variable(host, Origin::Operator, "OPENAI_MODEL").is_some() => return Self::find(host, None).await,
             found => found.unwrap_or(Origin::Operator),
         };
-        let [Some(key), Some(base), Some(model)] = AETHER.map(|name| variable(desk, origin, name)) else {
-            let missing: Vec<_> = AETHER.into_iter().filter(|name| variable(desk, origin, name).is_none()).collect();
+        let [Some(key), Some(base), Some(model)] = AETHER.map(|name| variable(host, origin, name)) else {
+            let missing: Vec<_> = AETHER.into_iter().filter(|name| variable(host, origin, name).is_none()).collect();
             return Err(misconfigured(format!("the model's settings are missing: set {}", missing.join(", "))));
         };
         let url = http_url(&format!("{}/v1/chat/completions", base.trim_end_matches('/').trim_end_matches("/v1")));
         let url = url.map_err(|cause| misconfigured(format!("AETHER_LLM_BASE_URL: {cause}")))?;
-        let idle = variable(desk, origin, "AETHER_LLM_TIMEOUT_SECONDS").and_then(|text| text.parse().ok());
+        let idle = variable(host, origin, "AETHER_LLM_TIMEOUT_SECONDS").and_then(|text| text.parse().ok());
         let idle = seconds(idle.filter(|idle| *idle > 0.0).unwrap_or(IDLE_SECONDS));
-        let client = desk.client(&url, origin).await?;
+        let client = host.client(&url, origin).await?;
         Ok(Self { model: model.to_owned(), is_anthropic: false, url, key: key.to_owned(), client, idle })
     }
 }

@@ -42,11 +42,14 @@ impl Provider {
             (false, "") => post.json(&openai::body(self, request)),
             (false, key) => post.bearer_auth(key).json(&openai::body(self, request)),
         };
-        let (origin, silent) = (self.url.origin().ascii_serialization(), format!("it was silent for {:?}", self.idle));
+        let origin = self.url.origin().ascii_serialization();
+        let silent = format!("it was silent for {:?}", self.idle);
         let broken = |cause: &str| Fault::transport(format!("the call to {origin} failed: {cause}"));
         let response = tokio::time::timeout(self.idle, post.send()).await.map_err(|_| broken(&silent))?;
         let response = response.map_err(|error| broken(&root_cause(error)))?;
-        let (status, headers, mut size) = (response.status(), response.headers().clone(), 0);
+        let status = response.status();
+        let headers = response.headers().clone();
+        let mut size = 0;
         let chunks = tokio_stream::StreamExt::timeout(response.bytes_stream(), self.idle).map(|chunk| {
             let chunk = chunk
                 .map_err(|_| io::Error::other(silent.clone()))?
@@ -62,7 +65,8 @@ impl Provider {
             }
             return Err(Fault::of_answer(status.as_u16(), &headers, &String::from_utf8_lossy(&body)));
         }
-        let (mut events, mut draft) = (SseStream::from_bytes_stream(chunks), Draft::default());
+        let mut events = SseStream::from_bytes_stream(chunks);
+        let mut draft = Draft::default();
         loop {
             let data = match events.next().await {
                 Some(Ok(event)) => event.data.unwrap_or_default(),

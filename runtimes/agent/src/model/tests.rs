@@ -116,7 +116,8 @@ async fn only_passing_faults_are_retried_and_fall_back() {
     let overloaded = sse(&[json!({"type": "error", "error": {"type": "overloaded_error"}})]);
     let first = provider(true, vec![("429 Wait\r\nretry-after: 1.5", vec![]), (OK, vec![overloaded])]);
     let models = Models { providers: vec![first, provider(false, vec![(OK, vec![chat(&[])])])], retries: 1 };
-    let (told, began) = (Mutex::new(Vec::new()), Instant::now());
+    let told = Mutex::new(Vec::new());
+    let began = Instant::now();
     models.call(Request::default(), &|event| told.lock().unwrap().push(event.name)).await.unwrap();
     assert_eq!(told.into_inner().unwrap(), [EventName::TransportRetry, EventName::ModelChange]);
     assert!(began.elapsed() >= Duration::from_millis(1500));

@@ -5,7 +5,7 @@ mod records;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use droveway_runtime_api::desk::{Desk, Draft, Ending};
+use droveway_runtime_api::{Draft, Ending, Host};
 use droveway_workflow::agent::{NameOr, Place, Stages};
 use droveway_workflow::conversation::{Event, EventName, event, text};
 use droveway_workflow::stages::{Definition, Stage, render};
@@ -17,10 +17,10 @@ pub use records::Records;
 use crate::agent::calls::{CALL_TIME_MAX, CUT_OFF, announced};
 use crate::agent::toolbox::checked;
 use crate::built_in::BuiltIn;
-use crate::inside::Setup;
 use crate::journal::Journal;
 use crate::mcp::{self, Connection};
 use crate::model::{Call, Models, Offer, Provider, Request};
+use crate::tool_server::Setup;
 use crate::workspace::Workspace;
 use crate::{Result, cut, misconfigured};
 
@@ -68,7 +68,8 @@ fn tools(connections: &[Connection]) -> Vec<Tool<'_>> {
             home: Home::Container(built_in),
         }
     };
-    let (text, count) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 1}));
+    let text = json!({"type": "string"});
+    let count = json!({"type": "integer", "minimum": 1});
     let mut tools = vec![
         own(
             "read",
@@ -96,22 +97,23 @@ fn tools(connections: &[Connection]) -> Vec<Tool<'_>> {
     tools
 }
 
-pub async fn run(mut node: Stages, desk: &dyn Desk) -> Result<Ending> {
-    let file = desk.read_file(&Path::new("/src").join(&node.path)).await?;
+pub async fn run(mut node: Stages, host: &dyn Host) -> Result<Ending> {
+    let file = host.read_file(&Path::new("/src").join(&node.path)).await?;
     let file = file.ok_or_else(|| misconfigured(format!("there is no file {} in the workflow's folder", node.path)))?;
     let definition = String::from_utf8(file)
         .map_err(|cause| cause.to_string())
         .and_then(|text| Definition::parse(&text).map_err(|cause| cause.0));
     let definition = definition.map_err(|cause| misconfigured(format!("{}: {cause}", node.path)))?;
     let provider = if node.model.is_some() {
-        Provider::find(desk, node.model.as_deref()).await
+        Provider::find(host, node.model.as_deref()).await
     } else {
-        Provider::of_aether(desk).await
+        Provider::of_aether(host).await
     }?;
-    for name in mcp::NAMED.into_iter().filter(|name| mcp::named(desk, name).is_ok()) {
+    for name in mcp::NAMED.into_iter().filter(|name| mcp::named(host, name).is_ok()) {
         node.mcp.entry(name.to_owned()).or_insert(NameOr::Name(name.to_owned()));
     }
-    let (connections, journal) = (mcp::connect_all(desk, &node.mcp).await?, Journal::read(desk).await?);
+    let connections = mcp::connect_all(host, &node.mcp).await?;
+    let journal = Journal::read(host).await?;
     let is_new = journal.staged.is_empty() || journal.history.has_failed;
     let ended =
         if is_new { 0 } else { journal.staged.iter().filter(|event| event.name == EventName::StageFinished).count() };
@@ -126,8 +128,9 @@ pub async fn run(mut node: Stages, desk: &dyn Desk) -> Result<Ending> {
         run_dir: "/out".to_owned(),
         cwd: "/src".to_owned(),
     });
-    let workspace = Workspace::new(desk, Setup { alias: Some(place.run_dir.clone().into()), ..Setup::default() });
-    let (tools, index) = (tools(&connections), ended.min(definition.stages.len() - 1));
+    let workspace = Workspace::new(host, Setup { alias: Some(place.run_dir.clone().into()), ..Setup::default() });
+    let tools = tools(&connections);
+    let index = ended.min(definition.stages.len() - 1);
     let mut run = Run { journal, workspace, place, index, stage: &definition.stages[index] };
     if is_new {
         let remote: Vec<_> =
@@ -232,7 +235,8 @@ impl Run<'_> {
         }
         let offers: Vec<_> = tools.iter().map(|tool| tool.offer.clone()).collect();
         let outcome = loop {
-            let (round, turn) = (self.journal.history.open_round().cloned(), self.journal.history.turn_calls);
+            let round = self.journal.history.open_round().cloned();
+            let turn = self.journal.history.turn_calls;
             match &round {
                 Some(round) if round.reply.cut_off.is_some() && round.progress.is_empty() => {
                     break Err("the model's reply was cut off".to_owned());
@@ -264,7 +268,7 @@ impl Run<'_> {
                     Ok(reply) => reply,
                     Err(fault) => break Err(Failure::from(fault).message),
                 };
-            self.journal.desk.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
+            self.journal.host.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
             let mut events = vec![
                 self.told(EventName::AssistantCompleted, json!({"turnIndex": turn, "text": reply.text})),
                 self.told(EventName::StageTurnCompleted, json!({"turnIndex": turn, "assistantText": reply.text})),
@@ -284,8 +288,8 @@ impl Run<'_> {
         fields["toolName"] = json!(tool.map_or(&call.name, |tool| &tool.name));
         if !has_started {
             let mut started = fields.clone();
-            (started["args"], started["argsPreview"]) =
-                (call.parsed().unwrap_or(json!({})), json!(preview(&call.arguments)));
+            started["args"] = call.parsed().unwrap_or(json!({}));
+            started["argsPreview"] = json!(preview(&call.arguments));
             let started = self.told(EventName::ToolStarted, started);
             self.journal.add(vec![announced(call), started]).await?;
         }
@@ -304,17 +308,14 @@ impl Run<'_> {
             }
             Ok((Tool { home: Home::Container(built_in), .. }, mut arguments)) => {
                 arguments[".stage"] = json!(self.folder());
-                self.workspace.shop(&self.journal.history.layers).await?.call(*built_in, arguments).await
+                self.workspace.tool_client(&self.journal.history.layers).await?.call(*built_in, arguments).await
             }
         };
-        let (ok, content) = (
-            answer.is_ok(),
-            answer.map_or_else(
-                |error| format!("Error: {error}"),
-                |result| result.as_str().unwrap_or_default().to_owned(),
-            ),
-        );
-        (fields["isError"], fields["resultPreview"]) = (json!(!ok), json!(preview(&content)));
+        let ok = answer.is_ok();
+        let content = answer
+            .map_or_else(|error| format!("Error: {error}"), |result| result.as_str().unwrap_or_default().to_owned());
+        fields["isError"] = json!(!ok);
+        fields["resultPreview"] = json!(preview(&content));
         let events = [
             event(EventName::ToolResult, json!({"id": call.id, "name": call.name, "ok": ok, "content": content})),
             self.told(EventName::ToolFinished, fields),
@@ -324,7 +325,8 @@ impl Run<'_> {
     }
 
     async fn end_stage(&mut self, mut events: Vec<Event>, outcome: Result<String, String>) -> Result<()> {
-        let (output, error) = (outcome.as_deref().unwrap_or_default(), outcome.as_ref().err());
+        let output = outcome.as_deref().unwrap_or_default();
+        let error = outcome.as_ref().err();
         let mut result = json!({"id": self.stage.id, "ok": outcome.is_ok(), "output": output});
         error.into_iter().for_each(|error| result["error"] = json!(error));
         events.extend([
@@ -339,7 +341,8 @@ impl Run<'_> {
     }
 
     async fn finish(&mut self, lenient: bool) -> Result<Ending> {
-        let (results, mut records) = (self.results(), Records::default());
+        let results = self.results();
+        let mut records = Records::default();
         let failed = results.iter().find(|result| result["ok"] != true);
         if self.journal.staged.last().is_none_or(|event| event.name != EventName::WorkflowFinished) {
             let finished = self.told(EventName::WorkflowFinished, json!({"ok": failed.is_none()}));
@@ -353,12 +356,12 @@ impl Run<'_> {
             ));
         }
         self.journal.staged.iter().for_each(|event| records.apply(&event.data, &self.place.run_dir));
-        let (layers, folders) =
-            (&self.journal.history.layers, (0..results.len()).map(|index| format!("workspace/stages/{index}")));
-        let shop = self.workspace.shop(layers).await?;
-        shop.must(BuiltIn::Put, json!(records.files(usize::MAX)), code::OUTPUT).await?;
+        let layers = &self.journal.history.layers;
+        let folders = (0..results.len()).map(|index| format!("workspace/stages/{index}"));
+        let tool_client = self.workspace.tool_client(layers).await?;
+        tool_client.must(BuiltIn::Put, json!(records.files(usize::MAX)), code::OUTPUT).await?;
         for folder in folders.chain(["workspace/shared".to_owned()]) {
-            shop.must(BuiltIn::Mkdir, json!({"path": folder}), code::OUTPUT).await?;
+            tool_client.must(BuiltIn::Mkdir, json!({"path": folder}), code::OUTPUT).await?;
         }
         let result = json!({"name": self.place.name, "ok": failed.is_none(), "stages": results});
         Ok(Ending::Done(result.to_string(), self.workspace.collect(layers).await?))

@@ -14,13 +14,15 @@ pub struct Records {
 
 impl Records {
     pub fn apply(&mut self, event: &Value, run_dir: &str) {
-        let (index, time) = (event["stageIndex"].as_u64().unwrap_or(0) as usize, &event["timestamp"]);
+        let index = event["stageIndex"].as_u64().unwrap_or(0) as usize;
+        let time = &event["timestamp"];
         let kind = EventName::of(text(event, "type"));
         if kind == EventName::WorkflowStarted {
             self.run = json!({"workflowName": event["workflowName"], "runId": event["runId"], "stageCount": event["stageCount"], "stages": [], "startedAt": time});
             self.turns.clear();
         } else if kind == EventName::WorkflowFinished && self.run.is_object() {
-            (self.run["finishedAt"], self.run["ok"]) = (time.clone(), event["ok"].clone());
+            self.run["finishedAt"] = time.clone();
+            self.run["ok"] = event["ok"].clone();
         }
         let Some(stages) = self.run.get_mut("stages").and_then(Value::as_array_mut) else { return };
         if kind == EventName::StageStarted {

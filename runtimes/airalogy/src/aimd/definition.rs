@@ -118,9 +118,11 @@ fn blocks(text: &str) -> Vec<String> {
         let rest = after_fence(line).and_then(|info| info.strip_prefix("workflow"));
         rest.is_some_and(|rest| !rest.starts_with(|next: char| next.is_ascii_alphanumeric() || next == '_'))
     };
-    let (mut lines, mut blocks) = (text.split('\n'), Vec::new());
+    let mut lines = text.split('\n');
+    let mut blocks = Vec::new();
     while lines.any(opens) {
-        let (mut body, mut is_closed) = (Vec::new(), false);
+        let mut body = Vec::new();
+        let mut is_closed = false;
         for line in lines.by_ref() {
             is_closed = after_fence(line).is_some();
             if is_closed {
@@ -170,7 +172,8 @@ fn unique<'a>(list: &str, ids: impl Iterator<Item = &'a String>) -> Read<IndexSe
 }
 
 fn node(fields: &Fields) -> Read<Node> {
-    let (id, mut texts) = (fields.id()?, fields.texts(&["protocol", "protocol_id"])?);
+    let id = fields.id()?;
+    let mut texts = fields.texts(&["protocol", "protocol_id"])?;
     if texts.is_empty() {
         return refuse!("{} must define protocol or protocol_id", fields.place);
     }
@@ -179,7 +182,9 @@ fn node(fields: &Fields) -> Read<Node> {
 }
 
 fn assigner(fields: &Fields) -> Read<Assigner> {
-    let (id, runtime, mut texts) = (fields.id()?, fields.required("runtime")?, fields.texts(&["entrypoint"])?);
+    let id = fields.id()?;
+    let runtime = fields.required("runtime")?;
+    let mut texts = fields.texts(&["entrypoint"])?;
     if runtime == "python" && texts.is_empty() {
         return refuse!("{}.entrypoint is required for python runtime", fields.place);
     }
@@ -193,7 +198,8 @@ fn assigner(fields: &Fields) -> Read<Assigner> {
 }
 
 fn permissions(value: &Value) -> Read<IndexMap<&'static str, Vec<String>>> {
-    let (given, mut lists) = (mapping(value, "assigner permissions")?, IndexMap::new());
+    let given = mapping(value, "assigner permissions")?;
+    let mut lists = IndexMap::new();
     for (key, list) in
         ["network", "secrets"].into_iter().filter_map(|key| Some((key, given.get(key).filter(|list| !list.is_null())?)))
     {
@@ -207,7 +213,10 @@ fn permissions(value: &Value) -> Read<IndexMap<&'static str, Vec<String>>> {
 }
 
 fn transition(fields: &Fields, nodes: &IndexSet<&String>, assigners: &IndexSet<&String>) -> Read<Transition> {
-    let (id, place, from, to) = (fields.id()?, &fields.place, fields.node_list("from")?, fields.node_list("to")?);
+    let id = fields.id()?;
+    let place = &fields.place;
+    let from = fields.node_list("from")?;
+    let to = fields.node_list("to")?;
     for (key, ids) in [("from", &from), ("to", &to)] {
         if let Some(unknown) = ids.iter().find(|id| !nodes.contains(id)) {
             return refuse!("{place}.{key} references unknown node: {unknown}");
@@ -227,7 +236,8 @@ fn transition(fields: &Fields, nodes: &IndexSet<&String>, assigners: &IndexSet<&
 }
 
 fn assign(value: &Value, place: &str, to: &[String]) -> Read<IndexMap<String, Map<String, Value>>> {
-    let (given, targets) = (mapping(value, place)?, to.iter().collect::<IndexSet<_>>());
+    let given = mapping(value, place)?;
+    let targets = to.iter().collect::<IndexSet<_>>();
     let of_target = |(target, value): (&String, &Value)| {
         if !targets.contains(target) {
             return refuse!("{place}.{target} must reference a transition target node");

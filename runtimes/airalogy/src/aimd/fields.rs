@@ -94,7 +94,8 @@ impl<'a> Fields<'a> {
             one => return Ok(vec![id(one, &place)?]),
         };
         let ids = items.iter().enumerate().map(|(index, item)| id(Some(item), &format!("{place}[{index}]")));
-        let (ids, mut seen) = (ids.collect::<Read<Vec<_>>>()?, HashSet::new());
+        let ids = ids.collect::<Read<Vec<_>>>()?;
+        let mut seen = HashSet::new();
         match ids.iter().find(|id| !seen.insert(*id)) {
             Some(twice) => refuse!("{place} contains duplicate node id: {twice}"),
             None => Ok(ids),

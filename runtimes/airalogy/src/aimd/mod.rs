@@ -105,7 +105,8 @@ async fn follow(
             None => {
                 let inputs = javascript::with_whole_numbers(inputs.into());
                 let request = json!({"entrypoint": assigner.texts.get("entrypoint"), "inputs": inputs});
-                let (mut container, left) = (narrowed(&container, assigner), timeout.saturating_sub(began.elapsed()));
+                let mut container = narrowed(&container, assigner);
+                let left = timeout.saturating_sub(began.elapsed());
                 let own = container.timeout.unwrap_or(runner::USUAL_TIMEOUT);
                 container.timeout = Some(own.min(left));
                 let answer = ask(host, root, container, &request).await?;
@@ -128,7 +129,8 @@ async fn follow(
 
 /// An assigner that declares `permissions` gets no host and no secret that it does not list.
 fn narrowed(container: &Container, Assigner { permissions, .. }: &Assigner) -> Container {
-    let (mut container, listed) = (container.clone(), |key| permissions.get(key).into_iter().flatten());
+    let mut container = container.clone();
+    let listed = |key| permissions.get(key).into_iter().flatten();
     if !permissions.is_empty() {
         container.secrets.retain(|name| listed("secrets").any(|wanted| wanted == name));
         container.network = listed("network")

@@ -161,7 +161,8 @@ impl<'a> AimdRun<'a> {
         let mut executed = json!({"id": id, "from": from, "to": to});
         texts.get("run").into_iter().for_each(|assigner| executed["run"] = json!(assigner));
         for node in to {
-            let (count, index) = (self.state.iteration(node).saturating_add(1), self.node_indices.get(&**node));
+            let count = self.state.iteration(node).saturating_add(1);
+            let index = self.node_indices.get(&**node);
             self.state.node_iterations.insert(node.clone(), count.into());
             let chosen = json!({
                 "thought": null, "transition_id": id, "from": from, "node_id": node, "protocol_index": index,
@@ -222,7 +223,8 @@ impl<'a> AimdRun<'a> {
 /// The step of a record that the run began with.
 fn given(index: usize, node: &Node, record: &Value) -> Value {
     let text = |key: &str| record[key].as_str().filter(|text| !text.trim().is_empty());
-    let (id, full_id) = (text("record_id").or_else(|| text("id")), text("airalogy_record_id"));
+    let id = text("record_id").or_else(|| text("id"));
+    let full_id = text("airalogy_record_id");
     let versions = [&record["record_version"], &record["version"], &record["metadata"]["record_ver"]];
     json!({
         "node_id": node.id,

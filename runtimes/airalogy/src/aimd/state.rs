@@ -76,7 +76,8 @@ impl State {
             return counted(self.look_up(path)?);
         }
         self.spend(value, depth)?;
-        let (mut filled, mut from) = (String::new(), 0);
+        let mut filled = String::new();
+        let mut from = 0;
         for found in REFERENCE.find_iter(text) {
             let part = self.look_up(&text[found.start() + 2..found.end() - 1])?;
             self.spend(&part, 0)?;

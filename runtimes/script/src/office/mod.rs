@@ -40,8 +40,10 @@ pub fn unpack(project: &Project, Unpack { path, out_dir, merge_runs }: Unpack) -
     if has_extension(&path, &["doc", "ppt", "xls"]) {
         return Err(Refusal(format!("{path} has an old binary format; save it as .docx, .pptx or .xlsx first")));
     }
-    let (package, folder) = (Package::read(&path, &project.read(&path)?)?, &project.folder);
-    let (source, mut key) = (folder.resolved(&path).unwrap_or(path.clone().into()), DefaultHasher::new());
+    let package = Package::read(&path, &project.read(&path)?)?;
+    let folder = &project.folder;
+    let source = folder.resolved(&path).unwrap_or(path.clone().into());
+    let mut key = DefaultHasher::new();
     source.hash(&mut key);
     let own = project.unpack_root.join(format!("{:08x}", key.finish() as u32));
     let target = folder.resolved(out_dir.as_ref().unwrap_or(&own))?;

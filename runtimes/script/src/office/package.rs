@@ -33,14 +33,17 @@ impl Package {
             return Err(Refusal(format!("{name} has a password, or an old binary format; save it anew without")));
         }
         let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(|cause| corrupt(&cause))?;
-        let (entries, mut parts, mut total) = (archive.len(), BTreeMap::new(), 0_u64);
+        let entries = archive.len();
+        let mut parts = BTreeMap::new();
+        let mut total = 0_u64;
         if entries > ENTRIES_MAX {
             return Err(bomb(format!("it has {entries} entries, and the limit is {ENTRIES_MAX}")));
         }
         let limit = (bytes.len() as u64 * RATIO_MAX).clamp(BYTES_UNQUESTIONED, BYTES_MAX);
         for index in 0..entries {
             let entry = archive.by_index(index).map_err(|cause| corrupt(&cause))?;
-            let (part, size) = (String::from_utf8_lossy(entry.name_raw()).replace('\\', "/"), entry.size());
+            let part = String::from_utf8_lossy(entry.name_raw()).replace('\\', "/");
+            let size = entry.size();
             total = total.saturating_add(size);
             if total > limit {
                 return Err(bomb(format!("with {part} it unpacks to {total} bytes, and its limit is {limit}")));
@@ -75,7 +78,8 @@ impl Package {
     }
 
     pub fn zip(&self) -> ZipResult<Vec<u8>> {
-        let (mut archive, mut parts) = (ZipWriter::new(Cursor::new(Vec::new())), Vec::from_iter(&self.parts));
+        let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+        let mut parts = Vec::from_iter(&self.parts);
         parts.sort_by_key(|(name, _)| *name != CONTENT_TYPES);
         for (name, content) in parts {
             archive.start_file(name, SimpleFileOptions::default())?;

@@ -115,8 +115,9 @@ pub fn docx(blocks: &Value) -> Result<Vec<u8>> {
 }
 
 pub fn xlsx(sheets: &Value) -> Result<Vec<u8>> {
-    let (space, mut names, mut parts) =
-        (format!(r#"xmlns="{SCHEMAS}/spreadsheetml/2006/main""#), String::new(), Vec::new());
+    let space = format!(r#"xmlns="{SCHEMAS}/spreadsheetml/2006/main""#);
+    let mut names = String::new();
+    let mut parts = Vec::new();
     for (sheet, id) in listed(sheets).zip(1..) {
         let (name, listed_as) = (text(sheet, "name"), format!(r#"<sheet name="{}""#, escaped(&sheet["name"])));
         if !(1..=31).contains(&name.chars().count())
@@ -179,7 +180,8 @@ fn cell_text(data: Data) -> String {
     match data {
         Data::DateTime(at) if at.is_datetime() => {
             let (year, month, day, hour, minute, second, _) = at.to_ymd_hms_milli();
-            let (date, time) = (format!("{year:04}-{month:02}-{day:02}"), format!("{hour:02}:{minute:02}:{second:02}"));
+            let date = format!("{year:04}-{month:02}-{day:02}");
+            let time = format!("{hour:02}:{minute:02}:{second:02}");
             match at.as_f64() {
                 ..1.0 => time,
                 days if days.fract() == 0.0 => date,
@@ -235,13 +237,15 @@ pub fn read_xlsx(name: &str, file: &[u8], sheet: Option<&str>) -> Result<Value> 
     let chosen = sheets.iter().find(|own| sheet.is_none_or(|wanted| wanted == *own));
     let chosen = chosen.ok_or_else(|| Refusal(format!("{name} has no such sheet, but: {}", sheets.join(", "))))?;
     // Cell by cell, as one in a far corner would make the whole range huge.
-    let (mut cells, mut rows, mut truncated) =
-        (book.worksheet_cells_reader(chosen).map_err(corrupt)?, Vec::<Vec<String>>::new(), false);
+    let mut cells = book.worksheet_cells_reader(chosen).map_err(corrupt)?;
+    let mut rows = Vec::<Vec<String>>::new();
+    let mut truncated = false;
     while let Some(cell) = cells.next_cell().map_err(corrupt)? {
         let (row, column) = cell.get_position();
         truncated |= row >= READ_ROWS_MAX || column >= READ_COLUMNS_MAX;
         if row < READ_ROWS_MAX && column < READ_COLUMNS_MAX {
-            let (row, column) = (row as usize, column as usize);
+            let row = row as usize;
+            let column = column as usize;
             rows.resize(rows.len().max(row + 1), Vec::new());
             let width = rows[row].len().max(column + 1);
             rows[row].resize(width, String::new());

@@ -151,7 +151,8 @@ impl Check<'_> {
     }
 
     fn relationships(&mut self, root: Node) {
-        let (mut ids, folder) = (HashSet::new(), self.part.rsplit_once("_rels/").map_or("", |(folder, _)| folder));
+        let mut ids = HashSet::new();
+        let folder = self.part.rsplit_once("_rels/").map_or("", |(folder, _)| folder);
         for entry in elements(root) {
             let is_new = has(entry, &["Id"]) && ids.insert(attribute(&entry, "Id"));
             self.require(is_new, entry, "opc.rels.01", "a relationship needs an `Id` of its own");

@@ -30,7 +30,8 @@ fn is_heading(paragraph: Node) -> bool {
 pub fn style_findings(file: &[u8]) -> Option<Vec<String>> {
     let package = Package::read("", file).ok()?;
     let (xml, styles) = (package.text("word/document.xml")?, package.text("word/styles.xml").unwrap_or_default());
-    let (document, marker) = (Document::parse(&xml).ok()?, Regex::new(TYPED_MARKER).ok()?);
+    let document = Document::parse(&xml).ok()?;
+    let marker = Regex::new(TYPED_MARKER).ok()?;
     let all = |name| document.descendants().filter(move |node| tag(node) == name);
     let paragraphs: Vec<_> = all("p").map(|paragraph| (paragraph, text_of(paragraph))).collect();
     let lengths = || paragraphs.iter().map(|(_, text)| text.chars().count());

@@ -18,7 +18,8 @@ fn word(body: &str) -> Package {
 #[test]
 fn each_violation_is_named_with_its_part_and_rule() {
     let space = |name| format!(r#"xmlns="http://schemas.openxmlformats.org/{name}/2006/main""#);
-    let (slides, sheets) = (space("presentationml"), space("spreadsheetml"));
+    let slides = space("presentationml");
+    let sheets = space("spreadsheetml");
     let rels = |entries: &str| package(&[("a/_rels/b.xml.rels", &format!("<Relationships>{entries}</Relationships>"))]);
     let cases = [
         (word("<w:p>"), "word/document.xml:2 [xml.01]"),

@@ -72,7 +72,8 @@ pub const FORMS: &[Form] = &[
     }),
     ("a | batch(b)", |a, b| Some(a.as_array()?.chunks(positive(b)?).collect())),
     ("a | slice(b)", |a, b| {
-        let (items, count) = (a.as_array()?, positive(b)?);
+        let items = a.as_array()?;
+        let count = positive(b)?;
         let start = |slice: usize| slice * (items.len() / count) + slice.min(items.len() % count);
         Some((0..count).map(|slice| &items[start(slice)..start(slice + 1)]).collect())
     }),

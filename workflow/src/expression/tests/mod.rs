@@ -42,7 +42,8 @@ fn each_operation_gives_the_right_value_or_an_expression_error() {
     let mut faults = std::collections::BTreeMap::new();
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
-        let (lefts, rights) = (one_of_each_type(&mut rng), one_of_each_type(&mut rng));
+        let lefts = one_of_each_type(&mut rng);
+        let rights = one_of_each_type(&mut rng);
         for (source, model) in operators::FORMS.iter().chain(filters::FORMS) {
             for (a, b) in lefts.iter().flat_map(|a| rights.iter().map(move |b| (a, b))) {
                 let found = evaluate(source, a, b).map_err(|failure| assert_eq!(failure.code, code::EXPRESSION)).ok();

@@ -123,7 +123,8 @@ pub fn item(value: &Value, key: &Value) -> Option<Value> {
     if let Object(entries) = value {
         return entries.get(key.as_str()?).cloned();
     }
-    let (items, position) = (sequence(value)?, key.as_i64()?);
+    let items = sequence(value)?;
+    let position = key.as_i64()?;
     items.get(usize::try_from(if position < 0 { position + items.len() as i64 } else { position }).ok()?).cloned()
 }
 

@@ -89,7 +89,8 @@ impl<'a> Planner<'a> {
         let mut is_reset = vec![false; graph.nodes.len()];
         let mut forces_followers = vec![false; graph.nodes.len()];
         for &index in &changes.order {
-            let (node, own) = (&*graph.nodes[index], &changes.nodes[index]);
+            let node = &*graph.nodes[index];
+            let own = &changes.nodes[index];
             let path = format!("{prefix}{}", node.id);
             let is_forced = node.is_final || node.needs.iter().any(|need| forces_followers[*need]);
             let mut has_spent_work = false;

@@ -6,7 +6,7 @@ use droveway_runtime_api::Refusal;
 use droveway_workflow::conversation::text;
 use serde_json::{Value, json};
 
-use super::{Bench, Result};
+use super::{Result, ToolServer};
 use crate::built_in::BuiltIn;
 use crate::cut;
 
@@ -16,7 +16,7 @@ const CONFIG: &str = "[safe]\ndirectory = *\n[user]\nname = Droveway agent\nemai
 /// Where the agent's branch began.
 const BASE: &str = "refs/agent/base";
 
-impl Bench<'_> {
+impl ToolServer<'_> {
     fn git(&self, folder: &str, arguments: &[&str]) -> Result<String> {
         let output =
             self.command("git").env("GIT_CONFIG_GLOBAL", CONFIG_FILE).args(["-C", folder]).args(arguments).output();
@@ -37,7 +37,8 @@ impl Bench<'_> {
         let unknown = || {
             Refusal(format!("no repository is named {name}; there are: {:?}", Vec::from_iter(self.setup.repos.keys())))
         };
-        let (source, folder) = (self.setup.repos.get(name).ok_or_else(unknown)?, format!("repos/{name}"));
+        let source = self.setup.repos.get(name).ok_or_else(unknown)?;
+        let folder = format!("repos/{name}");
         if !Path::new(CONFIG_FILE).exists() {
             std::fs::write(CONFIG_FILE, CONFIG).map_err(Refusal::of_io("write", CONFIG_FILE))?;
         }
@@ -49,7 +50,8 @@ impl Bench<'_> {
             _ => {}
         }
         let git = |arguments: &[&str]| self.git(&folder, arguments);
-        let (range, changes) = (format!("{BASE}..HEAD"), git(&["--no-optional-locks", "status", "--porcelain"])?);
+        let range = format!("{BASE}..HEAD");
+        let changes = git(&["--no-optional-locks", "status", "--porcelain"])?;
         let count =
             |range: &str| git(&["rev-list", "--count", range]).map(|count| count.trim().parse::<u64>().unwrap_or(0));
         Ok(match tool {

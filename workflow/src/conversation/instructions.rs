@@ -13,7 +13,7 @@ const QUEUE_MAX: usize = 100;
 #[error("{0}")]
 pub struct Refusal(String);
 
-pub enum Order {
+pub enum Instruction {
     Send { text: String, mode: Option<Mode> },
     Edit { id: String, text: String },
     Remove { id: String },
@@ -57,31 +57,31 @@ fn checked(text: String) -> Result<String, Refusal> {
 }
 
 impl Conversation {
-    pub fn obey(&self, order: Order, actor: &str) -> Result<Vec<Event>, Refusal> {
+    pub fn handle(&self, instruction: Instruction, actor: &str) -> Result<Vec<Event>, Refusal> {
         let own = |id: &str| match self.queue.iter().find(|queued| queued.id == id) {
             Some(Queued { is_notice: false, .. }) => Ok(()),
             Some(_) => refuse(format!("{id} is a notice, which cannot be changed")),
             None => refuse(format!("{id} is not in the queue; the agent may have read it")),
         };
-        Ok(vec![match order {
-            Order::Send { text, mode } if self.state.is_idle() => {
+        Ok(vec![match instruction {
+            Instruction::Send { text, mode } if self.state.is_idle() => {
                 // What was left in the queue was said first.
                 let message =
                     event(EventName::UserMessage, json!({"text": checked(text)?, "mode": mode, "actor": actor}));
                 return Ok(self.drain().into_iter().chain([message]).collect());
             }
-            Order::Send { .. } if self.queue.len() >= QUEUE_MAX => {
+            Instruction::Send { .. } if self.queue.len() >= QUEUE_MAX => {
                 return refuse(format!("the queue has {QUEUE_MAX} messages, which is the limit"));
             }
-            Order::Send { text, mode } => event(
+            Instruction::Send { text, mode } => event(
                 EventName::SteerQueued,
                 json!({"id": self.next_queue_id(), "text": checked(text)?, "mode": mode, "actor": actor}),
             ),
-            Order::Edit { id, text } => own(&id)
+            Instruction::Edit { id, text } => own(&id)
                 .and(checked(text))
                 .map(|text| event(EventName::SteerUpdated, json!({"id": id, "text": text})))?,
-            Order::Remove { id } => own(&id).map(|()| event(EventName::SteerRemoved, json!({"id": id})))?,
-            Order::Reorder { ids } => {
+            Instruction::Remove { id } => own(&id).map(|()| event(EventName::SteerRemoved, json!({"id": id})))?,
+            Instruction::Reorder { ids } => {
                 let current: Vec<&str> = self.queue.iter().map(|queued| queued.id.as_str()).collect();
                 if ids.len() != current.len() || !current.iter().all(|id| ids.iter().any(|given| given == id)) {
                     return refuse(format!(
@@ -91,12 +91,12 @@ impl Conversation {
                 }
                 event(EventName::SteerReordered, json!({"ids": ids}))
             }
-            Order::Stop => return Ok(self.interrupted(false)),
-            Order::Flush if self.state.is_idle() => {
+            Instruction::Stop => return Ok(self.interrupted(false)),
+            Instruction::Flush if self.state.is_idle() => {
                 return Ok(Vec::from_iter((!self.queue.is_empty()).then(|| event(EventName::Turn, json!({})))));
             }
-            Order::Flush => return Ok(self.interrupted(true)),
-            Order::Answer(answer) => match &self.request {
+            Instruction::Flush => return Ok(self.interrupted(true)),
+            Instruction::Answer(answer) => match &self.request {
                 Some(request) if answer.approval_id.is_empty() || request.data["approval_id"] == answer.approval_id => {
                     decision(request, answer, actor)?
                 }
@@ -110,15 +110,15 @@ impl Conversation {
         if let Some(request) = self.request.as_ref().filter(|request| request.kind == RequestKind::AskUser) {
             events.push(event(EventName::AskUserIgnored, json!({"approval_id": request.data["approval_id"]})));
         }
-        if !self.state.is_idle() || !self.helpers.is_empty() {
+        if !self.state.is_idle() || !self.subagents.is_empty() {
             events.push(event(EventName::Interrupt, json!({"flush": flush})));
         }
         let aborted = json!({"answer": {"ok": false, "error": "it was stopped", "stop_reason": "aborted"}});
-        for helper in self.helpers.iter().filter(|helper| !flush || !helper.is_background) {
-            events.push(if helper.has_started {
-                helper.event(Phase::Stopping, json!({}))
+        for subagent in self.subagents.iter().filter(|subagent| !flush || !subagent.is_background) {
+            events.push(if subagent.has_started {
+                subagent.event(Phase::Stopping, json!({}))
             } else {
-                helper.event(Phase::Finished, aborted.clone())
+                subagent.event(Phase::Finished, aborted.clone())
             });
         }
         events
@@ -163,7 +163,8 @@ fn decision(request: &Request, answer: Answer, actor: &str) -> Result<Event, Ref
         }
         RequestKind::Plan => json!({"approve": approve, "reason": reason}),
     };
-    (data["approval_id"], data["actor"]) = (request.data["approval_id"].clone(), json!(actor));
+    data["approval_id"] = request.data["approval_id"].clone();
+    data["actor"] = json!(actor);
     if data.to_string().len() > MESSAGE_BYTES_MAX {
         return refuse(format!("the answer is over the limit of {MESSAGE_BYTES_MAX} bytes"));
     }

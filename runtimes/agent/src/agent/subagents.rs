@@ -1,6 +1,6 @@
 //! Sub-agents. Each is a task of its own, which starts from its parent's workspace and hands back its changes.
 
-use droveway_runtime_api::desk::{Draft, Ending};
+use droveway_runtime_api::{Draft, Ending};
 use droveway_workflow::agent::{Agent, Member, Mode};
 use droveway_workflow::conversation::{EventName, FOREGROUND_PLACES, Phase, event, text};
 use serde_json::{Value, json};
@@ -13,12 +13,13 @@ use crate::{Result, cut};
 const ANSWER_CHARS: usize = 4000;
 const UNDER_WAY_MAX: usize = 64;
 
-/// Turns the node's settings into those of the helper, and returns its own part of them.
-pub fn become_helper(node: &mut Agent, assignment: &Value) -> Member {
+/// Turns the node's settings into those of the sub-agent, and returns its own part of them.
+pub fn become_subagent(node: &mut Agent, assignment: &Value) -> Member {
     let named = node.agents.iter().find(|member| assignment["member"] == member.name);
     let member = named.or(node.spawn.as_ref()).cloned().unwrap_or_default();
-    (node.prompt, node.mode, node.budget) =
-        (Some(text(assignment, "task").to_owned()), Mode::Auto, assignment["budget"].as_u64());
+    node.prompt = Some(text(assignment, "task").to_owned());
+    node.mode = Mode::Auto;
+    node.budget = assignment["budget"].as_u64();
     node.instruction = member.instruction.clone().or(node.instruction.take());
     node.model = member.model.clone().or(node.model.take());
     member
@@ -29,20 +30,20 @@ impl Run<'_> {
         let saved = self.workspace.checkpoint(true).await?.unwrap_or_default();
         self.journal.exchange(Vec::from_iter(saved), false).await?;
         for Admitted { call, arguments, .. } in ready {
-            let (conversation, history, limit) =
-                (&self.journal.conversation, &self.journal.history, self.node.max_subagents);
-            let (number, background) = (
-                conversation.helpers_spawned + 1,
-                call.built_in() == Some(BuiltIn::Spawn) && arguments["background"] == true,
-            );
-            if conversation.helpers.len() >= UNDER_WAY_MAX
+            let conversation = &self.journal.conversation;
+            let history = &self.journal.history;
+            let limit = self.node.max_subagents;
+            let number = conversation.subagents_spawned + 1;
+            let background = call.built_in() == Some(BuiltIn::Spawn) && arguments["background"] == true;
+            if conversation.subagents.len() >= UNDER_WAY_MAX
                 || (background && limit.is_some_and(|limit| limit <= FOREGROUND_PLACES))
             {
                 let refusal = "the limit on sub-agents leaves no place for this one; wait, or run it in the foreground";
                 self.settle(call, Err(refusal.to_owned()), vec![announced(call)], false).await?;
                 continue;
             }
-            let (id, takes_over) = (format!("sp{number}"), call.built_in() == Some(BuiltIn::TransferToAgent));
+            let id = format!("sp{number}");
+            let takes_over = call.built_in() == Some(BuiltIn::TransferToAgent);
             let hints = [("tools", "Tools to prefer"), ("expect", "Answer with")]
                 .map(|(key, what)| arguments[key].as_str().map(|hint| format!("\n{what}: {hint}")));
             let task = if takes_over {
@@ -63,13 +64,13 @@ impl Run<'_> {
             let told = json!({"phase": Phase::Spawned.as_str(), "spawn_id": id, "call_id": call.id, "agent": assignment["member"], "background": background, "limit": limit, "task": cut(&task, 200)});
             let mut events = vec![announced(call), event(EventName::Subagent, told)];
             if background {
-                let content = json!({"ok": true, "agentId": format!("{}.{id}", self.journal.desk.names().1), "spawn_id": id, "status": "background"});
+                let content = json!({"ok": true, "agentId": format!("{}.{id}", self.journal.host.names().1), "spawn_id": id, "status": "background"});
                 events.push(event(
                     EventName::ToolResult,
                     json!({"id": call.id, "name": call.name, "ok": true, "content": content.to_string()}),
                 ));
             }
-            let assigned = Draft { event: event(EventName::Assigned, assignment), blobs: Vec::new(), helper: number };
+            let assigned = Draft { event: event(EventName::Assigned, assignment), blobs: Vec::new(), subagent: number };
             self.journal
                 .exchange([assigned].into_iter().chain(events.into_iter().map(Into::into)).collect(), false)
                 .await?;
@@ -78,15 +79,16 @@ impl Run<'_> {
     }
 
     pub(super) async fn answer_parent(&mut self) -> Result<Ending> {
-        let (whole, assignment) =
-            (self.journal.history.last_text.clone(), self.journal.history.assignment.clone().unwrap_or_default());
+        let whole = self.journal.history.last_text.clone();
+        let assignment = self.journal.history.assignment.clone().unwrap_or_default();
         let mut said = cut(&whole, ANSWER_CHARS).to_owned();
         if said != whole {
             let path = format!("spill/spawn/{}", text(&assignment, "spawn_id"));
             said += &format!("\n[The whole answer is in {path}.]");
             self.file(json!({path: whole}), Vec::new()).await?;
         }
-        let (history, inherited) = (&self.journal.history, assignment["layers"].as_array().map_or(0, Vec::len));
+        let history = &self.journal.history;
+        let inherited = assignment["layers"].as_array().map_or(0, Vec::len);
         let mut answer = match text(&history.error, "code") {
             "" => json!({"ok": true, "text": said, "stop_reason": "completed"}),
             code => {
@@ -94,8 +96,9 @@ impl Run<'_> {
                 json!({"ok": false, "error": history.error["message"], "stop_reason": reason, "partial": Some(said).filter(|said| !said.is_empty())})
             }
         };
-        (answer["layers"], answer["changed"], answer["tokens"]) =
-            (json!(history.layers.get(inherited..)), json!(history.changed), json!(history.total_tokens));
+        answer["layers"] = json!(history.layers.get(inherited..));
+        answer["changed"] = json!(history.changed);
+        answer["tokens"] = json!(history.total_tokens);
         self.journal
             .add(vec![event(EventName::Answer, answer)])
             .await

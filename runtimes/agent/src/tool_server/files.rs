@@ -28,8 +28,10 @@ fn window(
     show: impl Fn(usize, &str) -> String,
 ) -> Result<(String, usize, usize)> {
     let unreadable = Refusal::of_io("read", path);
-    let (file, mut shown, mut taken, mut total) =
-        (folder.dir().open(folder.relative(path)?).map_err(&unreadable)?, String::new(), 0, 0);
+    let file = folder.dir().open(folder.relative(path)?).map_err(&unreadable)?;
+    let mut shown = String::new();
+    let mut taken = 0;
+    let mut total = 0;
     for line in BufReader::new(file).split(b'\n') {
         let line = line.map_err(&unreadable)?;
         if line.contains(&0) {
@@ -54,7 +56,8 @@ fn window(
 }
 
 pub fn read(folder: &Folder, arguments: &Value) -> Result {
-    let (first, width) = (count(arguments, "offset", 1), count(arguments, "line_width", 2000));
+    let first = count(arguments, "offset", 1);
+    let width = count(arguments, "line_width", 2000);
     let show = |number, line: &str| {
         format!("{number}\t{}{}\n", cut(line, width), if cut(line, width) == line { "" } else { "…" })
     };
@@ -71,7 +74,8 @@ pub fn read(folder: &Folder, arguments: &Value) -> Result {
 
 /// `read` and `write` of a staged workflow, which reach the stage's own folder and the shared one.
 pub fn of_a_stage(folder: &Folder, writes: bool, arguments: &Value) -> Result {
-    let (given, own) = (text(arguments, "path"), Path::new(text(arguments, ".stage")));
+    let given = text(arguments, "path");
+    let own = Path::new(text(arguments, ".stage"));
     let path = folder
         .resolved(own.join(given))
         .ok()
@@ -83,7 +87,8 @@ pub fn of_a_stage(folder: &Folder, writes: bool, arguments: &Value) -> Result {
             .write(path, content.as_bytes())
             .map(|_| json!(format!("Wrote {} bytes to {given}", content.len())));
     }
-    let (first, limit) = (count(arguments, "offset", 1), count(arguments, "limit", 200).min(200));
+    let first = count(arguments, "offset", 1);
+    let limit = count(arguments, "limit", 200).min(200);
     let (content, taken, total) = window(folder, &path, (first, limit, 16 << 10), |_, line| format!("{line}\n"))?;
     Ok(json!(match first + taken {
         next if next <= total =>
@@ -107,8 +112,8 @@ pub fn search(folder: &Folder, arguments: &Value) -> Result {
         .map(|glob| if glob.contains('/') { glob.trim_start_matches("./").to_owned() } else { format!("**/{glob}") });
     let glob =
         glob.map(|glob| GlobBuilder::new(&glob).literal_separator(true).build().map(|glob| glob.compile_matcher()));
-    let (glob, query) =
-        (glob.transpose().map_err(Refusal::new)?, given("query").map(Regex::new).transpose().map_err(Refusal::new)?);
+    let glob = glob.transpose().map_err(Refusal::new)?;
+    let query = given("query").map(Regex::new).transpose().map_err(Refusal::new)?;
     let is_wanted = |path: &PathBuf| {
         !path.iter().any(|step| step == ".git") && glob.as_ref().is_none_or(|glob| glob.is_match(path))
     };

@@ -59,7 +59,8 @@ pub fn restore(setup: &Setup, arguments: &Value) -> io::Result<Value> {
             return Err(io::Error::other(format!("`workspace` names {}, which is no folder", seed.display())));
         }
         for (path, found) in walk(&seed) {
-            let (from, to) = (seed.join(&path), root.join(&path));
+            let from = seed.join(&path);
+            let to = root.join(&path);
             match found.file_type() {
                 kind if kind.is_dir() => fs::create_dir(to)?,
                 kind if kind.is_symlink() => std::os::unix::fs::symlink(from.read_link()?, to)?,
@@ -105,11 +106,14 @@ pub fn snapshot(setup: &Setup, is_whole: bool) -> io::Result<Value> {
         return Ok(json!({"has_changed": false}));
     }
     let mut layer = Builder::new(BufWriter::new(File::create(LAYER_FILE)?));
-    let (list, mut header) = (serde_json::to_vec(&(!is_whole).then_some(&gone))?, Header::new_gnu());
+    let list = serde_json::to_vec(&(!is_whole).then_some(&gone))?;
+    let mut header = Header::new_gnu();
     header.set_size(list.len() as u64);
     layer.append_data(&mut header, GONE, &list[..])?;
     for (path, found) in &entries {
-        let ((key, own), source, mut header) = (mark(path, found), Path::new(ROOT).join(path), Header::new_gnu());
+        let (key, own) = mark(path, found);
+        let source = Path::new(ROOT).join(path);
+        let mut header = Header::new_gnu();
         if !is_whole && !is_new((&key, &own)) {
             continue;
         }

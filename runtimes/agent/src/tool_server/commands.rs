@@ -13,7 +13,7 @@ use droveway_workflow::conversation::text;
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
-use super::{Bench, ROOT, Result, fork};
+use super::{ROOT, Result, ToolServer, fork};
 use crate::history::strings;
 
 const COMMANDS: &str = "/droveway/commands";
@@ -34,7 +34,7 @@ const DENIALS: [&str; 5] = [
     "bad address",
 ];
 
-impl Bench<'_> {
+impl ToolServer<'_> {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command
@@ -58,8 +58,8 @@ impl Bench<'_> {
                 .ok_or_else(|| Refusal(format!("{pair:?} is not NAME=VALUE, or that variable cannot be set")))?;
             command.env(name, value);
         }
-        let (began, timeout) =
-            (Instant::now(), Duration::from_millis(arguments["timeout_ms"].as_u64().unwrap_or(TIMEOUT_MS)));
+        let began = Instant::now();
+        let timeout = Duration::from_millis(arguments["timeout_ms"].as_u64().unwrap_or(TIMEOUT_MS));
         let (id, folder) = start(command)?;
         if arguments["background"] == true {
             return Ok(json!({"task_id": id, "status": "running"}));
@@ -67,8 +67,8 @@ impl Bench<'_> {
         let mut result = wait(&folder, timeout, arguments["tail_lines"].as_u64());
         result["duration_ms"] = json!(began.elapsed().as_millis() as u64);
         if result["status"] == "running" {
-            (result["task_id"], result["note"]) =
-                (json!(id), json!("It passed its timeout, and goes on in the background."));
+            result["task_id"] = json!(id);
+            result["note"] = json!("It passed its timeout, and goes on in the background.");
         } else if result["exit_code"] != 0 && DENIALS.iter().any(|denial| text(&result, "output").contains(denial)) {
             result["note"] = json!("The sandbox seems to have denied this. Trying again will not help; ask the user.");
         }
@@ -84,7 +84,8 @@ impl Bench<'_> {
         let mut command = self.command(argv.first().map_or("", String::as_str));
         command.args(argv.iter().skip(1)).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|cause| Refusal(format!("cannot start {argv:?}: {cause}")))?;
-        let (input, arguments) = (child.stdin.take(), call["arguments"].to_string());
+        let input = child.stdin.take();
+        let arguments = call["arguments"].to_string();
         std::thread::spawn(move || input.map(|mut input| input.write_all(arguments.as_bytes())));
         let output = child.wait_with_output().map_err(Refusal::new)?;
         if !output.status.success() {
@@ -135,7 +136,8 @@ fn keep(command: &mut Command, folder: &Path) -> io::Result<()> {
     command.stdout(Stdio::null()).stderr(Stdio::null());
     fs::write(folder.join("pid"), child.id().to_string())?;
     let copying = std::thread::spawn(move || {
-        let (mut kept, mut piece) = (Vec::new(), vec![0; 64 << 10]);
+        let mut kept = Vec::new();
+        let mut piece = vec![0; 64 << 10];
         while let Ok(count @ 1..) = output.read(&mut piece) {
             let mut from = kept.len();
             kept.extend(&piece[..count]);
@@ -147,7 +149,8 @@ fn keep(command: &mut Command, folder: &Path) -> io::Result<()> {
         }
         io::Result::Ok(())
     });
-    let (status, ended) = (child.wait()?, Instant::now());
+    let status = child.wait()?;
+    let ended = Instant::now();
     while !copying.is_finished() && ended.elapsed() < DRAIN {
         std::thread::sleep(Duration::from_millis(1));
     }
@@ -166,11 +169,13 @@ fn ends(output: &[u8]) -> String {
 }
 
 fn wait(folder: &Path, timeout: Duration, last_lines: Option<u64>) -> Value {
-    let (began, exit) = (Instant::now(), || fs::read_to_string(folder.join("exit")).ok()?.parse::<i32>().ok());
+    let began = Instant::now();
+    let exit = || fs::read_to_string(folder.join("exit")).ok()?.parse::<i32>().ok();
     while exit().is_none() && began.elapsed() < timeout {
         std::thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(50)));
     }
-    let (exit, output) = (exit(), fs::read(folder.join("output")).unwrap_or_default());
+    let exit = exit();
+    let output = fs::read(folder.join("output")).unwrap_or_default();
     let output = last_lines.map_or_else(
         || ends(&output),
         |count| {

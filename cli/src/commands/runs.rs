@@ -1,18 +1,14 @@
-//! Commands that read runs.
-
-use std::io::Seek;
-use std::path::{Component, Path};
+//! Shows runs, and acts on them.
 
 use droveway_proto::Client;
-use droveway_proto::v1::{Artifact, ListRequest, RunSummary, Status};
-use droveway_sandbox::files::unpack_bundle;
+use droveway_proto::v1::{DecideRequest, ListRequest, RunSummary, Status};
 
-use crate::args::{Global, ListArgs};
+use crate::args::{DecisionArgs, EngineArgs, Global, ListArgs};
 use crate::engine::{Embedded, Engine, local_stores};
-use crate::output::{local_time, plain, print, print_list, tell};
+use crate::output::{local_time, plain, print_list, tell};
 use crate::report::{elapsed, print_details};
 use crate::run_json::{print_json, summary_json};
-use crate::{Error, Result};
+use crate::{Result, interruptible};
 
 pub async fn get(global: &Global, id: &str) -> Result<()> {
     Engine::with_run(global, id, &Embedded::LOOK, async |Engine { client, .. }| {
@@ -61,7 +57,8 @@ async fn pages(client: &Client, mut request: ListRequest) -> Result<Vec<RunSumma
     let mut runs = Vec::new();
     loop {
         let page = client.list(request.clone()).await?;
-        (request.limit, request.before) = (request.limit.saturating_sub(page.runs.len() as u32), page.next);
+        request.limit = request.limit.saturating_sub(page.runs.len() as u32);
+        request.before = page.next;
         runs.extend(page.runs);
         if request.limit == 0 || request.before.is_empty() {
             return Ok(runs);
@@ -83,37 +80,54 @@ async fn local_runs(request: ListRequest) -> Result<Vec<RunSummary>> {
     Ok(runs)
 }
 
-pub async fn artifacts(global: &Global, id: &str, to: &Path) -> Result<()> {
-    Engine::with_run(global, id, &Embedded::LOOK, async |Engine { client, .. }| {
-        let artifacts = client.artifacts(id).await?;
-        if artifacts.is_empty() {
-            tell!("the run has no artifacts: no task left a file in /out");
+pub async fn cancel(global: &Global, id: &str, force: bool, args: &EngineArgs) -> Result<()> {
+    // With no worker yet, so that no task of an unattended local run starts before it is cancelled.
+    let is_unattended = Engine::with_run(global, id, &Embedded::LOOK, async |engine| {
+        let (client, status) = (&engine.client, engine.client.get(id).await?.status());
+        if status.has_ended() {
+            tell!("{id} has already ended ({})", status.name());
+            return Ok(false);
         }
-        for Artifact { folder, digest, of_failure } in artifacts {
-            if !Path::new(&folder).components().all(|step| matches!(step, Component::Normal(_))) {
-                return Err(Error::unavailable(format!(
-                    "the coordinator named the folder {folder:?}, which leads outside"
-                )));
-            }
-            if of_failure {
-                tell!("note: the task that left {} has failed, so its files may not be whole", plain(&folder));
-            }
-            let target = to.join(folder);
-            unpack_artifact(client, &digest, &target).await?;
-            print(target.display())?;
-        }
-        Ok(())
+        if force { client.force_cancel(id).await } else { client.cancel(id).await }?;
+        tell!("cancelling {id}");
+        Ok(engine.is_in_this_process())
+    })
+    .await?;
+    if !is_unattended {
+        return Ok(());
+    }
+    // Nobody else would run its `finally`.
+    let embedded = if force { Embedded::LOOK } else { Embedded::working(args) };
+    Engine::with_run(global, id, &embedded, async |engine| {
+        interruptible(async { Ok(engine.client.wait(id).await.map(drop)?) }).await
     })
     .await
 }
 
-pub async fn unpack_artifact(client: &droveway_proto::Client, digest: &str, target: &Path) -> Result<()> {
-    let unwritable = |cause| Error::input(format!("cannot write in {}: {cause}", target.display()));
-    let archive = std::fs::create_dir_all(target).and_then(|()| tempfile::tempfile_in(target)).map_err(unwritable)?;
-    let mut archive = tokio::fs::File::from_std(archive);
-    client.download(digest, &mut archive).await.map_err(droveway_proto::Error::of_named_blob)?;
-    let mut archive = archive.into_std().await;
-    archive.rewind().map_err(unwritable)?;
-    let size = archive.metadata().map_err(unwritable)?.len();
-    Ok(unpack_bundle(archive, target, "the archive", size)?)
+pub async fn delete(global: &Global, ids: &[String]) -> Result<()> {
+    for id in ids {
+        Engine::with_run(global, id, &Embedded::LOOK, async |engine| Ok(engine.client.delete(id).await?)).await?;
+        tell!("deleted {id}");
+    }
+    Ok(())
+}
+
+pub async fn decide(global: &Global, args: DecisionArgs, approve: bool, comment: Option<String>) -> Result<()> {
+    let DecisionArgs { id, node, digest } = args;
+    let request = DecideRequest {
+        id: id.clone(),
+        path: node.clone(),
+        approve,
+        digest: digest.unwrap_or_default(),
+        comment: comment.unwrap_or_default(),
+    };
+    Engine::with_run(global, &id, &Embedded::LOOK, async |engine| {
+        engine.client.decide(request.clone()).await?;
+        tell!("{} {node}", if approve { "approved" } else { "rejected" });
+        if engine.is_in_this_process() {
+            tell!("no process is working on this run; `droveway wait {id}` goes on with it");
+        }
+        Ok(())
+    })
+    .await
 }

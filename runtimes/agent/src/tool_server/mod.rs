@@ -41,7 +41,7 @@ pub struct Setup {
     pub alias: Option<PathBuf>,
 }
 
-struct Bench<'a> {
+struct ToolServer<'a> {
     setup: Setup,
     folder: Folder,
     env: &'a [(String, String)],
@@ -78,7 +78,7 @@ pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> 
         let Ok((id, tool, arguments)) = serde_json::from_str::<(u64, String, Value)>(&line) else { return 2 };
         let perform = |arguments| {
             let folder = Folder::open(ROOT.as_ref())?.known_as(setup.alias.as_deref().unwrap_or(Path::new(ROOT)));
-            Bench { setup: setup.clone(), folder, env }.perform(&tool, arguments, more)
+            ToolServer { setup: setup.clone(), folder, env }.perform(&tool, arguments, more)
         };
         let watch = || {
             let doer = fork(|| {
@@ -109,10 +109,11 @@ pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> 
     0
 }
 
-impl Bench<'_> {
+impl ToolServer<'_> {
     fn perform(self, name: &str, arguments: Value, more: MoreTools) -> Result {
         let Some(tool) = BuiltIn::of(name) else { return more(self.folder, name, arguments) };
-        let (folder, path) = (&self.folder, text(&arguments, "path"));
+        let folder = &self.folder;
+        let path = text(&arguments, "path");
         match tool {
             BuiltIn::Restore => layers::restore(&self.setup, &arguments).map_err(Refusal::new),
             BuiltIn::Snapshot => layers::snapshot(&self.setup, arguments["whole"] == true).map_err(Refusal::new),

@@ -74,8 +74,8 @@ fn updated(text: &str, body: &[&str]) -> std::result::Result<String, String> {
         from = if old.is_empty() { from } else { at + new.len() };
         lines.splice(at..at + old.len(), new);
     }
-    let (ending, mark) =
-        (if text.contains("\r\n") { "\r\n" } else { "\n" }, if text.starts_with('\u{feff}') { "\u{feff}" } else { "" });
+    let ending = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let mark = if text.starts_with('\u{feff}') { "\u{feff}" } else { "" };
     let last = if lines.is_empty() || !(text.is_empty() || text.ends_with('\n')) { "" } else { ending };
     Ok(format!("{mark}{}{last}", lines.join(ending)))
 }
@@ -83,16 +83,17 @@ fn updated(text: &str, body: &[&str]) -> std::result::Result<String, String> {
 pub fn apply(folder: &Folder, patch: &str) -> Result {
     let inside = patch.trim().strip_prefix("*** Begin Patch").and_then(|rest| rest.strip_suffix("*** End Patch"));
     let inside = inside.ok_or_else(|| Refusal::new("a patch lies between `*** Begin Patch` and `*** End Patch`"))?;
-    let (mut lines, mut report) = (inside.trim_matches(['\r', '\n']).lines().peekable(), Vec::new());
+    let mut lines = inside.trim_matches(['\r', '\n']).lines().peekable();
+    let mut report = Vec::new();
     let mut planned: BTreeMap<PathBuf, Option<String>> = BTreeMap::new();
     let mut modes = Vec::new();
     while let Some(head) = lines.next() {
         let (action, name) = head.split_once(": ").map_or((head, ""), |(action, name)| (action, name.trim()));
         let moved =
             lines.next_if(|line| line.starts_with("*** Move to: ")).map(|line| line["*** Move to: ".len()..].trim());
-        let (path, body, wrong) = (folder.resolved(name)?, body(&mut lines), |what: &str| {
-            Refusal(format!("{name}: {what}; nothing was written"))
-        });
+        let path = folder.resolved(name)?;
+        let body = body(&mut lines);
+        let wrong = |what: &str| Refusal(format!("{name}: {what}; nothing was written"));
         let exists = |path: &PathBuf| planned.get(path).map_or_else(|| folder.exists(path), Option::is_some);
         let current = || {
             planned

@@ -1,83 +1,21 @@
-//! Commands about a cluster's workers and schedules.
+//! Schedules, and workflows that are registered for webhooks.
 
 use std::path::Path;
-use std::time::Duration;
 
-use bytesize::ByteSize;
 use droveway_proto::Client;
-use droveway_proto::v1::{DrainWorkerRequest, Limits, PauseScheduleRequest, Schedule, Worker, Workflow};
+use droveway_proto::v1::{Limits, PauseScheduleRequest, Schedule, Workflow};
 use droveway_sandbox::Platform;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::args::{Global, ScheduleCommand, WorkersCommand};
+use super::remote::server;
+use crate::Result;
+use crate::args::{Global, ScheduleCommand};
 use crate::engine::Engine;
 use crate::output::{local_time, plain, print, print_list, tell, utc_time, warn};
 use crate::submission::WorkflowFile;
-use crate::{Error, Result};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-
-pub fn server(global: &Global) -> Result<Client> {
-    global.remote()?.ok_or_else(|| {
-        Error::input("this command needs a coordinator: set --server or DROVEWAY_SERVER. `droveway dev` starts one.")
-    })
-}
-
-pub async fn workers(global: &Global, command: WorkersCommand) -> Result<()> {
-    let client = server(global)?;
-    let workers = match command {
-        WorkersCommand::List => client.list_workers().await?,
-        WorkersCommand::Drain { worker, wait, undo } => {
-            let mut named = client.drain_worker(DrainWorkerRequest { worker, undo }).await?;
-            while wait && named.iter().any(|worker| worker.running > 0) {
-                tokio::time::sleep(Duration::from_millis(200)).await;
-                named = client
-                    .list_workers()
-                    .await?
-                    .into_iter()
-                    .filter(|worker| named.iter().any(|one| one.id == worker.id))
-                    .collect();
-            }
-            named
-        }
-    };
-    let state = |worker: &Worker| match (worker.draining, worker.running) {
-        (false, _) => "active",
-        (true, 0) => "drained",
-        (true, _) => "draining",
-    };
-    let as_json = |worker: &Worker| -> Value {
-        let (capacity, reserved) = (worker.capacity.unwrap_or_default(), worker.reserved.unwrap_or_default());
-        json!({
-            "id": worker.id, "name": worker.name, "state": state(worker), "slots": worker.slots, "running": worker.running,
-            "queues": worker.queues, "volumes": worker.volumes,
-            "memory": {"reserved": reserved.memory_bytes, "total": capacity.memory_bytes},
-            "cpu": {"reserved": reserved.cpu_millis as f64 / 1000.0, "total": capacity.cpu_millis as f64 / 1000.0},
-        })
-    };
-    let row = |worker: &Worker| {
-        let (capacity, reserved) = (worker.capacity.unwrap_or_default(), worker.reserved.unwrap_or_default());
-        vec![
-            plain(&worker.name),
-            worker.id.clone(),
-            state(worker).to_owned(),
-            format!("{}/{}", worker.running, worker.slots),
-            format!("{}/{}", ByteSize(reserved.memory_bytes), ByteSize(capacity.memory_bytes)),
-            format!("{}/{}", reserved.cpu_millis as f64 / 1000.0, capacity.cpu_millis as f64 / 1000.0),
-            worker.queues.join(","),
-            plain(&worker.volumes.join(",")),
-        ]
-    };
-    print_list(
-        global.json,
-        &workers,
-        as_json,
-        "NAME ID STATE TASKS MEMORY CPU QUEUES VOLUMES",
-        row,
-        "no worker is connected",
-    )
-}
 
 async fn upload(global: &Global, file: &Path, platform: &Platform) -> Result<(Client, Workflow)> {
     let file = WorkflowFile::read(file, &Limits::USUAL)?;

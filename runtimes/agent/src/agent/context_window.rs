@@ -42,7 +42,8 @@ pub fn offloaded(tool: Option<BuiltIn>, id: &str, content: &str) -> Option<(Stri
         *count > OFFLOAD_CHARS
             && !matches!(tool, Some(BuiltIn::ReadFile | BuiltIn::ToolSearch | BuiltIn::Skill | BuiltIn::SkillRead))
     })?;
-    let (path, tail) = (format!("spill/trunc/{id}"), content.chars().skip(count - 2000).collect::<String>());
+    let path = format!("spill/trunc/{id}");
+    let tail = content.chars().skip(count - 2000).collect::<String>();
     let note = format!("[This result has {count} characters. All of it is in {path}; read it with read_file.]");
     Some((path, format!("{}\n{note}\n{tail}", crate::cut(content, 2000))))
 }
@@ -62,7 +63,8 @@ fn clear_into(items: &mut [Item], upto: usize) -> Map<String, Value> {
                 && call.arguments.len() + result.content.len() > 2 * pointer.len()
             {
                 files.insert(path, json!(format!("{}({})\n\n{}", call.name, call.arguments, result.content)));
-                (call.arguments, result.content) = ("{}".to_owned(), pointer);
+                call.arguments = "{}".to_owned();
+                result.content = pointer;
             }
         }
     }
