@@ -44,7 +44,7 @@ impl<T: Clone + Ord + Hash> FairLine<T> {
         });
         let (turn, count) = level.groups.entry(group.clone()).or_default();
         *turn = level.serving.max(*turn) + 1;
-        *count = *count + 1;
+        *count += 1;
         level.items.insert((*turn, item.clone()));
         self.places.insert(item, (priority, *turn, group.clone()));
     }

@@ -107,7 +107,7 @@ impl LogReader {
             let (attempts, status) =
                 self.latest.as_ref().map_or((0, Status::Pending), |change| (change.attempts, change.status()));
             if self.follow && attempts > self.attempt.number {
-                self.attempt.number = self.attempt.number + 1;
+                self.attempt.number += 1;
                 self.offset = 0;
                 self.partial = BytesMut::new();
             } else if !self.follow || status.has_ended() || self.run_has_ended {

@@ -158,7 +158,7 @@ impl History {
                 self.call_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
                 self.last_text = reply.text.clone();
                 self.is_in_a_round = true;
-                self.turn_calls = self.turn_calls + 1;
+                self.turn_calls += 1;
                 self.items.push(Item::Round(Round::of(reply)));
             }
             EventName::Usage => {
@@ -249,7 +249,7 @@ impl History {
 
     fn end_turn(&mut self, how: EventName, data: &Value) {
         self.is_in_a_round = false;
-        self.turns = self.turns + 1;
+        self.turns += 1;
         self.turn_calls = 0;
         self.turn_tokens = 0;
         // A grant that came of one call lasts for the turn, and that of a plan until the task is done.

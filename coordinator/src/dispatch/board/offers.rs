@@ -18,7 +18,7 @@ impl Board {
             for (id, worker) in open {
                 let count @ 1.. = waiting.min(worker.room_for(&lane.shape)) else { break };
                 let numbers = self.last_number + 1..=self.last_number + count as u64;
-                waiting = waiting - count;
+                waiting -= count;
                 self.last_number = *numbers.end();
                 worker.offers.extend(numbers.clone().map(|number| (number, name.clone())));
                 let tickets = numbers.map(|number| Ticket { epoch: self.epoch, number }).collect();
