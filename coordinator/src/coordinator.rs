@@ -15,7 +15,7 @@ use crate::content::live_logs::LiveLogs;
 use crate::content::workflows::Workflows;
 use crate::dispatch::{Board, Dispatcher, Leasing};
 use crate::folders::{LIVE_LOGS_FOLDER, STORE_FOLDER, create_private};
-use crate::jobs::{Backups, Retention, expire_sessions, keep_retention};
+use crate::maintenance::{Backups, Retention, expire_sessions, keep_retention};
 use crate::nats::{events, tickets};
 use crate::run_id::Generator;
 use crate::runs::{Cache, Shared, SharedCache};

@@ -1,6 +1,6 @@
 //! Holds runs as actors over a durable store, hands their tasks to workers, and serves the API. It starts no user program.
 //!
-//! The modules are listed from the top down: each imports only those below it.
+//! The modules are listed from the top down: each imports only those below it, as `tests/layers.rs` checks.
 
 mod coordinator;
 
@@ -8,7 +8,7 @@ mod server;
 
 mod service;
 
-mod jobs;
+mod maintenance;
 
 mod tenants;
 
@@ -28,6 +28,7 @@ mod content;
 mod convert;
 
 mod store;
+mod trace_context;
 
 mod clock;
 mod digest;
@@ -36,7 +37,6 @@ mod folders;
 mod namespace;
 mod run_id;
 mod sync;
-mod trace_context;
 
 #[cfg(test)]
 mod simulation;
@@ -46,7 +46,7 @@ pub use convert::workflow_limits;
 pub use coordinator::{Coordinator, IN_PROCESS_TICKETS_MAX, Settings, Transport};
 pub use error::Error;
 pub use history::cloud_event;
-pub use jobs::{Retention, restore};
+pub use maintenance::{Retention, restore};
 pub use run_id::{new_store_tag, store_tag_of};
 pub use server::{Listener, Tls};
 

@@ -83,7 +83,12 @@ fn no_modules_import_each_other_in_a_circle() {
         by_folder.entry(top(module)).or_default().extend(others);
     }
     assert_no_circle(by_file);
-    assert_no_circle(by_folder);
+    let position = |module: &str| modules["crate"].find(&format!("mod {};", module.trim_start_matches("crate::")));
+    for (module, imported) in by_folder.iter().filter(|(module, _)| *module != "crate::simulation") {
+        for other in imported {
+            assert!(position(module) < position(other), "{module} imports {other}, which lib.rs lists above it");
+        }
+    }
 }
 
 #[test]

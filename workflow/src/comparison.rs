@@ -4,8 +4,8 @@ use crate::Node;
 
 impl Node {
     /// What decides the result of each of its items and rounds. Limits, retries and scheduling do not.
-    pub fn work(&self) -> String {
-        let kind = format!("{} {}", self.kind_name, self.kind.work());
+    pub fn fingerprint(&self) -> String {
+        let kind = format!("{} {}", self.kind_name, self.kind.fingerprint());
         let version = self.cache.as_ref().and_then(|cache| cache.key.as_ref());
         format!("{kind} {:?} {version:?} {} {}", self.files, self.map.is_some(), self.repeat.is_some())
     }

@@ -14,6 +14,16 @@ pub fn parent(path: &str) -> &str {
     &path[..path.rfind(SEPARATORS).unwrap_or(0)]
 }
 
+/// The paths of all that holds this work but the run, outermost first.
+pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices(SEPARATORS).map(|(at, _)| &path[..at])
+}
+
+/// Those of its ancestors that are maps or loops.
+pub fn maps_above(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('[').map(|(at, _)| &path[..at])
+}
+
 /// The id of the top-level node that it lies in.
 pub fn top(path: &str) -> &str {
     path.split(SEPARATORS).next().unwrap_or_default()

@@ -26,7 +26,8 @@ const WORKER_BACKLOG_MAX: usize = 1 << 17;
 /// Further tickets are dropped, and the board publishes them again as it does any that are lost.
 const OUTBOX_MAX: usize = 1 << 18;
 
-/// Takes the notices for the runs of one namespace. It is called under the board's lock, and must not block.
+/// Takes the notices for the runs of one namespace, as their registry does. It is called under the board's lock, and
+/// must not block.
 pub trait Recipient: Send + Sync {
     fn notify(&self, run: &RunId, notice: Notice);
 }
@@ -42,7 +43,7 @@ pub enum Command {
         running: bool,
     },
     /// The result under this lease is recorded.
-    Release(Lease),
+    Recorded(Lease),
     EndRun,
 }
 
@@ -53,7 +54,7 @@ impl Command {
             Self::Add(job) => board.add(*job, now),
             Self::Confirm(lease) => board.confirm(lease, now),
             Self::Stop { attempt, running } => board.stop(run.clone(), attempt, running, now),
-            Self::Release(lease) => board.recorded(lease, now),
+            Self::Recorded(lease) => board.recorded(lease, now),
             Self::EndRun => board.release_run(run, now),
         }
     }

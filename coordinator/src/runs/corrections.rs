@@ -157,7 +157,7 @@ impl Corrections {
     }
 
     fn names_a_change(&self, node: &Node, inputs: &str) -> bool {
-        let definition = format!("{} {}", node.work(), node.control());
+        let definition = format!("{} {}", node.fingerprint(), node.control());
         self.leads_to_a_change(&definition) || (definition.contains("inputs") && self.leads_to_a_change(inputs))
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::context::Shared;
 use super::new_run::NewRun;
-use super::template::Template;
+use super::submission::CheckedSubmission;
 use crate::content::archives::{Modes, differences};
 use crate::content::workflows::Compiled;
 use crate::run_id::RunId;
@@ -17,40 +17,40 @@ fn conflict(run: &str, difference: &str) -> Error {
     Error::Conflict(format!("this key was used for the run {run} with {difference}; use a new key"))
 }
 
-/// Gives the template what it has in common with the first run under its key, which further runs are then made from.
-pub async fn agree_with_first_use(shared: &Shared, template: &mut Template) -> Result<()> {
-    if template.key.is_empty() || template.has_agreed {
+/// Gives the submission what it has in common with the first run under its key, which further runs are then made from.
+pub async fn agree_with_first_use(shared: &Shared, checked: &mut CheckedSubmission) -> Result<()> {
+    if checked.key.is_empty() || checked.has_agreed {
         return Ok(());
     }
     let storage = shared.store.read();
-    let Some(used) = storage.first_key_use(&template.key).await? else { return Ok(()) };
+    let Some(used) = storage.first_key_use(&checked.key).await? else { return Ok(()) };
     let run: RunId = used.run.parse()?;
     let header = storage.header(&run).await?;
     let summary = storage.summary(&run).await?;
     let first = shared.workflows.load(&header.namespace, header.submitted_workflow()).await?;
     let refuse = |difference: &str| Err(conflict(&used.run, difference));
-    if first.text_digest != template.workflow.text_digest {
+    if first.text_digest != checked.workflow.text_digest {
         return refuse("another workflow");
     }
-    if summary.labels != template.labels {
+    if summary.labels != checked.labels {
         return refuse("other labels");
     }
-    if !header.files.keys().eq(template.files.keys()) {
+    if !header.files.keys().eq(checked.files.keys()) {
         return refuse("other files under /in");
     }
     let blobs = shared.blobs.of(&first.namespace);
     let modes = if used.covers_content { Modes::All } else { Modes::OnlyExecutable };
-    for (old, new) in header.files.values().zip(template.files.values()) {
+    for (old, new) in header.files.values().zip(checked.files.values()) {
         if let Some(paths) = named("/in", differences(blobs, [old, new], modes).await?) {
             return refuse(&format!("another {paths}"));
         }
     }
     if used.covers_content {
-        if let Some(name) = shared.secrets.first_difference(&first.namespace, [&header.secrets, &template.secrets]) {
+        if let Some(name) = shared.secrets.first_difference(&first.namespace, [&header.secrets, &checked.secrets]) {
             return refuse(&format!("another value of the secret {name}"));
         }
-        if !template.keeps_source
-            && let Some(difference) = other_content(shared, &first, template).await?
+        if !checked.keeps_source
+            && let Some(difference) = other_content(shared, &first, checked).await?
         {
             return Err(Error::Conflict(format!(
                 "this key was used for the run {} with {difference}; use a new key, or add --keep-source to go on with \
@@ -59,17 +59,17 @@ pub async fn agree_with_first_use(shared: &Shared, template: &mut Template) -> R
             )));
         }
     }
-    if template.keeps_source {
-        template.workflow = first;
+    if checked.keeps_source {
+        checked.workflow = first;
     }
-    template.files = header.files;
-    template.has_agreed = true;
+    checked.files = header.files;
+    checked.has_agreed = true;
     Ok(())
 }
 
-async fn other_content(shared: &Shared, first: &Compiled, template: &Template) -> Result<Option<String>> {
+async fn other_content(shared: &Shared, first: &Compiled, checked: &CheckedSubmission) -> Result<Option<String>> {
     let blobs = shared.blobs.of(&first.namespace);
-    let new = &template.workflow;
+    let new = &checked.workflow;
     if let Some((name, _)) = first.images.iter().find(|(name, digest)| new.images.get(*name) != Some(digest)) {
         return Ok(Some(format!("another build of the image `{name}`")));
     }
@@ -79,7 +79,7 @@ async fn other_content(shared: &Shared, first: &Compiled, template: &Template) -
         }
     }
     let mut paths = differences(blobs, [&first.source, &new.source], Modes::All).await?;
-    paths.retain(|path| template.uncompared.iter().all(|uncompared| path != uncompared));
+    paths.retain(|path| checked.uncompared.iter().all(|uncompared| path != uncompared));
     Ok(named("/src", paths).map(|paths| format!("another {paths}")))
 }
 

@@ -17,9 +17,9 @@ mod new_run;
 mod registry;
 mod requests;
 mod resume;
+mod submission;
 mod submit;
 mod supervisor;
-mod template;
 
 pub use cache::{Cache, SharedCache};
 pub use context::{Runs, Shared};
@@ -27,8 +27,8 @@ pub use inputs::{UnknownInputs, bind_inputs};
 pub use message::{Cancel, Request};
 pub use new_run::{NewRun, SESSION_NODE, new_session};
 pub use resume::Resume;
+pub use submission::CheckedSubmission;
 pub use submit::Batch;
-pub use template::Template;
 #[cfg(test)]
 pub use {
     driver::{Driver, Stored, World},

@@ -63,6 +63,7 @@ impl Runs {
         while !self.has_ended(run).await? {
             if self.registry.admit_early(run) {
                 let begin = Begin::ToCancel(Box::new(cancel.clone()));
+                // The registry knows the run's batch already.
                 if let Ok(reply) = self.spawn(run, &Group::default(), begin)?.await {
                     return reply;
                 }

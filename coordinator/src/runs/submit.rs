@@ -11,7 +11,7 @@ use super::context::Runs;
 use super::idempotency::{agree_with_first_use, existing_run};
 use super::inputs::{UnknownInputs, bind_inputs};
 use super::new_run::NewRun;
-use super::template::Template;
+use super::submission::CheckedSubmission;
 use crate::access::Caller;
 use crate::dispatch::Group;
 use crate::run_id::RunId;
@@ -23,7 +23,7 @@ pub struct Batch {
     runs: Arc<Runs>,
     caller: Caller,
     id: Group,
-    pub template: Template,
+    pub checked: CheckedSubmission,
     next_position: u64,
 }
 
@@ -39,13 +39,13 @@ impl Runs {
     pub async fn submit(
         self: Arc<Self>,
         caller: Caller,
-        mut template: Template,
+        mut checked: CheckedSubmission,
         inputs: Option<Value>,
     ) -> Result<RunId> {
-        let inputs = bind_inputs(&self.shared, &template.workflow, inputs, UnknownInputs::Refuse).await?;
-        let _alone = if template.key.is_empty() { None } else { Some(self.key_locks.lock(&template.key).await) };
-        agree_with_first_use(&self.shared, &mut template).await?;
-        let mut new = template.new_run(&self.shared, &inputs, "", 0);
+        let inputs = bind_inputs(&self.shared, &checked.workflow, inputs, UnknownInputs::Refuse).await?;
+        let _alone = if checked.key.is_empty() { None } else { Some(self.key_locks.lock(&checked.key).await) };
+        agree_with_first_use(&self.shared, &mut checked).await?;
+        let mut new = checked.new_run(&self.shared, &inputs, "", 0);
         if let Some(run) = existing_run(&self.shared, &new).await? {
             return run.parse();
         }
@@ -74,29 +74,29 @@ impl Runs {
 
 impl Batch {
     /// A batch that is sent again under its key is the same one.
-    pub fn new(runs: Arc<Runs>, caller: Caller, template: Template, first_position: u64) -> Self {
-        let id = match template.key.as_str() {
+    pub fn new(runs: Arc<Runs>, caller: Caller, checked: CheckedSubmission, first_position: u64) -> Self {
+        let id = match checked.key.as_str() {
             "" => runs.shared.ids.next(now_ms()).as_str().into(),
             key => key.into(),
         };
-        Self { runs, caller, id, template, next_position: first_position }
+        Self { runs, caller, id, checked, next_position: first_position }
     }
 
     /// Stores these runs in one commit.
     pub async fn submit(&mut self, inputs: Vec<Value>) -> Result<Submitted> {
         let shared = &*self.runs.shared;
         let _alone = self.runs.key_locks.lock(&self.id).await;
-        agree_with_first_use(shared, &mut self.template).await?;
+        agree_with_first_use(shared, &mut self.checked).await?;
         let mut submitted = Submitted { answers: Vec::new(), conflict: None };
         let mut new_runs = Vec::new();
         for (position, inputs) in (self.next_position..=u64::MAX).zip(inputs) {
             let answer = BatchResponse { position, ..BatchResponse::default() };
-            let new = match bind_inputs(shared, &self.template.workflow, Some(inputs), UnknownInputs::Refuse).await {
+            let new = match bind_inputs(shared, &self.checked.workflow, Some(inputs), UnknownInputs::Refuse).await {
                 Err(Error::Invalid(refusal) | Error::NotFound(refusal)) => {
                     submitted.answers.push(BatchResponse { refusal, ..answer });
                     continue;
                 }
-                bound => self.template.new_run(shared, &bound?, &self.id, position),
+                bound => self.checked.new_run(shared, &bound?, &self.id, position),
             };
             match existing_run(shared, &new).await {
                 Ok(Some(id)) => submitted.answers.push(BatchResponse { id, existed: true, ..answer }),
@@ -114,7 +114,7 @@ impl Batch {
         let mut commit = Commit::default();
         if !new_runs.is_empty() {
             let ids = new_runs.iter().map(|run| run.id.to_string()).collect();
-            commit.note(Some(self.caller.act("submit", ids, self.template.workflow.workflow.name())));
+            commit.note(Some(self.caller.act("submit", ids, self.checked.workflow.workflow.name())));
         }
         self.runs.store_waiting(&self.id, new_runs, commit).await?;
         Ok(submitted)

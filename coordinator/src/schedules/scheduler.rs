@@ -14,7 +14,7 @@ use crate::access::{Caller, Sealed};
 use crate::content::workflows::Compiled;
 use crate::dispatch::Group;
 use crate::run_id::RunId;
-use crate::runs::{Cancel, NewRun, Runs, Shared, Template, UnknownInputs, bind_inputs};
+use crate::runs::{Cancel, CheckedSubmission, NewRun, Runs, Shared, UnknownInputs, bind_inputs};
 use crate::store::{Act, Commit};
 use crate::{Error, Result, now_ms};
 
@@ -34,8 +34,8 @@ pub struct Scheduler {
     applied: Notify,
 }
 
-fn template_of(workflow: &Arc<Compiled>) -> Result<Template> {
-    Template::of(Arc::clone(workflow), [("schedule".to_owned(), workflow.workflow.name().to_owned())].into())
+fn submission_of(workflow: &Arc<Compiled>) -> Result<CheckedSubmission> {
+    CheckedSubmission::of(Arc::clone(workflow), [("schedule".to_owned(), workflow.workflow.name().to_owned())].into())
 }
 
 impl Scheduler {
@@ -87,7 +87,7 @@ impl Scheduler {
                 "the workflow needs a `name`, since it replaces any other of that name; its file would give `name: {name}`"
             )));
         }
-        template_of(&workflow)?;
+        submission_of(&workflow)?;
         let action = if purpose == Registration::Schedule { "schedule.apply" } else { "register" };
         let act = caller.act(action, Vec::new(), name);
         self.change(act, |timetable| Ok(timetable.apply(workflow, now_ms()))).await
@@ -136,7 +136,7 @@ impl Launcher for RunLauncher {
         let shared = &self.runs.shared;
         let inputs = v1::Value::json(serde_json::Value::Object(schedule.inputs.clone()).to_string());
         let inputs = bind_inputs(shared, workflow, Some(inputs), UnknownInputs::Refuse).await?;
-        Ok(template_of(workflow)?.new_run(shared, &inputs, "", 0))
+        Ok(submission_of(workflow)?.new_run(shared, &inputs, "", 0))
     }
 
     async fn commit(&self, commit: Commit, run: Option<NewRun>) -> Result<()> {

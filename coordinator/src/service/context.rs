@@ -9,7 +9,7 @@ use quick_cache::sync::Cache;
 
 use crate::Result;
 use crate::access::{Caller, Credentials, Right, Tokens};
-use crate::jobs::Backups;
+use crate::maintenance::Backups;
 use crate::run_id::RunId;
 use crate::runs::{Runs, Shared};
 use crate::store::Storage;

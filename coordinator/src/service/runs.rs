@@ -15,7 +15,7 @@ use crate::access::{Caller, Right};
 use crate::content::blobs::BlobStore;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::runs::{Batch, Cancel, Resume, Template};
+use crate::runs::{Batch, Cancel, CheckedSubmission, Resume};
 use crate::sync::uncancellable;
 use crate::{Error, Result};
 
@@ -25,8 +25,8 @@ const INPUTS_A_COMMIT: usize = 256;
 impl Service {
     pub async fn submit(&self, caller: &Caller, SubmitRequest { submission, inputs }: SubmitRequest) -> Result<RunId> {
         let runs = self.tenant(caller, Right::Submit).await?.runs;
-        let template = Template::check(&self.shared, caller, submission.unwrap_or_default()).await?;
-        uncancellable(runs.submit(caller.clone(), template, inputs)).await
+        let checked = CheckedSubmission::check(&self.shared, caller, submission.unwrap_or_default()).await?;
+        uncancellable(runs.submit(caller.clone(), checked, inputs)).await
     }
 
     /// Submits, and waits for the end.
@@ -50,8 +50,8 @@ impl Service {
         })?;
         let inputs = inputs.await?;
         let submission = Submission { key, labels: [("hook".to_owned(), name)].into(), ..Submission::default() };
-        let template = Template::check_for(&self.shared, caller, workflow, submission).await?;
-        Ok(uncancellable(tenant.runs.submit(caller.clone(), template, Some(inputs))).await?)
+        let checked = CheckedSubmission::check_for(&self.shared, caller, workflow, submission).await?;
+        Ok(uncancellable(tenant.runs.submit(caller.clone(), checked, Some(inputs))).await?)
     }
 
     pub async fn submit_batch(
@@ -64,8 +64,8 @@ impl Service {
         else {
             return Err(Error::invalid("a batch opens with `start`"));
         };
-        let template = Template::check(&self.shared, caller, start.submission.unwrap_or_default()).await?;
-        let batch = Batch::new(runs, caller.clone(), template, start.first_position);
+        let checked = CheckedSubmission::check(&self.shared, caller, start.submission.unwrap_or_default()).await?;
+        let batch = Batch::new(runs, caller.clone(), checked, start.first_position);
         let blobs = Arc::clone(&self.shared.blobs);
         let namespace = caller.namespace.clone();
         Ok(produced(caller, INPUTS_A_COMMIT, |answers| feed_batch(batch, blobs, namespace, requests, answers)))
@@ -111,7 +111,7 @@ async fn feed_batch(
     answers: Output<BatchResponse>,
 ) -> Result<()> {
     // The next row may come long after the last run that named these has gone.
-    let mut _pin = blobs.pin(&namespace, batch.template.blobs());
+    let mut _pin = blobs.pin(&namespace, batch.checked.blobs());
     let mut chunks = requests.ready_chunks(INPUTS_A_COMMIT);
     while let Some(chunk) = chunks.next().await {
         let inputs = chunk.into_iter().map(|request| match request?.kind {
@@ -122,7 +122,7 @@ async fn feed_batch(
         let submitted;
         (submitted, batch) = uncancellable(async move { Ok((batch.submit(inputs).await?, batch)) }).await?;
         // Under a key that has runs, it has taken on their files.
-        _pin = blobs.pin(&namespace, batch.template.blobs());
+        _pin = blobs.pin(&namespace, batch.checked.blobs());
         for answer in submitted.answers {
             send(&answers, answer).await?;
         }

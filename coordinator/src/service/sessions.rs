@@ -8,7 +8,7 @@ use droveway_workflow::conversation::{EventName, State, text};
 use super::context::{OwnRun, Service};
 use crate::access::{Caller, Right};
 use crate::run_id::RunId;
-use crate::runs::{Cancel, SESSION_NODE, Template, new_session};
+use crate::runs::{Cancel, CheckedSubmission, SESSION_NODE, new_session};
 use crate::store::inline_data;
 use crate::sync::uncancellable;
 use crate::{Error, Result};
@@ -20,15 +20,15 @@ impl Service {
     pub async fn create_session(&self, caller: &Caller, request: CreateSessionRequest) -> Result<Session> {
         let CreateSessionRequest { submission, inputs, ttl_ms } = request;
         let runs = self.tenant(caller, Right::Submit).await?.runs;
-        let mut template = Template::check(&self.shared, caller, submission.unwrap_or_default()).await?;
-        let outline = template.workflow.workflow.outline();
+        let mut checked = CheckedSubmission::check(&self.shared, caller, submission.unwrap_or_default()).await?;
+        let outline = checked.workflow.workflow.outline();
         if !matches!(&outline[..], [only] if only.id == SESSION_NODE && only.traits == ["agent"]) {
             return Err(Error::invalid("a session's workflow has one node, an `agent` that is named agent"));
         }
         let ttl_ms = if ttl_ms == 0 { TTL_MS } else { ttl_ms };
-        template.owner = caller.owner();
-        template.ttl_ms = ttl_ms;
-        let run = uncancellable(runs.submit(caller.clone(), template, inputs)).await?;
+        checked.owner = caller.owner();
+        checked.ttl_ms = ttl_ms;
+        let run = uncancellable(runs.submit(caller.clone(), checked, inputs)).await?;
         Ok(new_session(&self.storage().summary(&run).await?, ttl_ms))
     }
 

@@ -16,7 +16,7 @@ use crate::nats::events::Round;
 use crate::run_id::RunId;
 use crate::runs::{Driver, Message, Reply, Stored, World};
 use crate::schedules::Timetable;
-use crate::store::{CommitId, Group, Storage, Writer};
+use crate::store::{CommitGroup, CommitId, Storage, Writer};
 
 impl Simulation {
     pub(super) fn step_coordinator(&mut self) {
@@ -213,7 +213,7 @@ impl Simulation {
             return false;
         }
         let count = if self.rng.bool() { waiting } else { self.rng.usize(1..=waiting) };
-        let mut group = Group::default();
+        let mut group = CommitGroup::default();
         for commit in lock(&process.world.shared).unwritten.drain(..count) {
             group.add(commit);
         }

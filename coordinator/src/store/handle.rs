@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 use super::commit::Commit;
 use super::mutation::CommitId;
 use super::storage::{Identity, Storage};
-use super::writer::{Group, Progress, Writer};
+use super::writer::{CommitGroup, Progress, Writer};
 use crate::{Error, Result};
 
 /// How long a commit that nobody waits for may wait for one that somebody does.
@@ -134,7 +134,7 @@ impl WriterThread {
     fn run(self) -> Result<()> {
         let mut is_open = true;
         while is_open && let Ok(Some(first)) = self.inbox.recv() {
-            let mut group = Group::default();
+            let mut group = CommitGroup::default();
             group.add(first);
             is_open = self.gather(&mut group);
             self.queued.fetch_sub(group.commits, Ordering::Relaxed);
@@ -150,7 +150,7 @@ impl WriterThread {
     }
 
     /// Adds the commits that are waiting. Returns false if the writer is asked to stop.
-    fn gather(&self, group: &mut Group) -> bool {
+    fn gather(&self, group: &mut CommitGroup) -> bool {
         let deferral_ends = Instant::now() + DEFERRAL;
         while !group.is_full() {
             let wait =

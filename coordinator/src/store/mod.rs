@@ -26,4 +26,4 @@ pub use records::{
 };
 pub use storage::{ActiveRun, Named, RunFilter, Storage};
 #[cfg(test)]
-pub use writer::{Group, Writer};
+pub use writer::{CommitGroup, Writer};

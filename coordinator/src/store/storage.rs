@@ -1,4 +1,5 @@
-//! What a database must offer. `tests.rs` holds every backend to these contracts.
+//! What a database must offer. `tests.rs` holds every backend to these contracts. Backups are apart from them, since a
+//! backup file holds sled's own records.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
@@ -24,6 +25,7 @@ pub type Named = HashSet<(Namespace, String)>;
 pub struct Identity {
     /// It ends the id of each run, and never changes.
     pub tag: String,
+    /// It grows each time that the store is opened. Leases and tickets carry it, so old ones are told apart.
     pub epoch: u64,
     /// That of the coordinator which had the store before.
     pub previous_epoch: u64,

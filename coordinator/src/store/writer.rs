@@ -1,4 +1,4 @@
-//! Group commit: all commits that are waiting become one call of [`Storage::apply`], and so one sync.
+//! CommitGroup commit: all commits that are waiting become one call of [`Storage::apply`], and so one sync.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -21,7 +21,7 @@ const GROUP_SIZE_MAX: usize = 4096;
 
 /// Commits that are applied as one.
 #[derive(Default)]
-pub struct Group {
+pub struct CommitGroup {
     mutations: Vec<Mutation>,
     /// One entry for each run, so that its turns in a group cost one write.
     changes: BTreeMap<RunId, NewChanges>,
@@ -33,7 +33,7 @@ pub struct Group {
     pub is_urgent: bool,
 }
 
-impl Group {
+impl CommitGroup {
     pub fn add(&mut self, commit: Commit) {
         self.commits += 1;
         self.is_urgent |= commit.is_urgent;
@@ -89,7 +89,7 @@ impl Writer {
     }
 
     /// Makes the group durable, and returns what is to follow that, in order.
-    pub async fn write(&self, mut group: Group) -> Result<Vec<Callback>> {
+    pub async fn write(&self, mut group: CommitGroup) -> Result<Vec<Callback>> {
         let callbacks = std::mem::take(&mut group.callbacks);
         if group.size > 0 {
             let number = self.progress.begun.fetch_add(1, Ordering::SeqCst) + 1;
@@ -104,7 +104,7 @@ impl Writer {
         self.storage.close().await
     }
 
-    fn mutations_of(&self, group: Group) -> Vec<Mutation> {
+    fn mutations_of(&self, group: CommitGroup) -> Vec<Mutation> {
         let mut mutations = group.mutations;
         let mut spans = Vec::new();
         for (run, new) in group.changes {

@@ -119,7 +119,7 @@ impl Host for FakeHost {
         Ok(self.checkpoints.clone())
     }
 
-    async fn pause(&mut self) -> Result<()> {
+    async fn yield_now(&mut self) -> Result<()> {
         tokio::task::yield_now().await;
         Ok(())
     }

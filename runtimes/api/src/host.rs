@@ -173,7 +173,7 @@ pub trait Host: Send + Sync {
     async fn recorded(&mut self) -> Result<Vec<String>>;
 
     /// Lets other tasks go on. Fails if this one is to stop.
-    async fn pause(&mut self) -> Result<()>;
+    async fn yield_now(&mut self) -> Result<()>;
 
     /// The limit on the task's output.
     fn value_bytes(&self) -> u64;

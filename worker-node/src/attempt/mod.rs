@@ -272,7 +272,7 @@ impl Host for Attempt {
         Ok(entries)
     }
 
-    async fn pause(&mut self) -> Result<(), Failure> {
+    async fn yield_now(&mut self) -> Result<(), Failure> {
         self.unless_stopped(tokio::task::yield_now().map(Ok)).await
     }
 

@@ -120,7 +120,7 @@ impl Kind for Agentic {
             .evaluate(evaluator, node, |container| Ok(Task::Agentic(task::Agentic { family, is_narrowed, container })))
     }
 
-    fn work(&self) -> String {
+    fn fingerprint(&self) -> String {
         let is_a_limit = |key: &minijinja::Value| key.as_str().is_some_and(|key| LIMITS.contains(&key));
         let input = match &self.program.with {
             Template::Map(entries) => {
@@ -128,7 +128,7 @@ impl Kind for Agentic {
             }
             whole => format!("{whole:?}"),
         };
-        format!("{input} {} {}", self.is_narrowed, self.program.work_without_input())
+        format!("{input} {} {}", self.is_narrowed, self.program.fingerprint_without_input())
     }
 
     fn program(&self) -> Option<&Program> {

@@ -103,8 +103,8 @@ impl Kind for Airalogy {
         })
     }
 
-    fn work(&self) -> String {
-        format!("{:?} {} {}", self.path, self.lenient, self.program.work())
+    fn fingerprint(&self) -> String {
+        format!("{:?} {} {}", self.path, self.lenient, self.program.fingerprint())
     }
 
     fn program(&self) -> Option<&Program> {

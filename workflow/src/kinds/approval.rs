@@ -36,7 +36,7 @@ impl Kind for Approval {
         Ok(Answer::Approval(machine::Approval::of(json)))
     }
 
-    fn work(&self) -> String {
+    fn fingerprint(&self) -> String {
         format!("{:?}", self.payload)
     }
 

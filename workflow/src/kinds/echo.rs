@@ -26,7 +26,7 @@ impl Kind for Echo {
         evaluator.task(node, Task::Echo, evaluator.data("echo", &self.0)?, None)
     }
 
-    fn work(&self) -> String {
+    fn fingerprint(&self) -> String {
         format!("{:?}", self.0)
     }
 

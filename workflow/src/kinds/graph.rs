@@ -56,7 +56,7 @@ impl Kind for Nested {
     }
 
     /// The nodes inside it are compared one by one.
-    fn work(&self) -> String {
+    fn fingerprint(&self) -> String {
         let inputs = self.inputs.iter().flat_map(|inputs| &inputs.0);
         let defaults: Vec<_> = inputs.map(|(name, input)| (name, &input.default)).collect();
         format!("{:?} {defaults:?}", self.with)

@@ -98,7 +98,7 @@ impl Kind for Http {
         evaluator.task(node, Task::Http(request), body, None)
     }
 
-    fn work(&self) -> String {
+    fn fingerprint(&self) -> String {
         format!("{self:?}")
     }
 

@@ -55,7 +55,7 @@ pub trait Kind: Send + Sync {
     fn evaluate(&self, evaluator: &Evaluator, node: &Node) -> Result<Answer, Failure>;
 
     /// A text of all that decides its result. A `resume` runs the node again if it has changed. It is never stored.
-    fn work(&self) -> String;
+    fn fingerprint(&self) -> String;
 
     /// For a kind whose place is a container.
     fn program(&self) -> Option<&Program> {

@@ -1,4 +1,4 @@
-//! The kinds of node. Each is one file, and one row of [`KINDS`].
+//! The kinds of node. Each lives in one file, and is one row of [`KINDS`]. CONTRIBUTING.md says how to add one.
 
 mod agentic;
 mod airalogy;

@@ -83,12 +83,12 @@ impl Program {
         })
     }
 
-    /// Its part of a kind's `work`.
-    pub fn work(&self) -> String {
-        format!("{} {:?}", self.work_without_input(), self.with)
+    /// Its part of a kind's `fingerprint`.
+    pub fn fingerprint(&self) -> String {
+        format!("{} {:?}", self.fingerprint_without_input(), self.with)
     }
 
-    pub fn work_without_input(&self) -> String {
+    pub fn fingerprint_without_input(&self) -> String {
         let Self { image, env, secrets, volumes, .. } = self;
         format!("{image:?} {env:?} {secrets:?} {volumes:?}")
     }

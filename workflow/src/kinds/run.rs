@@ -58,8 +58,8 @@ impl Kind for Run {
         })
     }
 
-    fn work(&self) -> String {
-        format!("{:?} {:?} {}", self.argv, self.capture, self.program.work())
+    fn fingerprint(&self) -> String {
+        format!("{:?} {:?} {}", self.argv, self.capture, self.program.fingerprint())
     }
 
     fn program(&self) -> Option<&Program> {

@@ -58,8 +58,8 @@ impl Kind for Script {
         })
     }
 
-    fn work(&self) -> String {
-        format!("{:?} {:?} {}", self.code, self.project, self.program.work())
+    fn fingerprint(&self) -> String {
+        format!("{:?} {:?} {}", self.code, self.project, self.program.fingerprint())
     }
 
     fn program(&self) -> Option<&Program> {

@@ -35,8 +35,8 @@ impl Kind for Shell {
         })
     }
 
-    fn work(&self) -> String {
-        format!("{:?} {:?} {}", self.script, self.capture, self.program.work())
+    fn fingerprint(&self) -> String {
+        format!("{:?} {:?} {}", self.script, self.capture, self.program.fingerprint())
     }
 
     fn program(&self) -> Option<&Program> {

@@ -33,7 +33,7 @@ impl Kind for Sleep {
             .ok_or_else(|| Failure::expression(format!("`sleep` gave {text:?}, not a duration such as 30s")))
     }
 
-    fn work(&self) -> String {
+    fn fingerprint(&self) -> String {
         format!("{:?}", self.0)
     }
 }

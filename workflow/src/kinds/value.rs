@@ -25,7 +25,7 @@ impl Kind for Value {
         evaluator.data("value", &self.0).map(Answer::Output)
     }
 
-    fn work(&self) -> String {
+    fn fingerprint(&self) -> String {
         format!("{:?}", self.0)
     }
 

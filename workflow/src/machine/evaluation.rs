@@ -15,7 +15,7 @@ use crate::expression::{Budget, Uses};
 use crate::json::to_json;
 use crate::{Data, Failure, Form, Limits, code};
 
-pub(super) enum Job {
+pub(super) enum Question {
     /// A workflow's concurrency key.
     Permit(Arc<(Keyed, Uses)>),
     /// A node's conditions, and then its items, its loop's first state or its body.
@@ -52,7 +52,7 @@ pub(crate) enum Answer {
 pub struct Evaluation {
     pub(super) work: WorkId,
     pub(super) path: Arc<str>,
-    pub(super) job: Job,
+    pub(super) question: Question,
     pub(super) scope: Scope,
     pub(super) limits: Limits,
 }
@@ -104,13 +104,15 @@ impl Evaluated {
 impl Evaluation {
     /// The values that it reads. Each stored one must be loaded before [`Evaluation::run`].
     pub fn reads(&self) -> Vec<&Data> {
-        match &self.job {
-            Job::Permit(keyed) => self.scope.large_values(&keyed.1).collect(),
-            Job::Node(node) | Job::Item(node) | Job::Round(node) => self.scope.large_values(&node.uses).collect(),
-            Job::Update(node, result) => self.scope.large_values(&node.uses).chain([result]).collect(),
-            Job::Outputs(graph) => self.scope.large_values(&graph.outputs_use).collect(),
-            Job::Collect(outputs) => outputs.iter().collect(),
-            Job::Approved(approval) => vec![&approval.payload],
+        match &self.question {
+            Question::Permit(keyed) => self.scope.large_values(&keyed.1).collect(),
+            Question::Node(node) | Question::Item(node) | Question::Round(node) => {
+                self.scope.large_values(&node.uses).collect()
+            }
+            Question::Update(node, result) => self.scope.large_values(&node.uses).chain([result]).collect(),
+            Question::Outputs(graph) => self.scope.large_values(&graph.outputs_use).collect(),
+            Question::Collect(outputs) => outputs.iter().collect(),
+            Question::Approved(approval) => vec![&approval.payload],
         }
     }
 
@@ -129,8 +131,8 @@ impl Evaluation {
     }
 
     fn ending_in(&self, answer: Result<Answer, Failure>) -> Evaluated {
-        let node = match &self.job {
-            Job::Node(node) | Job::Item(node) | Job::Round(node) => Some(Arc::clone(node)),
+        let node = match &self.question {
+            Question::Node(node) | Question::Item(node) | Question::Round(node) => Some(Arc::clone(node)),
             _ => None,
         };
         Evaluated { work: self.work, answer, path: self.path.clone(), node }
@@ -139,14 +141,14 @@ impl Evaluation {
     fn answer(&self, budget: &Budget) -> Result<Answer, Failure> {
         let with = |uses| Evaluator::new(&self.scope, uses, &self.limits, budget);
         let json = |value: &Value| to_json(value, "the output", self.limits.value_bytes);
-        match &self.job {
-            Job::Permit(keyed) => with(&keyed.1)?.permit("concurrency", &keyed.0).map(Answer::Permit),
-            Job::Node(node) => with(&node.uses)?.node(node),
-            Job::Item(node) => with(&node.uses)?.item(node),
-            Job::Round(node) => with(&node.uses)?.body(node),
-            Job::Update(node, result) => with(&node.uses)?.update(node, result),
-            Job::Outputs(graph) => with(&graph.outputs_use)?.data("outputs", &graph.outputs).map(Answer::Output),
-            Job::Approved(Approval { payload, digest, actor }) => {
+        match &self.question {
+            Question::Permit(keyed) => with(&keyed.1)?.permit("concurrency", &keyed.0).map(Answer::Permit),
+            Question::Node(node) => with(&node.uses)?.node(node),
+            Question::Item(node) => with(&node.uses)?.item(node),
+            Question::Round(node) => with(&node.uses)?.body(node),
+            Question::Update(node, result) => with(&node.uses)?.update(node, result),
+            Question::Outputs(graph) => with(&graph.outputs_use)?.data("outputs", &graph.outputs).map(Answer::Output),
+            Question::Approved(Approval { payload, digest, actor }) => {
                 let fields = [
                     ("actor", Value::from(actor.clone())),
                     ("payload", payload.value()?),
@@ -154,7 +156,7 @@ impl Evaluation {
                 ];
                 Ok(Answer::Output(Data::inline(json(&Value::from_pairs(fields))?)))
             }
-            Job::Collect(outputs) => {
+            Question::Collect(outputs) => {
                 let mut list = String::from("[");
                 for (index, output) in outputs.iter().enumerate() {
                     list += if index == 0 { "" } else { "," };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use minijinja::Value;
 
-use super::evaluation::Job;
+use super::evaluation::Question;
 use super::scope::{Scope, Seen, error_fields};
 use super::work::{Child, Stage, Winding, blame};
 use super::{Record, Run, Status, Stopping, WorkId};
@@ -139,7 +139,7 @@ impl Run {
             format!("{}.{}", work.record.path, node.id).into()
         };
         let skipped = stage.held_back(index);
-        self.spawn(id, Child { index, path, node, job: Job::Node, scope, winding }, skipped);
+        self.spawn(id, Child { index, path, node, question: Question::Node, scope, winding }, skipped);
     }
 
     pub(super) fn node_ended(&mut self, id: WorkId, index: usize, record: Arc<Record>) {
@@ -187,7 +187,7 @@ impl Run {
                 let exporter = exporter.filter(|node| node.status == Status::Succeeded);
                 work.record.artifacts = exporter.and_then(|node| node.artifacts.clone());
                 work.scope.nodes = stage.seen(graph.outputs_use.nodes.iter().copied());
-                self.evaluate(id, Job::Outputs(graph));
+                self.evaluate(id, Question::Outputs(graph));
             }
             (status, _) => self.end(id, status),
         }

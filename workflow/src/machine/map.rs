@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
-use super::evaluation::Job;
+use super::evaluation::Question;
 use super::scope::Scope;
 use super::work::{Child, Stage, Winding, blame};
 use super::{Artifacts, Record, Run, Status, WorkId};
@@ -141,7 +141,7 @@ impl Run {
                 index,
                 path: Arc::clone(&path),
                 node: Arc::clone(node),
-                job: Job::Item,
+                question: Question::Item,
                 scope,
                 winding: work.winding,
             }
@@ -162,7 +162,7 @@ impl Run {
         } else if stage.is_cut_short || stage.outputs.len() < stage.items.len() {
             self.end(id, Status::Cancelled);
         } else {
-            self.evaluate(id, Job::Collect(stage.outputs));
+            self.evaluate(id, Question::Collect(stage.outputs));
         }
     }
 }

@@ -33,7 +33,7 @@ pub use task::{Assignment, Attempt, CacheUse, Outcome, Pause, Permit, Plan, Prod
 pub use waiting::{Decision, Refusal};
 
 pub(crate) use self::evaluation::Answer;
-use self::evaluation::Job;
+use self::evaluation::Question;
 pub(crate) use self::evaluator::Evaluator;
 use self::files::Mount;
 use self::scope::Scope;
@@ -177,7 +177,7 @@ impl Run {
             };
             run.works.insert(ROOT, Work::new(None, None, scope, record, Winding::No));
             match &workflow.concurrency {
-                Some(keyed) => run.evaluate(ROOT, Job::Permit(Arc::clone(keyed))),
+                Some(keyed) => run.evaluate(ROOT, Question::Permit(Arc::clone(keyed))),
                 None => run.open_root(),
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::evaluation::Job;
+use super::evaluation::Question;
 use super::scope::Scope;
 use super::work::{Child, Stage, Winding, blame};
 use super::{Record, Run, Status, WorkId};
@@ -22,7 +22,7 @@ impl Run {
             index: round,
             path,
             node,
-            job: Job::Round,
+            question: Question::Round,
             scope: Scope { lineage, ..work.scope.clone() },
             winding: work.winding,
         };
@@ -38,7 +38,7 @@ impl Run {
         match (round.status, work.node.clone()) {
             (Status::Succeeded, Some(node)) => {
                 work.record.artifacts = round.artifacts.clone();
-                self.evaluate(id, Job::Update(node, round.output.clone().unwrap_or_else(Data::null)));
+                self.evaluate(id, Question::Update(node, round.output.clone().unwrap_or_else(Data::null)));
             }
             (Status::Failed, _) => {
                 work.record.artifacts = round.artifacts.clone();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::evaluation::Job;
+use super::evaluation::Question;
 use super::work::Stage;
 use super::{Approval, Effect, Millis, Run, Status, WorkId};
 use crate::{Failure, code};
@@ -35,7 +35,7 @@ impl Run {
         let Some(work) = self.works.get_mut(&id) else { return };
         let approval = work.record.approval.get_or_insert(approval).clone();
         if approval.actor.is_some() {
-            return self.evaluate(id, Job::Approved(approval));
+            return self.evaluate(id, Question::Approved(approval));
         }
         let timeout = work.node.as_ref().and_then(|node| node.kind.approval_timeout());
         self.by_path.insert(work.record.path.clone(), id);
@@ -64,7 +64,7 @@ impl Run {
         if approves {
             // Recorded now, as making the output takes an evaluation and a crash may come between.
             self.update(id, |record| record.status = Status::Running);
-            self.evaluate(id, Job::Approved(approval));
+            self.evaluate(id, Question::Approved(approval));
         } else {
             self.fail(
                 id,

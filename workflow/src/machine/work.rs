@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::evaluation::{Evaluation, Job};
+use super::evaluation::{Evaluation, Question};
 use super::graph::GraphStage;
 use super::map::MapStage;
 use super::record::digest_of_needs;
@@ -62,7 +62,7 @@ pub(super) struct Child {
     pub index: usize,
     pub path: Arc<str>,
     pub node: Arc<Node>,
-    pub job: fn(Arc<Node>) -> Job,
+    pub question: fn(Arc<Node>) -> Question,
     pub scope: Scope,
     pub winding: Winding,
 }
@@ -87,7 +87,7 @@ impl Run {
 
     /// Begins a child, unless it ended before a restart. `skipped` says that it is not to begin, and whether a failure is why.
     pub(super) fn spawn(&mut self, parent: WorkId, child: Child, skipped: Option<bool>) {
-        let Child { index, path, node, job, mut scope, winding } = child;
+        let Child { index, path, node, question, mut scope, winding } = child;
         let id = self.next_id;
         self.next_id += 1;
         self.works.entry(parent).and_modify(|parent| parent.children.extend([(index, id)]));
@@ -107,7 +107,7 @@ impl Run {
         }
         self.works.insert(id, Work::new(Some((parent, index)), Some(Arc::clone(&node)), scope, record, winding));
         match (had_begun, winding, skipped) {
-            (true, ..) | (_, Winding::No, None) => self.evaluate(id, job(node)),
+            (true, ..) | (_, Winding::No, None) => self.evaluate(id, question(node)),
             (_, Winding::No, Some(_)) => self.end(id, Status::Skipped),
             _ => self.end_unstarted(id),
         }
@@ -130,11 +130,11 @@ impl Run {
         kept
     }
 
-    pub(super) fn evaluate(&mut self, id: WorkId, job: Job) {
+    pub(super) fn evaluate(&mut self, id: WorkId, question: Question) {
         let Some(work) = self.works.get(&id) else { return };
         let path = work.record.path.clone();
         let scope = work.scope.clone();
-        self.effects.push(Effect::Evaluate(Evaluation { work: id, path, job, scope, limits: self.limits }));
+        self.effects.push(Effect::Evaluate(Evaluation { work: id, path, question, scope, limits: self.limits }));
     }
 
     /// Changes a work's record, and reports it if that made a difference: after a restart it often does not.

@@ -9,7 +9,8 @@ use crate::convert::{to_data, to_value};
 use crate::store::{CachedResult, Mutation};
 
 impl<W: World> Driver<W> {
-    /// The event that makes the attempt needless, if the cache has its result.
+    /// The event that makes the attempt needless, if the cache had its result when the task was evaluated. A retry does
+    /// not look again. A miss is noted, so that the task's own result is kept.
     pub(super) fn cache_hit(&mut self, assignment: &Assignment, now: Millis) -> Option<Event> {
         let cache = assignment.plan.cache.as_ref()?;
         let is_fresh = |found: &CachedResult| now < found.until_ms.min(found.at_ms + cache.ttl.as_millis() as u64);

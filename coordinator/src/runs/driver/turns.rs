@@ -85,7 +85,7 @@ impl<W: World> Driver<W> {
             self.turn.commit.then(move || world.log_is_stored(&run, &attempt));
         }
         self.add_to_cache(&attempt, &outcome);
-        self.turn.commands.extend(lease.map(Command::Release));
+        self.turn.commands.extend(lease.map(Command::Recorded));
         let outcome = self.reconcile_with_conversation(&attempt.path, outcome);
         self.apply(Event::Finished(attempt, outcome));
     }
@@ -201,6 +201,7 @@ impl<W: World> Driver<W> {
         let is_urgent = reply.is_some() || !commands.is_empty();
         let world = self.world.clone();
         let run = self.id.clone();
+        // The store's writer calls this after the sync. From here the commands reach `Dispatcher::execute`.
         let announce = move || {
             world.dispatch(&run, commands);
             world.committed(&run, has_ended);

@@ -93,7 +93,7 @@ async fn follow(
         host.note(&format!("going on after the {} assigners that have already answered", recorded.len()));
     }
     loop {
-        host.pause().await?;
+        host.yield_now().await?;
         let (assigner, inputs) = match aimd_run.advance() {
             Ok(Next::Going) => continue,
             Ok(Next::Done) => return Ok(Ok(())),

@@ -87,7 +87,7 @@ impl NodeChanges {
             inside.as_ref().is_some_and(|inside| inside.has_other_ending || inside.nodes.iter().any(Self::has_any));
         let content = content(node);
         Self {
-            does_other_work: old.work() != node.work()
+            does_other_work: old.fingerprint() != node.fingerprint()
                 || needs_of(old_graph, old) != needs_of(graph, node)
                 || content == Content::Other,
             may_do_other_work: content == Content::MayDiffer

@@ -12,6 +12,7 @@ use self::changes::{ContentOf, GraphChanges, NodeChanges};
 use super::record::digest_of_needs;
 use super::{Record, Status};
 use crate::definition::Graph;
+use crate::path::{self, is_inside};
 use crate::{Node, Workflow};
 
 /// As `needs_before`, it equals no digest.
@@ -79,10 +80,6 @@ impl Resumption<'_> {
     }
 }
 
-fn is_inside(path: &str, outer: &str) -> bool {
-    path.strip_prefix(outer).is_some_and(|rest| rest.starts_with(['[', '.']))
-}
-
 impl<'a> Planner<'a> {
     /// Returns whether anything in it is redone.
     fn graph(&mut self, graph: &Graph, changes: &GraphChanges, prefix: &str) -> Planned<bool> {
@@ -124,7 +121,7 @@ impl<'a> Planner<'a> {
     /// meant repeating those that are done.
     fn is_part_done_once(&self, path: &str, node: &Node) -> bool {
         let has_succeeded = |path: &str| self.records.get(path).is_some_and(|record| record.output.is_some());
-        let is_in_an_open_map = path.match_indices('[').any(|(at, _)| !has_succeeded(&path[..at]));
+        let is_in_an_open_map = path::maps_above(path).any(|map| !has_succeeded(map));
         let has_done_items = self.beneath(path, '[').any(|(_, item)| item.output.is_some());
         node.placement.at_most_once && if has_succeeded(path) { is_in_an_open_map } else { has_done_items }
     }
@@ -186,7 +183,7 @@ impl<'a> Planner<'a> {
 
     /// The items or rounds of work that is reopened, or the nodes of its graph.
     fn inside(&mut self, path: &'a str, node: &Node, changes: &NodeChanges) -> Planned<bool> {
-        let is_direct = |inner: &&str| !inner[path.len() + 1..].contains(['[', '.']);
+        let is_direct = |inner: &&str| path::parent(inner) == path;
         let items: Vec<&str> = self.beneath(path, '[').map(|(inner, _)| inner).filter(is_direct).collect();
         let mut has_redone = false;
         for item in items {
@@ -239,7 +236,7 @@ impl<'a> Planner<'a> {
         let stands = |path: &str| {
             self.reset.get(path).or(self.records.get(path).copied()).is_some_and(|record| record.output.is_some())
         };
-        let is_in_work_that_stands = |path: &str| path.match_indices(['[', '.']).any(|(at, _)| stands(&path[..at]));
+        let is_in_work_that_stands = |path: &str| path::ancestors(path).any(stands);
         let is_open = |path: &str, record: &Record| {
             record.status != Status::Pending && (path.is_empty() || !(stands(path) || is_in_work_that_stands(path)))
         };

@@ -20,7 +20,7 @@ use crate::{Error, Result, now_ms};
 const LABELS_MAX: usize = 64;
 
 /// A checked submission, from which any number of runs can be made.
-pub struct Template {
+pub struct CheckedSubmission {
     pub workflow: Arc<Compiled>,
     pub(super) files: BTreeMap<String, String>,
     pub(super) labels: BTreeMap<String, String>,
@@ -39,7 +39,7 @@ pub struct Template {
     pub(super) trace: Option<TraceContext>,
 }
 
-impl Template {
+impl CheckedSubmission {
     pub async fn check(shared: &Shared, caller: &Caller, mut submission: Submission) -> Result<Self> {
         let workflow =
             shared.workflows.register(&caller.namespace, submission.workflow.take().unwrap_or_default()).await?;
