@@ -250,7 +250,11 @@ fn a_damaged_blob_stops_neither_the_cache_nor_retention() {
         let blob = crate::files_that_hold(&cluster.path("coordinator/blobs"), text);
         edit(blob.trim().as_ref(), |content| content[20] ^= 1);
     };
-    let workflow = "nodes: {a: {echo: \"${{ 'made' * 20000 }}\", cache: {ttl: 1h}}}";
+    let workflow = r#"
+nodes:
+  a:
+    shell: printf '"%s"' "$(printf 'made%.0s' $(seq 20000))" > "$DROVEWAY_OUTPUT"
+    cache: {ttl: 1h}"#;
     cluster.run(workflow, &[]).ok();
     spoil(&cluster, "mademade");
     cluster.run(workflow, &[]).exits(3, &["damaged"]);

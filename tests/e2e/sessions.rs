@@ -246,7 +246,8 @@ fn a_message_that_is_accepted_while_sessions_expire_keeps_its_session() {
         let request = v1::CreateSessionRequest { submission, inputs: Some(v1::Value::json("{}")), ttl_ms: 10_000 };
         let created = join_all((0..100).map(|_| client.create_session(request.clone()))).await;
         let ids: Vec<_> = created.into_iter().map(|session| session.unwrap().id).collect();
-        let listed = async || client.list_sessions(Default::default()).await.unwrap();
+        let all = v1::ListSessionsRequest { limit: 1000, ..Default::default() };
+        let listed = async || client.list_sessions(all.clone()).await.unwrap();
         while listed().await.len() == ids.len() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }

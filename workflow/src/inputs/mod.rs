@@ -154,7 +154,7 @@ impl Workflow {
                     format!("its type is not string, so it must be JSON, and {shown:?} is not ({cause})")
                 }
                 _ => {
-                    format!("{shown:?} is no plain number; write it with no thousands separator, unit or leading zero")
+                    format!("{shown:?} is no plain number; it must be JSON, with no thousands separator, unit or leading zero")
                 }
             })
         })?;
