@@ -39,6 +39,9 @@ pub enum Error {
     /// An idempotency key or a name that stands for something else.
     #[error("{0}")]
     Conflict(String),
+    /// The first message of a stream, which gRPC itself has refused.
+    #[error("{}", .0.message())]
+    Unreadable(Box<Status>),
     #[error("the coordinator is stopping")]
     Stopping,
 }
@@ -105,6 +108,7 @@ impl From<Error> for Status {
                 tracing::error!("{message}");
                 Self::data_loss(shortened(message))
             }
+            Error::Unreadable(status) => *status,
             Error::Conflict(message) => Self::already_exists(shortened(message)),
             Error::Stopping | Error::LeaseNotCurrent => Self::unavailable(error.to_string()),
             _ => {

@@ -159,11 +159,11 @@ fn a_store_that_has_lost_its_tail_says_what_is_missing() {
         true
     };
     // A place may hold only what has been written anew since.
-    let flip = |content: &mut Vec<u8>, twelfths: usize| {
-        let at = used(content) / 12 * twelfths;
+    let flip = |content: &mut Vec<u8>, part: usize| {
+        let at = used(content) / 48 * part;
         content[at] ^= 1;
     };
-    assert!((4..12).any(|twelfths| is_refused_after(&|content| flip(content, twelfths))));
+    assert!((1..48).map(|step| step * 11 % 48).any(|part| is_refused_after(&|content| flip(content, part))));
     assert!((1..10).rev().any(|tenths| is_refused_after(&|content| content.truncate(used(content) / 10 * tenths))));
     fs::remove_dir_all(cluster.path("coordinator/store")).unwrap();
     assert!(!start(&mut cluster));

@@ -162,7 +162,7 @@ impl<W: World> Driver<W> {
         }
     }
 
-    /// An agent that is no session also needs one in instruction to end.
+    /// An agent that is no session also needs one in order to end.
     fn needs_a_worker(&mut self, path: &Arc<str>) -> bool {
         let is_session = self.is_session(path);
         let conversation = &self.folded(path).conversation;

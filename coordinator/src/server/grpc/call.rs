@@ -32,5 +32,11 @@ pub fn reply_with_all<T: 'static>(items: Items<T>) -> Reply<Outgoing<T>> {
 
 /// `what` names the stream in an error.
 pub fn incoming<T: Send + 'static>(what: &'static str, messages: Streaming<T>) -> Items<T> {
-    messages.map_err(move |status| Error::Invalid(format!("{what} broke off: {}", status.message()))).boxed()
+    let of_message = move |(index, message): (usize, Result<T, Status>)| {
+        message.map_err(|status| match index {
+            0 => Error::Unreadable(Box::new(status)),
+            _ => Error::Invalid(format!("{what} broke off: {}", status.message())),
+        })
+    };
+    messages.enumerate().map(of_message).boxed()
 }
