@@ -51,7 +51,8 @@ fn imports(module: &str, modules: &BTreeMap<String, String>) -> BTreeSet<String>
             while !modules.contains_key(owner) {
                 owner = parent(owner);
             }
-            if owner != module && !(owner == "crate" && FROM_THE_ROOT.contains(&name)) {
+            let is_shared = FROM_THE_ROOT.iter().any(|shared| path.split("::").nth(1) == Some(shared));
+            if owner != module && !is_shared {
                 imported.insert(owner.to_owned());
             }
         }

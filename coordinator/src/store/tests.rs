@@ -17,7 +17,7 @@ use crate::run_id::{Generator, RunId};
 macro_rules! for_every_backend {
     ($($test:ident),* $(,)?) => {
         for_every_backend!(@ in_memory, |_| memory::Memory::default(), $($test),*);
-        for_every_backend!(@ on_sled, |folder| sled::Sled::open(folder, "aaaaaa").unwrap(), $($test),*);
+        for_every_backend!(@ on_sled, |folder| crate::store::sled::Sled::open(folder, "aaaaaa").unwrap(), $($test),*);
     };
     (@ $backend:ident, $open:expr, $($test:ident),*) => {
         mod $backend {
