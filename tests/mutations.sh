@@ -21,7 +21,7 @@ mutate() {
 mutate "the fencing of leases" dispatch/board/leases.rs \
     '(State::Reported { .. }, _) | (_, Origin::Fresh) => false,' '(State::Reported { .. }, _) => false, _ if true => true, (_, Origin::Fresh) => false,'
 mutate "the release of a frozen task that was given away" dispatch/board/leases.rs \
-    '_ => self.release_unless_reported(id, lease),' '_ => {}'
+    'if !matches!(state, Some(State::Reported' 'if false && !matches!(state, Some(State::Reported'
 mutate "the refill of tickets" dispatch/lane.rs \
     'now < *at + PATIENCE_MS ||' 'true ||'
 mutate "the commit before the dispatch" runs/driver/turns.rs \

@@ -16,7 +16,7 @@ use crate::{heap, natives};
 /// Each conversation has a workspace of its own, so one name serves.
 const SCRATCH: &str = ".cache/skill-run/session";
 /// What a model reads. It is apart from the manual, so that editing that changes no prompt.
-const GUIDE: &str = include_str!("../guide.md");
+const GUIDE: &str = include_str!("../guide.txt");
 
 /// Beside the model's arguments comes `.turn`, the number of the turn.
 pub fn tool(folder: Folder, name: &str, arguments: Value) -> Result<Value, Refusal> {
