@@ -18,9 +18,13 @@ impl From<sled::Error> for Error {
             // What the system itself reports, such as a full disk, is no damage.
             sled::Error::Io(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Self::Store(cause.to_string()),
             sled::Error::Unsupported(cause) => Self::Store(cause),
-            _ => Self::damaged_store(cause),
+            _ => unreadable(cause),
         }
     }
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::damaged_store(format!("records are missing or changed ({cause})"))
 }
 
 /// sled syncs neither its settings nor its folder.
@@ -42,7 +46,7 @@ pub fn open_and_verify(path: &Path) -> Result<(sled::Db, Ledger)> {
         Ledger::verify(&db, path).map(|ledger| (db, ledger))
     };
     let opened = catch_unwind(AssertUnwindSafe(open));
-    opened.unwrap_or_else(|_| Err(Error::damaged_store("sled cannot read it"))).map_err(|error| match error {
+    opened.unwrap_or_else(|_| Err(unreadable("sled cannot read it"))).map_err(|error| match error {
         Error::Damaged(message) => Error::Damaged(format!("{}: {message}", path.display())),
         other => other,
     })
@@ -51,7 +55,7 @@ pub fn open_and_verify(path: &Path) -> Result<(sled::Db, Ledger)> {
 /// What the system itself reports, such as a full disk, is no damage.
 fn of_opening(error: sled::Error) -> Error {
     match error {
-        sled::Error::Unsupported(cause) => Error::damaged_store(cause),
+        sled::Error::Unsupported(cause) => unreadable(cause),
         other => other.into(),
     }
 }
