@@ -101,8 +101,7 @@ impl Coordinator {
         if let Some(retain) = settings.retain {
             background.spawn(keep_retention(Arc::clone(&shared), Arc::clone(&tenants), Arc::clone(&backups), retain));
         }
-        background.spawn(expire_sessions(store.clone(), Arc::clone(&tenants)));
-        background.spawn(forget_longer_leases(store, settings.lease));
+        background.spawn(expire_sessions(store, Arc::clone(&tenants)));
         let ticking = Arc::clone(&shared);
         background.spawn(async move { ticking.dispatcher.keep_time().await });
 
@@ -163,6 +162,7 @@ async fn open_shared(
 
     let longest_lease = settings.lease.max(store.read().longest_lease().await?);
     store.commit(Commit::of([Mutation::PutLongestLease(longest_lease)]));
+    background.spawn(forget_longer_leases(store.clone(), settings.lease, longest_lease));
     let board = Board::new(Leasing {
         epoch: identity.epoch,
         previous_epoch: identity.previous_epoch,
@@ -194,8 +194,7 @@ async fn open_shared(
 }
 
 /// Once all leases from before the start have run out, the next start need wait only for those of this one.
-async fn forget_longer_leases(store: Store, lease: Duration) {
-    let Ok(longest) = store.read().longest_lease().await else { return };
+async fn forget_longer_leases(store: Store, lease: Duration, longest: Duration) {
     tokio::time::sleep(longest).await;
     store.commit(Commit::of([Mutation::PutLongestLease(lease)]));
 }

@@ -11,7 +11,7 @@ use crate::{median, seconds};
 const SIZES: [usize; 2] = [30_000, 300_000];
 /// The oldest runs. A scan from the newest would read all others to find them.
 const RARE: usize = 20;
-const CALLS: usize = 501;
+const CALLS: usize = 2001;
 
 async fn fill(client: &Client, name: &str, value: &str, runs: usize) {
     let submission = Submission {
@@ -53,10 +53,12 @@ pub async fn run() {
     println!("\n{:32}{:>11}{:>11}{:>8}", "Lists", SIZES[0], SIZES[1], "ratio");
     for (name, request, expected) in cases {
         let mut times = [Vec::new(), Vec::new()];
-        for _ in 0..CALLS {
-            for (client, times) in clients.iter().zip(&mut times) {
-                let list = async { assert_eq!(client.list(request.clone()).await.unwrap().runs.len(), expected) };
-                times.push(1e6 * seconds(list).await);
+        for call in 0..CALLS {
+            // Each is first in every other round, as the place in a round has a cost of its own.
+            for side in [call % 2, 1 - call % 2] {
+                let list = clients[side].list(request.clone());
+                let checked = async { assert_eq!(list.await.unwrap().runs.len(), expected) };
+                times[side].push(1e6 * seconds(checked).await);
             }
         }
         let [small, large] = times.map(median);

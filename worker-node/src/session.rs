@@ -9,10 +9,11 @@ use droveway_proto::v1::coordinator_message::Kind as Heard;
 use droveway_proto::v1::task_result::{Abandoned, Outcome};
 use droveway_proto::v1::worker_message::Kind as Said;
 use droveway_proto::v1::*;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use crate::Shared;
@@ -23,6 +24,8 @@ use crate::tickets::{Delivery, Free, Tickets, Transport};
 const HEARTBEAT_INTERVAL_MAX: Duration = Duration::from_secs(5);
 const RECONNECT_PAUSE_MAX: Duration = Duration::from_secs(2);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
+/// Messages that the coordinator has not read. Past this, the worker connects again and says what it holds.
+const UNSENT_MAX: usize = 1 << 17;
 const REST_MIN: Duration = Duration::from_secs(1);
 const REST_MAX: Duration = Duration::from_secs(15);
 /// For tasks to stop and for their results to be confirmed.
@@ -49,7 +52,8 @@ pub async fn serve(
         hello,
         held: HashMap::new(),
         running: JoinSet::new(),
-        rest: (Duration::ZERO, Instant::now()),
+        rest: Duration::ZERO,
+        rests_until: Instant::now(),
         phase,
     };
     let served = tokio::select! {
@@ -71,9 +75,10 @@ struct Leases<'a> {
     hello: Hello,
     held: HashMap<Lease, Holding>,
     running: JoinSet<TaskResult>,
-    /// How long the worker rests after giving up a task, and until when. One that cannot work would otherwise fail
-    /// tasks faster than sound workers can finish them.
-    rest: (Duration, Instant),
+    /// How long the worker rests after giving up a task. One that cannot work would otherwise fail tasks faster than
+    /// sound workers can finish them.
+    rest: Duration,
+    rests_until: Instant,
     phase: watch::Receiver<Phase>,
 }
 
@@ -88,7 +93,7 @@ struct Holding {
 }
 
 struct Session {
-    line: mpsc::UnboundedSender<WorkerMessage>,
+    line: mpsc::Sender<WorkerMessage>,
     lease: Duration,
     freeze_max: Duration,
     limits: Limits,
@@ -98,9 +103,12 @@ struct Session {
 }
 
 impl Session {
-    fn say(&self, kind: Said) {
-        // If the stream has broken, reading from it will tell.
-        let _ = self.line.send(WorkerMessage { kind: Some(kind) });
+    fn say(&self, kind: Said) -> Result<(), Error> {
+        match self.line.try_send(WorkerMessage { kind: Some(kind) }) {
+            Err(TrySendError::Full(_)) => Err(Error::Server("it does not read what this worker sends".to_owned())),
+            // If the stream has broken, reading from it will tell why.
+            Ok(()) | Err(TrySendError::Closed(_)) => Ok(()),
+        }
     }
 }
 
@@ -142,13 +150,13 @@ impl Leases<'_> {
 
     async fn connect(&self) -> Result<(Session, Streaming<CoordinatorMessage>), Error> {
         let client = &self.shared.client;
-        let (line, outgoing) = mpsc::unbounded_channel();
+        let (line, outgoing) = mpsc::channel(UNSENT_MAX);
         let hello =
             Hello { held: self.held.values().map(|holding| holding.held.clone()).collect(), ..self.hello.clone() };
-        let _ = line.send(WorkerMessage { kind: Some(Said::Hello(hello)) });
+        let first = stream::iter([WorkerMessage { kind: Some(Said::Hello(hello)) }]);
         let mut incoming = client
             .workers()
-            .session(UnboundedReceiverStream::new(outgoing))
+            .session(first.chain(ReceiverStream::new(outgoing)))
             .await
             .map_err(|status| client.error(status))?
             .into_inner();
@@ -173,10 +181,9 @@ impl Leases<'_> {
         incoming: Streaming<CoordinatorMessage>,
         mut tickets: Tickets<'_>,
     ) -> Result<(), Error> {
-        self.held
-            .values()
-            .filter_map(|holding| holding.result.clone())
-            .for_each(|result| session.say(Said::Result(result)));
+        for result in self.held.values().filter_map(|holding| holding.result.clone()) {
+            session.say(Said::Result(result))?;
+        }
         let mut incoming = incoming.ready_chunks(256);
         let mut heartbeat =
             tokio::time::interval((session.lease / 4).clamp(Duration::from_millis(10), HEARTBEAT_INTERVAL_MAX));
@@ -191,13 +198,13 @@ impl Leases<'_> {
             if phase == Phase::Stopping {
                 self.held.values().for_each(|holding| stop(holding, Stop::Shutdown));
             }
-            let is_resting = self.rest.1 > Instant::now();
+            let is_resting = self.rests_until > Instant::now();
             let free =
                 if is_stopping || is_resting { Free { slots: 0, room: Room::default() } } else { self.free(&session) };
             tokio::select! {
                 biased;
                 _ = heartbeat.tick() => self.send_heartbeat(&mut session)?,
-                Some(ended) = self.running.join_next() => self.report(&session, ended),
+                Some(ended) = self.running.join_next() => self.report(&session, ended)?,
                 batch = incoming.next() => {
                     for message in batch.ok_or_else(|| Error::Server("it closed the stream".to_owned()))? {
                         let heard = message.map_err(|status| self.shared.client.error(status))?.kind;
@@ -207,11 +214,11 @@ impl Leases<'_> {
                 taken = tickets.take(free) => {
                     let claimed_at = Instant::now();
                     for delivery in taken {
-                        session.say(Said::Claim(delivery.ticket));
+                        session.say(Said::Claim(delivery.ticket))?;
                         session.claims.push_back((claimed_at, delivery));
                     }
                 }
-                () = tokio::time::sleep_until(self.rest.1.into()), if is_resting => {}
+                () = tokio::time::sleep_until(self.rests_until.into()), if is_resting => {}
                 Ok(()) = self.phase.changed() => {
                     if *self.phase.borrow() == Phase::Finishing && !self.running.is_empty() {
                         tracing::info!(tasks = self.running.len(), "shutting down once the running tasks have ended");
@@ -236,8 +243,7 @@ impl Leases<'_> {
         let number = session.heartbeats.back().map_or(0, |(_, last)| last.number + 1);
         let heartbeat = Heartbeat { number, leases: self.held.keys().copied().collect() };
         session.heartbeats.push_back((Instant::now(), heartbeat.clone()));
-        session.say(Said::Heartbeat(heartbeat));
-        Ok(())
+        session.say(Said::Heartbeat(heartbeat))
     }
 
     fn hear(&mut self, session: &mut Session, tickets: &mut Tickets, heard: Heard) {
@@ -287,7 +293,7 @@ impl Leases<'_> {
         );
     }
 
-    fn report(&mut self, session: &Session, ended: Result<TaskResult, JoinError>) {
+    fn report(&mut self, session: &Session, ended: Result<TaskResult, JoinError>) -> Result<(), Error> {
         // One that was aborted is held no more. One that panicked must not be renewed for ever.
         let result = ended.unwrap_or_else(|error| {
             let lease = self.held.iter().find(|(_, holding)| holding.task.id() == error.id()).map(|(lease, _)| *lease);
@@ -296,10 +302,11 @@ impl Leases<'_> {
         if let Some(holding) = result.lease.and_then(|lease| self.held.get_mut(&lease)) {
             self.shared.metrics.attempt_ended(result.outcome.as_ref(), holding.began.elapsed());
             let is_abandoned = matches!(result.outcome, Some(Outcome::Abandoned(_)));
-            self.rest.0 = if is_abandoned { (self.rest.0 * 2).clamp(REST_MIN, REST_MAX) } else { Duration::ZERO };
-            self.rest.1 = self.rest.1.max(Instant::now() + self.rest.0);
-            session.say(Said::Result(holding.result.insert(result).clone()));
+            self.rest = if is_abandoned { (self.rest * 2).clamp(REST_MIN, REST_MAX) } else { Duration::ZERO };
+            self.rests_until = self.rests_until.max(Instant::now() + self.rest);
+            session.say(Said::Result(holding.result.insert(result).clone()))?;
         }
+        Ok(())
     }
 }
 

@@ -22,7 +22,10 @@ fn is_overdue(session: &Session) -> bool {
 pub async fn expire_sessions(store: Store, tenants: Arc<Tenants>) {
     loop {
         tokio::time::sleep(INTERVAL).await;
-        for session in store.read().sessions().await.unwrap_or_default().into_iter().filter(is_overdue) {
+        let sessions = store.read().sessions().await;
+        let sessions =
+            sessions.inspect_err(|error| tracing::error!(%error, "cannot look for sessions that have expired"));
+        for session in sessions.unwrap_or_default().into_iter().filter(is_overdue) {
             match remove_if_idle(&store, &tenants, session).await {
                 // It is in use again, or someone has deleted it.
                 Ok(()) | Err(Error::Conflict(_) | Error::NotFound(_)) => {}

@@ -9,6 +9,9 @@ use crate::dispatch::Group;
 use crate::run_id::RunId;
 use crate::{Error, Result, lock};
 
+/// Of one namespace, waiting or not. It bounds the lines here, and so the tasks on the board.
+const ACTIVE_RUNS_MAX: usize = 5_000_000;
+
 /// How many runs of a namespace may be busy at a time. One that only sleeps or waits for a person is not.
 #[derive(Clone, Copy)]
 pub struct BusyLimits {
@@ -154,6 +157,18 @@ impl<Mailbox> Registry<Mailbox> {
         if lock(&self.lists).is_stopped { Err(Error::Stopping) } else { Ok(()) }
     }
 
+    /// Submissions that are not on disk yet do not count, so together they can pass the bound by their own size.
+    pub fn check_room_for(&self, new_runs: usize) -> Result<()> {
+        let active = self.count();
+        if new_runs > 0 && active + new_runs > ACTIVE_RUNS_MAX {
+            return Err(Error::Invalid(format!(
+                "the namespace has {active} runs that have not ended, and {new_runs} more would pass the limit of \
+                 {ACTIVE_RUNS_MAX}; submit them when some have ended"
+            )));
+        }
+        Ok(())
+    }
+
     pub fn add_waiting(&self, batch: &Group, runs: impl IntoIterator<Item = RunId>) {
         let lists = &mut *lock(&self.lists);
         if lists.is_stopped {
@@ -242,5 +257,22 @@ impl<Mailbox> Registry<Mailbox> {
             lists.active.iter_mut().find(|(_, active)| active.mailbox.as_ref().is_some_and(&is_its_mailbox))?;
         active.restarts += 1;
         Some(Failed { run: run.clone(), batch: active.batch.clone(), restarts: active.restarts })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_past_the_bound_are_refused_until_one_ends() {
+        let registry = Registry::<()>::new(BusyLimits::default());
+        let run: RunId = "00000000001-aaaaaa".parse().unwrap();
+        registry.add_waiting(&Group::default(), [run.clone()]);
+        registry.check_room_for(ACTIVE_RUNS_MAX - 1).unwrap();
+        let refusal = registry.check_room_for(ACTIVE_RUNS_MAX).unwrap_err().to_string();
+        assert!(refusal.contains("the limit of 5000000"), "{refusal}");
+        registry.forget(&run);
+        registry.check_room_for(ACTIVE_RUNS_MAX).unwrap();
     }
 }

@@ -181,8 +181,9 @@ impl Timetable {
 
     pub fn apply(&mut self, workflow: Arc<Compiled>, now_ms: u64) -> (Commit, v1::Schedule) {
         if self.is_empty() {
-            // There were no ticks, as there was nothing to do.
+            // There were no ticks, as there was nothing to do. None has noticed if the clock was set back.
             self.last_tick_ms = now_ms;
+            self.up_since_ms = self.up_since_ms.min(now_ms);
         }
         let name = workflow.workflow.name().to_owned();
         let damaged = self.damaged.remove(&name);
@@ -222,5 +223,24 @@ impl Timetable {
             (None, None) => return Err(unknown(name)),
         };
         Ok((Commit::of([Mutation::RemoveSchedule { namespace: state.namespace, name: state.name }]), described))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::namespace::Namespace;
+
+    #[test]
+    fn the_first_schedule_is_due_though_the_clock_was_set_back_before_it_came() {
+        const NOW_MS: u64 = 1_800_000_000_000;
+        let text = "{name: tick, schedule: {cron: '* * * * *'}, nodes: {a: {value: 1}}}";
+        let name = (Namespace::stored("a"), "digest".to_owned());
+        let compiled = Compiled::new(name, v1::Workflow::from_text(text), &Default::default(), false);
+        let compiled = Arc::new(compiled.unwrap());
+        let mut timetable = Timetable::new(NOW_MS + 3_600_000);
+        timetable.apply(Arc::clone(&compiled), NOW_MS);
+        let due = compiled.workflow.schedule().unwrap().due(NOW_MS, timetable.up_since_ms, NOW_MS + 60_000, false);
+        assert!(matches!(due, Due::Start(at) if at == NOW_MS + 60_000));
     }
 }

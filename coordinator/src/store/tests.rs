@@ -37,6 +37,7 @@ for_every_backend!(
     a_run_is_active_until_it_ends_and_again_once_it_is_reopened,
     changes_come_back_in_order_and_in_pages,
     lists_give_what_their_filters_match,
+    a_list_of_all_runs_misses_none_that_ends_meanwhile,
     a_removed_run_leaves_only_its_changes,
     a_record_that_is_put_again_replaces_a_longer_one,
     the_journal_and_the_audit_record_follow_the_order_of_commits,
@@ -199,6 +200,20 @@ async fn lists_give_what_their_filters_match(mut tester: Tester) {
         listed += wanted.len();
     }
     assert!(listed > 1000);
+}
+
+async fn a_list_of_all_runs_misses_none_that_ends_meanwhile(mut tester: Tester) {
+    let mut runs = Vec::new();
+    for _ in 0..200 {
+        runs.push(tester.add_run("a", Header::default()).await);
+    }
+    let storage = Arc::clone(&tester.storage);
+    let all =
+        RunFilter { namespace: Namespace::stored("a"), status: None, name: None, labels: BTreeMap::new(), batch: None };
+    for run in &runs {
+        let (listed, ()) = tokio::join!(storage.runs(&all, None, 1000), tester.end_run(run, 1));
+        assert_eq!(listed.unwrap().len(), runs.len());
+    }
 }
 
 async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {

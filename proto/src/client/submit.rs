@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream, Fuse};
 use futures_util::{Stream, StreamExt};
 use ring::rand::{SecureRandom, SystemRandom};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use super::{Client, Error, Result};
@@ -74,7 +74,7 @@ impl Client {
     }
 }
 
-type Call = (mpsc::UnboundedSender<batch_request::Kind>, Streaming<BatchResponse>);
+type Call = (mpsc::Sender<batch_request::Kind>, Streaming<BatchResponse>);
 
 struct Batch {
     client: Client,
@@ -113,8 +113,8 @@ impl Batch {
                     let Some(inputs) = inputs else { continue };
                     let value = self.client.value(&inputs).await.map_err(|error| Error::Server(format!("cannot upload large inputs: {error}")))?;
                     self.unanswered.push_back(value.clone());
-                    // If the call has broken, reading from it will tell.
-                    let _ = sender.send(batch_request::Kind::Inputs(value));
+                    // There is room for all that is unanswered. If the call has broken, reading from it will tell.
+                    let _ = sender.try_send(batch_request::Kind::Inputs(value));
                 }
                 answer = answers.message() => {
                     let answer = answer.map_err(|status| self.client.error(status))?.ok_or_else(|| Error::Server("it ended the batch early".to_owned()))?;
@@ -130,16 +130,15 @@ impl Batch {
     /// Boxed because rustc cannot prove a future `Send` across tonic's streaming call.
     fn open(&self) -> BoxFuture<'static, Result<Call>> {
         let client = self.client.clone();
-        let (sender, receiver) = mpsc::unbounded_channel();
+        let (sender, receiver) = mpsc::channel(UNANSWERED_MAX);
         let start = batch_request::Kind::Start(BatchStart {
             submission: Some(self.submission.clone()),
             first_position: self.answered,
         });
         let again: Vec<_> =
             [start].into_iter().chain(self.unanswered.iter().cloned().map(batch_request::Kind::Inputs)).collect();
-        let requests = stream::iter(again)
-            .chain(UnboundedReceiverStream::new(receiver))
-            .map(|kind| BatchRequest { kind: Some(kind) });
+        let requests =
+            stream::iter(again).chain(ReceiverStream::new(receiver)).map(|kind| BatchRequest { kind: Some(kind) });
         Box::pin(async move { Ok((sender, client.answer(client.runs().submit_batch(requests).await)?)) })
     }
 }

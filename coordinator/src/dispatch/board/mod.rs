@@ -7,5 +7,7 @@ mod leases;
 mod offers;
 mod queueing;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use state::{Action, Board, Leasing, Load};

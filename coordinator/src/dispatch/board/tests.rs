@@ -1,0 +1,60 @@
+//! Cases that need exact times. The simulation covers the rest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use droveway_proto::v1;
+use droveway_workflow::Data;
+use droveway_workflow::machine::{Effect, Event, Run, Start};
+
+use super::{Board, Leasing};
+use crate::content::workflows::Compiled;
+use crate::dispatch::job::{Job, Origin};
+use crate::namespace::Namespace;
+use crate::run_id::RunId;
+use crate::store::RateStart;
+
+/// The first task of a new run of this workflow.
+fn job(run: &RunId, text: &str) -> Job {
+    let name = (Namespace::stored("a"), "digest".to_owned());
+    let workflow = Arc::new(Compiled::new(name, v1::Workflow::from_text(text), &Default::default(), false).unwrap());
+    let start = Start {
+        id: run.to_string(),
+        inputs: Data::default(),
+        files: Default::default(),
+        scheduled_at: None,
+        limits: Default::default(),
+    };
+    let (mut machine, mut effects) = Run::start(&workflow.workflow, start, Vec::new(), 0);
+    let assignment = loop {
+        match effects.remove(0) {
+            Effect::Evaluate(evaluation) => effects.extend(machine.apply(Event::Evaluated(evaluation.run()), 0)),
+            Effect::Dispatch(assignment) => break assignment,
+            _ => {}
+        }
+    };
+    let group = run.as_str().into();
+    Job { run: run.clone(), group, workflow, assignment, origin: Origin::Fresh, secrets: Arc::default(), trace: None }
+}
+
+#[test]
+fn a_task_that_is_cancelled_between_two_gates_leaves_both() {
+    let text = "nodes: {a: {echo: 1, concurrency: {key: k}, rate: {key: r, limit: 1, per: 1s}}}";
+    let namespace = Namespace::stored("a");
+    let cancelled: RunId = "00000000001-aaaaaa".parse().unwrap();
+    let next: RunId = "00000000002-aaaaaa".parse().unwrap();
+    let lease = Duration::from_secs(10);
+    let mut board = Board::new(Leasing { epoch: 1, previous_epoch: 0, lease, longest_lease: None });
+    let earlier = RateStart { namespace: "a".to_owned(), key: "r".to_owned(), until_ms: 1000, ..Default::default() };
+    board.note_start(earlier, 0, 0);
+    board.open_namespace(&namespace, 0);
+    let first = job(&cancelled, text);
+    let attempt = first.assignment.attempt.clone();
+    board.add(first, 0);
+    board.add(job(&next, text), 0);
+    assert!(board.queues().is_empty());
+
+    // The rate limit has a free place by now, and no tick has given it away.
+    board.stop(cancelled, attempt, false, 1001);
+    assert_eq!(board.queues()["default"].backlog, 1);
+}
