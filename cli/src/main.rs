@@ -16,6 +16,7 @@ mod recipes;
 mod report;
 mod run_json;
 mod source;
+mod stage_log;
 mod submission;
 mod transcript;
 

@@ -3,8 +3,10 @@
 use std::io::Write;
 
 use console::style;
-use droveway_workflow::conversation::{EventName, Phase, text};
-use serde_json::Value;
+use droveway_workflow::conversation::data::{
+    ApprovalDecision, AskUserDecision, AskedItem, PlanDecision, Subject, Todo,
+};
+use droveway_workflow::conversation::{Event, EventName, Phase, Request};
 
 use crate::Result;
 use crate::output::{plain, written};
@@ -23,10 +25,6 @@ fn line(text: &str) -> String {
     console::truncate_str(&plain(text).split_whitespace().collect::<Vec<_>>().join(" "), LINE_CHARS, "…").into_owned()
 }
 
-pub fn listed<'a>(data: &'a Value, key: &str) -> &'a [Value] {
-    data[key].as_array().map_or(&[], Vec::as_slice)
-}
-
 fn diff(diff: &str) -> String {
     let coloured = |line: &str| match line.chars().next() {
         Some('+') => style(line).green().to_string(),
@@ -36,98 +34,96 @@ fn diff(diff: &str) -> String {
     plain(diff).lines().map(|line| format!("\n    {}", coloured(line))).collect()
 }
 
-pub fn request(name: EventName, data: &Value) -> String {
+pub fn request(request: &Request) -> String {
     let asks = style("?").yellow().bold();
-    match name {
-        EventName::PlanRequest => format!("{asks} It proposes this plan:\n{}", plain(text(data, "plan")).trim_end()),
-        EventName::AskUserRequest => {
-            let options = listed(data, "options")
-                .iter()
-                .zip(1..)
-                .map(|(option, number)| format!("\n  {number}. {}", line(text(option, "label"))));
-            format!("{asks} {}{}", plain(text(data, "question")), options.collect::<String>())
+    match request.subject() {
+        Subject::Plan(plan) => format!("{asks} It proposes this plan:\n{}", plain(&plan.plan).trim_end()),
+        Subject::AskUser(question) => {
+            let choices = question.choices();
+            let options =
+                choices.iter().zip(1..).map(|(choice, number)| format!("\n  {number}. {}", line(&choice.label)));
+            format!("{asks} {}{}", plain(&question.question), options.collect::<String>())
         }
-        _ => {
-            let item = |(item, number): (&Value, u32)| {
-                let id = style(line(text(item, "item_id"))).dim();
-                let note = text(item, "note");
+        Subject::Approval(approval) => {
+            let item = |(item, number): (&AskedItem, u32)| {
+                let id = style(line(&item.item_id)).dim();
+                let note = item.note.as_deref().unwrap_or_default();
                 format!(
                     "\n  {number}. {} {} {id} {note}{}",
-                    style(line(text(item, "action"))).bold(),
-                    plain(text(item, "summary")),
-                    diff(text(item, "diff"))
+                    style(line(&item.action)).bold(),
+                    plain(&item.summary),
+                    diff(item.diff.as_deref().unwrap_or_default())
                 )
             };
-            format!("{asks} It asks to:{}", listed(data, "items").iter().zip(1..).map(item).collect::<String>())
+            format!("{asks} It asks to:{}", approval.items.iter().zip(1..).map(item).collect::<String>())
         }
     }
 }
 
-fn told(name: EventName, data: &Value) -> Option<String> {
+fn todo(todo: &Todo) -> String {
+    let mark = match todo.status.as_str() {
+        "completed" => 'x',
+        "in_progress" => '>',
+        _ => ' ',
+    };
+    format!("  [{mark}] {}", line(&todo.content))
+}
+
+fn told(event: &Event) -> Option<String> {
     let dim = |text: String| style(text).dim().to_string();
-    let said = || plain(text(data, "text"));
-    Some(match name {
-        EventName::UserMessage => format!("{} {}", style(">").cyan().bold(), said()),
-        EventName::SteerQueued => dim(format!("queued as {}: {}", text(data, "id"), line(&said()))),
-        EventName::ToolCall => format!(
+    Some(match event {
+        Event::UserMessage(message) => format!("{} {}", style(">").cyan().bold(), plain(&message.text)),
+        Event::SteerQueued(steer) => dim(format!("queued as {}: {}", steer.id, line(&plain(&steer.text)))),
+        Event::ToolCall(call) => format!(
             "{} {} {}",
             style("•").blue(),
-            style(line(text(data, "name"))).bold(),
-            dim(line(&data["arguments"].to_string()))
+            style(line(&call.name)).bold(),
+            dim(line(&call.arguments.to_string()))
         ),
-        EventName::ToolResult if data["ok"] == true => dim(format!("  {}", line(text(data, "content")))),
-        EventName::ToolResult => style(format!("  {}", line(text(data, "content")))).red().to_string(),
-        EventName::TodoUpdate => {
-            let mark = |todo: &Value| {
-                [("completed", 'x'), ("in_progress", '>')]
-                    .iter()
-                    .find(|(status, _)| todo["status"] == *status)
-                    .map_or(' ', |found| found.1)
-            };
-            listed(data, "todos")
-                .iter()
-                .map(|todo| format!("  [{}] {}", mark(todo), line(text(todo, "content"))))
-                .collect::<Vec<_>>()
-                .join("\n")
+        Event::ToolResult(result) if result.ok => dim(format!("  {}", line(&result.content))),
+        Event::ToolResult(result) => style(format!("  {}", line(&result.content))).red().to_string(),
+        Event::TodoUpdate(update) => update.items().iter().map(todo).collect::<Vec<_>>().join("\n"),
+        Event::Subagent(Phase::Asks(asks)) => format!("{}: {}", asks.spawn_id, request(&asks.request)),
+        Event::Subagent(phase) => {
+            let task = if let Phase::Spawned(spawned) = phase { spawned.task.as_str() } else { "" };
+            dim(line(&format!("sub-agent {} {} {task}", phase.spawn_id(), phase.name())))
         }
-        EventName::Subagent if Phase::of(data) == Some(Phase::Asks) => {
-            format!("{}: {}", text(data, "spawn_id"), request(EventName::ApprovalRequest, &data["request"]))
-        }
-        EventName::Subagent => {
-            dim(line(&format!("sub-agent {} {} {}", text(data, "spawn_id"), text(data, "phase"), text(data, "task"))))
-        }
-        EventName::SessionEnd => {
-            let files: Vec<_> = listed(data, "changed_files").iter().filter_map(Value::as_str).collect();
+        Event::SessionEnd(end) => {
+            let files = end.changed_files.as_deref().unwrap_or_default();
             let files = if files.is_empty() { String::new() } else { format!("; changed {}", files.join(", ")) };
-            dim(line(&format!("({} tokens, {} in all{files})", data["turn_tokens"].as_u64()?, data["total_tokens"])))
+            let total = end.total_tokens.map_or("***".to_owned(), |total| total.to_string());
+            dim(line(&format!("({} tokens, {total} in all{files})", end.turn_tokens?)))
         }
-        EventName::Error => {
-            format!("{} {}", style(format!("{}:", text(data, "code"))).red().bold(), plain(text(data, "message")))
+        Event::Error(error) => format!("{} {}", style(format!("{}:", error.code)).red().bold(), plain(&error.message)),
+        Event::TransportRetry(retry) => {
+            dim(line(&format!("trying again ({} of {}): {}", retry.attempt, retry.max, retry.message)))
         }
-        EventName::TransportRetry => {
-            dim(line(&format!("trying again ({} of {}): {}", data["attempt"], data["max"], text(data, "message"))))
+        Event::ModelChange(change) => dim(line(&format!("falling back on {}", change.model))),
+        Event::HarnessNote(note) => dim(format!("(context: {})", note.kind())),
+        Event::Interrupted => dim("interrupted".to_owned()),
+        Event::Request(asked) => request(asked),
+        Event::ApprovalTimeout(_) | Event::PlanTimeout(_) | Event::AskUserTimeout(_) => {
+            dim("nobody decided in time".to_owned())
         }
-        EventName::ModelChange => dim(line(&format!("falling back on {}", text(data, "model")))),
-        EventName::HarnessNote => dim(format!("(context: {})", text(data, "kind"))),
-        EventName::Interrupted => dim("interrupted".to_owned()),
-        _ if name.is_request() => request(name, data),
-        _ if name.is_timeout() => dim("nobody decided in time".to_owned()),
-        _ if name.is_decision() => dim(line(&format!("decided by {}", text(data, "actor")))),
+        Event::ApprovalDecision(ApprovalDecision { actor, .. })
+        | Event::PlanDecision(PlanDecision { actor, .. })
+        | Event::AskUserDecision(AskUserDecision { actor, .. }) => dim(line(&format!("decided by {actor}"))),
         _ => return None,
     })
 }
 
 impl Transcript {
-    pub fn show(&mut self, name: EventName, data: &Value) -> Result<()> {
-        let shown = match name {
-            EventName::UserMessage if self.hides_own_messages && !data["actor"].is_null() => return Ok(()),
-            EventName::TextDelta => plain(text(data, "text")),
-            EventName::ThinkingDelta => style(plain(text(data, "text"))).dim().italic().to_string(),
-            _ => match told(name, data) {
+    pub fn show(&mut self, event: &Event) -> Result<()> {
+        let shown = match event {
+            Event::UserMessage(message) if self.hides_own_messages && message.actor.is_some() => return Ok(()),
+            Event::TextDelta(delta) => plain(&delta.text),
+            Event::ThinkingDelta(delta) => style(plain(&delta.text)).dim().italic().to_string(),
+            _ => match told(event) {
                 Some(told) => told + "\n",
                 None => return Ok(()),
             },
         };
+        let name = event.name();
         let before = std::mem::replace(&mut self.streaming, name.is_delta().then_some(name));
         let mut stdout = std::io::stdout().lock();
         written(

@@ -5,15 +5,15 @@ use std::io::{IsTerminal, Write};
 use console::style;
 use droveway_proto::Client;
 use droveway_proto::v1::{AnswerRequest, SendRequest, StopRequest, Target, answer_request};
-use droveway_workflow::conversation::{EventName, Phase, text};
+use droveway_workflow::conversation::data::{AskedItem, Subject};
+use droveway_workflow::conversation::{Event, Phase, Request, RequestKind};
 use futures_util::TryStreamExt;
-use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::session::{LOOK_AGAIN, create, events, is_at_rest, of, save_files, with_sessions};
 use crate::args::{AgentArgs, Global};
 use crate::output::tell;
-use crate::transcript::{Transcript, listed};
+use crate::transcript::Transcript;
 use crate::{Error, Result, interruptible, interruption};
 
 const HELP: &str = "Type to talk, or to steer while it works. Ctrl-C stops a turn, and Ctrl-D leaves.
@@ -22,8 +22,7 @@ const HELP: &str = "Type to talk, or to steer while it works. Ctrl-C stops a tur
 /// A request, and whose it is.
 struct Asked {
     target: Target,
-    name: EventName,
-    data: Value,
+    request: Request,
 }
 
 struct Chat<'a> {
@@ -53,32 +52,28 @@ pub async fn chat(global: &Global, args: &AgentArgs) -> Result<()> {
     .await
 }
 
-fn answer_to(Asked { target, name, data }: &Asked, line: &str) -> AnswerRequest {
-    let answer = AnswerRequest {
-        target: Some(target.clone()),
-        approval_id: text(data, "approval_id").to_owned(),
-        ..Default::default()
-    };
-    let chosen = |key| {
-        line.split([',', ' '])
-            .filter(|word| !word.is_empty())
-            .map(|word| listed(data, key).get(word.parse::<usize>().ok()?.checked_sub(1)?))
-            .collect::<Option<Vec<_>>>()
-    };
-    let value = |option: &Value| option["value"].as_str().unwrap_or(text(option, "label")).to_owned();
-    let item = |item: &Value| answer_request::Item {
-        item_id: text(item, "item_id").to_owned(),
-        approve: true,
-        reason: String::new(),
-    };
-    match (*name, line.to_lowercase().as_str()) {
-        (EventName::AskUserRequest, _) => match chosen("options") {
-            Some(options) => AnswerRequest { answers: options.into_iter().map(value).collect(), ..answer },
+/// `None` unless the line holds only numbers of the list.
+fn chosen<'a, T>(list: &'a [T], line: &str) -> Option<Vec<&'a T>> {
+    let words = line.split([',', ' ']).filter(|word| !word.is_empty());
+    words.map(|word| list.get(word.parse::<usize>().ok()?.checked_sub(1)?)).collect()
+}
+
+fn answer_to(Asked { target, request }: &Asked, line: &str) -> AnswerRequest {
+    let approval_id = request.terms().approval_id.clone();
+    let answer = AnswerRequest { target: Some(target.clone()), approval_id, ..Default::default() };
+    let item =
+        |item: &AskedItem| answer_request::Item { item_id: item.item_id.clone(), approve: true, reason: String::new() };
+    match (request.subject(), line.to_lowercase().as_str()) {
+        (Subject::AskUser(question), _) => match chosen(&question.choices(), line) {
+            Some(choices) => {
+                let answers = choices.iter().map(|choice| choice.value().to_owned()).collect();
+                AnswerRequest { answers, ..answer }
+            }
             None => AnswerRequest { free_text: line.to_owned(), ..answer },
         },
         (_, "y" | "yes") => AnswerRequest { approve: true, ..answer },
         (_, "n" | "no") => answer,
-        _ => match chosen("items") {
+        _ => match chosen(request.items(), line) {
             Some(items) => AnswerRequest { items: items.into_iter().map(item).collect(), ..answer },
             None => AnswerRequest { reason: line.to_owned(), ..answer },
         },
@@ -105,7 +100,7 @@ impl Chat<'_> {
                     let (event, data) = event?;
                     if event.id > after {
                         after = event.id;
-                        self.take(EventName::of(&event.name), data)?;
+                        self.take(Event::read(&event.name, data))?;
                     }
                 }
                 _ = look.tick(), if !self.is_resting => if is_at_rest(self.client, &self.target).await? {
@@ -138,26 +133,26 @@ impl Chat<'_> {
         let mut missed = events(self.client, &self.target, *after, false);
         while let Some((event, data)) = missed.try_next().await? {
             *after = event.id;
-            self.take(EventName::of(&event.name), data)?;
+            self.take(Event::read(&event.name, data))?;
         }
         Ok(())
     }
 
-    fn take(&mut self, name: EventName, data: Value) -> Result<()> {
-        self.transcript.show(name, &data)?;
+    fn take(&mut self, event: Event) -> Result<()> {
+        self.transcript.show(&event)?;
         self.is_resting = false;
-        match (name, Phase::of(&data)) {
-            (EventName::Subagent, Some(Phase::Asks)) => {
-                let target = Target { path: text(&data, "path").to_owned(), ..self.target.clone() };
-                self.asked.push(Asked { target, name: EventName::ApprovalRequest, data: data["request"].clone() });
+        match event {
+            Event::Subagent(Phase::Asks(asks)) => {
+                let target = Target { path: asks.path, ..self.target.clone() };
+                self.asked.push(Asked { target, request: asks.request });
             }
-            (EventName::Subagent, Some(Phase::Finished)) => {
-                self.asked.retain(|asked| !asked.target.path.ends_with(&format!(".{}", text(&data, "spawn_id"))))
+            Event::Subagent(Phase::Finished(finished)) => {
+                self.asked.retain(|asked| !asked.target.path.ends_with(&format!(".{}", finished.spawn_id)))
             }
-            _ if name.is_request() => self.asked.push(Asked { target: self.target.clone(), name, data }),
-            _ if name.is_decision()
-                || name.is_timeout()
-                || matches!(name, EventName::Error | EventName::Interrupted) =>
+            Event::Request(request) => self.asked.push(Asked { target: self.target.clone(), request }),
+            _ if event.name().is_decision()
+                || event.name().is_timeout()
+                || matches!(event, Event::Error(_) | Event::Interrupted) =>
             {
                 self.asked.retain(|asked| asked.target != self.target)
             }
@@ -167,11 +162,11 @@ impl Chat<'_> {
     }
 
     fn prompt(&self, is_typed: bool) {
-        let hint = match self.asked.last().map(|asked| asked.name) {
+        let hint = match self.asked.last().map(|asked| asked.request.kind()) {
             None => "",
-            Some(EventName::AskUserRequest) => "a number, or your answer ",
-            Some(EventName::PlanRequest) => "y, n, or what to change ",
-            Some(_) => "y, n, the numbers to allow, or why not ",
+            Some(RequestKind::AskUser) => "a number, or your answer ",
+            Some(RequestKind::Plan) => "y, n, or what to change ",
+            Some(RequestKind::Approval) => "y, n, the numbers to allow, or why not ",
         };
         if is_typed {
             let _ = write!(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use droveway_proto::Client;
 use droveway_proto::v1::{self, AgentEvent, AnswerRequest, Session, Target, WatchSessionRequest, answer_request};
-use droveway_workflow::conversation::EventName;
+use droveway_workflow::conversation::Event;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
@@ -107,7 +107,7 @@ async fn watch(
         if global.json {
             print(json!({"id": id, "name": name, "time": utc_time(at_ms), "data": data}))
         } else {
-            transcript.show(EventName::of(&name), &data)
+            transcript.show(&Event::read(&name, data))
         }?;
     }
     Ok(())
@@ -136,9 +136,12 @@ async fn until_at_rest(global: &Global, client: &Client, target: &Target, mut af
 
 pub async fn save_files(client: &Client, target: &Target, to: &std::path::Path) -> Result<()> {
     let last = |archive, (event, data): (AgentEvent, Value)| async move {
-        Ok(if EventName::of(&event.name) == EventName::SessionEnd { data["archive"].clone() } else { archive })
+        Ok(match Event::read(&event.name, data) {
+            Event::SessionEnd(end) => end.archive,
+            _ => archive,
+        })
     };
-    match events(client, target, 0, false).try_fold(Value::Null, last).await?.as_str() {
+    match events(client, target, 0, false).try_fold(None, last).await?.as_deref() {
         None | Some("") => Err(Error::input("no turn has ended with a file in the workspace")),
         Some(archive) => unpack_artifact(client, archive, to).await.and_then(|()| print(to.display())),
     }
@@ -237,11 +240,11 @@ async fn get(global: &Global, client: &Client, conversation: v1::Conversation) -
         );
     }
     let queue = queue.iter().map(|queued| format!("{}  {}", queued.id, plain(&queued.text)));
-    [state]
-        .into_iter()
-        .chain(queue)
-        .chain(name.map(|name| transcript::request(EventName::of(name), &data)))
-        .try_for_each(print)
+    let request = match name.map(|name| Event::read(name, data)) {
+        Some(Event::Request(request)) => Some(transcript::request(&request)),
+        _ => None,
+    };
+    [state].into_iter().chain(queue).chain(request).try_for_each(print)
 }
 
 fn list(global: &Global, sessions: &[Session]) -> Result<()> {

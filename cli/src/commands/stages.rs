@@ -1,14 +1,14 @@
 //! `stages run`, which stands in for `aether run`.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::Path;
 
 use droveway_agent::stages::{Records, new_run_id};
 use droveway_proto::v1::{Limits, Submission, Target, WatchSessionRequest, Workflow};
 use droveway_runtime_api::{Folder, Refusal};
 use droveway_workflow::agent::Place;
-use droveway_workflow::conversation::{EventName, text};
+use droveway_workflow::conversation::data::lenient;
+use droveway_workflow::conversation::{Event, text};
 use droveway_workflow::stages::Definition;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
@@ -18,17 +18,9 @@ use super::run::{cancelling_on_interruption, with_engine};
 use crate::args::{EngineArgs, Global};
 use crate::engine::{Engine, is_model_setting, model_settings};
 use crate::output::{plain, print, tell};
+use crate::stage_log::Entry;
 use crate::submission::{pin_image, read_text, upload_files};
 use crate::{Error, Result, dotenv, interruptible};
-
-const AT_NORMAL: [EventName; 6] = [
-    EventName::WorkflowStarted,
-    EventName::StageStarted,
-    EventName::ToolStarted,
-    EventName::ToolFinished,
-    EventName::StageFinished,
-    EventName::WorkflowFinished,
-];
 
 /// The project's `.env`, beneath the environment.
 fn settings() -> Result<BTreeMap<String, String>> {
@@ -59,11 +51,15 @@ pub async fn run(global: &Global, name: &str, vars: Vec<(String, String)>, mut a
             let mut events = client.watch_agent(WatchSessionRequest { target, ..Default::default() });
             let mut records = Records::default();
             while let Some(event) = events.try_next().await? {
-                let event = client.json(event.data.as_ref()).await?;
-                if !event["runId"].is_null() {
+                let data = client.json(event.data.as_ref()).await?;
+                let entry: Entry = lenient(&data);
+                if entry.run_id.is_some() {
+                    let event = Event::read(&event.name, data);
                     records.apply(&event, &place.run_dir);
-                    save(&folder, &records, &event).map_err(Error::input)?;
-                    show(&event, &level);
+                    if !matches!(event, Event::AssistantDelta(_)) {
+                        save(&folder, &records, entry.stage_index).map_err(Error::input)?;
+                    }
+                    entry.show(&event, &level);
                 }
             }
             Ok(client.wait(&id).await?)
@@ -122,43 +118,13 @@ async fn start(
         .await?)
 }
 
-fn save(run_dir: &Path, records: &Records, event: &Value) -> Result<(), Refusal> {
-    let stage = event["stageIndex"].as_u64().map(|index| format!("workspace/stages/{index}"));
-    if EventName::of(text(event, "type")) == EventName::AssistantDelta {
-        return Ok(());
-    }
+fn save(run_dir: &Path, records: &Records, stage_index: Option<usize>) -> Result<(), Refusal> {
+    let stage = stage_index.map(|index| format!("workspace/stages/{index}"));
     for folder in ["workspace/shared".to_owned()].into_iter().chain(stage).map(|folder| run_dir.join(folder)) {
         std::fs::create_dir_all(&folder).map_err(Refusal::of_io("make", &folder))?;
     }
     let folder = Folder::open(run_dir)?;
     records.files(1).iter().try_for_each(|(path, text)| folder.write(path, text.as_bytes()).map(drop))
-}
-
-fn show(event: &Value, level: &str) {
-    let kind = text(event, "type");
-    let event_name = EventName::of(kind);
-    if level == "quiet" || (level != "verbose" && !AT_NORMAL.contains(&event_name)) {
-        return;
-    }
-    if event_name == EventName::AssistantDelta {
-        return drop(write!(std::io::stderr(), "{}", plain(text(event, "delta"))));
-    }
-    let verdict = event["ok"]
-        .as_bool()
-        .or(event["isError"].as_bool().map(|failed| !failed))
-        .map(|ok| if ok { "OK" } else { "FAIL" }.to_owned());
-    let name = ["stageId", "workflowName"].into_iter().find_map(|key| event[key].as_str().map(str::to_owned));
-    let detail =
-        |key: &str| event.get(key).map(|value| value.as_str().map_or_else(|| format!("{key}={value}"), str::to_owned));
-    let details =
-        ["toolName", "stageCount", "tools", "remoteTools", "turnIndex", "argsPreview", "resultPreview", "error"]
-            .map(detail);
-    let words: Vec<_> = [name, verdict].into_iter().chain(details).flatten().collect();
-    tell!(
-        "{}[{kind}] {}",
-        if event_name == EventName::AssistantCompleted { "\n" } else { "" },
-        plain(&words.join(" "))
-    );
 }
 
 fn summary(result: &Value) -> String {

@@ -58,8 +58,8 @@ impl Service {
             is_notice: queued.is_notice,
         });
         let request = own.request.filter(|_| !is_broken).map(|request| AgentEvent {
-            name: request.kind.request().as_str().to_owned(),
-            data: Some(Value::json(request.data.to_string())),
+            name: request.kind().request().as_str().to_owned(),
+            data: Some(Value::json(request.to_json())),
             ..AgentEvent::default()
         });
         let state = if is_broken { State::Error } else { own.state }.name().to_owned();

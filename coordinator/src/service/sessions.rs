@@ -3,18 +3,26 @@
 use std::cmp::Reverse;
 
 use droveway_proto::v1::{CreateSessionRequest, ListSessionsRequest, Session};
-use droveway_workflow::conversation::{EventName, State, text};
+use droveway_workflow::conversation::{Event, EventName, State};
 
 use super::context::{OwnRun, Service};
 use crate::access::{Caller, Right};
 use crate::run_id::RunId;
 use crate::runs::{Cancel, CheckedSubmission, SESSION_NODE, new_session};
-use crate::store::inline_data;
+use crate::store::inline_event;
 use crate::sync::uncancellable;
 use crate::{Error, Result};
 
 const TTL_MS: u64 = 7 * 86_400_000;
 const LIST_DEFAULT: usize = 50;
+
+fn said(event: Event) -> String {
+    match event {
+        Event::UserMessage(message) => message.text,
+        Event::SteerInjected(message) => message.text,
+        _ => String::new(),
+    }
+}
 
 impl Service {
     pub async fn create_session(&self, caller: &Caller, request: CreateSessionRequest) -> Result<Session> {
@@ -74,7 +82,7 @@ impl Service {
                 after = entry.id;
                 let is_a_message =
                     matches!(EventName::of(&entry.name), EventName::UserMessage | EventName::SteerInjected);
-                if is_a_message && text(&inline_data(&entry), "text").to_lowercase().contains(query) {
+                if is_a_message && said(inline_event(&entry)).to_lowercase().contains(query) {
                     return Ok(true);
                 }
             }

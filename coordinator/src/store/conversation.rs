@@ -1,7 +1,7 @@
 //! An agent's conversation, folded from its stored entries.
 
 use droveway_proto::v1::{Entry, Lease, value};
-use droveway_workflow::conversation::{Conversation, EventName};
+use droveway_workflow::conversation::{Conversation, Event, EventName};
 
 /// A conversation up to its last entry.
 #[derive(Default)]
@@ -14,20 +14,25 @@ pub struct Folded {
     pub active_at_ms: Option<u64>,
 }
 
-/// `Null` if it is a blob.
-pub fn inline_data(entry: &Entry) -> serde_json::Value {
-    match entry.data.as_ref().and_then(|data| data.form.as_ref()) {
+/// Its fields are empty if its data is a blob.
+pub fn inline_event(entry: &Entry) -> Event {
+    let data = match entry.data.as_ref().and_then(|data| data.form.as_ref()) {
         Some(value::Form::Json(json)) => serde_json::from_str(json).unwrap_or_default(),
         _ => serde_json::Value::Null,
-    }
+    };
+    Event::read(&entry.name, data)
 }
 
 impl Folded {
-    /// Returns as much of its data as a conversation reads.
-    pub fn add(&mut self, entry: &Entry) -> serde_json::Value {
+    /// Returns its event, whose fields are empty unless a conversation reads them.
+    pub fn add(&mut self, entry: &Entry) -> Event {
         let name = EventName::of(&entry.name);
-        let data = if Conversation::reads(name) { inline_data(entry) } else { serde_json::Value::Null };
-        self.conversation.apply(name, &data);
+        let event = if Conversation::reads(name) {
+            inline_event(entry)
+        } else {
+            Event::read(&entry.name, serde_json::Value::Null)
+        };
+        self.conversation.apply(&event);
         self.last_id = entry.id;
         if let Some(lease) = entry.lease {
             self.exchange = Some((lease, entry.serial));
@@ -35,6 +40,6 @@ impl Folded {
         if !name.is_delta() {
             self.active_at_ms = Some(entry.at_ms);
         }
-        data
+        event
     }
 }

@@ -18,7 +18,7 @@ pub mod tests;
 mod writer;
 
 pub use commit::{Act, Commit};
-pub use conversation::{Folded, inline_data};
+pub use conversation::{Folded, inline_event};
 pub use handle::Store;
 pub use mutation::{CommitId, Mutation};
 pub use records::{

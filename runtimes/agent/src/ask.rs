@@ -41,9 +41,9 @@ pub async fn run(node: Model, host: &dyn Host) -> Result<Value> {
         max_tokens: node.max_tokens,
         temperature: node.temperature,
     };
-    let tell = |Event { name, data }| {
-        if !name.is_delta() {
-            host.note(&format!("{}: {data}", name.as_str()));
+    let tell = |event: Event| {
+        if !event.name().is_delta() {
+            host.note(&format!("{}: {}", event.stored_name(), event.stored_data()));
         }
     };
     let reply = Models::find(host, node.model.as_deref(), &node.fallback).await?.call(request, &tell).await?;

@@ -2,8 +2,6 @@
 
 use strum::{EnumString, IntoStaticStr};
 
-use crate::model::Call;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum BuiltIn {
@@ -66,18 +64,12 @@ pub enum BuiltIn {
 }
 
 impl BuiltIn {
+    /// The built-in tool of that name. That does not mean that the agent has it.
     pub fn of(name: &str) -> Option<Self> {
         name.parse().ok()
     }
 
     pub fn as_str(self) -> &'static str {
         self.into()
-    }
-}
-
-impl Call {
-    /// The built-in tool that it names. That does not mean that the agent has it.
-    pub fn built_in(&self) -> Option<BuiltIn> {
-        BuiltIn::of(&self.name)
     }
 }

@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use droveway_workflow::conversation::{EventName, Phase, subagent_number, text};
+use droveway_workflow::agent::Mode;
+use droveway_workflow::conversation::data::{
+    self, AskUserDecision, Assignment, PlanDecision, SubagentAnswer, TurnError, Verbatim,
+};
+use droveway_workflow::conversation::{Event, Phase, Request, RequestKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -27,11 +31,26 @@ pub struct Round {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub was_asked: bool,
-    /// A person's decision or answer, or a sub-agent's.
-    pub answer: Option<Value>,
+    pub answer: Option<Response>,
     pub has_started: bool,
     pub subagent: Option<u32>,
     pub result: Option<Outcome>,
+}
+
+/// A person's decision or answer, or a sub-agent's.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Response {
+    #[serde(skip_deserializing)]
+    Approval(data::Item),
+    #[serde(skip_deserializing)]
+    Plan(PlanDecision),
+    #[serde(skip_deserializing)]
+    AskUser(AskUserDecision),
+    #[serde(skip_deserializing)]
+    Subagent(Box<Verbatim<SubagentAnswer>>),
+    /// In a history that was handed over. Its rounds are closed, so nothing reads this.
+    Inherited(Value),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,12 +97,12 @@ pub struct History {
     pub plans: u32,
     pub has_grant: bool,
     /// The last request, with the mode that it was made in.
-    request: Value,
+    request: Option<Request>,
     pub loaded_tools: BTreeSet<String>,
     pub loaded_skills: BTreeSet<String>,
     /// A sub-agent's.
-    pub assignment: Option<Value>,
-    pub error: Value,
+    pub assignment: Option<Assignment>,
+    pub error: Option<TurnError>,
     /// The task has ended with that error, so a later attempt is to try again.
     pub has_failed: bool,
     pub archive: String,
@@ -129,145 +148,158 @@ impl History {
         self.is_in_a_round = false;
     }
 
-    pub fn apply(&mut self, name: EventName, data: &Value) {
-        let id = text(data, "id");
-        let listed = |key| data[key].as_array().into_iter().flatten();
-        match name {
-            EventName::UserMessage | EventName::SteerInjected => {
-                self.last_message = text(data, "text").to_owned();
-                let mark = if name == EventName::SteerInjected && self.turn_calls > 0 {
-                    "[Added while you were working] "
-                } else {
-                    ""
-                };
-                self.say(format!("{mark}{}", self.last_message));
+    pub fn apply(&mut self, event: &Event) {
+        match event {
+            Event::UserMessage(message) => {
+                self.last_message = message.text.clone();
+                self.say(message.text.clone());
             }
-            EventName::NotifyInjected => {
+            Event::SteerInjected(message) => {
+                self.last_message = message.text.clone();
+                let mark = if self.turn_calls > 0 { "[Added while you were working] " } else { "" };
+                self.say(format!("{mark}{}", message.text));
+            }
+            Event::NotifyInjected(notice) => {
                 let overlaps = std::mem::take(&mut self.untold_overlaps);
-                self.say(format!("[Notice] {}{overlaps}", text(data, "text")));
+                self.say(format!("[Notice] {}{overlaps}", notice.text));
             }
-            EventName::Failed | EventName::Turn => self.has_failed = name == EventName::Failed,
-            EventName::Prompt => self.prompt = Some(text(data, "digest").to_owned()),
-            EventName::Assigned => {
-                self.items = serde_json::from_value(data["items"].clone()).unwrap_or_default();
-                self.layers = strings(&data["layers"]).collect();
-                self.assignment = Some(data.clone());
+            Event::Failed => self.has_failed = true,
+            Event::Turn => self.has_failed = false,
+            Event::Prompt(prompt) => self.prompt = Some(prompt.digest.clone()),
+            Event::Assigned(assignment) => {
+                self.items = Vec::deserialize(&assignment.items).unwrap_or_default();
+                self.layers = assignment.layers.clone();
+                self.assignment = Some(assignment.clone());
             }
-            EventName::Reply => {
-                let reply: Reply = serde_json::from_value(data.clone()).unwrap_or_default();
+            Event::Reply(reply) => {
                 self.call_ids.extend(reply.calls.iter().map(|call| call.id.clone()));
                 self.last_text = reply.text.clone();
                 self.is_in_a_round = true;
                 self.turn_calls += 1;
-                self.items.push(Item::Round(Round::of(reply)));
+                self.items.push(Item::Round(Round::of(reply.clone())));
             }
-            EventName::Usage => {
-                (self.turn_tokens, self.total_tokens) = (number(data, "turn_tokens"), number(data, "total_tokens"))
+            Event::Usage(usage) => {
+                self.turn_tokens = usage.turn_tokens;
+                self.total_tokens = usage.total_tokens;
             }
-            EventName::ToolCall => self.change_call(id, |call| call.has_started = true),
-            EventName::ToolResult => {
-                self.change_call(id, |call| call.result = serde_json::from_value(data.clone()).ok())
+            Event::ToolCall(call) => self.change_call(&call.id, |call| call.has_started = true),
+            Event::ToolResult(result) => self.change_call(&result.id, |call| {
+                call.result = Some(Outcome { ok: result.ok, content: result.content.clone() })
+            }),
+            Event::Loaded(loaded) => {
+                self.loaded_tools.extend(loaded.tools.iter().flatten().cloned());
+                self.loaded_skills.extend(loaded.skills.iter().flatten().cloned());
             }
-            EventName::Loaded => {
-                self.loaded_tools.extend(strings(&data["tools"]));
-                self.loaded_skills.extend(strings(&data["skills"]));
-            }
-            EventName::Workspace => {
-                match data["replaces"].as_u64() {
-                    Some(count) => {
-                        drop(self.layers.splice(..self.layers.len().min(count as usize), strings(&data["layers"])))
-                    }
-                    None => self.layers.extend(strings(&data["layers"])),
+            Event::Workspace(saved) => {
+                let layers = saved.layers.iter().cloned();
+                match saved.replaces {
+                    Some(count) => drop(self.layers.splice(..self.layers.len().min(count), layers)),
+                    None => self.layers.extend(layers),
                 }
-                self.changed.extend(strings(&data["changed"]));
-                self.overlaps.note(&Vec::from_iter(strings(&data["changed"])));
+                self.changed.extend(saved.changed.iter().cloned());
+                self.overlaps.note(&saved.changed);
             }
-            EventName::TodoUpdate => self.todos = data["todos"].clone(),
-            EventName::Plan => (self.plans, self.has_grant) = (self.plans + 1, false),
-            EventName::ApprovalRequest | EventName::PlanRequest | EventName::AskUserRequest => {
-                listed("items").for_each(|item| self.change_call(text(item, "item_id"), |call| call.was_asked = true));
-                self.request = data.clone();
+            Event::TodoUpdate(update) => self.todos = update.todos.clone(),
+            Event::Plan => {
+                self.plans += 1;
+                self.has_grant = false;
             }
-            EventName::ApprovalDecision => {
-                for item in listed("items") {
-                    self.change_call(text(item, "item_id"), |call| call.answer = Some(item.clone()));
-                    let mut asked = self.request["items"].as_array().into_iter().flatten();
-                    let is_ordinary = asked.any(|asked| asked["item_id"] == item["item_id"] && asked["forced"] != true);
-                    self.has_grant |= item["approve"] == true && is_ordinary && self.request["mode"] == "plan";
+            Event::Request(request) => {
+                for item in request.items() {
+                    self.change_call(&item.item_id, |call| call.was_asked = true);
                 }
+                self.request = Some(request.clone());
             }
-            EventName::PlanDecision | EventName::AskUserDecision => {
-                self.change_call(text(data, "approval_id"), |call| call.answer = Some(data.clone()));
-                self.has_grant |= data["approve"] == true && self.request["mode"] == "plan";
-            }
-            EventName::Subagent if Phase::of(data) == Some(Phase::Spawned) => {
-                self.overlaps.begin(subagent_number(data).into());
-                if data["background"] != true {
-                    self.change_call(text(data, "call_id"), |call| call.subagent = Some(subagent_number(data)));
+            Event::ApprovalDecision(decision) => {
+                for item in &decision.items {
+                    self.respond(&item.item_id, Response::Approval(item.clone()));
+                    let mut asked = self.request.iter().flat_map(Request::items);
+                    let is_ordinary = asked.any(|asked| asked.item_id == item.item_id && !asked.forced);
+                    self.has_grant |= item.approve && is_ordinary && self.was_asked_in_plan_mode();
                 }
             }
-            EventName::Subagent if Phase::of(data) == Some(Phase::Finished) => {
-                let answer = &self.with_overlap(data);
-                self.change(
-                    |_, call| call.subagent == Some(subagent_number(data)),
-                    |call| call.answer = Some(answer.clone()),
-                );
-                self.layers.extend(strings(&answer["layers"]));
-                self.changed.extend(strings(&answer["changed"]));
-                self.turn_tokens += number(answer, "tokens");
-                self.total_tokens += number(answer, "tokens");
+            Event::PlanDecision(decision) => {
+                self.respond(&decision.approval_id, Response::Plan(decision.clone()));
+                self.has_grant |= decision.approve && self.was_asked_in_plan_mode();
             }
-            EventName::Cleared => crate::agent::context_window::clear(&mut self.items, number(data, "upto") as usize),
-            EventName::Summary => {
-                let upto = self.items.len().min(number(data, "upto") as usize);
-                self.items.splice(..upto, [Item::User(text(data, "text").to_owned())]);
+            Event::AskUserDecision(decision) => {
+                self.respond(&decision.approval_id, Response::AskUser(decision.clone()))
             }
-            EventName::SessionEnd
-            | EventName::Error
-            | EventName::Interrupted
-            | EventName::ApprovalTimeout
-            | EventName::PlanTimeout
-            | EventName::AskUserTimeout => self.end_turn(name, data),
+            Event::Subagent(phase @ Phase::Spawned(spawned)) => {
+                self.overlaps.begin(phase.number().into());
+                if !spawned.background {
+                    self.change_call(&spawned.call_id, |call| call.subagent = Some(phase.number()));
+                }
+            }
+            Event::Subagent(phase @ Phase::Finished(finished)) => self.take_answer(phase.number(), &finished.answer),
+            Event::Cleared(cleared) => crate::agent::context_window::clear(&mut self.items, cleared.upto),
+            Event::Summary(summary) => {
+                let upto = self.items.len().min(summary.upto);
+                self.items.splice(..upto, [Item::User(summary.text.clone())]);
+            }
+            Event::SessionEnd(end) => {
+                self.end_turn(None);
+                self.has_grant = false;
+                if self.assignment.is_none() {
+                    self.archive = end.archive.clone().unwrap_or_default();
+                    self.changed = BTreeSet::new();
+                }
+            }
+            Event::Error(error) => {
+                self.end_turn(Some(error.clone()));
+                if error.code == "ABORTED" {
+                    self.say(INTERRUPTED.to_owned());
+                }
+            }
+            Event::Interrupted => {
+                self.end_turn(None);
+                self.say(INTERRUPTED.to_owned());
+            }
+            Event::ApprovalTimeout(_) | Event::PlanTimeout(_) | Event::AskUserTimeout(_) => {
+                let message = "nobody decided before the request's timeout".to_owned();
+                self.end_turn(Some(TurnError { code: "TIMEOUT".to_owned(), message }));
+            }
             _ => {}
         }
     }
 
-    /// The answer of a sub-agent that has finished.
-    fn with_overlap(&mut self, finished: &Value) -> Value {
-        let mut answer = finished["answer"].clone();
-        let subagent = subagent_number(finished);
-        let Some(overlap) = self.overlaps.end(subagent.into(), &Vec::from_iter(strings(&answer["changed"]))) else {
-            return answer;
-        };
-        if self.open_round().is_some_and(|round| round.progress.iter().any(|call| call.subagent == Some(subagent))) {
-            answer["conflict"] = overlap.into();
-        } else {
-            self.untold_overlaps += &format!("\n{overlap}");
-        }
-        answer
+    fn respond(&mut self, id: &str, response: Response) {
+        self.change_call(id, |call| call.answer = Some(response.clone()));
     }
 
-    fn end_turn(&mut self, how: EventName, data: &Value) {
+    fn was_asked_in_plan_mode(&self) -> bool {
+        self.request.as_ref().is_some_and(|request| request.terms().mode == Mode::Plan)
+    }
+
+    fn take_answer(&mut self, subagent: u32, answer: &Verbatim<SubagentAnswer>) {
+        let response = Response::Subagent(Box::new(self.with_overlap(subagent, answer)));
+        self.change(|_, call| call.subagent == Some(subagent), |call| call.answer = Some(response.clone()));
+        self.layers.extend(answer.layers.get().into_iter().flatten().cloned());
+        self.changed.extend(answer.changed.iter().flatten().cloned());
+        let tokens = answer.tokens.unwrap_or(0);
+        self.turn_tokens = self.turn_tokens.saturating_add(tokens);
+        self.total_tokens = self.total_tokens.saturating_add(tokens);
+    }
+
+    /// The answer of a sub-agent that has finished.
+    fn with_overlap(&mut self, subagent: u32, answer: &Verbatim<SubagentAnswer>) -> Verbatim<SubagentAnswer> {
+        let Some(overlap) = self.overlaps.end(subagent.into(), answer.changed.as_deref().unwrap_or_default()) else {
+            return answer.clone();
+        };
+        if self.open_round().is_some_and(|round| round.progress.iter().any(|call| call.subagent == Some(subagent))) {
+            return answer.with_conflict(&overlap);
+        }
+        self.untold_overlaps += &format!("\n{overlap}");
+        answer.clone()
+    }
+
+    fn end_turn(&mut self, error: Option<TurnError>) {
         self.is_in_a_round = false;
         self.turns += 1;
         self.turn_calls = 0;
         self.turn_tokens = 0;
         // A grant that came of one call lasts for the turn, and that of a plan until the task is done.
-        self.has_grant &= how != EventName::SessionEnd && self.request["items"].is_null();
-        self.error = match how {
-            EventName::SessionEnd | EventName::Interrupted => Value::Null,
-            EventName::Error => data.clone(),
-            _ => serde_json::json!({"code": "TIMEOUT", "message": "nobody decided before the request's timeout"}),
-        };
-        if how == EventName::SessionEnd && self.assignment.is_none() {
-            self.archive = text(data, "archive").to_owned();
-            self.changed = BTreeSet::new();
-        } else if how == EventName::Interrupted || data["code"] == "ABORTED" {
-            self.say(INTERRUPTED.to_owned());
-        }
+        self.has_grant &= self.request.as_ref().is_none_or(|request| request.kind() != RequestKind::Approval);
+        self.error = error;
     }
-}
-
-pub fn number(data: &Value, key: &str) -> u64 {
-    data[key].as_u64().unwrap_or(0)
 }

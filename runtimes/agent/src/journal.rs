@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use droveway_runtime_api::{Draft, Host};
-use droveway_workflow::conversation::{Conversation, Event, EventName, text};
+use droveway_workflow::conversation::{Conversation, Event};
 
 use crate::Result;
 use crate::history::History;
@@ -40,12 +40,12 @@ impl<'a> Journal<'a> {
         self.last = news.last;
         self.owner = news.owner;
         for (event, _) in news.events {
-            if event.name == EventName::SessionCreated {
+            if matches!(event, Event::SessionCreated(_)) {
                 (self.history, self.staged) = Default::default();
             }
-            self.conversation.apply(event.name, &event.data);
-            self.history.apply(event.name, &event.data);
-            self.staged.extend(event.data.get("runId").is_some().then_some(event));
+            self.conversation.apply(&event);
+            self.history.apply(&event);
+            self.staged.extend(event.stamp().is_some().then_some(event));
         }
         Ok(())
     }
@@ -60,11 +60,10 @@ impl<'a> Journal<'a> {
         let gathered = Mutex::new(Vec::<Event>::new());
         let tell = |event: Event| {
             let Ok(mut gathered) = gathered.lock() else { return };
-            match gathered.last_mut() {
-                Some(last) if last.name == event.name && event.name.is_delta() => {
-                    last.data["text"] = [text(&last.data, "text"), text(&event.data, "text")].concat().into()
-                }
-                _ => gathered.push(event),
+            match (gathered.last_mut(), event) {
+                (Some(Event::TextDelta(last)), Event::TextDelta(next))
+                | (Some(Event::ThinkingDelta(last)), Event::ThinkingDelta(next)) => last.text += &next.text,
+                (_, event) => gathered.push(event),
             }
         };
         let mut call = std::pin::pin!(models.call(Request { items: &self.history.items, ..request }, &tell));

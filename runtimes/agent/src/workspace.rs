@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use droveway_runtime_api::{Draft, Host, ServiceContainer, ServiceSpec};
-use droveway_workflow::conversation::{EventName, event};
+use droveway_workflow::conversation::{Event, data};
 use droveway_workflow::{Failure, code};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::built_in::BuiltIn;
+use crate::history::strings;
 use crate::tool_server::{LAYER_FILE, Setup};
 use crate::{PROGRAM, Result};
 
@@ -140,7 +141,7 @@ impl<'a> Workspace<'a> {
         copy.must(BuiltIn::Put, json!({"spill/.keep": ""}), code::OUTPUT).await?;
         let archive = copy.container.collect().await?;
         // A worker may fetch only the blobs that its task names.
-        let named = Draft { event: event(EventName::Frozen, json!({})), blobs: vec![archive.clone()], subagent: 0 };
+        let named = Draft { event: Event::Frozen, blobs: vec![archive.clone()], subagent: 0 };
         self.host.exchange(vec![named], false, u64::MAX).await?;
         let tool_client = ToolClient::open(self.host, &self.setup, &[], Some(archive)).await?;
         self.frozen = Some((Arc::clone(&tool_client), layers.to_vec()));
@@ -164,8 +165,8 @@ impl<'a> Workspace<'a> {
         let layer = tool_client.container.take(LAYER_FILE).await?;
         let replaces = is_whole.then(|| std::mem::take(layers).len());
         layers.push(layer.clone());
-        let event =
-            event(EventName::Workspace, json!({"layers": [layer], "replaces": replaces, "changed": taken["changed"]}));
+        let changed = strings(&taken["changed"]).collect();
+        let event = Event::Workspace(data::Workspace { layers: vec![layer.clone()], replaces, changed });
         Ok(Ok(Some(Draft { event, blobs: vec![layer], subagent: 0 })))
     }
 

@@ -7,7 +7,7 @@ use droveway_proto::v1::log_chunk::Stream;
 use droveway_proto::v1::task_result::Paused;
 use droveway_proto::v1::{Entry, ExchangeRequest, Value};
 use droveway_runtime_api::{Draft, Ending, Host, NewEvents};
-use droveway_workflow::conversation::{Conversation, EventName, event};
+use droveway_workflow::conversation::{Conversation, Event, EventName};
 use droveway_workflow::task::{Agentic, http_url};
 use droveway_workflow::{Failure, code};
 use reqwest::{Method, Response};
@@ -86,7 +86,7 @@ impl Attempt {
             let page = self.client.exchange(request).await.map_err(of_transfer)?;
             for Entry { name, data, at_ms, .. } in page.entries {
                 let data = self.client.json(data.as_ref()).await.map_err(of_transfer)?;
-                events.push((event(EventName::of(&name), data), at_ms));
+                events.push((Event::read(&name, data), at_ms));
             }
             if !page.has_more {
                 return Ok(NewEvents { events, last: page.last, owner: page.owner });
@@ -101,13 +101,13 @@ impl Attempt {
     }
 
     async fn entry_of(&self, Draft { event, blobs, subagent }: Draft) -> Result<Entry, Failure> {
-        let json = event.data.to_string();
+        let json = event.stored_data().to_string();
         let json = self.mask().json(&json).unwrap_or(json);
         // The run's actor reads these, and fetches no blob.
-        let data = match Conversation::reads(event.name) && event.name != EventName::UserMessage {
+        let data = match Conversation::reads(event.name()) && event.name() != EventName::UserMessage {
             true => Value::json(json),
             false => self.store(json).await?,
         };
-        Ok(Entry { name: event.name.as_str().to_owned(), data: Some(data), blobs, subagent, ..Entry::default() })
+        Ok(Entry { name: event.stored_name().to_owned(), data: Some(data), blobs, subagent, ..Entry::default() })
     }
 }

@@ -1,259 +1,147 @@
-//! The names of a conversation's events. They are stored, and clients read them, so none may change.
+//! The events of a conversation, and the way between them and their stored form: a name and JSON data.
 
-use serde_json::Value;
-use strum::{EnumString, IntoStaticStr};
+use serde_json::{Value, json};
 
-use super::text;
+use super::data::{self, Request, Staged, Stamp, joined, lenient};
+use super::{EventName, RequestKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
-#[cfg_attr(test, derive(strum::EnumIter))]
-#[strum(serialize_all = "snake_case")]
-pub enum EventName {
-    // What people say, and the queue that it waits in.
-    UserMessage,
-    SteerQueued,
-    SteerUpdated,
-    SteerRemoved,
-    SteerReordered,
-    SteerInjected,
-    NotifyQueued,
-    NotifyInjected,
-
-    // Requests that wait for a person, and what becomes of them.
-    ApprovalRequest,
-    ApprovalDecision,
-    ApprovalTimeout,
-    PlanRequest,
-    PlanDecision,
-    PlanTimeout,
-    AskUserRequest,
-    AskUserDecision,
-    AskUserTimeout,
-    AskUserIgnored,
-
-    // The course of a turn.
-    TextDelta,
-    ThinkingDelta,
-    ToolCall,
-    ToolResult,
-    TodoUpdate,
-    Subagent,
-    Usage,
-    HarnessNote,
-    ModelChange,
-    TransportRetry,
-    Interrupted,
-    Error,
-    SessionEnd,
-
-    // Staged workflows.
-    #[strum(serialize = "session.created")]
-    SessionCreated,
-    #[strum(serialize = "workflow.started")]
-    WorkflowStarted,
-    #[strum(serialize = "workflow.finished")]
-    WorkflowFinished,
-    #[strum(serialize = "stage.started")]
-    StageStarted,
-    #[strum(serialize = "stage.tools.activated")]
-    StageToolsActivated,
-    #[strum(serialize = "stage.turn.started")]
-    StageTurnStarted,
-    #[strum(serialize = "stage.turn.completed")]
-    StageTurnCompleted,
-    #[strum(serialize = "stage.finished")]
-    StageFinished,
-    #[strum(serialize = "assistant.delta")]
-    AssistantDelta,
-    #[strum(serialize = "assistant.completed")]
-    AssistantCompleted,
-    #[strum(serialize = "tool.started")]
-    ToolStarted,
-    #[strum(serialize = "tool.finished")]
-    ToolFinished,
-
-    // The task's own.
-    #[strum(serialize = ".answer")]
-    Answer,
-    #[strum(serialize = ".assigned")]
-    Assigned,
-    #[strum(serialize = ".cleared")]
-    Cleared,
-    #[strum(serialize = ".failed")]
-    Failed,
-    #[strum(serialize = ".frozen")]
-    Frozen,
-    #[strum(serialize = ".interrupt")]
-    Interrupt,
-    #[strum(serialize = ".loaded")]
-    Loaded,
-    #[strum(serialize = ".plan")]
-    Plan,
-    #[strum(serialize = ".prompt")]
-    Prompt,
-    #[strum(serialize = ".reply")]
-    Reply,
-    #[strum(serialize = ".result")]
-    StageResult,
-    #[strum(serialize = ".summary")]
-    Summary,
-    #[strum(serialize = ".turn")]
-    Turn,
-    #[strum(serialize = ".workspace")]
-    Workspace,
-
-    /// A name that this version does not know.
-    Unknown,
-    /// Such a name that starts with a dot. What a newer worker keeps to itself must not be shown either.
-    #[strum(serialize = ".unknown")]
-    UnknownPrivate,
-}
-
-impl EventName {
-    pub fn of(name: &str) -> Self {
-        let unknown = if name.starts_with('.') { Self::UnknownPrivate } else { Self::Unknown };
-        name.parse().unwrap_or(unknown)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
-
-    /// The task's own, which is shown to nobody.
-    pub fn is_private(self) -> bool {
-        matches!(
-            self,
-            Self::Answer
-                | Self::Assigned
-                | Self::Cleared
-                | Self::Failed
-                | Self::Frozen
-                | Self::Interrupt
-                | Self::Loaded
-                | Self::Plan
-                | Self::Prompt
-                | Self::Reply
-                | Self::StageResult
-                | Self::Summary
-                | Self::Turn
-                | Self::Workspace
-                | Self::UnknownPrivate
-        )
-    }
-
-    /// A piece of a reply, as a model streams it.
-    pub fn is_delta(self) -> bool {
-        matches!(self, Self::TextDelta | Self::ThinkingDelta)
-    }
-
-    /// A delta, or a staged workflow's form of one. No task needs these back.
-    pub fn is_streamed(self) -> bool {
-        self.is_delta() || self == Self::AssistantDelta
-    }
-
-    pub fn changes_the_queue(self) -> bool {
-        matches!(
-            self,
-            Self::SteerQueued
-                | Self::SteerUpdated
-                | Self::SteerRemoved
-                | Self::SteerReordered
-                | Self::SteerInjected
-                | Self::NotifyQueued
-                | Self::NotifyInjected
-        )
-    }
-
-    /// Of a staged workflow's events, those that belong to no stage.
-    pub fn is_of_a_whole_workflow(self) -> bool {
-        matches!(self, Self::SessionCreated | Self::WorkflowStarted | Self::WorkflowFinished)
-    }
-
-    /// What it asks of a person, if it is a request.
-    pub fn request_kind(self) -> Option<RequestKind> {
-        RequestKind::ALL.into_iter().find(|kind| kind.request() == self)
-    }
-
-    pub fn is_request(self) -> bool {
-        self.request_kind().is_some()
-    }
-
-    pub fn is_decision(self) -> bool {
-        RequestKind::ALL.into_iter().any(|kind| kind.decision() == self)
-    }
-
-    pub fn is_timeout(self) -> bool {
-        RequestKind::ALL.into_iter().any(|kind| kind.timeout() == self)
-    }
-}
-
-/// What an agent may wait for a person to settle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RequestKind {
-    Approval,
-    Plan,
-    AskUser,
-}
-
-impl RequestKind {
-    const ALL: [Self; 3] = [Self::Approval, Self::Plan, Self::AskUser];
-
-    pub fn request(self) -> EventName {
-        match self {
-            Self::Approval => EventName::ApprovalRequest,
-            Self::Plan => EventName::PlanRequest,
-            Self::AskUser => EventName::AskUserRequest,
+/// Each variant has the name of its [`EventName`], so one table serves both reading and writing.
+macro_rules! events {
+    (
+        plain { $($plain:ident($data:ty),)* }
+        staged { $($staged:ident($body:ty),)* }
+        empty { $($empty:ident,)* }
+    ) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Event {
+            $($plain($data),)*
+            $($staged(Staged<$body>),)*
+            $($empty,)*
+            /// Its kind decides its name.
+            Request(Request),
+            /// One of a later version.
+            Unknown { name: String, data: Value },
         }
-    }
 
-    pub fn decision(self) -> EventName {
-        match self {
-            Self::Approval => EventName::ApprovalDecision,
-            Self::Plan => EventName::PlanDecision,
-            Self::AskUser => EventName::AskUserDecision,
+        impl Event {
+            /// It never fails, and skips most keys that it does not know. So pass on the stored form, and not this.
+            pub fn read(name: &str, data: Value) -> Self {
+                match EventName::of(name) {
+                    $(EventName::$plain => Self::$plain(lenient(&data)),)*
+                    $(EventName::$staged => Self::$staged(lenient(&data)),)*
+                    $(EventName::$empty => Self::$empty,)*
+                    EventName::ApprovalRequest => Self::Request(Request::read(RequestKind::Approval, data)),
+                    EventName::PlanRequest => Self::Request(Request::read(RequestKind::Plan, data)),
+                    EventName::AskUserRequest => Self::Request(Request::read(RequestKind::AskUser, data)),
+                    EventName::Unknown | EventName::UnknownPrivate => Self::Unknown { name: name.to_owned(), data },
+                }
+            }
+
+            pub fn name(&self) -> EventName {
+                match self {
+                    $(Self::$plain(_) => EventName::$plain,)*
+                    $(Self::$staged(_) => EventName::$staged,)*
+                    $(Self::$empty => EventName::$empty,)*
+                    Self::Request(request) => request.kind().request(),
+                    Self::Unknown { name, .. } => EventName::of(name),
+                }
+            }
+
+            pub fn stored_data(&self) -> Value {
+                match self {
+                    $(Self::$plain(data) => json!(data),)*
+                    $(Self::$staged(data) => joined(json!({"type": self.stored_name()}), json!(data)),)*
+                    $(Self::$empty => json!({}),)*
+                    Self::Request(request) => json!(request),
+                    Self::Unknown { data, .. } => data.clone(),
+                }
+            }
+
+            /// `None` unless it is a staged workflow's.
+            pub fn stamp(&self) -> Option<&Stamp> {
+                match self {
+                    $(Self::$staged(staged) => Some(&staged.stamp),)*
+                    _ => None,
+                }
+            }
         }
-    }
+    };
+}
 
-    pub fn timeout(self) -> EventName {
+events! {
+    plain {
+        UserMessage(data::UserMessage),
+        SteerQueued(data::Steer),
+        SteerUpdated(data::Message),
+        SteerRemoved(data::Removal),
+        SteerReordered(data::Order),
+        SteerInjected(data::Message),
+        NotifyQueued(data::Message),
+        NotifyInjected(data::Message),
+
+        ApprovalDecision(data::ApprovalDecision),
+        ApprovalTimeout(data::Undecided),
+        PlanDecision(data::PlanDecision),
+        PlanTimeout(data::Undecided),
+        AskUserDecision(data::AskUserDecision),
+        AskUserTimeout(data::Undecided),
+        AskUserIgnored(data::Undecided),
+
+        TextDelta(data::Delta),
+        ThinkingDelta(data::Delta),
+        ToolCall(data::ToolCall),
+        ToolResult(data::ToolResult),
+        TodoUpdate(data::TodoUpdate),
+        Subagent(data::Phase),
+        Usage(data::Usage),
+        HarnessNote(data::HarnessNote),
+        ModelChange(data::ModelChange),
+        TransportRetry(data::TransportRetry),
+        Error(data::TurnError),
+        SessionEnd(data::SessionEnd),
+
+        Answer(data::Verbatim<data::SubagentAnswer>),
+        Assigned(data::Assignment),
+        Cleared(data::Cleared),
+        Interrupt(data::Interrupt),
+        Loaded(data::Loaded),
+        Prompt(data::Prompt),
+        Reply(data::Reply),
+        Summary(data::Summary),
+        Workspace(data::Workspace),
+    }
+    staged {
+        SessionCreated(data::SessionCreated),
+        WorkflowStarted(data::WorkflowStarted),
+        WorkflowFinished(data::WorkflowFinished),
+        StageStarted(data::StageStarted),
+        StageToolsActivated(data::StageToolsActivated),
+        StageTurnStarted(data::StageTurnStarted),
+        StageTurnCompleted(data::StageTurnCompleted),
+        StageFinished(data::StageFinished),
+        AssistantDelta(data::AssistantDelta),
+        AssistantCompleted(data::AssistantCompleted),
+        ToolStarted(data::ToolStarted),
+        ToolFinished(data::ToolFinished),
+        StageResult(data::StageResult),
+    }
+    empty {
+        Interrupted,
+        Failed,
+        Frozen,
+        Plan,
+        Turn,
+    }
+}
+
+impl Event {
+    pub fn stored_name(&self) -> &str {
         match self {
-            Self::Approval => EventName::ApprovalTimeout,
-            Self::Plan => EventName::PlanTimeout,
-            Self::AskUser => EventName::AskUserTimeout,
+            Self::Unknown { name, .. } => name,
+            known => known.name().as_str(),
         }
     }
 }
 
-/// What a `subagent` event tells of its sub-agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Phase {
-    Spawned,
-    Started,
-    /// It waits for an approval.
-    Asks,
-    Stopping,
-    Finished,
-}
-
-impl Phase {
-    /// Given the event's data.
-    pub fn of(data: &Value) -> Option<Self> {
-        text(data, "phase").parse().ok()
-    }
-
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
-}
-
-#[test]
-fn every_name_comes_back_from_its_wire_form() {
-    use strum::IntoEnumIterator;
-
-    for name in EventName::iter() {
-        assert_eq!(EventName::of(name.as_str()), name);
-        assert_eq!(name.is_private(), name.as_str().starts_with('.'), "{name:?}");
-    }
-    assert_eq!(EventName::of("from_a_later_version"), EventName::Unknown);
-    assert!(EventName::of(".from_a_later_version").is_private());
-}
+#[cfg(test)]
+mod tests;

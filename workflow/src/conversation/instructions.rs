@@ -1,9 +1,10 @@
 //! What a person may ask of a conversation, and the events that come of it.
 
-use serde::Serialize;
-use serde_json::json;
-
-use super::{Conversation, Event, EventName, Phase, Queued, Request, RequestKind, event, text};
+use super::data::{
+    self, ApprovalDecision, AskUserDecision, AskedItem, Choice, Key, Message, Order, PlanDecision, Question, Removal,
+    Steer, SubagentAnswer, Subject, Undecided, UserMessage, spawn_id,
+};
+use super::{Conversation, Event, Item, Phase, Queued, Request, RequestKind};
 use crate::agent::Mode;
 
 pub const MESSAGE_BYTES_MAX: usize = 256 << 10;
@@ -35,13 +36,6 @@ pub struct Answer {
     pub free_text: String,
 }
 
-#[derive(Clone, Serialize)]
-pub struct Item {
-    pub item_id: String,
-    pub approve: bool,
-    pub reason: String,
-}
-
 fn refuse<T>(message: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal(message.into()))
 }
@@ -65,22 +59,28 @@ impl Conversation {
         };
         Ok(vec![match instruction {
             Instruction::Send { text, mode } if self.state.is_idle() => {
-                // What was left in the queue was said first.
                 let message =
-                    event(EventName::UserMessage, json!({"text": checked(text)?, "mode": mode, "actor": actor}));
-                return Ok(self.drain().into_iter().chain([message]).collect());
+                    UserMessage { text: checked(text)?, mode: Key::Present(mode), actor: Some(actor.to_owned()) };
+                // What was left in the queue was said first.
+                return Ok(self.drain().into_iter().chain([Event::UserMessage(message)]).collect());
             }
             Instruction::Send { .. } if self.queue.len() >= QUEUE_MAX => {
                 return refuse(format!("the queue has {QUEUE_MAX} messages, which is the limit"));
             }
-            Instruction::Send { text, mode } => event(
-                EventName::SteerQueued,
-                json!({"id": self.next_queue_id(), "text": checked(text)?, "mode": mode, "actor": actor}),
-            ),
-            Instruction::Edit { id, text } => own(&id)
-                .and(checked(text))
-                .map(|text| event(EventName::SteerUpdated, json!({"id": id, "text": text})))?,
-            Instruction::Remove { id } => own(&id).map(|()| event(EventName::SteerRemoved, json!({"id": id})))?,
+            Instruction::Send { text, mode } => Event::SteerQueued(Steer {
+                id: self.next_queue_id(),
+                text: checked(text)?,
+                mode,
+                actor: actor.to_owned(),
+            }),
+            Instruction::Edit { id, text } => {
+                own(&id)?;
+                Event::SteerUpdated(Message { id, text: checked(text)? })
+            }
+            Instruction::Remove { id } => {
+                own(&id)?;
+                Event::SteerRemoved(Removal { id })
+            }
             Instruction::Reorder { ids } => {
                 let current: Vec<&str> = self.queue.iter().map(|queued| queued.id.as_str()).collect();
                 if ids.len() != current.len() || !current.iter().all(|id| ids.iter().any(|given| given == id)) {
@@ -89,15 +89,15 @@ impl Conversation {
                         current.join(", ")
                     ));
                 }
-                event(EventName::SteerReordered, json!({"ids": ids}))
+                Event::SteerReordered(Order { ids })
             }
             Instruction::Stop => return Ok(self.interrupted(false)),
             Instruction::Flush if self.state.is_idle() => {
-                return Ok(Vec::from_iter((!self.queue.is_empty()).then(|| event(EventName::Turn, json!({})))));
+                return Ok(Vec::from_iter((!self.queue.is_empty()).then_some(Event::Turn)));
             }
             Instruction::Flush => return Ok(self.interrupted(true)),
             Instruction::Answer(answer) => match &self.request {
-                Some(request) if answer.approval_id.is_empty() || request.data["approval_id"] == answer.approval_id => {
+                Some(request) if answer.approval_id.is_empty() || request.terms().approval_id == answer.approval_id => {
                     decision(request, answer, actor)?
                 }
                 _ => return refuse("no such request is waiting: it has been decided, or its time has passed"),
@@ -107,18 +107,18 @@ impl Conversation {
 
     fn interrupted(&self, flush: bool) -> Vec<Event> {
         let mut events = Vec::new();
-        if let Some(request) = self.request.as_ref().filter(|request| request.kind == RequestKind::AskUser) {
-            events.push(event(EventName::AskUserIgnored, json!({"approval_id": request.data["approval_id"]})));
+        if let Some(request) = self.request.as_ref().filter(|request| request.kind() == RequestKind::AskUser) {
+            events.push(Event::AskUserIgnored(Undecided { approval_id: request.terms().approval_id.clone() }));
         }
         if !self.state.is_idle() || !self.subagents.is_empty() {
-            events.push(event(EventName::Interrupt, json!({"flush": flush})));
+            events.push(Event::Interrupt(data::Interrupt { flush }));
         }
-        let aborted = json!({"answer": {"ok": false, "error": "it was stopped", "stop_reason": "aborted"}});
+        let aborted = SubagentAnswer::failed(Some("it was stopped".to_owned()), SubagentAnswer::ABORTED);
         for subagent in self.subagents.iter().filter(|subagent| !flush || !subagent.is_background) {
             events.push(if subagent.has_started {
-                subagent.event(Phase::Stopping, json!({}))
+                Event::Subagent(Phase::Stopping { spawn_id: spawn_id(subagent.number) })
             } else {
-                subagent.event(Phase::Finished, aborted.clone())
+                subagent.finished(aborted.clone().into())
             });
         }
         events
@@ -126,47 +126,59 @@ impl Conversation {
 }
 
 fn decision(request: &Request, answer: Answer, actor: &str) -> Result<Event, Refusal> {
-    let Answer { approve, reason, items, answers, free_text, .. } = answer;
-    let listed = |key: &str| request.data[key].as_array().into_iter().flatten();
-    let mut data = match request.kind {
-        RequestKind::Approval => {
-            if let Some(item) = items.iter().find(|item| !listed("items").any(|asked| asked["item_id"] == item.item_id))
-            {
-                return refuse(format!("the request has no item {:?}", item.item_id));
-            }
-            let decided = |asked| {
-                let item_id = text(asked, "item_id").to_owned();
-                items.iter().find(|item| item.item_id == item_id).cloned().unwrap_or(Item {
-                    item_id,
-                    approve,
-                    reason: reason.clone(),
-                })
-            };
-            json!({"items": listed("items").map(decided).collect::<Vec<_>>()})
+    let approval_id = request.terms().approval_id.clone();
+    let actor = actor.to_owned();
+    let event = match request.subject() {
+        Subject::Approval(approval) => {
+            let items = decided_items(&approval.items, &answer)?;
+            Event::ApprovalDecision(ApprovalDecision { items, approval_id, actor })
         }
-        RequestKind::AskUser => {
-            let options: Vec<&str> =
-                listed("options").map(|option| option["value"].as_str().unwrap_or(text(option, "label"))).collect();
-            if let Some(answer) = answers.iter().find(|answer| !options.contains(&answer.as_str())) {
-                return refuse(format!("{answer:?} is not among the options: {}", options.join(", ")));
-            }
-            if answers.len() > 1 && request.data["allow_multi"] != true {
-                return refuse("the question takes one answer");
-            }
-            if !free_text.is_empty() && request.data["allow_free_text"] != true {
-                return refuse(format!("the question takes no free text, but one of: {}", options.join(", ")));
-            }
-            if approve && answers.is_empty() && free_text.is_empty() {
-                return refuse("this is a question; give it an answer");
-            }
-            json!({"answers": answers, "free_text": free_text, "reason": reason})
+        Subject::AskUser(question) => {
+            check_answer(question, &answer)?;
+            let Answer { answers, free_text, reason, .. } = answer;
+            Event::AskUserDecision(AskUserDecision { answers, free_text, reason, approval_id, actor })
         }
-        RequestKind::Plan => json!({"approve": approve, "reason": reason}),
+        Subject::Plan(_) => {
+            let Answer { approve, reason, .. } = answer;
+            Event::PlanDecision(PlanDecision { approve, reason, approval_id, actor })
+        }
     };
-    data["approval_id"] = request.data["approval_id"].clone();
-    data["actor"] = json!(actor);
-    if data.to_string().len() > MESSAGE_BYTES_MAX {
+    if event.stored_data().to_string().len() > MESSAGE_BYTES_MAX {
         return refuse(format!("the answer is over the limit of {MESSAGE_BYTES_MAX} bytes"));
     }
-    Ok(event(request.kind.decision(), data))
+    Ok(event)
+}
+
+fn decided_items(asked: &[AskedItem], answer: &Answer) -> Result<Vec<Item>, Refusal> {
+    if let Some(item) = answer.items.iter().find(|item| !asked.iter().any(|asked| asked.item_id == item.item_id)) {
+        return refuse(format!("the request has no item {:?}", item.item_id));
+    }
+    let decided = |AskedItem { item_id, .. }: &AskedItem| {
+        let listed = answer.items.iter().find(|item| item.item_id == *item_id).cloned();
+        listed.unwrap_or_else(|| Item {
+            item_id: item_id.clone(),
+            approve: answer.approve,
+            reason: answer.reason.clone(),
+        })
+    };
+    Ok(asked.iter().map(decided).collect())
+}
+
+fn check_answer(question: &Question, answer: &Answer) -> Result<(), Refusal> {
+    let Answer { approve, answers, free_text, .. } = answer;
+    let choices = question.choices();
+    let options: Vec<&str> = choices.iter().map(Choice::value).collect();
+    if let Some(answer) = answers.iter().find(|answer| !options.contains(&answer.as_str())) {
+        return refuse(format!("{answer:?} is not among the options: {}", options.join(", ")));
+    }
+    if answers.len() > 1 && question.allow_multi != Some(true) {
+        return refuse("the question takes one answer");
+    }
+    if !free_text.is_empty() && question.allow_free_text != Some(true) {
+        return refuse(format!("the question takes no free text, but one of: {}", options.join(", ")));
+    }
+    if *approve && answers.is_empty() && free_text.is_empty() {
+        return refuse("this is a question; give it an answer");
+    }
+    Ok(())
 }

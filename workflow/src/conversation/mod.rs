@@ -3,15 +3,20 @@
 //! The events are one ordered list that the agent's task and people both add to, through the run's actor. The actor
 //! and the task fold it alike. A private event is the task's own, and is shown to nobody.
 
+pub mod data;
 mod events;
 mod instructions;
+mod names;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-pub use events::{EventName, Phase, RequestKind};
-pub use instructions::{Answer, Instruction, Item, Refusal};
+pub use data::{Item, Phase, Request};
+pub use events::Event;
+pub use instructions::{Answer, Instruction, Refusal};
+pub use names::{EventName, RequestKind};
 
+use self::data::{Finished, Message, SubagentAnswer, Undecided, Verbatim, spawn_id};
 use crate::agent::Mode;
 use crate::machine::Millis;
 
@@ -21,17 +26,7 @@ const WAKES_MAX: u32 = 3;
 pub const FOREGROUND_PLACES: usize = 2;
 const TITLE_CHARS: usize = 80;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Event {
-    pub name: EventName,
-    pub data: Value,
-}
-
-pub fn event(name: EventName, data: Value) -> Event {
-    Event { name, data }
-}
-
-/// A field that holds text; empty if it does not.
+/// A field of free-form JSON, such as a tool's arguments, that holds text; empty if it does not.
 pub fn text<'a>(data: &'a Value, key: &str) -> &'a str {
     data[key].as_str().unwrap_or_default()
 }
@@ -67,14 +62,6 @@ pub struct Queued {
     pub is_notice: bool,
 }
 
-/// An approval, a plan or a question that waits for a person.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub kind: RequestKind,
-    pub deadline: Millis,
-    pub data: Value,
-}
-
 #[derive(Clone, Debug)]
 pub struct Subagent {
     pub number: u32,
@@ -102,7 +89,7 @@ pub struct Conversation {
     pub subagents: Vec<Subagent>,
     pub subagents_spawned: u32,
     /// A sub-agent's own.
-    pub answer: Option<Value>,
+    pub answer: Option<Verbatim<SubagentAnswer>>,
     subagents_max: Option<usize>,
     ever_queued: u64,
     wakes: u32,
@@ -118,80 +105,97 @@ impl Conversation {
             || name.is_request()
     }
 
-    pub fn apply(&mut self, name: EventName, data: &Value) {
-        let id = text(data, "id");
-        match name {
-            EventName::UserMessage => {
+    pub fn apply(&mut self, event: &Event) {
+        match event {
+            Event::UserMessage(message) => {
                 if self.title.is_empty() {
-                    self.title =
-                        text(data, "text").lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect();
+                    self.title = message.text.lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect();
                 }
                 self.state = State::Running;
                 self.wakes = 0;
                 self.is_held = false;
+                self.mode = message.mode.get().copied().or(self.mode);
             }
-            EventName::Turn => (self.state, self.wakes, self.is_held) = (State::Running, self.wakes + 1, false),
-            EventName::SteerQueued | EventName::NotifyQueued => {
-                self.ever_queued += 1;
-                self.queue.push(Queued {
-                    id: id.into(),
-                    text: text(data, "text").into(),
-                    is_notice: name == EventName::NotifyQueued,
-                });
+            Event::Turn => {
+                self.state = State::Running;
+                self.wakes += 1;
+                self.is_held = false;
             }
-            EventName::SteerUpdated => self
-                .queue
-                .iter_mut()
-                .filter(|queued| queued.id == id)
-                .for_each(|queued| queued.text = text(data, "text").into()),
-            EventName::SteerRemoved | EventName::SteerInjected | EventName::NotifyInjected => {
-                self.wakes *= u32::from(name != EventName::SteerInjected);
-                self.queue.retain(|queued| queued.id != id);
+            Event::SteerQueued(steer) => {
+                self.enqueue(Queued { id: steer.id.clone(), text: steer.text.clone(), is_notice: false });
+                self.mode = steer.mode.or(self.mode);
             }
-            EventName::SteerReordered => {
-                let ids = data["ids"].as_array().cloned().unwrap_or_default();
-                self.queue.sort_by_cached_key(|queued| ids.iter().position(|id| *id == queued.id));
+            Event::NotifyQueued(notice) => {
+                self.enqueue(Queued { id: notice.id.clone(), text: notice.text.clone(), is_notice: true });
             }
-            EventName::Interrupt => {
-                self.interrupt = Some(if data["flush"] == true { Interrupt::Flush } else { Interrupt::Stop });
+            Event::SteerUpdated(message) => {
+                for queued in self.queue.iter_mut().filter(|queued| queued.id == message.id) {
+                    queued.text = message.text.clone();
+                }
+            }
+            Event::SteerRemoved(removal) => self.dequeue(&removal.id),
+            Event::SteerInjected(message) => {
+                self.wakes = 0;
+                self.dequeue(&message.id);
+            }
+            Event::NotifyInjected(notice) => self.dequeue(&notice.id),
+            Event::SteerReordered(order) => {
+                self.queue.sort_by_cached_key(|queued| order.ids.iter().position(|id| *id == queued.id));
+            }
+            Event::Interrupt(interrupt) => {
+                self.interrupt = Some(if interrupt.flush { Interrupt::Flush } else { Interrupt::Stop });
                 self.state = State::Running;
                 self.request = None;
             }
-            EventName::Interrupted | EventName::SessionEnd => {
-                (self.state, self.interrupt) = (State::Ended, self.interrupt.filter(|_| name == EventName::SessionEnd))
+            Event::Interrupted => {
+                self.state = State::Ended;
+                self.interrupt = None;
             }
-            EventName::Error => (self.state, self.interrupt) = (State::Error, None),
-            EventName::Subagent => self.apply_to_subagent(data),
-            EventName::Answer => self.answer = Some(data.clone()),
-            _ if name.is_decision() => (self.state, self.request) = (State::Running, None),
-            _ if name.is_timeout() => (self.state, self.request, self.is_held) = (State::Ended, None, true),
-            _ => {
-                if let Some(kind) = name.request_kind()
-                    && self.interrupt.is_none()
-                {
-                    let deadline = data["deadline_ms"].as_u64().unwrap_or(0);
-                    self.request = Some(Request { kind, deadline, data: data.clone() });
-                    self.state = State::PendingApproval;
-                }
+            Event::SessionEnd(_) => self.state = State::Ended,
+            Event::Error(_) => {
+                self.state = State::Error;
+                self.interrupt = None;
             }
-        }
-        if matches!(name, EventName::UserMessage | EventName::SteerQueued) {
-            self.mode = serde_json::from_value(data["mode"].clone()).ok().or(self.mode);
+            Event::Subagent(phase) => self.apply_to_subagent(phase),
+            Event::Answer(answer) => self.answer = Some(answer.clone()),
+            Event::Request(request) if self.interrupt.is_none() => {
+                self.request = Some(request.clone());
+                self.state = State::PendingApproval;
+            }
+            Event::ApprovalDecision(_) | Event::PlanDecision(_) | Event::AskUserDecision(_) => {
+                self.state = State::Running;
+                self.request = None;
+            }
+            Event::ApprovalTimeout(_) | Event::PlanTimeout(_) | Event::AskUserTimeout(_) => {
+                self.state = State::Ended;
+                self.request = None;
+                self.is_held = true;
+            }
+            _ => {}
         }
     }
 
-    fn apply_to_subagent(&mut self, data: &Value) {
-        let number = subagent_number(data);
-        match Phase::of(data) {
-            Some(Phase::Spawned) => {
+    fn enqueue(&mut self, queued: Queued) {
+        self.ever_queued += 1;
+        self.queue.push(queued);
+    }
+
+    fn dequeue(&mut self, id: &str) {
+        self.queue.retain(|queued| queued.id != id);
+    }
+
+    fn apply_to_subagent(&mut self, phase: &Phase) {
+        let number = phase.number();
+        match phase {
+            Phase::Spawned(spawned) => {
                 self.subagents_spawned = number;
-                self.subagents_max = data["limit"].as_u64().map(|limit| limit as usize);
-                self.subagents.push(Subagent { number, is_background: data["background"] == true, has_started: false });
+                self.subagents_max = spawned.limit;
+                self.subagents.push(Subagent { number, is_background: spawned.background, has_started: false });
             }
-            Some(Phase::Started) => {
+            Phase::Started { .. } => {
                 self.subagents.iter_mut().for_each(|subagent| subagent.has_started |= subagent.number == number)
             }
-            Some(Phase::Finished) => self.subagents.retain(|subagent| subagent.number != number),
+            Phase::Finished(_) => self.subagents.retain(|subagent| subagent.number != number),
             _ => {}
         }
     }
@@ -209,8 +213,13 @@ impl Conversation {
 
     /// The next event that follows by itself: a request's timeout, or the start of a sub-agent that has room.
     pub fn due(&self, now: Millis) -> Option<Event> {
-        if let Some(request) = self.request.as_ref().filter(|request| request.deadline <= now) {
-            return Some(event(request.kind.timeout(), json!({"approval_id": request.data["approval_id"]})));
+        if let Some(request) = self.request.as_ref().filter(|request| request.deadline() <= now) {
+            let undecided = Undecided { approval_id: request.terms().approval_id.clone() };
+            return Some(match request.kind() {
+                RequestKind::Approval => Event::ApprovalTimeout(undecided),
+                RequestKind::Plan => Event::PlanTimeout(undecided),
+                RequestKind::AskUser => Event::AskUserTimeout(undecided),
+            });
         }
         let started = || self.subagents.iter().filter(|subagent| subagent.has_started);
         let all = started().count();
@@ -223,32 +232,28 @@ impl Conversation {
             .iter()
             .filter(|subagent| !subagent.has_started)
             .find(has_room)
-            .map(|subagent| subagent.event(Phase::Started, json!({})))
+            .map(|subagent| Event::Subagent(Phase::Started { spawn_id: spawn_id(subagent.number) }))
     }
 
     /// The events that move the queue into the history.
     pub fn drain(&self) -> Vec<Event> {
         let injected = |Queued { id, text, is_notice }: &Queued| {
-            event(
-                if *is_notice { EventName::NotifyInjected } else { EventName::SteerInjected },
-                json!({"id": id, "text": text}),
-            )
+            let message = Message { id: id.clone(), text: text.clone() };
+            if *is_notice { Event::NotifyInjected(message) } else { Event::SteerInjected(message) }
         };
         self.queue.iter().map(injected).collect()
     }
 
-    pub fn subagent_ended(&self, number: u32, answer: Value) -> Vec<Event> {
+    pub fn subagent_ended(&self, number: u32, answer: Verbatim<SubagentAnswer>) -> Vec<Event> {
         let Some(subagent) = self.subagents.iter().find(|subagent| subagent.number == number) else {
             return Vec::new();
         };
-        let how = if answer["ok"] == true { text(&answer, "text") } else { text(&answer, "error") };
-        let notice = format!("The background sub-agent sp{number} has ended ({}): {how}", text(&answer, "stop_reason"));
-        let notice = event(EventName::NotifyQueued, json!({"id": self.next_queue_id(), "text": notice}));
-        let is_told = subagent.is_background && answer["stop_reason"] != "aborted";
-        [subagent.event(Phase::Finished, json!({"answer": answer}))]
-            .into_iter()
-            .chain(is_told.then_some(notice))
-            .collect()
+        let how = if answer.ok { answer.text.as_ref() } else { answer.error.get() };
+        let how = how.map_or("", String::as_str);
+        let text = format!("The background sub-agent sp{number} has ended ({}): {how}", answer.stop_reason);
+        let notice = Event::NotifyQueued(Message { id: self.next_queue_id(), text });
+        let is_told = subagent.is_background && answer.stop_reason != SubagentAnswer::ABORTED;
+        [subagent.finished(answer)].into_iter().chain(is_told.then_some(notice)).collect()
     }
 
     fn next_queue_id(&self) -> String {
@@ -257,15 +262,9 @@ impl Conversation {
 }
 
 impl Subagent {
-    fn event(&self, phase: Phase, mut data: Value) -> Event {
-        (data["phase"], data["spawn_id"]) = (json!(phase.as_str()), json!(format!("sp{}", self.number)));
-        event(EventName::Subagent, data)
+    fn finished(&self, answer: Verbatim<SubagentAnswer>) -> Event {
+        Event::Subagent(Phase::Finished(Finished { answer, spawn_id: spawn_id(self.number) }))
     }
-}
-
-/// Of a `subagent` event.
-pub fn subagent_number(data: &Value) -> u32 {
-    text(data, "spawn_id").trim_start_matches("sp").parse().unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -3,23 +3,21 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{Entry, ExchangeRequest, Session, Value};
-use droveway_workflow::conversation::{
-    self, Answer, Conversation, EventName, Instruction, Phase, event, subagent_number,
-};
+use droveway_workflow::conversation::data::{Asks, SubagentAnswer, spawn_id};
+use droveway_workflow::conversation::{self, Answer, Conversation, EventName, Instruction, Phase, RequestKind};
 use droveway_workflow::machine::{Approval, Attempt, Decision, Event, Outcome, Pause, Record, Refusal, Status};
 use droveway_workflow::path;
-use serde_json::json;
 
 use super::state::Driver;
 use super::world::World;
 use crate::runs::new_run::SESSION_NODE;
-use crate::store::{Act, Folded, Mutation, inline_data};
+use crate::store::{Act, Folded, Mutation, inline_event};
 use crate::{Error, Result};
 
 /// What the conversation asks of a person, and until when.
 fn asked(conversation: &Conversation) -> Option<(u64, Approval)> {
     let request = conversation.request.as_ref()?;
-    Some((request.deadline, Approval::of(request.data.to_string())))
+    Some((request.deadline(), Approval::of(request.to_json())))
 }
 
 impl<W: World> Driver<W> {
@@ -103,25 +101,24 @@ impl<W: World> Driver<W> {
     }
 
     fn add_events(&mut self, path: &Arc<str>, events: Vec<conversation::Event>) {
-        for conversation::Event { name, data } in events {
-            self.add(
-                path,
-                Entry { name: name.as_str().to_owned(), data: Some(Value::json(data.to_string())), ..Entry::default() },
-            );
+        for event in events {
+            let name = event.stored_name().to_owned();
+            let data = Some(Value::json(event.stored_data().to_string()));
+            self.add(path, Entry { name, data, ..Entry::default() });
         }
     }
 
     fn add(&mut self, path: &Arc<str>, mut entry: Entry) {
         (entry.id, entry.at_ms) = (self.folded(path).last_id + 1, self.world.now_ms());
         let name = EventName::of(&entry.name);
+        // The deadline is by this clock, which also decides whether an answer is in time.
         if name.is_request()
-            && let mut data @ serde_json::Value::Object(_) = inline_data(&entry)
+            && let conversation::Event::Request(request) = inline_event(&entry)
+            && let Some(request) = request.starting_at(entry.at_ms)
         {
-            // By this clock, which also decides whether an answer is in time.
-            data["deadline_ms"] = json!(entry.at_ms.saturating_add(data["timeout_ms"].as_u64().unwrap_or(0)));
-            entry.data = Some(Value::json(data.to_string()));
+            entry.data = Some(Value::json(request.to_json()));
         }
-        let data = self.folded(path).add(&entry);
+        let event = self.folded(path).add(&entry);
         if self.is_session(path) && !name.is_delta() {
             let Conversation { title, state, .. } = &self.folded(path).conversation;
             let title = title.clone();
@@ -132,17 +129,17 @@ impl<W: World> Driver<W> {
             self.turn.commit.add(Mutation::PutSession { run: self.id.clone(), session });
         }
         self.turn.commit.add(Mutation::AddEntry { run: self.id.clone(), path: path.to_string(), entry });
-        match (name, Phase::of(&data)) {
-            (EventName::Subagent, Some(Phase::Started)) => {
-                self.apply(Event::StartSubagent(path.clone(), subagent_number(&data)))
+        match event {
+            conversation::Event::Subagent(phase @ Phase::Started { .. }) => {
+                self.apply(Event::StartSubagent(path.clone(), phase.number()))
             }
-            (EventName::Subagent, Some(Phase::Stopping)) => {
-                self.apply(Event::CancelSubagent(path::of_subagent(path, subagent_number(&data))))
+            conversation::Event::Subagent(phase @ Phase::Stopping { .. }) => {
+                self.apply(Event::CancelSubagent(path::of_subagent(path, phase.number())))
             }
-            (EventName::ApprovalRequest, _) => {
+            conversation::Event::Request(request) if request.kind() == RequestKind::Approval => {
                 if let Some((task, number)) = path::split_subagent(path).filter(|(task, _)| self.is_agent(task)) {
-                    let told = json!({"phase": Phase::Asks.as_str(), "spawn_id": format!("sp{number}"), "path": &**path, "request": data});
-                    self.add_events(&task.into(), vec![event(EventName::Subagent, told)]);
+                    let asks = Asks { spawn_id: spawn_id(number), path: path.to_string(), request };
+                    self.add_events(&task.into(), vec![conversation::Event::Subagent(Phase::Asks(asks))]);
                 }
             }
             _ => {}
@@ -181,12 +178,11 @@ impl<W: World> Driver<W> {
     }
 
     pub(super) fn subagent_ended(&mut self, task: &Arc<str>, number: u32, subagent: &Record) {
-        let reason = if subagent.status == Status::Cancelled { "aborted" } else { "error" };
-        let failed =
-            json!({"ok": false, "error": subagent.error.as_ref().map(|error| &error.message), "stop_reason": reason});
+        let reason = if subagent.status == Status::Cancelled { SubagentAnswer::ABORTED } else { "error" };
+        let failed = SubagentAnswer::failed(subagent.error.as_ref().map(|error| error.message.clone()), reason);
         let answer =
             self.folded(&subagent.path).conversation.answer.take().filter(|_| subagent.status == Status::Succeeded);
-        let events = self.folded(task).conversation.subagent_ended(number, answer.unwrap_or(failed));
+        let events = self.folded(task).conversation.subagent_ended(number, answer.unwrap_or_else(|| failed.into()));
         self.add_events(task, events);
         self.settle(task);
     }

@@ -1,8 +1,9 @@
 //! Which calls wait for a person, and what that person is shown.
 
 use droveway_workflow::agent::Mode;
+use droveway_workflow::conversation::data::AskedItem;
 use droveway_workflow::conversation::text;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::built_in::BuiltIn;
 use crate::cut;
@@ -52,17 +53,17 @@ fn part_only_reads(part: &str) -> bool {
 }
 
 /// One item of a request. `diff` is given where only the workspace can tell it.
-pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>) -> Value {
+pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>) -> AskedItem {
     let marked = |sign, text: &str| text.lines().map(|line| format!("{sign}{line}\n")).collect::<String>();
     let edits = arguments["edits"].as_array().into_iter().flatten();
-    let diff = match call.built_in() {
+    let diff = match BuiltIn::of(&call.name) {
         Some(BuiltIn::ApplyPatch) => Some(text(arguments, "patch").to_owned()),
         Some(BuiltIn::FsPatch) => {
             Some(edits.map(|edit| marked('-', text(edit, "old")) + &marked('+', text(edit, "new"))).collect())
         }
         _ => diff.map(str::to_owned),
     };
-    let whole = match (call.built_in(), arguments.as_object().map_or(0, |fields| fields.len())) {
+    let whole = match (BuiltIn::of(&call.name), arguments.as_object().map_or(0, |fields| fields.len())) {
         (Some(BuiltIn::RunCommand), 1) => text(arguments, "command").to_owned(),
         (Some(BuiltIn::ApplyPatch), _) => text(arguments, "patch")
             .lines()
@@ -73,20 +74,20 @@ pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>)
         _ => arguments.to_string(),
     };
     let is_cut = [Some(&whole), diff.as_ref()].into_iter().flatten().any(|text| cut(text, SHOWN_CHARS) != text);
-    json!({
-        "item_id": call.id,
-        "tool": call.name,
-        "action": call.name.replace('_', " "),
-        "summary": cut(&whole, SHOWN_CHARS),
-        "diff": diff.as_deref().map(|diff| cut(diff, SHOWN_CHARS)),
-        "forced": is_forced,
-        "note": is_cut.then(|| format!("Only the first {SHOWN_CHARS} characters are shown.")),
-    })
+    AskedItem {
+        item_id: call.id.clone(),
+        tool: call.name.clone(),
+        action: call.name.replace('_', " "),
+        summary: cut(&whole, SHOWN_CHARS).to_owned(),
+        diff: diff.as_deref().map(|diff| cut(diff, SHOWN_CHARS).to_owned()),
+        forced: is_forced,
+        note: is_cut.then(|| format!("Only the first {SHOWN_CHARS} characters are shown.")),
+    }
 }
 
 #[test]
 fn only_commands_that_cannot_write_skip_approval() {
-    let reads = |command: &str| only_reads(Some(BuiltIn::RunCommand), &json!({"command": command}));
+    let reads = |command: &str| only_reads(Some(BuiltIn::RunCommand), &serde_json::json!({"command": command}));
     for command in
         ["ls -la", "cat a | grep 'b c' | sort -r | uniq -c", "git diff HEAD", "git branch -a", "find . -name '*.py'"]
     {

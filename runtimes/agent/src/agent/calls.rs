@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use droveway_workflow::agent::Confinement;
 use droveway_workflow::code;
-use droveway_workflow::conversation::{Event, EventName, RequestKind, event, text};
+use droveway_workflow::conversation::data::{
+    Approval, HarnessNote, SubagentAnswer, Subject, Terms, ToolCall, ToolResult,
+};
+use droveway_workflow::conversation::{Event, Request, text};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
@@ -14,7 +17,7 @@ use super::toolbox::{How, Tool};
 use super::{Run, approval, context_window, mode, own_tools};
 use crate::Result;
 use crate::built_in::BuiltIn;
-use crate::history::{Item, Progress, Round};
+use crate::history::{Item, Progress, Response, Round};
 use crate::model::Call;
 use crate::workspace::{Answer, ToolClient};
 
@@ -33,10 +36,12 @@ pub struct Admitted<'a> {
 }
 
 pub fn announced(call: &Call) -> Event {
-    event(
-        EventName::ToolCall,
-        json!({"id": call.id, "name": call.name, "arguments": call.parsed().unwrap_or_else(|_| json!(call.arguments))}),
-    )
+    let arguments = call.parsed().unwrap_or_else(|_| json!(call.arguments));
+    Event::ToolCall(ToolCall { id: call.id.clone(), name: call.name.clone(), arguments })
+}
+
+pub fn answered(call: &Call, ok: bool, content: String) -> Event {
+    Event::ToolResult(ToolResult { id: call.id.clone(), name: call.name.clone(), ok, content })
 }
 
 impl Run<'_> {
@@ -44,17 +49,17 @@ impl Run<'_> {
         let toolbox = self.toolbox;
         let history = &self.journal.history;
         let must_ask = approval::must_ask(mode(self.node, &self.journal), history.has_grant);
-        let is_unattended = history.assignment.as_ref().is_some_and(|assignment| assignment["background"] == true);
+        let is_unattended = history.assignment.as_ref().is_some_and(|assignment| assignment.background);
         let mut settled = Vec::new();
         let mut asking = Vec::new();
         let mut ready = Vec::new();
         for (call, progress) in round.calls().filter(|(_, progress)| progress.result.is_none()) {
             let admitted = toolbox.admit(call, &history.loaded_tools).and_then(|(tool, arguments)| {
-                own_tools::check(call.built_in(), &arguments)?;
+                own_tools::check(BuiltIn::of(&call.name), &arguments)?;
                 Ok(Admitted {
                     call,
                     tool,
-                    writes: tool.writes && !approval::only_reads(call.built_in(), &arguments),
+                    writes: tool.writes && !approval::only_reads(BuiltIn::of(&call.name), &arguments),
                     arguments,
                 })
             });
@@ -83,7 +88,7 @@ impl Run<'_> {
         if !asking.is_empty() {
             return self.ask(asking).await;
         }
-        let rank = |admitted: &Admitted| match admitted.call.built_in() {
+        let rank = |admitted: &Admitted| match BuiltIn::of(&admitted.call.name) {
             Some(tool) if own_tools::LOCAL.contains(&tool) => 0,
             Some(BuiltIn::AskUser | BuiltIn::SubmitPlan) => 2,
             Some(BuiltIn::Spawn | BuiltIn::Task | BuiltIn::TransferToAgent) => 3,
@@ -99,25 +104,25 @@ impl Run<'_> {
         }
     }
 
-    pub(super) fn request(&self, kind: RequestKind, id: &str, mut data: Value) -> Event {
-        let timeout = self.node.approval_timeout.unwrap_or(APPROVAL_TIME).as_millis() as u64;
-        (data["approval_id"], data["timeout_ms"], data["mode"]) =
-            (json!(id), json!(timeout), json!(mode(self.node, &self.journal)));
-        event(kind.request(), data)
+    pub(super) fn request(&self, id: &str, subject: Subject) -> Event {
+        let timeout_ms = self.node.approval_timeout.unwrap_or(APPROVAL_TIME).as_millis() as u64;
+        let mode = mode(self.node, &self.journal);
+        let terms = Terms { approval_id: id.to_owned(), timeout_ms, mode, deadline_ms: None };
+        Event::Request(Request::new(subject, terms))
     }
 
     async fn ask(&mut self, asking: Vec<(bool, Admitted<'_>)>) -> Result<()> {
         let mut items = Vec::new();
         for (is_forced, Admitted { call, arguments, .. }) in asking.iter().take(AT_ONCE_MAX) {
             let mut diff = Value::Null;
-            if matches!(call.built_in(), Some(BuiltIn::RepoCommit | BuiltIn::ExportPatch)) {
+            if matches!(BuiltIn::of(&call.name), Some(BuiltIn::RepoCommit | BuiltIn::ExportPatch)) {
                 let tool_client = self.workspace.tool_client(&self.journal.history.layers).await?;
                 diff =
                     tool_client.call(BuiltIn::RepoDiff, json!({"name": arguments["name"]})).await.unwrap_or_default();
             }
             items.push(approval::item(call, arguments, *is_forced, diff["diff"].as_str()));
         }
-        let request = self.request(RequestKind::Approval, &format!("a{}", self.journal.last), json!({"items": items}));
+        let request = self.request(&format!("a{}", self.journal.last), Subject::Approval(Approval { items }));
         self.journal.add(vec![request]).await
     }
 
@@ -174,11 +179,11 @@ impl Run<'_> {
             });
         }
         self.journal.add(ready.iter().map(|admitted| announced(admitted.call)).collect()).await?;
-        // The calls go on while one's result is being saved.
-        let (done, mut results) = tokio::sync::mpsc::unbounded_channel();
+        // The calls go on while one's result is being saved. There is room for every result, so none waits to send.
+        let (done, mut results) = tokio::sync::mpsc::channel(AT_ONCE_MAX);
         let run = async move {
             while let Some(result) = running.next().await {
-                let _ = done.send(result);
+                let _ = done.send(result).await;
             }
             Ok(())
         };
@@ -204,7 +209,7 @@ impl Run<'_> {
         if has_written {
             match self
                 .workspace
-                .checkpoint(!matches!(call.built_in(), Some(BuiltIn::OpenRepo | BuiltIn::RepoCommit)))
+                .checkpoint(!matches!(BuiltIn::of(&call.name), Some(BuiltIn::OpenRepo | BuiltIn::RepoCommit)))
                 .await?
             {
                 Ok(saved) => drafts.extend(saved),
@@ -220,7 +225,7 @@ impl Run<'_> {
         }
         let ok = result["ok"] == true;
         let mut content = result.to_string();
-        if let Some((path, shortened)) = context_window::offloaded(call.built_in(), &call.id, &content) {
+        if let Some((path, shortened)) = context_window::offloaded(BuiltIn::of(&call.name), &call.id, &content) {
             self.journal.exchange(std::mem::take(&mut drafts), false).await?;
             // Line by line, for read_file.
             let whole = format!("{result:#}").replace("\\n", "\n");
@@ -230,13 +235,10 @@ impl Run<'_> {
                 .must(BuiltIn::Put, json!({&path: whole}), code::OUTPUT)
                 .await?;
             drafts.extend(self.workspace.checkpoint(false).await?.unwrap_or_default());
-            events.push(event(EventName::HarnessNote, json!({"kind": "offload", "id": call.id, "path": path})));
+            events.push(Event::HarnessNote(HarnessNote::Offload { id: call.id.clone(), path }));
             content = shortened;
         }
-        events.push(event(
-            EventName::ToolResult,
-            json!({"id": call.id, "name": call.name, "ok": ok, "content": content}),
-        ));
+        events.push(answered(call, ok, content));
         self.journal.host.note(&format!("{}: {}", call.name, if ok { "ok" } else { "failed" }));
         drafts.extend(events.into_iter().map(Into::into));
         self.journal.exchange(drafts, false).await
@@ -258,26 +260,34 @@ impl Run<'_> {
 
 /// What has been decided or answered elsewhere, or can no longer be known.
 fn known_result(admitted: &Admitted, progress: &Progress) -> Option<Answer> {
-    let answer = progress.answer.as_ref().unwrap_or(&Value::Null);
     let disapproved =
-        || Some(Err(format!("disapproved by the user: {}", text(answer, "reason")).trim_end_matches(": ").to_owned()));
-    if !answer["stop_reason"].is_null() {
-        let keys = ["ok", "text", "error", "stop_reason", "partial", "conflict"]
-            .into_iter()
-            .filter(|key| !answer[key].is_null());
-        return Some(Ok(keys.map(|key| (key, answer[key].clone())).collect()));
-    }
-    match (admitted.call.built_in(), answer["approval_id"].is_null()) {
-        (Some(BuiltIn::AskUser), false) if answer["answers"] == json!([]) && answer["free_text"] == "" => {
+        |reason: &str| Some(Err(format!("disapproved by the user: {reason}").trim_end_matches(": ").to_owned()));
+    match &progress.answer {
+        Some(Response::Subagent(answer)) => Some(Ok(for_the_model(answer))),
+        Some(Response::AskUser(decision)) if decision.answers.is_empty() && decision.free_text.is_empty() => {
             Some(Err("the user declined to answer".to_owned()))
         }
-        (Some(BuiltIn::AskUser), false) => {
-            Some(Ok(json!({"answers": answer["answers"], "free_text": answer["free_text"]})))
+        Some(Response::AskUser(decision)) => {
+            Some(Ok(json!({"answers": decision.answers, "free_text": decision.free_text})))
         }
-        (Some(BuiltIn::SubmitPlan), false) if answer["approve"] == true => Some(Ok(json!({"approved": true}))),
-        (Some(BuiltIn::SubmitPlan), false) => disapproved(),
-        _ if progress.was_asked && answer["approve"] != true => disapproved(),
+        Some(Response::Plan(decision)) if decision.approve => Some(Ok(json!({"approved": true}))),
+        Some(Response::Plan(decision)) => disapproved(&decision.reason),
+        Some(Response::Approval(item)) if progress.was_asked && !item.approve => disapproved(&item.reason),
+        None | Some(Response::Inherited(_)) if progress.was_asked => disapproved(""),
         _ if progress.has_started && admitted.writes => Some(Err(CUT_OFF.to_owned())),
         _ => None,
     }
+}
+
+/// Without its nulls, and without the accounts that only the runtime needs.
+fn for_the_model(answer: &SubagentAnswer) -> Value {
+    let fields = [
+        ("ok", json!(answer.ok)),
+        ("text", json!(answer.text)),
+        ("error", json!(answer.error.get())),
+        ("stop_reason", json!(answer.stop_reason)),
+        ("partial", json!(answer.partial.get())),
+        ("conflict", json!(answer.conflict)),
+    ];
+    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }

@@ -1,7 +1,8 @@
 //! Clears and summarises the history before a model call.
 
 use droveway_workflow::code;
-use droveway_workflow::conversation::{EventName, event, text};
+use droveway_workflow::conversation::data::{Cleared, HarnessNote, Summary};
+use droveway_workflow::conversation::{Event, text};
 use serde_json::{Value, json};
 
 use super::Run;
@@ -15,11 +16,7 @@ const SKILL_TOKENS_MAX: usize = 25_000;
 
 impl Run<'_> {
     /// Writes files into the workspace, and saves them together with these events.
-    pub(super) async fn file(
-        &mut self,
-        files: Value,
-        events: Vec<droveway_workflow::conversation::Event>,
-    ) -> Result<()> {
+    pub(super) async fn file(&mut self, files: Value, events: Vec<Event>) -> Result<()> {
         self.workspace.tool_client(&self.journal.history.layers).await?.must(BuiltIn::Put, files, code::OUTPUT).await?;
         let saved = self.workspace.checkpoint(false).await?.unwrap_or_default();
         self.journal.exchange(saved.into_iter().chain(events.into_iter().map(Into::into)).collect(), false).await
@@ -30,8 +27,8 @@ impl Run<'_> {
         let Some(window) = self.node.context_window else { return Ok(()) };
         let items = &self.journal.history.items;
         if let Some((upto, files)) = clearing(items, fixed + tokens_of(items), window) {
-            let note = event(EventName::HarnessNote, json!({"kind": "clear", "results": files.len()}));
-            self.file(files.into(), vec![event(EventName::Cleared, json!({"upto": upto})), note]).await?;
+            let note = Event::HarnessNote(HarnessNote::Clear { results: files.len() });
+            self.file(files.into(), vec![Event::Cleared(Cleared { upto }), note]).await?;
         }
         let items = &self.journal.history.items;
         if items.len() > 1 && (fixed + tokens_of(items)) * 10 > window * 7 {
@@ -79,11 +76,12 @@ impl Run<'_> {
             history.todos,
             last_tokens(&history.last_message, window * 6 / 10),
         );
-        let note = json!({"kind": "compaction", "summarised": summary.is_some(), "tokens_before": before, "tokens_after": tokens(&text)});
-        events.extend([
-            event(EventName::Summary, json!({"upto": upto, "text": text})),
-            event(EventName::HarnessNote, note),
-        ]);
+        let note = HarnessNote::Compaction {
+            summarised: summary.is_some(),
+            tokens_before: before,
+            tokens_after: tokens(&text),
+        };
+        events.extend([Event::Summary(Summary { upto, text }), Event::HarnessNote(note)]);
         self.file(json!({path: whole}), events).await
     }
 }

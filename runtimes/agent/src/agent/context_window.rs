@@ -58,7 +58,7 @@ fn clear_into(items: &mut [Item], upto: usize) -> Map<String, Value> {
         {
             let path = format!("spill/clear/{}", call.id);
             let pointer = format!("{CLEARED}\"{path}\"}}");
-            if call.built_in() != Some(BuiltIn::ToolSearch)
+            if BuiltIn::of(&call.name) != Some(BuiltIn::ToolSearch)
                 && !result.content.starts_with(CLEARED)
                 && call.arguments.len() + result.content.len() > 2 * pointer.len()
             {

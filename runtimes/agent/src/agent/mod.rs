@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 
 use droveway_runtime_api::{Draft, Ending, Host};
 use droveway_workflow::agent::{Agent, Member, Mode};
-use droveway_workflow::conversation::{Event, EventName, Interrupt, State, event, text};
+use droveway_workflow::conversation::data::{Prompt, SessionEnd, TurnError, Usage, UserMessage};
+use droveway_workflow::conversation::{Event, Interrupt, State};
 use droveway_workflow::{Failure, code, stages};
 use serde_json::{Value, json};
 
@@ -116,12 +117,9 @@ async fn begin(node: &Agent, journal: &mut Journal<'_>, is_session: bool) -> Res
     };
     let digest =
         prompt.bytes().fold(0_u64, |digest, byte| digest.wrapping_mul(1_099_511_628_211) ^ u64::from(byte)).to_string();
-    let mut events = Vec::from_iter(journal.history.has_failed.then(|| event(EventName::Turn, json!({}))));
+    let mut events = Vec::from_iter(journal.history.has_failed.then_some(Event::Turn));
     if journal.history.prompt.as_ref() != Some(&digest) {
-        events.extend([
-            event(EventName::Prompt, json!({"digest": digest})),
-            event(EventName::UserMessage, json!({"text": prompt})),
-        ]);
+        events.extend([Event::Prompt(Prompt { digest }), Event::UserMessage(UserMessage::prompt(prompt.to_owned()))]);
     }
     if events.is_empty() { Ok(()) } else { journal.add(events).await }
 }
@@ -152,7 +150,7 @@ async fn interrupted(host: &dyn Host, mut after: u64) -> Result<()> {
     loop {
         host.listen(after).await?;
         let news = host.exchange(Vec::new(), false, after).await?;
-        if news.events.iter().any(|(event, _)| event.name == EventName::Interrupt) {
+        if news.events.iter().any(|(event, _)| matches!(event, Event::Interrupt(_))) {
             return Ok(());
         }
         after = news.last;
@@ -160,7 +158,7 @@ async fn interrupted(host: &dyn Host, mut after: u64) -> Result<()> {
 }
 
 fn error(code: &str, message: impl Into<String>) -> Event {
-    event(EventName::Error, json!({"code": code, "message": message.into()}))
+    Event::Error(TurnError { code: code.to_owned(), message: message.into() })
 }
 
 impl Run<'_> {
@@ -174,7 +172,7 @@ impl Run<'_> {
                 let told = if interrupt == Interrupt::Stop {
                     error("ABORTED", "the turn was stopped")
                 } else {
-                    event(EventName::Interrupted, json!({}))
+                    Event::Interrupted
                 };
                 self.journal.exchange(saved.into_iter().chain([told.into()]).collect(), false).await?;
                 continue;
@@ -199,7 +197,7 @@ impl Run<'_> {
         let history = &self.journal.history;
         let most = self.node.max_calls.unwrap_or(CALLS_MAX);
         let told = match history.open_round() {
-            _ if self.journal.conversation.state != State::Running => event(EventName::Turn, json!({})),
+            _ if self.journal.conversation.state != State::Running => Event::Turn,
             Some(round) if round.progress.iter().any(|call| call.result.is_none()) => {
                 return self.advance_calls(round.clone()).await;
             }
@@ -239,10 +237,7 @@ impl Run<'_> {
         }
         let events = match reply {
             Ok(reply) => {
-                vec![
-                    self.usage(&reply, fixed + tokens_of(&self.journal.history.items)),
-                    event(EventName::Reply, json!(reply)),
-                ]
+                vec![self.usage(&reply, fixed + tokens_of(&self.journal.history.items)), Event::Reply(reply)]
             }
             Err(fault) => vec![error(fault.class.name(), fault.message)],
         };
@@ -258,10 +253,13 @@ impl Run<'_> {
             if is_estimate { (sent as u64, written() as u64) } else { (reply.input_tokens, reply.output_tokens) };
         let [turn, total] = [history.turn_tokens, history.total_tokens]
             .map(|before| before.saturating_add(input).saturating_add(output));
-        event(
-            EventName::Usage,
-            json!({"input_tokens": input, "output_tokens": output, "turn_tokens": turn, "total_tokens": total, "estimated": is_estimate}),
-        )
+        Event::Usage(Usage {
+            input_tokens: input,
+            output_tokens: output,
+            turn_tokens: turn,
+            total_tokens: total,
+            estimated: is_estimate,
+        })
     }
 
     async fn end_turn(&mut self) -> Result<()> {
@@ -283,21 +281,19 @@ impl Run<'_> {
             true => history.archive.clone(),
             false => self.workspace.collect(&history.layers).await?,
         };
-        let told = json!({
-            "summary": history.last_text,
-            "changed_files": history.changed,
-            "archive": archive,
-            "turn_tokens": history.turn_tokens,
-            "total_tokens": history.total_tokens,
+        let event = Event::SessionEnd(SessionEnd {
+            summary: history.last_text.clone(),
+            changed_files: Some(history.changed.iter().cloned().collect()),
+            archive: Some(archive.clone()),
+            turn_tokens: Some(history.turn_tokens),
+            total_tokens: Some(history.total_tokens),
         });
         self.journal.host.note(&format!(
             "the turn has ended after {} model calls and {} tokens",
             history.turn_calls, history.turn_tokens
         ));
         let blobs = Vec::from_iter(Some(archive).filter(|archive| !archive.is_empty()));
-        self.journal
-            .exchange(vec![Draft { event: event(EventName::SessionEnd, told), blobs, subagent: 0 }], false)
-            .await
+        self.journal.exchange(vec![Draft { event, blobs, subagent: 0 }], false).await
     }
 
     async fn ending(&mut self, is_session: bool) -> Result<Ending> {
@@ -305,22 +301,22 @@ impl Run<'_> {
         let history = &self.journal.history;
         if is_session
             || !conversation.state.is_idle()
-            || (history.error.is_null() && !conversation.subagents.is_empty())
+            || (history.error.is_none() && !conversation.subagents.is_empty())
         {
             return Ok(PAUSED);
         }
         if history.assignment.is_some() {
             return self.answer_parent().await;
         }
-        let failure =
-            |code| Failure::new(code, format!("{}: {}", text(&history.error, "code"), text(&history.error, "message")));
-        let failure = match text(&history.error, "code") {
+        let error = history.error.clone().unwrap_or_default();
+        let failure = |code| Failure::new(code, format!("{}: {}", error.code, error.message));
+        let failure = match error.code.as_str() {
             "" => return Ok(Ending::Done(json!(history.last_text).to_string(), history.archive.clone())),
             "TIMEOUT" => failure(code::TIMEOUT),
             "BUDGET" => failure(code::BUDGET),
             "ABORTED" | "MAX_ITERATIONS" => failure(code::AGENT),
             _ => failure(code::MODEL),
         };
-        self.journal.add(vec![event(EventName::Failed, json!({}))]).await.and(Err(failure))
+        self.journal.add(vec![Event::Failed]).await.and(Err(failure))
     }
 }

@@ -5,11 +5,12 @@ use std::time::Duration;
 use droveway_runtime_api::{Host, Origin};
 use droveway_workflow::agent::Mode;
 use droveway_workflow::code;
-use droveway_workflow::conversation::{EventName, RequestKind, event, text};
+use droveway_workflow::conversation::data::{Loaded, Plan, Question, Subject, TodoUpdate};
+use droveway_workflow::conversation::{Event, text};
 use jiff::{ToSpan, ZonedDateTime};
 use serde_json::{Value, json};
 
-use super::calls::{Admitted, announced};
+use super::calls::{Admitted, announced, answered};
 use super::{Run, mode};
 use crate::built_in::BuiltIn;
 use crate::workspace::Answer;
@@ -58,31 +59,30 @@ fn time(now: &ZonedDateTime) -> Value {
 impl Run<'_> {
     pub(super) async fn run_local(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
         let mut events = vec![announced(call)];
-        let answer = match call.built_in() {
+        let answer = match BuiltIn::of(&call.name) {
             Some(BuiltIn::TodoWrite) => {
                 let mut todos: Vec<_> = listed(arguments, "todos").cloned().collect();
                 todos
                     .iter_mut()
                     .filter(|todo| todo["priority"].is_null())
                     .for_each(|todo| todo["priority"] = json!("medium"));
-                events.push(event(EventName::TodoUpdate, json!({"todos": todos})));
+                events.push(Event::TodoUpdate(TodoUpdate { todos: json!(todos) }));
                 Ok(json!({"count": todos.len()}))
             }
             Some(BuiltIn::ToolSearch) => {
                 let found = self
                     .toolbox
                     .search(text(arguments, "query"), arguments["max_results"].as_u64().unwrap_or(5) as usize);
-                events.push(event(
-                    EventName::Loaded,
-                    json!({"tools": found.iter().map(|offer| &offer.name).collect::<Vec<_>>()}),
-                ));
+                let tools = found.iter().map(|offer| offer.name.clone()).collect();
+                events.push(Event::Loaded(Loaded { tools: Some(tools), skills: None }));
                 Ok(
                     json!({"matches": found.iter().map(|offer| json!({"name": offer.name, "description": offer.description})).collect::<Value>()}),
                 )
             }
             Some(BuiltIn::Skill) => {
                 let skill = self.skills.iter().find(|skill| skill["name"] == arguments["skill"]);
-                events.extend(skill.map(|skill| event(EventName::Loaded, json!({"skills": [skill["name"]]}))));
+                let names = skill.map(|skill| vec![text(skill, "name").to_owned()]);
+                events.extend(names.map(|names| Event::Loaded(Loaded { tools: None, skills: Some(names) })));
                 skill
                     .map(|skill| json!({"body": skill["body"], "folder": skill["folder"]}))
                     .ok_or_else(|| format!("there is no skill {}", arguments["skill"]))
@@ -97,13 +97,14 @@ impl Run<'_> {
 
     /// `ask_user` and `submit_plan`.
     pub(super) async fn suspend(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
-        let only = |keys: &[&str]| keys.iter().map(|key| (*key, arguments[key].clone())).collect::<Value>();
-        if call.built_in() == Some(BuiltIn::AskUser) {
-            let request = self.request(
-                RequestKind::AskUser,
-                &call.id,
-                only(&["question", "options", "allow_multi", "allow_free_text"]),
-            );
+        if BuiltIn::of(&call.name) == Some(BuiltIn::AskUser) {
+            let question = Question {
+                question: text(arguments, "question").to_owned(),
+                options: arguments["options"].clone(),
+                allow_multi: arguments["allow_multi"].as_bool(),
+                allow_free_text: arguments["allow_free_text"].as_bool(),
+            };
+            let request = self.request(&call.id, Subject::AskUser(question));
             return self.journal.add(vec![announced(call), request]).await;
         }
         let path = format!("plans/{}/{}.md", self.journal.host.names().0, self.journal.history.plans + 1);
@@ -118,17 +119,13 @@ impl Run<'_> {
             text(arguments, "risks")
         );
         let told = match mode(self.node, &self.journal) {
-            Mode::Auto => event(
-                EventName::ToolResult,
-                json!({"id": call.id, "name": call.name, "ok": true, "content": json!({"ok": true, "filed": path}).to_string()}),
-            ),
-            _ => self.request(
-                RequestKind::Plan,
-                &call.id,
-                json!({"task": arguments["task"], "plan": plan, "path": path}),
-            ),
+            Mode::Auto => answered(call, true, json!({"ok": true, "filed": path}).to_string()),
+            _ => {
+                let task = text(arguments, "task").to_owned();
+                self.request(&call.id, Subject::Plan(Plan { task, plan: plan.clone(), path: path.clone() }))
+            }
         };
-        self.file(json!({&path: plan}), vec![announced(call), event(EventName::Plan, json!({})), told]).await
+        self.file(json!({&path: plan}), vec![announced(call), Event::Plan, told]).await
     }
 }
 

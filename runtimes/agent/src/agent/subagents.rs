@@ -2,11 +2,12 @@
 
 use droveway_runtime_api::{Draft, Ending};
 use droveway_workflow::agent::{Agent, Member, Mode};
-use droveway_workflow::conversation::{EventName, FOREGROUND_PLACES, Phase, event, text};
-use serde_json::{Value, json};
+use droveway_workflow::conversation::data::{Assignment, Key, Spawned, SubagentAnswer, spawn_id};
+use droveway_workflow::conversation::{Event, FOREGROUND_PLACES, Phase, text};
+use serde_json::json;
 
 use super::Run;
-use super::calls::{Admitted, announced};
+use super::calls::{Admitted, announced, answered};
 use crate::built_in::BuiltIn;
 use crate::{Result, cut};
 
@@ -14,12 +15,12 @@ const ANSWER_CHARS: usize = 4000;
 const UNDER_WAY_MAX: usize = 64;
 
 /// Turns the node's settings into those of the sub-agent, and returns its own part of them.
-pub fn become_subagent(node: &mut Agent, assignment: &Value) -> Member {
-    let named = node.agents.iter().find(|member| assignment["member"] == member.name);
+pub fn become_subagent(node: &mut Agent, assignment: &Assignment) -> Member {
+    let named = node.agents.iter().find(|member| assignment.member.as_ref() == Some(&member.name));
     let member = named.or(node.spawn.as_ref()).cloned().unwrap_or_default();
-    node.prompt = Some(text(assignment, "task").to_owned());
+    node.prompt = Some(assignment.task.clone());
     node.mode = Mode::Auto;
-    node.budget = assignment["budget"].as_u64();
+    node.budget = assignment.budget;
     node.instruction = member.instruction.clone().or(node.instruction.take());
     node.model = member.model.clone().or(node.model.take());
     member
@@ -34,7 +35,7 @@ impl Run<'_> {
             let history = &self.journal.history;
             let limit = self.node.max_subagents;
             let number = conversation.subagents_spawned + 1;
-            let background = call.built_in() == Some(BuiltIn::Spawn) && arguments["background"] == true;
+            let background = BuiltIn::of(&call.name) == Some(BuiltIn::Spawn) && arguments["background"] == true;
             if conversation.subagents.len() >= UNDER_WAY_MAX
                 || (background && limit.is_some_and(|limit| limit <= FOREGROUND_PLACES))
             {
@@ -42,8 +43,8 @@ impl Run<'_> {
                 self.settle(call, Err(refusal.to_owned()), vec![announced(call)], false).await?;
                 continue;
             }
-            let id = format!("sp{number}");
-            let takes_over = call.built_in() == Some(BuiltIn::TransferToAgent);
+            let id = spawn_id(number);
+            let takes_over = BuiltIn::of(&call.name) == Some(BuiltIn::TransferToAgent);
             let hints = [("tools", "Tools to prefer"), ("expect", "Answer with")]
                 .map(|(key, what)| arguments[key].as_str().map(|hint| format!("\n{what}: {hint}")));
             let task = if takes_over {
@@ -52,25 +53,30 @@ impl Run<'_> {
                 text(arguments, "task")
             };
             let task: String = [format!("Your task: {task}")].into_iter().chain(hints.into_iter().flatten()).collect();
-            let assignment = json!({
-                "spawn_id": id,
-                "member": arguments["agent"].as_str().filter(|_| call.built_in() != Some(BuiltIn::Spawn)),
-                "task": task,
-                "background": background,
-                "items": takes_over.then_some(&history.items),
-                "layers": history.layers,
-                "budget": self.node.budget.map(|budget| budget.saturating_sub(history.total_tokens)),
-            });
-            let told = json!({"phase": Phase::Spawned.as_str(), "spawn_id": id, "call_id": call.id, "agent": assignment["member"], "background": background, "limit": limit, "task": cut(&task, 200)});
-            let mut events = vec![announced(call), event(EventName::Subagent, told)];
+            let member = arguments["agent"].as_str().filter(|_| BuiltIn::of(&call.name) != Some(BuiltIn::Spawn));
+            let spawned = Spawned {
+                spawn_id: id.clone(),
+                call_id: call.id.clone(),
+                agent: member.map(str::to_owned),
+                background,
+                limit,
+                task: cut(&task, 200).to_owned(),
+            };
+            let assignment = Assignment {
+                spawn_id: id.clone(),
+                member: member.map(str::to_owned),
+                task,
+                background,
+                items: json!(takes_over.then_some(&history.items)),
+                layers: history.layers.clone(),
+                budget: self.node.budget.map(|budget| budget.saturating_sub(history.total_tokens)),
+            };
+            let mut events = vec![announced(call), Event::Subagent(Phase::Spawned(spawned))];
             if background {
                 let content = json!({"ok": true, "agentId": format!("{}.{id}", self.journal.host.names().1), "spawn_id": id, "status": "background"});
-                events.push(event(
-                    EventName::ToolResult,
-                    json!({"id": call.id, "name": call.name, "ok": true, "content": content.to_string()}),
-                ));
+                events.push(answered(call, true, content.to_string()));
             }
-            let assigned = Draft { event: event(EventName::Assigned, assignment), blobs: Vec::new(), subagent: number };
+            let assigned = Draft { event: Event::Assigned(assignment), blobs: Vec::new(), subagent: number };
             self.journal
                 .exchange([assigned].into_iter().chain(events.into_iter().map(Into::into)).collect(), false)
                 .await?;
@@ -83,24 +89,30 @@ impl Run<'_> {
         let assignment = self.journal.history.assignment.clone().unwrap_or_default();
         let mut said = cut(&whole, ANSWER_CHARS).to_owned();
         if said != whole {
-            let path = format!("spill/spawn/{}", text(&assignment, "spawn_id"));
+            let path = format!("spill/spawn/{}", assignment.spawn_id);
             said += &format!("\n[The whole answer is in {path}.]");
             self.file(json!({path: whole}), Vec::new()).await?;
         }
         let history = &self.journal.history;
-        let inherited = assignment["layers"].as_array().map_or(0, Vec::len);
-        let mut answer = match text(&history.error, "code") {
-            "" => json!({"ok": true, "text": said, "stop_reason": "completed"}),
+        let error = history.error.clone().unwrap_or_default();
+        let mut answer = match error.code.as_str() {
+            "" => SubagentAnswer {
+                ok: true,
+                text: Some(said),
+                stop_reason: "completed".to_owned(),
+                ..SubagentAnswer::default()
+            },
             code => {
                 let reason = if code == "MAX_ITERATIONS" { "max_tokens" } else { "error" };
-                json!({"ok": false, "error": history.error["message"], "stop_reason": reason, "partial": Some(said).filter(|said| !said.is_empty())})
+                let partial = Key::Present(Some(said).filter(|said| !said.is_empty()));
+                SubagentAnswer { partial, ..SubagentAnswer::failed(Some(error.message), reason) }
             }
         };
-        answer["layers"] = json!(history.layers.get(inherited..));
-        answer["changed"] = json!(history.changed);
-        answer["tokens"] = json!(history.total_tokens);
+        answer.layers = Key::Present(history.layers.get(assignment.layers.len()..).map(<[String]>::to_vec));
+        answer.changed = Some(history.changed.iter().cloned().collect());
+        answer.tokens = Some(history.total_tokens);
         self.journal
-            .add(vec![event(EventName::Answer, answer)])
+            .add(vec![Event::Answer(answer.into())])
             .await
             .map(|()| Ending::Done("null".to_owned(), String::new()))
     }

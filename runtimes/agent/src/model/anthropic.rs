@@ -1,7 +1,7 @@
 //! Anthropic's messages.
 
 use droveway_workflow::agent::Effort;
-use droveway_workflow::conversation::{EventName, text};
+use droveway_workflow::conversation::{Event, text};
 use serde_json::{Value, json};
 
 use super::openai::without_nulls;
@@ -85,7 +85,7 @@ pub fn take(draft: &mut Draft, event: &Value, tell: Tell) {
     }
     match (text(delta, "type"), reply.thinking.last_mut()) {
         ("text_delta", _) => {
-            tell_piece(EventName::TextDelta, text(delta, "text"), tell);
+            tell_piece(Event::TextDelta, text(delta, "text"), tell);
             reply.text += text(delta, "text");
         }
         ("input_json_delta", _) => {
@@ -95,7 +95,7 @@ pub fn take(draft: &mut Draft, event: &Value, tell: Tell) {
         }
         (kind @ ("thinking_delta" | "signature_delta"), Some(block)) => {
             let key = kind.trim_end_matches("_delta");
-            tell_piece(EventName::ThinkingDelta, text(delta, "thinking"), tell);
+            tell_piece(Event::ThinkingDelta, text(delta, "thinking"), tell);
             match &mut block[key] {
                 Value::String(so_far) => *so_far += text(delta, key),
                 unset => *unset = delta[key].clone(),

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use droveway_runtime_api::Host;
 use droveway_workflow::agent::Effort;
-use droveway_workflow::conversation::{Event, EventName, event};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use droveway_workflow::conversation::Event;
+use droveway_workflow::conversation::data::{ModelChange, TransportRetry};
+use serde_json::Value;
 
+pub use droveway_workflow::conversation::data::{Call, Reply};
 pub use fault::{Class, Fault};
 pub use provider::{Provider, setting};
 
@@ -24,38 +25,6 @@ const RETRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// A provider that asks for a longer one is given up.
 const PAUSE_MAX: Duration = Duration::from_secs(300);
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Call {
-    pub id: String,
-    pub name: String,
-    /// JSON, unless the model has erred.
-    pub arguments: String,
-}
-
-impl Call {
-    pub fn parsed(&self) -> Result<Value, String> {
-        droveway_workflow::json::check_digits(&self.arguments).map_err(|lost| lost.to_string())?;
-        match serde_json::from_str(if self.arguments.trim().is_empty() { "{}" } else { &self.arguments }) {
-            Ok(object @ Value::Object(_)) => Ok(object),
-            Ok(_) => Err("the arguments must be a JSON object".to_owned()),
-            Err(cause) => Err(format!("the arguments are not valid JSON: {cause}")),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Reply {
-    pub text: String,
-    pub calls: Vec<Call>,
-    /// Anthropic's signed blocks, which must be sent back with the results of the calls.
-    pub thinking: Vec<Value>,
-    /// Why it ended before the model meant it to.
-    pub cut_off: Option<String>,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-}
 
 #[derive(Clone)]
 pub struct Offer {
@@ -101,7 +70,7 @@ impl Models {
         let mut last = Fault::fatal("there is no model");
         for (index, provider) in self.providers.iter().enumerate() {
             if index > 0 {
-                tell(event(EventName::ModelChange, json!({"model": provider.model, "cause": last.message})));
+                tell(Event::ModelChange(ModelChange { model: provider.model.clone(), cause: last.message.clone() }));
             }
             for attempt in 1..=self.retries + 1 {
                 last = match provider.call(request, tell).await {
@@ -113,8 +82,13 @@ impl Models {
                 if attempt > self.retries || pause > PAUSE_MAX {
                     break;
                 }
-                let told = json!({"attempt": attempt, "max": self.retries, "code": last.class.name(), "message": last.message});
-                tell(event(EventName::TransportRetry, told));
+                let code = last.class.name().to_owned();
+                tell(Event::TransportRetry(TransportRetry {
+                    attempt,
+                    max: self.retries,
+                    code,
+                    message: last.message.clone(),
+                }));
                 tokio::time::sleep(pause).await;
             }
         }

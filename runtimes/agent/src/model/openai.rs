@@ -1,7 +1,7 @@
 //! OpenAI's chat completions, and the servers that follow them more or less.
 
 use droveway_workflow::agent::Effort;
-use droveway_workflow::conversation::{EventName, text};
+use droveway_workflow::conversation::{Event, text};
 use serde_json::{Value, json};
 
 use super::stream::{Draft, tell_piece};
@@ -67,8 +67,8 @@ pub fn take(draft: &mut Draft, chunk: &Value, tell: Tell) {
     let delta = &choice["delta"];
     reply.input_tokens = chunk["usage"]["prompt_tokens"].as_u64().unwrap_or(reply.input_tokens);
     reply.output_tokens = chunk["usage"]["completion_tokens"].as_u64().unwrap_or(reply.output_tokens);
-    tell_piece(EventName::ThinkingDelta, delta["reasoning_content"].as_str().unwrap_or(text(delta, "reasoning")), tell);
-    tell_piece(EventName::TextDelta, text(delta, "content"), tell);
+    tell_piece(Event::ThinkingDelta, delta["reasoning_content"].as_str().unwrap_or(text(delta, "reasoning")), tell);
+    tell_piece(Event::TextDelta, text(delta, "content"), tell);
     reply.text += text(delta, "content");
     if let reason @ ("length" | "content_filter") = text(choice, "finish_reason") {
         reply.cut_off = Some(reason.to_owned());

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use droveway_workflow::conversation::{EventName, event};
+use droveway_workflow::conversation::Event;
+use droveway_workflow::conversation::data::Delta;
 use futures_util::StreamExt;
 use serde_json::Value;
 use sse_stream::SseStream;
@@ -91,8 +92,8 @@ impl Provider {
     }
 }
 
-pub fn tell_piece(name: EventName, text: &str, tell: Tell) {
+pub fn tell_piece(kind: fn(Delta) -> Event, text: &str, tell: Tell) {
     if !text.is_empty() {
-        tell(event(name, serde_json::json!({"text": text})));
+        tell(kind(Delta { text: text.to_owned() }));
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use droveway_workflow::conversation::EventName;
+use serde_json::json;
 
 use super::*;
 
@@ -118,7 +119,7 @@ async fn only_passing_faults_are_retried_and_fall_back() {
     let models = Models { providers: vec![first, provider(false, vec![(OK, vec![chat(&[])])])], retries: 1 };
     let told = Mutex::new(Vec::new());
     let began = Instant::now();
-    models.call(Request::default(), &|event| told.lock().unwrap().push(event.name)).await.unwrap();
+    models.call(Request::default(), &|event| told.lock().unwrap().push(event.name())).await.unwrap();
     assert_eq!(told.into_inner().unwrap(), [EventName::TransportRetry, EventName::ModelChange]);
     assert!(began.elapsed() >= Duration::from_millis(1500));
 
@@ -139,13 +140,10 @@ async fn only_passing_faults_are_retried_and_fall_back() {
 fn anthropic_gets_results_and_steering_in_one_turn_and_no_unanswered_call() {
     let mut history = crate::history::History::default();
     let calls = ["a", "b"].map(|id| Call { id: id.into(), name: "f".into(), arguments: "{".into() }).into();
-    history.apply(EventName::UserMessage, &json!({"text": "go"}));
-    history.apply(
-        EventName::Reply,
-        &json!(Reply { calls, thinking: vec![json!({"type": "thinking"})], ..Reply::default() }),
-    );
-    history.apply(EventName::ToolResult, &json!({"id": "a", "ok": false, "content": "no"}));
-    history.apply(EventName::SteerInjected, &json!({"text": "stop"}));
+    history.apply(&Event::read("user_message", json!({"text": "go"})));
+    history.apply(&Event::Reply(Reply { calls, thinking: vec![json!({"type": "thinking"})], ..Reply::default() }));
+    history.apply(&Event::read("tool_result", json!({"id": "a", "ok": false, "content": "no"})));
+    history.apply(&Event::read("steer_injected", json!({"text": "stop"})));
     let body = anthropic::body("m", Request { items: &history.items, ..Request::default() });
     let kinds =
         |turn: &Value| turn["content"].as_array().unwrap().iter().map(|block| block["type"].clone()).collect::<Value>();

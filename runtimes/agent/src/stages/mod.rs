@@ -7,14 +7,19 @@ use std::path::Path;
 
 use droveway_runtime_api::{Draft, Ending, Host};
 use droveway_workflow::agent::{NameOr, Place, Stages};
-use droveway_workflow::conversation::{Event, EventName, event, text};
+use droveway_workflow::conversation::Event;
+use droveway_workflow::conversation::data::{
+    AssistantCompleted, AssistantDelta, SessionCreated, SessionEnd, StageCall, StageFinished, StageOutcome,
+    StageResult, StageStarted, StageToolsActivated, StageTurnCompleted, StageTurnStarted, Staged, Stamp, ToolFinished,
+    ToolStarted, UserMessage, Verbatim, WorkflowFinished, WorkflowStarted,
+};
 use droveway_workflow::stages::{Definition, Stage, render};
 use droveway_workflow::{Failure, code};
 use serde_json::{Value, json};
 
 pub use records::Records;
 
-use crate::agent::calls::{CALL_TIME_MAX, CUT_OFF, announced};
+use crate::agent::calls::{CALL_TIME_MAX, CUT_OFF, announced, answered};
 use crate::agent::toolbox::checked;
 use crate::built_in::BuiltIn;
 use crate::journal::Journal;
@@ -116,12 +121,13 @@ pub async fn run(mut node: Stages, host: &dyn Host) -> Result<Ending> {
     let journal = Journal::read(host).await?;
     let is_new = journal.staged.is_empty() || journal.history.has_failed;
     let ended =
-        if is_new { 0 } else { journal.staged.iter().filter(|event| event.name == EventName::StageFinished).count() };
+        if is_new { 0 } else { journal.staged.iter().filter(|event| matches!(event, Event::StageFinished(_))).count() };
     let run_id = journal
         .staged
         .first()
         .filter(|_| !is_new)
-        .map_or_else(new_run_id, |event| text(&event.data, "runId").to_owned());
+        .and_then(Event::stamp)
+        .map_or_else(new_run_id, |stamp| stamp.run_id.clone());
     let place = node.place.clone().unwrap_or(Place {
         name: definition.name.clone(),
         run_id,
@@ -134,12 +140,11 @@ pub async fn run(mut node: Stages, host: &dyn Host) -> Result<Ending> {
     let mut run = Run { journal, workspace, place, index, stage: &definition.stages[index] };
     if is_new {
         let remote: Vec<_> =
-            tools.iter().filter(|tool| matches!(tool.home, Home::Server(..))).map(|tool| &tool.name).collect();
-        let created = run.told(
-            EventName::SessionCreated,
-            json!({"cwd": run.place.cwd, "remoteToolCount": remote.len(), "remoteTools": remote}),
-        );
-        let started = run.told(EventName::WorkflowStarted, json!({"stageCount": definition.stages.len()}));
+            tools.iter().filter(|tool| matches!(tool.home, Home::Server(..))).map(|tool| tool.name.clone()).collect();
+        let created =
+            SessionCreated { cwd: run.place.cwd.clone(), remote_tool_count: remote.len(), remote_tools: remote };
+        let created = Event::SessionCreated(run.of_workflow(created));
+        let started = Event::WorkflowStarted(run.of_workflow(WorkflowStarted { stage_count: definition.stages.len() }));
         run.journal.add(vec![created, started]).await?;
     }
     if ended < definition.stages.len() {
@@ -154,25 +159,32 @@ pub async fn run(mut node: Stages, host: &dyn Host) -> Result<Ending> {
 }
 
 impl Run<'_> {
-    fn told(&self, kind: EventName, fields: Value) -> Event {
-        let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.3fZ").to_string();
-        let mut data = json!({"type": kind.as_str(), "runId": self.place.run_id, "timestamp": now, "workflowName": self.place.name});
-        if !kind.is_of_a_whole_workflow() {
-            (data["stageIndex"], data["stageId"]) = (json!(self.index), json!(self.stage.id));
-        }
-        fields
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_null())
-            .for_each(|(key, value)| data[key] = value.clone());
-        event(kind, data)
+    fn of_workflow<T>(&self, body: T) -> Staged<T> {
+        let timestamp = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.3fZ").to_string();
+        let stamp = Stamp {
+            run_id: self.place.run_id.clone(),
+            timestamp,
+            workflow_name: self.place.name.clone(),
+            stage_index: None,
+            stage_id: None,
+        };
+        Staged { stamp, body }
+    }
+
+    fn of_stage<T>(&self, body: T) -> Staged<T> {
+        let mut staged = self.of_workflow(body);
+        staged.stamp.stage_index = Some(self.index);
+        staged.stamp.stage_id = Some(self.stage.id.clone());
+        staged
     }
 
     /// The results of the stages that have ended.
-    fn results(&self) -> Vec<Value> {
-        let results = self.journal.staged.iter().filter(|event| event.name == EventName::StageResult);
-        results.map(|event| event.data["result"].clone()).collect()
+    fn results(&self) -> Vec<Verbatim<StageOutcome>> {
+        let result = |event: &Event| match event {
+            Event::StageResult(staged) => Some(staged.body.result.clone()),
+            _ => None,
+        };
+        self.journal.staged.iter().filter_map(result).collect()
     }
 
     fn folder(&self) -> String {
@@ -181,12 +193,7 @@ impl Run<'_> {
 
     fn variables(&self, node: &Stages) -> BTreeMap<String, String> {
         let Place { name, run_id, run_dir, .. } = self.place.clone();
-        let previous = self
-            .results()
-            .iter()
-            .rfind(|result| result["ok"] == true)
-            .map_or("", |result| text(result, "output"))
-            .to_owned();
+        let previous = self.results().iter().rfind(|result| result.ok).map_or("", |result| &result.output).to_owned();
         let own = [
             ("workflowName", name),
             ("runId", run_id),
@@ -217,21 +224,18 @@ impl Run<'_> {
             .journal
             .staged
             .iter()
-            .any(|event| event.name == EventName::StageStarted && event.data["stageIndex"] == self.index)
+            .any(|event| matches!(event, Event::StageStarted(started) if started.stamp.stage_index == Some(self.index)))
         {
-            let started = self.told(EventName::StageStarted, json!({"tools": declared}));
+            let started = Event::StageStarted(self.of_stage(StageStarted { tools: declared.clone() }));
             let prompt = match render(&self.stage.prompt, &self.variables(node)) {
                 Ok(prompt) => prompt,
                 Err(mistake) => return self.end_stage(vec![started], Err(mistake.0)).await,
             };
-            let activated = self.told(
-                EventName::StageToolsActivated,
-                json!({"declaredTools": declared, "tools": tools.iter().map(|tool| &tool.name).collect::<Vec<_>>()}),
-            );
-            let turn = self.told(EventName::StageTurnStarted, json!({"turnIndex": 0}));
-            self.journal
-                .add(vec![started, activated, event(EventName::UserMessage, json!({"text": prompt})), turn])
-                .await?;
+            let names = tools.iter().map(|tool| tool.name.clone()).collect();
+            let activated = StageToolsActivated { declared_tools: declared.clone(), tools: names };
+            let activated = Event::StageToolsActivated(self.of_stage(activated));
+            let turn = Event::StageTurnStarted(self.of_stage(StageTurnStarted { turn_index: 0 }));
+            self.journal.add(vec![started, activated, Event::UserMessage(UserMessage::prompt(prompt)), turn]).await?;
         }
         let offers: Vec<_> = tools.iter().map(|tool| tool.offer.clone()).collect();
         let outcome = loop {
@@ -249,19 +253,12 @@ impl Run<'_> {
             }
             for ((call, progress), number) in round.iter().flat_map(|round| round.calls()).zip(1..) {
                 if progress.result.is_none() {
-                    self.run_tool(
-                        call,
-                        progress.has_started,
-                        json!({"turnIndex": turn, "toolCallIndex": number}),
-                        &tools,
-                    )
-                    .await?;
+                    self.run_tool(call, progress.has_started, turn, number, &tools).await?;
                 }
             }
             let shown = |piece: Event| {
-                (piece.name == EventName::TextDelta).then(|| {
-                    self.told(EventName::AssistantDelta, json!({"turnIndex": turn, "delta": piece.data["text"]}))
-                })
+                let Event::TextDelta(piece) = piece else { return None };
+                Some(Event::AssistantDelta(self.of_stage(AssistantDelta { turn_index: turn, delta: piece.text })))
             };
             let reply =
                 match self.journal.call(models, Request { tools: &offers, ..Request::default() }, &shown).await? {
@@ -269,28 +266,37 @@ impl Run<'_> {
                     Err(fault) => break Err(Failure::from(fault).message),
                 };
             self.journal.host.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
+            let goes_on = !reply.calls.is_empty() && turn + 1 < CALLS_MAX;
+            let completed = AssistantCompleted { turn_index: turn, text: reply.text.clone() };
+            let turn_completed = StageTurnCompleted { turn_index: turn, assistant_text: reply.text.clone() };
             let mut events = vec![
-                self.told(EventName::AssistantCompleted, json!({"turnIndex": turn, "text": reply.text})),
-                self.told(EventName::StageTurnCompleted, json!({"turnIndex": turn, "assistantText": reply.text})),
-                event(EventName::Reply, json!(reply)),
+                Event::AssistantCompleted(self.of_stage(completed)),
+                Event::StageTurnCompleted(self.of_stage(turn_completed)),
+                Event::Reply(reply),
             ];
-            events.extend(
-                (!reply.calls.is_empty() && turn + 1 < CALLS_MAX)
-                    .then(|| self.told(EventName::StageTurnStarted, json!({"turnIndex": turn + 1}))),
-            );
+            if goes_on {
+                events.push(Event::StageTurnStarted(self.of_stage(StageTurnStarted { turn_index: turn + 1 })));
+            }
             self.journal.add(events).await?;
         };
         self.end_stage(Vec::new(), outcome).await
     }
 
-    async fn run_tool(&mut self, call: &Call, has_started: bool, mut fields: Value, tools: &[Tool<'_>]) -> Result<()> {
+    async fn run_tool(
+        &mut self,
+        call: &Call,
+        has_started: bool,
+        turn: u32,
+        number: u32,
+        tools: &[Tool<'_>],
+    ) -> Result<()> {
         let tool = tools.iter().find(|tool| tool.offer.name == call.name || tool.name == call.name);
-        fields["toolName"] = json!(tool.map_or(&call.name, |tool| &tool.name));
+        let tool_name = tool.map_or(&call.name, |tool| &tool.name).clone();
+        let stage_call = StageCall { turn_index: turn, tool_call_index: number, tool_name };
         if !has_started {
-            let mut started = fields.clone();
-            started["args"] = call.parsed().unwrap_or(json!({}));
-            started["argsPreview"] = json!(preview(&call.arguments));
-            let started = self.told(EventName::ToolStarted, started);
+            let args = call.parsed().unwrap_or(json!({}));
+            let started = ToolStarted { call: stage_call.clone(), args, args_preview: preview(&call.arguments) };
+            let started = Event::ToolStarted(self.of_stage(started));
             self.journal.add(vec![announced(call), started]).await?;
         }
         let admitted = tool.ok_or_else(|| format!("the tool {} is not active in this stage", call.name));
@@ -314,28 +320,22 @@ impl Run<'_> {
         let ok = answer.is_ok();
         let content = answer
             .map_or_else(|error| format!("Error: {error}"), |result| result.as_str().unwrap_or_default().to_owned());
-        fields["isError"] = json!(!ok);
-        fields["resultPreview"] = json!(preview(&content));
-        let events = [
-            event(EventName::ToolResult, json!({"id": call.id, "name": call.name, "ok": ok, "content": content})),
-            self.told(EventName::ToolFinished, fields),
-        ];
+        let finished = ToolFinished { call: stage_call, is_error: !ok, result_preview: preview(&content) };
+        let events = [answered(call, ok, content), Event::ToolFinished(self.of_stage(finished))];
         let saved = self.workspace.checkpoint(false).await?.unwrap_or_default();
         self.journal.exchange(saved.into_iter().chain(events.map(Draft::from)).collect(), false).await
     }
 
     async fn end_stage(&mut self, mut events: Vec<Event>, outcome: Result<String, String>) -> Result<()> {
         let output = outcome.as_deref().unwrap_or_default();
-        let error = outcome.as_ref().err();
-        let mut result = json!({"id": self.stage.id, "ok": outcome.is_ok(), "output": output});
-        error.into_iter().for_each(|error| result["error"] = json!(error));
+        let ok = outcome.is_ok();
+        let error = outcome.as_ref().err().cloned();
+        let result = StageOutcome { id: self.stage.id.clone(), ok, output: output.to_owned(), error: error.clone() };
+        let finished = StageFinished { ok, output_preview: cut(output, 160).to_owned(), error };
         events.extend([
-            self.told(EventName::StageResult, json!({"result": result})),
-            event(EventName::SessionEnd, json!({"summary": output})),
-            self.told(
-                EventName::StageFinished,
-                json!({"ok": outcome.is_ok(), "outputPreview": cut(output, 160), "error": error}),
-            ),
+            Event::StageResult(self.of_stage(StageResult { result: result.into() })),
+            Event::SessionEnd(SessionEnd { summary: output.to_owned(), ..SessionEnd::default() }),
+            Event::StageFinished(self.of_stage(finished)),
         ]);
         self.journal.add(events).await
     }
@@ -343,19 +343,19 @@ impl Run<'_> {
     async fn finish(&mut self, lenient: bool) -> Result<Ending> {
         let results = self.results();
         let mut records = Records::default();
-        let failed = results.iter().find(|result| result["ok"] != true);
-        if self.journal.staged.last().is_none_or(|event| event.name != EventName::WorkflowFinished) {
-            let finished = self.told(EventName::WorkflowFinished, json!({"ok": failed.is_none()}));
+        let failed = results.iter().find(|result| !result.ok);
+        if self.journal.staged.last().is_none_or(|event| !matches!(event, Event::WorkflowFinished(_))) {
+            let finished = Event::WorkflowFinished(self.of_workflow(WorkflowFinished { ok: failed.is_none() }));
             self.journal.add(vec![finished]).await?;
         }
         if let Some(failed) = failed.filter(|_| !lenient) {
-            self.journal.add(vec![event(EventName::Failed, json!({}))]).await?;
+            self.journal.add(vec![Event::Failed]).await?;
             return Err(Failure::new(
                 code::AGENT,
-                format!("the stage {} failed: {}", text(failed, "id"), text(failed, "error")),
+                format!("the stage {} failed: {}", failed.id, failed.error.as_deref().unwrap_or_default()),
             ));
         }
-        self.journal.staged.iter().for_each(|event| records.apply(&event.data, &self.place.run_dir));
+        self.journal.staged.iter().for_each(|event| records.apply(event, &self.place.run_dir));
         let layers = &self.journal.history.layers;
         let folders = (0..results.len()).map(|index| format!("workspace/stages/{index}"));
         let tool_client = self.workspace.tool_client(layers).await?;
