@@ -20,7 +20,7 @@ fn job(run: &RunId, text: &str) -> Job {
     let workflow = Arc::new(Compiled::new(name, v1::Workflow::from_text(text), &Default::default(), false).unwrap());
     let start = Start {
         id: run.to_string(),
-        inputs: Data::default(),
+        inputs: Data::inline("{}"),
         files: Default::default(),
         scheduled_at: None,
         limits: Default::default(),
