@@ -45,7 +45,7 @@ fn a_task_that_is_cancelled_between_two_gates_leaves_both() {
     let next: RunId = "00000000002-aaaaaa".parse().unwrap();
     let lease = Duration::from_secs(10);
     let mut board = Board::new(Leasing { epoch: 1, previous_epoch: 0, lease, longest_lease: None });
-    let earlier = RateStart { namespace: "a".to_owned(), key: "r".to_owned(), until_ms: 1000, ..Default::default() };
+    let earlier = RateStart { namespace: "a".to_owned(), key: "r".to_owned(), until_ms: 1000 };
     board.note_start(earlier, 0, 0);
     board.open_namespace(&namespace, 0);
     let first = job(&cancelled, text);
