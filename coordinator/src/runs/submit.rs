@@ -52,8 +52,8 @@ impl Runs {
         let id = new.id.clone();
         new.act = Some(caller.act("submit", vec![id.to_string()], &new.summary.name));
         let singles = Group::default();
+        self.registry.check_room_for(1)?;
         if self.registry.has_room_for_a_single() {
-            self.registry.check_room_for(1)?;
             self.spawn(&id, &singles, Begin::New(Box::new(new)))?.await.map_err(|_| Error::Stopping)??;
         } else {
             self.store_waiting(&singles, vec![new], Commit::default()).await?;
@@ -64,7 +64,6 @@ impl Runs {
     /// Stores runs that then wait for their turn, together with whatever `commit` holds.
     pub async fn store_waiting(self: &Arc<Self>, batch: &Group, runs: Vec<NewRun>, mut commit: Commit) -> Result<()> {
         self.registry.check_running()?;
-        self.registry.check_room_for(runs.len())?;
         for run in &runs {
             run.add_to(&mut commit, false);
         }
@@ -112,6 +111,7 @@ impl Batch {
                 }
             }
         }
+        self.runs.registry.check_room_for(new_runs.len())?;
         self.next_position = self.next_position.saturating_add(submitted.answers.len() as u64);
         let mut commit = Commit::default();
         if !new_runs.is_empty() {

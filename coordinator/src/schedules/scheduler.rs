@@ -133,6 +133,8 @@ impl Launcher for RunLauncher {
     }
 
     async fn new_run(&self, workflow: &Arc<Compiled>, schedule: &Schedule) -> Result<NewRun> {
+        // Before the timetable takes the time for handled, so that it is tried again.
+        self.runs.registry.check_room_for(1)?;
         let shared = &self.runs.shared;
         let inputs = v1::Value::json(serde_json::Value::Object(schedule.inputs.clone()).to_string());
         let inputs = bind_inputs(shared, workflow, Some(inputs), UnknownInputs::Refuse).await?;

@@ -84,8 +84,8 @@ impl Models {
                 }
                 let code = last.class.name().to_owned();
                 tell(Event::TransportRetry(TransportRetry {
-                    attempt,
-                    max: self.retries,
+                    attempt: attempt.into(),
+                    max: self.retries.into(),
                     code,
                     message: last.message.clone(),
                 }));

@@ -9,7 +9,7 @@ use droveway_runtime_api::{Draft, Ending, Host};
 use droveway_workflow::agent::{NameOr, Place, Stages};
 use droveway_workflow::conversation::Event;
 use droveway_workflow::conversation::data::{
-    AssistantCompleted, AssistantDelta, SessionCreated, SessionEnd, StageCall, StageFinished, StageOutcome,
+    AssistantCompleted, AssistantDelta, Count, SessionCreated, SessionEnd, StageCall, StageFinished, StageOutcome,
     StageResult, StageStarted, StageToolsActivated, StageTurnCompleted, StageTurnStarted, Staged, Stamp, ToolFinished,
     ToolStarted, UserMessage, Verbatim, WorkflowFinished, WorkflowStarted,
 };
@@ -144,7 +144,9 @@ pub async fn run(mut node: Stages, host: &dyn Host) -> Result<Ending> {
         let created =
             SessionCreated { cwd: run.place.cwd.clone(), remote_tool_count: remote.len(), remote_tools: remote };
         let created = Event::SessionCreated(run.of_workflow(created));
-        let started = Event::WorkflowStarted(run.of_workflow(WorkflowStarted { stage_count: definition.stages.len() }));
+        let started = Event::WorkflowStarted(
+            run.of_workflow(WorkflowStarted { stage_count: Count::Known(definition.stages.len() as u64) }),
+        );
         run.journal.add(vec![created, started]).await?;
     }
     if ended < definition.stages.len() {
@@ -234,7 +236,7 @@ impl Run<'_> {
             let names = tools.iter().map(|tool| tool.name.clone()).collect();
             let activated = StageToolsActivated { declared_tools: declared.clone(), tools: names };
             let activated = Event::StageToolsActivated(self.of_stage(activated));
-            let turn = Event::StageTurnStarted(self.of_stage(StageTurnStarted { turn_index: 0 }));
+            let turn = Event::StageTurnStarted(self.of_stage(StageTurnStarted { turn_index: 0.into() }));
             self.journal.add(vec![started, activated, Event::UserMessage(UserMessage::prompt(prompt)), turn]).await?;
         }
         let offers: Vec<_> = tools.iter().map(|tool| tool.offer.clone()).collect();
@@ -258,7 +260,9 @@ impl Run<'_> {
             }
             let shown = |piece: Event| {
                 let Event::TextDelta(piece) = piece else { return None };
-                Some(Event::AssistantDelta(self.of_stage(AssistantDelta { turn_index: turn, delta: piece.text })))
+                Some(Event::AssistantDelta(
+                    self.of_stage(AssistantDelta { turn_index: turn.into(), delta: piece.text }),
+                ))
             };
             let reply =
                 match self.journal.call(models, Request { tools: &offers, ..Request::default() }, &shown).await? {
@@ -267,15 +271,15 @@ impl Run<'_> {
                 };
             self.journal.host.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
             let goes_on = !reply.calls.is_empty() && turn + 1 < CALLS_MAX;
-            let completed = AssistantCompleted { turn_index: turn, text: reply.text.clone() };
-            let turn_completed = StageTurnCompleted { turn_index: turn, assistant_text: reply.text.clone() };
+            let completed = AssistantCompleted { turn_index: turn.into(), text: reply.text.clone() };
+            let turn_completed = StageTurnCompleted { turn_index: turn.into(), assistant_text: reply.text.clone() };
             let mut events = vec![
                 Event::AssistantCompleted(self.of_stage(completed)),
                 Event::StageTurnCompleted(self.of_stage(turn_completed)),
                 Event::Reply(reply),
             ];
             if goes_on {
-                events.push(Event::StageTurnStarted(self.of_stage(StageTurnStarted { turn_index: turn + 1 })));
+                events.push(Event::StageTurnStarted(self.of_stage(StageTurnStarted { turn_index: (turn + 1).into() })));
             }
             self.journal.add(events).await?;
         };
@@ -292,7 +296,7 @@ impl Run<'_> {
     ) -> Result<()> {
         let tool = tools.iter().find(|tool| tool.offer.name == call.name || tool.name == call.name);
         let tool_name = tool.map_or(&call.name, |tool| &tool.name).clone();
-        let stage_call = StageCall { turn_index: turn, tool_call_index: number, tool_name };
+        let stage_call = StageCall { turn_index: turn.into(), tool_call_index: number.into(), tool_name };
         if !has_started {
             let args = call.parsed().unwrap_or(json!({}));
             let started = ToolStarted { call: stage_call.clone(), args, args_preview: preview(&call.arguments) };

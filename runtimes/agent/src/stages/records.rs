@@ -81,7 +81,7 @@ impl Records {
 /// Adds the record if the turn's last is of another call.
 fn record_of<'a>(call: &StageCall, turn: &'a mut Value) -> Option<&'a mut Value> {
     let tools = turn["tools"].as_array_mut()?;
-    if tools.last().is_none_or(|tool| tool["toolCallIndex"] != call.tool_call_index) {
+    if tools.last().is_none_or(|tool| tool["toolCallIndex"] != json!(call.tool_call_index)) {
         tools.push(json!({"toolCallIndex": call.tool_call_index, "toolName": call.tool_name, "argsPreview": "", "resultPreview": "", "isError": false}));
     }
     tools.last_mut()

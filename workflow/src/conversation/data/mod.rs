@@ -1,6 +1,7 @@
 //! What events carry. It is stored and clients read it, so the order of fields and the choice between a null and an
 //! absent key must not change.
 
+mod count;
 mod json;
 mod messages;
 mod requests;
@@ -9,6 +10,7 @@ mod subagents;
 mod task;
 mod turns;
 
+pub use count::Count;
 pub(super) use json::joined;
 pub use json::{Key, Verbatim, lenient};
 pub use messages::*;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Verbatim;
+use super::{Count, Verbatim};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,7 +38,7 @@ pub struct SessionCreated {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkflowStarted {
-    pub stage_count: usize,
+    pub stage_count: Count,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,13 +63,13 @@ pub struct StageToolsActivated {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StageTurnStarted {
-    pub turn_index: u32,
+    pub turn_index: Count,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StageTurnCompleted {
-    pub turn_index: u32,
+    pub turn_index: Count,
     pub assistant_text: String,
 }
 
@@ -85,14 +85,14 @@ pub struct StageFinished {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AssistantDelta {
-    pub turn_index: u32,
+    pub turn_index: Count,
     pub delta: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AssistantCompleted {
-    pub turn_index: u32,
+    pub turn_index: Count,
     pub text: String,
 }
 
@@ -100,8 +100,8 @@ pub struct AssistantCompleted {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StageCall {
-    pub turn_index: u32,
-    pub tool_call_index: u32,
+    pub turn_index: Count,
+    pub tool_call_index: Count,
     pub tool_name: String,
 }
 

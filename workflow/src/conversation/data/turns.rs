@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Verbatim, lenient};
+use super::{Count, Verbatim, lenient};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -111,8 +111,8 @@ pub struct ModelChange {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TransportRetry {
-    pub attempt: u32,
-    pub max: u32,
+    pub attempt: Count,
+    pub max: Count,
     pub code: String,
     pub message: String,
 }
