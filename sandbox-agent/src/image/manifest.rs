@@ -116,8 +116,13 @@ pub struct Configuration {
     pub config: Option<ProcessDefaults>,
 }
 
-#[derive(Deserialize)]
+/// What an image says of its process. Builders write `null` or an empty text for what is not set.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
 pub struct ProcessDefaults {
-    #[serde(rename = "Env")]
     pub env: Option<Vec<String>>,
+    pub user: Option<String>,
+    pub working_dir: Option<String>,
+    pub entrypoint: Option<Vec<String>>,
+    pub cmd: Option<Vec<String>>,
 }

@@ -40,7 +40,7 @@ impl ImageStore {
                 fs::rename(scratch.keep(), &path).at("create", &path)?;
             }
         }
-        let pairs = image.env.iter().filter_map(|entry| entry.split_once('='));
+        let pairs = image.process.env.iter().flatten().filter_map(|entry| entry.split_once('='));
         Ok(Rootfs { path, env: pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect() })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tempfile::{NamedTempFile, TempDir};
 
-use super::manifest::{Configuration, DOCUMENT_BYTES_MAX, Descriptor, Document, Platform};
+use super::manifest::{Configuration, DOCUMENT_BYTES_MAX, Descriptor, Document, Platform, ProcessDefaults};
 use crate::digest::Hashing;
 use crate::error::Context;
 use crate::files::remove_tree;
@@ -29,7 +29,7 @@ pub struct Image {
     /// The digest of its manifest.
     pub digest: Digest,
     pub platform: Platform,
-    pub(super) env: Vec<String>,
+    pub(super) process: ProcessDefaults,
     pub(super) config: Descriptor,
     pub(super) layers: Vec<Descriptor>,
 }
@@ -124,7 +124,7 @@ impl ImageStore {
         Ok(Image {
             digest: digest.clone(),
             platform: configuration.platform,
-            env: configuration.config.and_then(|process| process.env).unwrap_or_default(),
+            process: configuration.config.unwrap_or_default(),
             config,
             layers: manifest.layers.unwrap_or_default(),
         })
