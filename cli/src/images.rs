@@ -9,13 +9,16 @@ use crate::output::spinner;
 use crate::recipes::{self, Extras, built_in_names};
 use crate::{Error, Result};
 
+/// What marks an image as a path, in skopeo's words.
+const TRANSPORTS: [&str; 3] = ["oci:", "oci-archive:", "docker-archive:"];
+
 pub fn store() -> Result<ImageStore> {
     Ok(ImageStore::open(&home()?.join("images"))?)
 }
 
 /// Paths are relative to `folder`. A built-in image is built, and a registry's is pulled, unless the store has it.
 pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &Platform) -> Result<Image> {
-    if name.starts_with("oci:") || name.starts_with("oci-archive:") {
+    if without_transport(name).is_some() {
         return import(store, name, folder, platform).await;
     }
     let is_reference = name.contains(['/', ':', '@']);
@@ -38,7 +41,7 @@ pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &P
             )));
         }
     };
-    if image.platform != *platform {
+    if !platform.runs(&image.platform) {
         return Err(Error::input(format!(
             "it is built for {}, not {platform}; --platform says what the workers run",
             image.platform
@@ -69,12 +72,23 @@ pub async fn pull(store: &ImageStore, reference: &str, name: &str, platform: &Pl
     Ok(image)
 }
 
-/// Splits `oci:PATH[:TAG]`, `oci-archive:PATH[:TAG]` or a plain path. As in skopeo, the path ends at the first colon.
-pub fn path_and_tag(source: &str) -> (&str, Option<&str>) {
-    match source.strip_prefix("oci:").or_else(|| source.strip_prefix("oci-archive:")) {
+fn without_transport(source: &str) -> Option<&str> {
+    TRANSPORTS.iter().find_map(|transport| source.strip_prefix(transport))
+}
+
+/// Splits a source into its path and what picks an image there. As in skopeo, the path ends at the first colon.
+fn path_and_tag(source: &str) -> (&str, Option<&str>) {
+    match without_transport(source) {
         Some(rest) => rest.split_once(':').map_or((rest, None), |(path, tag)| (path, Some(tag))),
         None => (source, None),
     }
+}
+
+/// The name of the source's file without its extension, of which `api.tar.gz` has two.
+pub fn default_name(source: &str) -> Option<String> {
+    let (path, _) = path_and_tag(source);
+    let stem = Path::new(path).file_stem()?.to_string_lossy();
+    Some(stem.strip_suffix(".tar").unwrap_or(&stem).to_owned())
 }
 
 pub async fn import(store: &ImageStore, source: &str, folder: &Path, platform: &Platform) -> Result<Image> {

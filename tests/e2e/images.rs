@@ -7,10 +7,10 @@ use droveway_tests::{Cluster, Place, free_port, shared_folder, tool, words};
 use serde_json::{Value, json};
 
 /// A place with an empty image store, in which other tools build on the files of the base image.
-struct Workshop(Place);
+pub struct Workshop(pub Place);
 
 impl Workshop {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let builder = Place::new();
         builder.run("nodes: {a: {shell: 'true'}}", &[]).ok();
         let images = builder.cli(&["image", "list", "--json"]).ok().json_lines();
@@ -25,13 +25,13 @@ impl Workshop {
     }
 
     /// Runs in the folder above the project, so that images are not part of /src.
-    fn sh(&self, script: &str) -> String {
+    pub fn sh(&self, script: &str) -> String {
         let buildah = "buildah() { command buildah --root \"$PWD/buildah\" --runroot \"$PWD/buildah-run\" --storage-driver vfs \"$@\"; }";
         tool(&self.0.path(""), &["bash", "-ec", &format!("{buildah}\n{script}\nchmod -R a+rX .")])
     }
 
     /// `layout:v1`, whose program `greet` is on the image's own PATH.
-    fn umoci_layout(&self) {
+    pub fn umoci_layout(&self) {
         self.sh(r#"umoci init --layout layout; umoci new --image layout:v1; umoci raw add-layer --image layout:v1 base.tar
             umoci unpack --image layout:v1 bundle; cd bundle/rootfs; mkdir -p opt/tools d; echo 1 > x; echo 2 > d/old; echo 3 > gone
             printf '#!/bin/sh\necho "$GREETING"\n' > opt/tools/greet; chmod +x opt/tools/greet; cd ../..
@@ -46,7 +46,7 @@ impl Workshop {
     }
 }
 
-fn output_of(place: &Place, image: &str, argv: &[&str]) -> Value {
+pub fn output_of(place: &Place, image: &str, argv: &[&str]) -> Value {
     let workflow = json!({"nodes": {"a": {"image": image, "run": argv, "capture": "text"}}});
     place.run(&workflow.to_string(), &[]).ok().json()["nodes"]["a"]["output"].take()
 }

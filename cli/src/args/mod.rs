@@ -460,23 +460,26 @@ pub enum ImageCommand {
         #[command(flatten)]
         extras: crate::recipes::Extras,
     },
-    /// Copy an OCI layout or archive into the store
+    /// Copy an OCI layout or archive, or what `docker save` wrote, into the store
     Import {
-        /// oci:PATH[:TAG], oci-archive:PATH[:TAG], or a plain path to either
+        /// oci:PATH[:TAG], oci-archive:PATH[:TAG], docker-archive:PATH[:NAME[:TAG]], or a plain path
         source: String,
         /// What workflows will call it [default: the file's name]
         #[arg(long)]
         name: Option<String>,
-        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH[/VARIANT]")]
         platform: Platform,
     },
     /// Pull an image from a registry, with the credentials in Docker's config.json
+    ///
+    /// The mirrors in DROVEWAY_REGISTRY_MIRRORS, such as docker.io=mirror.example.com, are tried first. Private
+    /// certificate authorities come from the certs.d folders of Docker and Podman.
     Pull {
         reference: String,
         /// What workflows will call it [default: the reference]
         #[arg(long)]
         name: Option<String>,
-        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH[/VARIANT]")]
         platform: Platform,
     },
     /// Upload an image to the server and print its digest, for gRPC clients

@@ -19,8 +19,8 @@ pub async fn image(global: &Global, command: ImageCommand) -> Result<()> {
             vec![(images::pull(&store, &reference, &name, &platform).await?, name)]
         }
         ImageCommand::Import { source, name, platform } => {
-            let stem = || Some(Path::new(images::path_and_tag(&source).0).file_stem()?.to_string_lossy().into_owned());
-            let name = name.or_else(stem).ok_or_else(|| Error::input("give the image a name with --name"))?;
+            let name = name.or_else(|| images::default_name(&source));
+            let name = name.ok_or_else(|| Error::input("give the image a name with --name"))?;
             let image = images::import(&store, &source, Path::new(""), &platform).await?;
             store.set_name(&name, &image)?;
             vec![(image, name)]

@@ -1,11 +1,12 @@
 //! The parts of the OCI image format (and Docker's schema 2) that running an image needs.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::platform::Platform;
 use crate::{Digest, Error, Result};
 
 /// Registries are asked to accept manifests up to this size, and configurations are smaller.
@@ -19,41 +20,6 @@ pub const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 ];
-
-/// An operating system and processor in OCI's words, such as `linux/arm64`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Platform {
-    os: String,
-    architecture: String,
-}
-
-impl Platform {
-    pub fn host() -> Self {
-        let architecture = match std::env::consts::ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
-        Self { os: "linux".to_owned(), architecture: architecture.to_owned() }
-    }
-}
-
-impl FromStr for Platform {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text.split('/').collect::<Vec<_>>()[..] {
-            [os, architecture] => Ok(Self { os: os.to_owned(), architecture: architecture.to_owned() }),
-            _ => Err(Error::Invalid(format!("{text:?} is not a platform such as linux/amd64"))),
-        }
-    }
-}
-
-impl fmt::Display for Platform {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.os, self.architecture)
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -73,8 +39,8 @@ impl Descriptor {
         Self { media_type: media_type.to_owned(), digest, size, platform: None, annotations: None }
     }
 
-    pub fn tag(&self) -> Option<&str> {
-        self.annotations.as_ref()?.get("org.opencontainers.image.ref.name").map(String::as_str)
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key).map(String::as_str)
     }
 }
 
@@ -97,9 +63,11 @@ impl Document {
     }
 }
 
+/// The build that suits the platform best, and of equally good ones the first.
 pub fn choose(entries: &[Descriptor], platform: &Platform) -> Result<Descriptor> {
-    let exact = entries.iter().find(|entry| entry.platform.as_ref() == Some(platform));
-    exact.or_else(|| entries.iter().find(|entry| entry.platform.is_none())).cloned().ok_or_else(|| {
+    let ranked = entries.iter().filter_map(|entry| Some((platform.rank(entry.platform.as_ref()?)?, entry)));
+    let best = ranked.min_by_key(|(rank, _)| Reverse(*rank)).map(|(_, entry)| entry);
+    best.or_else(|| entries.iter().find(|entry| entry.platform.is_none())).cloned().ok_or_else(|| {
         let offered: Vec<_> = entries.iter().filter_map(|entry| Some(entry.platform.as_ref()?.to_string())).collect();
         Error::NotFound(format!("the image has no build for {platform}; it has [{}]", offered.join(", ")))
     })

@@ -1,10 +1,15 @@
 //! The image store, and the ways into it: layouts, archives, registries and Debian's packages.
 
+mod archive;
+mod classic;
+mod compression;
 mod debian;
 mod layout;
 mod manifest;
+mod platform;
 mod registry;
 mod rootfs;
+mod selection;
 mod store;
 
 pub use debian::Recipe;
