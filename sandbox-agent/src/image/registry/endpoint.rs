@@ -8,6 +8,7 @@ use backon::{ExponentialBuilder, Retryable};
 use docker_credential::DockerCredential;
 use oci_spec::distribution::Reference;
 use reqwest::header::{ACCEPT, CONTENT_RANGE, HeaderName, RANGE};
+use reqwest::redirect::Policy;
 use reqwest::{Client, Response, StatusCode, Url};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Mutex, OnceCell};
@@ -16,6 +17,7 @@ use super::certificates::Certificates;
 use super::credentials;
 use super::failure::{Failure, read_json};
 use super::location::Location;
+use super::redirect::{Reach, follow};
 use super::settings::Settings;
 use super::sign_in::{Challenge, Pass};
 use crate::error::{Context, off_runtime, with_causes};
@@ -51,6 +53,8 @@ impl<'a> Endpoint<'a> {
         let client = certificates
             .add_to(Client::builder())
             .user_agent(concat!("droveway/", env!("CARGO_PKG_VERSION")))
+            // `follow` does it, and keeps the login from other hosts.
+            .redirect(Policy::none())
             .connect_timeout(CONNECT_TIME_MAX)
             .read_timeout(settings.silence_max)
             .build()
@@ -159,7 +163,7 @@ impl<'a> Endpoint<'a> {
         if let Some(pass) = self.pass.lock().await.clone() {
             request = pass.add_to(request);
         }
-        let response = request.send().await?;
+        let response = follow(request, Reach::AnyOrigin).await?;
         self.has_answered.store(true, Ordering::Relaxed);
         Ok(response)
     }

@@ -58,7 +58,7 @@ impl Failure {
     /// A host that cannot be reached is likely to be mistyped, unless it `has_answered` before.
     pub fn may_pass(&self, has_answered: bool) -> bool {
         match self {
-            Self::Network(error) if error.is_builder() || error.is_redirect() => false,
+            Self::Network(error) if error.is_builder() => false,
             Self::Network(error) => match io_kind(error) {
                 // TLS reports its refusals so.
                 Some(ErrorKind::InvalidData) => false,

@@ -43,6 +43,7 @@ fn name_of(host: &str) -> String {
     if matches!(host, "index.docker.io" | HUB_HOST) { HUB } else { host }.to_owned()
 }
 
+/// Takes `HOST[:PORT]`. A URL's authority will not do, as it may begin with a user's name.
 pub fn is_loopback(registry: &str) -> bool {
     let host = match registry.strip_prefix('[') {
         Some(bracketed) => bracketed.split(']').next(),

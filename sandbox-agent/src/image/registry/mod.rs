@@ -5,6 +5,7 @@ mod credentials;
 mod endpoint;
 mod failure;
 mod location;
+mod redirect;
 mod settings;
 mod sign_in;
 

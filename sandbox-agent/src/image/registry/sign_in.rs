@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::failure::{Failure, read_json};
 use super::location::is_loopback;
+use super::redirect::{Reach, follow};
 
 pub enum Challenge {
     Basic,
@@ -52,8 +53,7 @@ impl Challenge {
         };
         let realm = Url::parse(&realm)
             .map_err(|cause| Failure::Protocol(format!("its token service {realm:?} is not a URL: {cause}")))?;
-        let is_exposed = registry.scheme() == "https" && realm.scheme() != "https" && !is_loopback(realm.authority());
-        if is_exposed && login.is_some() {
+        if is_exposed(registry, &realm) && login.is_some() {
             return Err(Failure::Protocol(format!("its token service {realm} would get the login without TLS")));
         }
         let scope = format!("repository:{repository}:pull");
@@ -83,13 +83,19 @@ impl Pass {
     }
 }
 
+/// Whether a login that the registry takes over TLS would cross the network without it.
+fn is_exposed(registry: &Url, realm: &Url) -> bool {
+    let is_local = realm.host_str().is_some_and(is_loopback);
+    registry.scheme() == "https" && realm.scheme() != "https" && !is_local
+}
+
 async fn fetch_token(request: RequestBuilder) -> Result<String, Failure> {
     #[derive(Default, Deserialize)]
     struct Granted {
         token: Option<String>,
         access_token: Option<String>,
     }
-    let response = request.send().await?;
+    let response = follow(request, Reach::SameOrigin).await?;
     if !response.status().is_success() {
         // OAuth 2 answers an expired refresh token with 400.
         let is_rejected = matches!(response.status().as_u16(), 400..=405);
@@ -99,4 +105,25 @@ async fn fetch_token(request: RequestBuilder) -> Result<String, Failure> {
     let granted: Granted = serde_json::from_slice(&read_json(response).await?).unwrap_or_default();
     let token = [granted.token, granted.access_token].into_iter().flatten().find(|token| !token.is_empty());
     token.ok_or_else(|| Failure::Protocol("the answer of its token service holds no token".to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_exposed;
+
+    #[test]
+    fn only_its_host_makes_a_realm_loopback() {
+        let registry = "https://registry.example/v2/".parse().unwrap();
+        for (realm, exposed) in [
+            ("http://localhost:x@other.example/", true),
+            ("http://127.0.0.1:80@other.example/", true),
+            ("http://other.example/", true),
+            ("https://other.example/", false),
+            ("http://localhost:5000/", false),
+            ("http://user:x@127.0.0.1/", false),
+            ("http://[::1]:5000/", false),
+        ] {
+            assert_eq!(is_exposed(&registry, &realm.parse().unwrap()), exposed, "{realm}");
+        }
+    }
 }

@@ -269,3 +269,108 @@ async fn mirrors_come_first_and_never_get_the_login_of_the_registry() {
     assert_eq!(registry.count(digest(LAYER).hex()), 1);
     assert_eq!([nosy, corrupt, sound].map(|mirror| mirror.count("authorization")), [0; 3]);
 }
+
+fn redirect(status: u16, location: &str) -> String {
+    answer(status, &format!("location: {location}"), "")
+}
+
+/// Its token service is at `/token`, and `special` answers for that.
+fn registry_with_tokens(special: impl Fn(&Request) -> Option<String> + Send + 'static) -> Server {
+    Server::start(move |request| {
+        special(request).or_else(|| (!request.has("Bearer t")).then(|| bearer_challenge(&request.host)))
+    })
+}
+
+fn grant_token() -> String {
+    answer(200, "", r#"{"token": "t"}"#)
+}
+
+#[tokio::test]
+async fn no_hop_on_another_origin_gets_the_password_or_the_token() {
+    for status in [301, 302, 303, 307, 308] {
+        let cdn = Server::start(move |request| match request.has("GET /a ") {
+            true => Some(redirect(status, "/b")),
+            false => Some(answer(200, "", LAYER)),
+        });
+        let to_cdn = redirect(status, &format!("http://{}/a", cdn.address));
+        let send_away = move |request: &Request| request.is_for_layer().then(|| to_cdn.clone());
+        let with_password = Server::start({
+            let send_away = send_away.clone();
+            move |request| needs_password(request).or_else(|| send_away(request))
+        });
+        let with_token = registry_with_tokens(move |request| {
+            request.has("GET /token").then(grant_token).or_else(|| send_away(request))
+        });
+        pull(&with_password, json!({"auth": LOGIN}), &[]).await.unwrap();
+        pull(&with_token, json!({"auth": LOGIN}), &[]).await.unwrap();
+        assert_eq!((cdn.count("GET /b "), cdn.count("authorization")), (2, 0), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_within_the_registry_keeps_the_login_and_the_range() {
+    let registry = Server::start(|request| match request.has("GET /moved ") {
+        _ if !request.has(LOGIN) => needs_password(request),
+        true if request.repeats == 0 => Some(answer(200, "", LAYER).replace("3456789", "")),
+        true if request.has("range: bytes=3-") => Some(answer(206, "content-range: bytes 3-9/10", "3456789")),
+        true => Some(answer(400, "", "")),
+        false => request.is_for_layer().then(|| redirect(307, "/moved")),
+    });
+    pull(&registry, json!({"auth": LOGIN}), &[]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_token_request_is_not_redirected_to_another_origin() {
+    let other = Server::start(|_| Some(grant_token()));
+    for status in [301, 302, 303, 307, 308] {
+        for login in [json!({"auth": LOGIN}), json!({"identitytoken": "secret"}), json!({})] {
+            let to_other = redirect(status, &format!("http://{}/token", other.address));
+            let registry = registry_with_tokens(move |request| request.has(" /token").then(|| to_other.clone()));
+            let error = pull(&registry, login, &[]).await.unwrap_err().to_string();
+            assert!(error.contains(&format!("redirects to http://{}", other.address)), "{error}");
+        }
+    }
+    assert_eq!(other.count("HTTP/1.1"), 0);
+}
+
+#[tokio::test]
+async fn a_token_request_is_redirected_within_its_origin() {
+    for (status, login, line, secret, shown) in [
+        (302, json!({"auth": LOGIN}), "GET /moved ", LOGIN, 2),
+        (307, json!({"identitytoken": "secret"}), "POST /moved ", "refresh_token=secret", 2),
+        (303, json!({"identitytoken": "secret"}), "GET /moved ", "refresh_token=secret", 1),
+    ] {
+        let registry = registry_with_tokens(move |request| match request.has(" /token") {
+            true => Some(redirect(status, "/moved")),
+            false => request.has(line).then(grant_token),
+        });
+        pull(&registry, login, &[]).await.unwrap();
+        assert_eq!(registry.count(secret), shown, "{status}");
+    }
+}
+
+#[tokio::test]
+async fn endless_and_unusable_redirects_fail_without_retries() {
+    for (header, requests, said) in [
+        ("location: /again?signed", 11, "more than 10 times"),
+        ("", 1, "names no location"),
+        ("location: http://[?signed", 1, "not a URL"),
+        ("location: data:,signed", 1, "neither HTTP nor HTTPS"),
+    ] {
+        let registry = Server::start(move |_| Some(answer(302, header, "")));
+        let error = pull_anonymously(&registry).await.unwrap_err().to_string();
+        assert!(error.contains(said) && !error.contains("signed"), "{error}");
+        assert_eq!(registry.count("GET"), requests, "{header}");
+    }
+}
+
+#[tokio::test]
+async fn a_password_in_a_location_is_neither_sent_nor_shown() {
+    let registry = Server::start(|request| match request.has("GET /moved ") {
+        true => Some(answer(400, "", "")),
+        false => Some(redirect(302, &format!("http://user:sesame@{}/moved", request.host))),
+    });
+    let error = pull_anonymously(&registry).await.unwrap_err().to_string();
+    assert!(error.contains("400 Bad Request") && !error.contains("sesame"), "{error}");
+    assert_eq!(registry.count("authorization"), 0);
+}
