@@ -1,13 +1,14 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
-	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime
+	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime uidmap zstd
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
 PYTHON := $(shell find examples runtimes tests -name '*.py' -not -path '*/droveway/*')
 SCRIPTS := .ci/run tools/need tools/conda $(shell find deploy examples tests -name '*.sh')
 # End-to-end tests make network namespaces and cgroups, and start each part as another user.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
+AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(SUDO)"')
 
 .PHONY: build demo test test-models lint bench bench-peers chaos simulation fuzz conformance
 
@@ -18,7 +19,7 @@ build:
 demo: build
 	examples/demo.sh target/release/droveway
 
-test: lint target/tools/bin/weed target/tools/bin/promtool
+test: lint target/tools/bin/weed target/tools/bin/promtool target/test-image/index.json
 	cargo $(AS_ROOT) test --workspace --locked
 	tests/install.sh
 
@@ -85,6 +86,11 @@ $(NODE)/ready: tools/package.json
 	npm install --prefix $(NODE) --ignore-scripts --no-package-lock --loglevel error
 	touch $@
 
+target/test-image/index.json: $(wildcard tests/image/*)
+	tools/need mmdebstrap debian-archive-keyring zstd
+	mkdir -p $(@D)
+	$(SUDO) tests/image/build.sh $(@D)
+
 # Installing the package would start Prometheus as a service.
 target/tools/bin/promtool:
 	mkdir -p $(@D) && cd target/tools && apt-get -o APT::Sandbox::User=$$(id -un) download prometheus
@@ -104,3 +110,8 @@ target/models/whisper:
 target/tools/bin/cargo-fuzz:
 	tools/need rust g++
 	cargo install --locked --root target/tools cargo-fuzz
+
+# BINARY=FILE tests that binary, and builds none.
+test-hosts: $(if $(BINARY),,build)
+	tools/need qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs umoci
+	tests/hosts/run.sh $(or $(BINARY),target/release/droveway)

@@ -263,18 +263,11 @@ impl Engine {
         if let Some(slots) = embedded.slots {
             crate::descriptors::allow_many_files();
             let settings = droveway_worker::Settings {
-                data: data.join("worker"),
-                images: home()?.join("images"),
-                name: None,
                 slots,
-                queues: Vec::new(),
                 volumes: embedded.volumes.clone(),
-                memory_bytes: None,
-                cpu_millis: None,
                 allow_net: embedded.allow_net.clone(),
                 variables: embedded.variables.clone(),
-                http: None,
-                grace: Duration::ZERO,
+                ..local_worker(data.join("worker"))?
             };
             let worker =
                 Worker::start(settings, connect(WORKER_TOKEN_FILE)?, droveway_worker::Transport::InProcess(tickets))
@@ -300,6 +293,25 @@ impl Engine {
         // If the engine itself failed, that is the cause of whatever else went wrong.
         stopped.and(done)
     }
+}
+
+/// The settings of a worker that uses the user's own image store.
+pub fn local_worker(data: PathBuf) -> Result<droveway_worker::Settings> {
+    Ok(droveway_worker::Settings {
+        data,
+        images: home()?.join("images"),
+        image_cache: droveway_worker::ImageCache::Unbounded,
+        name: None,
+        slots: 1,
+        queues: Vec::new(),
+        volumes: BTreeMap::new(),
+        memory_bytes: None,
+        cpu_millis: None,
+        allow_net: Vec::new(),
+        variables: BTreeMap::new(),
+        http: None,
+        grace: Duration::ZERO,
+    })
 }
 
 /// A socket's path may have 107 bytes, so it is named through a descriptor of its folder.

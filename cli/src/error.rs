@@ -18,6 +18,8 @@ const SNIPPET_LINE_BYTES_MAX: usize = 400;
 pub enum Error {
     /// The work failed or was cancelled, as has been reported.
     Failed,
+    /// The exit status of a program that the command has run for the user.
+    Exited(u8),
     Interrupted,
     Input(String),
     Workflow(Invalid),
@@ -47,6 +49,7 @@ impl Error {
         self.print();
         ExitCode::from(match self {
             Self::OutputClosed => 0,
+            Self::Exited(status) => status,
             Self::Failed | Self::Interrupted => 1,
             Self::Input(_) | Self::Workflow(_) => 2,
             Self::Unavailable(_) => 3,
@@ -56,7 +59,7 @@ impl Error {
     pub fn print(&self) {
         let error = style("error:").for_stderr().red().bold();
         match self {
-            Self::Failed | Self::OutputClosed => {}
+            Self::Failed | Self::Exited(_) | Self::OutputClosed => {}
             Self::Interrupted => tell!("interrupted"),
             Self::Input(message) | Self::Unavailable(message) => tell!("{error} {}", plain(message)),
             Self::Workflow(invalid) => {
@@ -103,7 +106,7 @@ impl Display for Error {
         match self {
             Self::Input(message) | Self::Unavailable(message) => f.write_str(message),
             Self::Workflow(invalid) => invalid.fmt(f),
-            Self::Failed | Self::Interrupted | Self::OutputClosed => write!(f, "{self:?}"),
+            Self::Failed | Self::Exited(_) | Self::Interrupted | Self::OutputClosed => write!(f, "{self:?}"),
         }
     }
 }

@@ -18,6 +18,7 @@ mod run_json;
 mod source;
 mod stage_log;
 mod submission;
+mod terminal;
 mod transcript;
 
 use std::process::ExitCode;
@@ -30,6 +31,9 @@ use crate::error::{Error, Result};
 fn main() -> ExitCode {
     droveway_sandbox::serve_if_launcher(droveway_worker::BUILT_IN);
     let args = Args::parse();
+    if args.handles_files_of_containers() {
+        droveway_sandbox::IdMap::take_subordinate_ids();
+    }
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is already here and builds in seconds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let serves = matches!(args.command, Command::Coordinator(_) | Command::Worker(_) | Command::Dev(_));

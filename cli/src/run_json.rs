@@ -41,6 +41,8 @@ struct NodeJson<'a> {
     approval: Option<ApprovalJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     items: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -95,6 +97,7 @@ async fn node_json<'a>(client: &Client, node: &'a Node) -> Result<NodeJson<'a>> 
         worker: &node.worker,
         cached: node.cached,
         approval,
+        usage: node.usage.map(|usage| json!({"cpu_ms": usage.cpu_ms, "peak_memory": usage.peak_memory})),
         items: node
             .items
             .map(|total| json!({"total": total, "succeeded": node.items_succeeded, "failed": node.items_failed})),

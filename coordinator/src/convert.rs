@@ -94,6 +94,7 @@ pub fn to_change(record: &Record, at_ms: u64) -> Change {
         skips_cache: record.skips_cache,
         worker: String::new(),
         lease: None,
+        usage: None,
     }
 }
 

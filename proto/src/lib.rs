@@ -38,7 +38,7 @@ pub use digest::{Hasher, digest_of, is_digest};
 
 /// It grows whenever a worker of an earlier release would run a task otherwise than the coordinator means it.
 #[doc(hidden)]
-pub const WORKER_PROTOCOL: u32 = 1;
+pub const WORKER_PROTOCOL: u32 = 2;
 
 /// The encoded `FileDescriptorSet` of the API.
 #[doc(hidden)]

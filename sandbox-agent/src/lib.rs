@@ -8,10 +8,7 @@ mod error;
 pub mod files;
 mod image;
 
-pub use container::{
-    Bind, BuiltIn, Container, Controls, Enforcement, Exit, Leftover, Limits, Process, Running, Sandbox, give_to_tasks,
-    serve_if_launcher,
-};
+pub use container::*;
 pub use digest::Digest;
 pub use error::Error;
 pub use image::{Image, ImageStore, Platform, Pruned, Recipe, Rootfs};

@@ -1,4 +1,4 @@
-//! The proxy and the `http` node, against a site and a name server in a network namespace that has no way out.
+//! The proxy, plain TCP and the `http` node, against a site and a name server in a network namespace that has no way out.
 
 use droveway_tests::{Daemon, Hosts, Place, USER, words};
 use serde_json::{Value, json};
@@ -66,7 +66,7 @@ fn a_task_reaches_what_it_lists_through_the_proxy_and_nothing_else() {
         ("http www.site.test 80", "200"),
         ("https www.site.test 443", "200"),
         ("socks www.site.test 80", "200"),
-        ("direct 203.0.113.1 80", "no route"),
+        ("direct 203.0.113.1 80", "refused"),
         ("http unlisted.test 80", "403"),
         ("https unlisted.test 443", "403"),
         ("socks unlisted.test 80", "reply 2"),
@@ -93,6 +93,70 @@ fn a_task_reaches_what_it_lists_through_the_proxy_and_nothing_else() {
     assert!(internet.site.output().lines().all(|line| !line.starts_with("reached") || line.contains("203.0.113.1")));
     let opened = [("http inner.test 80", "200"), ("http www.site.test 80", "403")];
     internet.reaches(&["10.9.0.0/24"], &["--allow-net", "10.9.0.0/16"], &opened);
+}
+
+#[test]
+fn a_program_that_knows_no_proxy_reaches_what_is_listed_and_nothing_else() {
+    let internet = Internet::new();
+    let listed = [
+        ("direct www.site.test 80", "200"),
+        ("bulk www.site.test 80", "80000000"),
+        ("direct unlisted.test 80", "no name"),
+        ("direct port.test 80", "refused"),
+        ("direct port.test 81", "refused"),
+        // The address of a listed name is not itself listed.
+        ("direct 203.0.113.1 80", "refused"),
+        ("direct host.droveway.internal 80", "no name"),
+        ("direct 198.18.0.1 80", "refused"),
+        ("udp 203.0.113.1 443", "sent"),
+    ];
+    let log = internet.reaches(&["*.site.test", "port.test:81"], &[], &listed);
+    for reason in [
+        "unlisted.test is not in the node's `network.allow`",
+        "port.test:80 is not in",
+        "cannot connect to port.test:81: Connection refused",
+        "203.0.113.1:80 is not in",
+        "UDP to port 443 is dropped",
+    ] {
+        assert!(log.contains(reason), "{reason}: {log}");
+    }
+    assert!(!internet.site.output().contains("looked up unlisted"));
+
+    let private = [
+        ("direct 203.0.113.1 80", "200"),
+        ("direct 10.9.0.1 80", "refused"),
+        ("direct inner.test 80", "no name"),
+        ("direct both.test 80", "no name"),
+        // It is public when the task looks it up, and private when the guard does.
+        ("direct flip.test 80", "refused"),
+        ("direct host.droveway.internal 80", "no name"),
+    ];
+    assert!(
+        internet.reaches(&["*"], &[], &private).contains("host.droveway.internal is 127.0.0.1, which is a private")
+    );
+    assert!(internet.site.output().lines().all(|line| !line.starts_with("reached") || line.contains("203.0.113.1")));
+
+    let opened = [
+        ("direct inner.test 80", "200"),
+        ("direct 10.9.0.1 80", "200"),
+        ("direct www.site.test 80", "no name"),
+        ("direct host.droveway.internal 80", "200"),
+        ("direct host.droveway.internal 443", "refused"),
+        ("direct 127.0.0.1 80", "refused"),
+    ];
+    let options = ["--allow-net", "10.9.0.0/16", "--allow-net", "127.0.0.1/32"];
+    internet.reaches(&["10.9.0.0/24", "host.droveway.internal:80"], &options, &opened);
+}
+
+#[test]
+fn a_task_that_fails_for_lack_of_a_network_is_told_so() {
+    let internet = Internet::new();
+    let place = &internet.place;
+    let workflow = "nodes: {reaches: {shell: 'wget -q http://www.site.test/'}, other: {shell: 'exit 1'}}";
+    let run = place.run(workflow, &[]).exits(1, &[]).json();
+    let log = |node| place.cli(&["logs", run["id"].as_str().unwrap(), node]).ok().stderr;
+    assert!(log("reaches").contains("list what it needs in `network"), "{}", log("reaches"));
+    assert_eq!(log("other"), "");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use droveway_tests::{Cluster, Place, binary, eventually, tool, words};
 use serde_json::json;
 
-use crate::installed;
+use crate::{debian, installed};
 
 #[test]
 fn the_code_survey_agrees_with_its_artifacts() {
@@ -29,6 +29,19 @@ fn the_code_survey_agrees_with_its_artifacts() {
     assert!(ranking.contains("json/__init__.py,loads,") && ranking.contains("http/client.py,getresponse,"));
     let first = ranking.lines().nth(1).unwrap().split(',').nth(1).unwrap();
     assert!(run["outputs"]["most_branching"][0].as_str().unwrap().contains(first));
+}
+
+#[test]
+fn the_database_test_passes_against_its_service_and_fails_when_the_schema_is_wrong() {
+    let place = Place::empty();
+    place.add_examples();
+    debian::import(&place, "postgres", "postgres:17");
+    let test = || place.cli(&["run", "examples/database-test/workflow.yaml", "--json"]);
+    assert_eq!(test().ok().json()["outputs"]["passed"], json!(["a transfer moves money", "an overdraft is refused"]));
+
+    let careless = place.read("examples/database-test/schema.sql").replace(" CHECK (cents >= 0)", "");
+    place.write("examples/database-test/schema.sql", careless);
+    test().exits(1, &["the overdraft went through"]);
 }
 
 #[test]

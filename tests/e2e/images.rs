@@ -18,7 +18,7 @@ impl Workshop {
         let base = base["digest"].as_str().unwrap().replace("sha256:", "");
         let workshop = Self(Place::empty());
         workshop.sh(&format!(
-            "tar -C {}/home/images/unpacked/{base} --owner 0 --group 0 -cf base.tar .",
+            "tar -C {}/home/images/unpacked/{base}-*/root --owner 0 --group 0 -cf base.tar .",
             shared_folder().display()
         ));
         workshop

@@ -2,7 +2,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
-use droveway_tests::{Cluster, Place, USER, as_user, processes_with, tool, words};
+use droveway_tests::{Cluster, Place, USER, WorkerKind, as_user, processes_with, tool, words};
 use serde_json::{Value, json};
 
 use crate::{sleeping, unique_seconds};
@@ -15,20 +15,35 @@ fn probe(place: &Place, settings: Value) -> Value {
 }
 
 #[test]
-fn from_inside_a_task_has_no_privilege_no_network_and_no_host() {
+fn from_inside_a_task_has_no_power_over_its_init_its_network_or_the_host() {
     let mut cluster = Cluster::start(0, &[]);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let host_paths = [
         cluster.path("coordinator/admin.token"),
         cluster.path("worker-0"),
         "/host".into(),
-        "/sys/fs".into(),
+        "/sys/kernel".into(),
+        "/sys/class".into(),
         "/dev/kmsg".into(),
     ];
-    let settings = json!({"host_port": listener.local_addr().unwrap().port(), "host_paths": host_paths});
-    let wanted = json!({
-        "capabilities": [0, 0, 0, 0, 0],
-        "no_new_privileges": "1",
+    let writes = json!({
+        "/src/x": "EROFS", "/usr/bin/x": "ok", "/dev/stdout": "ok",
+        "/proc/sys/kernel/hostname": "EROFS", "/proc/sys/kernel/core_pattern": "EROFS", "/proc/1/oom_score_adj": "EACCES",
+        "/sys/fs/cgroup/memory.max": "EROFS", "/sys/devices/system/cpu/online": "EROFS",
+    });
+    let settings =
+        json!({"host_port": listener.local_addr().unwrap().port(), "host_paths": host_paths, "writes": writes});
+    // CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE.
+    let of_root = 0b100_1111_1011;
+    let mut wanted = json!({
+        "capabilities": [0, of_root, of_root, of_root, 0],
+        "powers": {
+            "device": "EPERM", "raw_socket": "EPERM", "packet_socket": "EPERM", "transparent_socket": "EPERM",
+            "higher_priority": "EPERM",
+        },
+        "on_the_init": {
+            "trace": "EPERM", "read": "EPERM", "take_descriptor": "EPERM", "limit": "ENOSYS", "slow": "EPERM", "pin": "EPERM",
+        },
         "processes": 2,
         "descriptors": ["0", "1", "2", "3"],
         "variables_of_the_worker": [],
@@ -36,37 +51,87 @@ fn from_inside_a_task_has_no_privilege_no_network_and_no_host() {
         "own_loopback": "ok",
         "host_listener": "ECONNREFUSED",
         "host_paths_seen": [],
-        "writes": {"/src/x": "EROFS", "/proc/sys/kernel/hostname": "EROFS", "/usr/bin/x": "ok", "/dev/stdout": "ok"},
+        "writes": writes,
         "left_by_the_last_task": false,
         "init": {"mem": "EACCES", "environ": "EACCES", "exe": "EACCES", "fd/3": "EACCES"},
         // Without the filter each of these would succeed, or fail for its arguments.
         "calls": {
-            "unshare": "ENOSYS", "clone_new_user": "ENOSYS", "setns": "ENOSYS", "mount": "ENOSYS", "socket_vsock": "ENOSYS",
-            "clone3": "ENOSYS", "ptrace": "ENOSYS", "keyctl": "ENOSYS", "bpf": "ENOSYS", "io_uring_setup": "ENOSYS",
-            "perf_event_open": "ENOSYS", "userfaultfd": "ENOSYS", "process_vm_readv": "ENOSYS",
+            "unshare": "ENOSYS", "unshare_mounts": "EPERM",  "clone_new_user": "ENOSYS", "setns": "ENOSYS", "mount": "ENOSYS", "socket_vsock": "ENOSYS",
+            "clone3": "ENOSYS", "keyctl": "ENOSYS", "bpf": "ENOSYS", "io_uring_setup": "ENOSYS",
+            "perf_event_open": "ENOSYS", "userfaultfd": "ENOSYS", "executable_reads": "ENOSYS",
         },
     });
-    cluster.add_worker(&[]);
-    assert_eq!(probe(&cluster, settings.clone()), wanted);
-    assert_eq!(probe(&cluster, settings.clone()), wanted);
-    cluster.workers[0].kill();
-    cluster.add_worker_under(&[], &[]);
-    assert_eq!(probe(&cluster, settings), wanted, "under a worker that root started");
+    for (index, kind) in WorkerKind::ALL.into_iter().enumerate() {
+        wanted["no_new_privileges"] = json!(if kind.has_many_ids() { "0" } else { "1" });
+        wanted["becomes"] = json!({"65535": kind.has_many_ids(), "65536": false});
+        cluster.add_worker_under(&kind.prefix(), &[]);
+        for _ in 0..2 {
+            assert_eq!(probe(&cluster, settings.clone()), wanted, "{kind:?}");
+        }
+        cluster.workers[index].kill();
+    }
 }
 
 #[test]
-fn the_tasks_of_root_run_as_nobody_under_an_init_that_is_not_the_hosts_file() {
+fn no_user_of_a_task_is_the_hosts_root_and_its_init_is_not_the_hosts_file() {
     let mut cluster = Cluster::start(0, &[]);
-    cluster.add_worker_under(&[], &[]);
-    let seconds = unique_seconds();
-    let id = cluster.submit(&format!("nodes: {{a: {{shell: 'echo up; exec sleep {seconds}'}}}}"));
-    cluster.until_logged(&id, "a", "up");
-    let task = Path::new("/proc").join(sleeping(&seconds).to_string());
-    assert!(fs::read_to_string(task.join("status")).unwrap().contains("Uid:\t65534\t65534\t65534\t65534"));
-    let init = fs::read_to_string(task.join("stat")).unwrap().split(' ').nth(3).unwrap().to_owned();
-    assert!(fs::read_link(format!("/proc/{init}/exe")).unwrap().starts_with("/memfd:droveway-launcher (deleted)"));
-    cluster.workers[0].signal(rustix::process::Signal::TERM);
-    assert_eq!(cluster.workers[0].exit_code(), Some(0));
+    for (index, (kind, first)) in
+        [(WorkerKind::Root, None), (WorkerKind::Range, Some(WorkerKind::RANGE_START))].into_iter().enumerate()
+    {
+        cluster.add_worker_under(&kind.prefix(), &[]);
+        let seconds = unique_seconds();
+        let id = cluster.submit(&format!("nodes: {{a: {{shell: 'echo up; exec sleep {seconds}'}}}}"));
+        cluster.until_logged(&id, "a", "up");
+        let task = Path::new("/proc").join(sleeping(&seconds).to_string());
+        assert!(fs::read_to_string(task.join("status")).unwrap().contains("Uid:\t65534\t65534\t65534\t65534"));
+        for map in ["uid_map", "gid_map"] {
+            let map = fs::read_to_string(task.join(map)).unwrap();
+            let numbers: Vec<u32> = map.split_whitespace().map(|number| number.parse().unwrap()).collect();
+            assert_eq!(numbers, [0, 65534, 1, 1, first.unwrap_or(numbers[4]), 65535]);
+            assert!(numbers[4] > 65535, "{map}");
+        }
+        let init = fs::read_to_string(task.join("stat")).unwrap().split(' ').nth(3).unwrap().to_owned();
+        assert!(fs::read_link(format!("/proc/{init}/exe")).unwrap().starts_with("/memfd:droveway-launcher (deleted)"));
+        cluster.cli(&["cancel", &id]).ok();
+        cluster.workers[index].signal(rustix::process::Signal::TERM);
+        assert_eq!(cluster.workers[index].exit_code(), Some(0));
+    }
+}
+
+/// Its tasks have the ids of the host's root, as it has no others. The files are opened, and nothing is written.
+#[test]
+fn under_a_root_that_has_no_ids_to_spare_a_task_still_cannot_open_the_hosts_settings() {
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.add_worker_under(&words(&["unshare", "--user", "--map-root-user"]), &[]);
+    let paths = ["/proc/irq/default_smp_affinity", "/proc/sys/vm/swappiness", "/proc/1/oom_score_adj"];
+    let settings = json!({"host_port": 1, "host_paths": [], "writes": paths});
+    assert_eq!(probe(&cluster, settings)["writes"], Value::from_iter(paths.map(|path| (path, "EROFS"))));
+}
+
+/// Both tasks and the service have the same ids on the host.
+#[test]
+fn a_task_finds_nothing_of_another_task_and_only_the_ports_of_its_own_service() {
+    let hold = "echo held > /tmp/marker; echo held > /dev/shm/marker; echo up; exec httpd -f -p 8000 -h /tmp";
+    let look = "find / /proc/*/root/ -name marker -not -path '*/proc/*/*/proc/*' 2>/dev/null | head -n 1 || true
+        grep -ls of-the-service /proc/*/environ || true; ps -o comm | grep -c httpd || true
+        wget -qO- http://127.0.0.1:8000/marker || echo refused";
+    let service =
+        json!({"image": "base", "args": ["sh", "-c", hold], "env": {"A": "of-the-service"}, "ready": {"port": 8000}});
+    let looking = json!({"defaults": {"capture": "lines"}, "nodes": {
+        "alone": {"shell": look},
+        "beside": {"shell": look, "services": {"web": service}},
+    }});
+    let mut cluster = Cluster::start(0, &[]);
+    for (index, kind) in WorkerKind::ALL.into_iter().enumerate() {
+        cluster.add_worker_under(&kind.prefix(), &["--slots", "3"]);
+        let holding = cluster.submit(&json!({"nodes": {"a": {"shell": hold}}}).to_string());
+        cluster.until_logged(&holding, "a", "up");
+        let run = cluster.run(&looking.to_string(), &[]).ok().json();
+        assert_eq!(crate::outputs(&run), json!({"alone": ["0", "refused"], "beside": ["0", "held"]}), "{kind:?}");
+        cluster.cli(&["cancel", &holding]).ok();
+        cluster.wait(&holding);
+        cluster.workers[index].kill();
+    }
 }
 
 const HUNGRY: &str = r#"
@@ -99,14 +164,14 @@ nodes:
 "#;
 
 #[test]
-fn limits_bite_as_rlimits() {
+fn limits_bite_without_cgroups() {
     let cluster = Cluster::start(1, &[]);
     assert!(cluster.cli(&["doctor"]).ok().stdout.contains("rlimits"));
-    let run = cluster.run(HUNGRY, &[]).exits(1, &["MemoryError"]).json();
+    let run = cluster.run(HUNGRY, &[]).exits(1, &["ran out of its 64.0 MiB"]).json();
     let nodes = &run["nodes"];
     assert_eq!(
-        (&nodes["fits"]["status"], &nodes["memory"]["status"], &nodes["forks"]["output"]),
-        (&json!("succeeded"), &json!("failed"), &json!(15))
+        (&nodes["fits"]["status"], &nodes["memory"]["error"]["code"], &nodes["forks"]["output"]),
+        (&json!("succeeded"), &json!("out_of_memory"), &json!(15))
     );
     // It is killed at one CPU second, unless the machine is so busy that it never gets that much.
     assert!(
@@ -176,6 +241,27 @@ fn limits_bite_as_cgroups_where_those_are_delegated() {
     cluster.workers[0].signal(rustix::process::Signal::TERM);
     assert_eq!(cluster.workers[0].exit_code(), Some(0));
     assert_eq!(tool(&delegated.0[0], &["find", "-name", "droveway-tasks-*"]), "");
+}
+
+#[test]
+fn the_controllers_that_are_delegated_are_used_and_a_worker_offers_the_memory_of_its_cgroup() {
+    let mut delegated = Delegated::new();
+    let is_v2 = delegated.0.len() == 1;
+    fs::write(delegated.0[0].join(if is_v2 { "memory.max" } else { "memory.limit_in_bytes" }), "1G").unwrap();
+    // Version 2 gives a cgroup all that its parent enables.
+    let _not_joined = Delegated(delegated.0.split_off(if is_v2 { 1 } else { 2 }));
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.add_worker_under(&delegated.prefix(), &[]);
+    let wanted = if is_v2 {
+        "limits use cgroups v2;"
+    } else {
+        "cgroups v1 for memory and processes, and polls and rlimits for CPU"
+    };
+    assert!(cluster.workers[0].output().contains(wanted));
+    let id = cluster.submit("nodes: {fits: {shell: 'true', resources: {memory: 1GiB}}, large: {shell: 'true', resources: {memory: 1025MiB}}}");
+    cluster.until(&id, "fits", "succeeded");
+    let large = cluster.until(&id, "large", "queued");
+    assert!(large["reason"].as_str().unwrap().contains("memory"), "{large}");
 }
 
 #[test]

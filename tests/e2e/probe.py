@@ -5,7 +5,9 @@ import errno
 import json
 import os
 import platform
+import resource
 import socket
+import stat
 from pathlib import Path
 
 settings = json.loads(Path(os.environ["DROVEWAY_INPUT"]).read_text())
@@ -15,19 +17,21 @@ CLONE_NEWUSER = 0x10000000
 # Name: the number on x86-64, the number on AArch64, and the arguments.
 CALLS = {
     "unshare": (272, 97, [CLONE_NEWUSER]),
+    "unshare_mounts": (272, 97, [0x20000]),
     "clone_new_user": (56, 220, [CLONE_NEWUSER | 17]),
     "setns": (308, 268, [-1]),
     "mount": (165, 40, []),
     "socket_vsock": (41, 198, [40, 1]),
     "clone3": (435, 435, []),
-    "ptrace": (101, 117, []),
     "keyctl": (250, 219, []),
     "bpf": (321, 280, []),
     "io_uring_setup": (425, 425, []),
     "perf_event_open": (298, 241, []),
     "userfaultfd": (323, 282, []),
-    "process_vm_readv": (310, 270, []),
+    "executable_reads": (135, 92, [0x400000]),
 }
+byte = ctypes.create_string_buffer(1)
+one_byte = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
 
 
 def attempt(action):
@@ -47,6 +51,14 @@ def call(x86, arm, arguments):
 def talk_to_self():
     with socket.create_server(("127.0.0.1", 0)) as server:
         socket.create_connection(("localhost", server.getsockname()[1]), 5).close()
+
+
+def become(uid):
+    """In a child, so that this process stays who it is."""
+    if os.fork() == 0:
+        attempt(lambda: os.setuid(uid))
+        os._exit(os.getuid() != 0)
+    return os.wait()[1] != 0
 
 
 def is_up(interface):
@@ -70,7 +82,23 @@ report = {
     "left_by_the_last_task": os.path.exists("/usr/bin/x"),
     "writes": {
         path: attempt(lambda path=path: open(path, "w").close())
-        for path in ("/src/x", "/proc/sys/kernel/hostname", "/usr/bin/x", "/dev/stdout")
+        for path in settings["writes"]
+    },
+    "becomes": {uid: become(uid) for uid in (65535, 65536)},
+    "powers": {
+        "device": attempt(lambda: os.mknod("/tmp/disk", stat.S_IFBLK | 0o600, os.makedev(8, 0))),
+        "raw_socket": attempt(lambda: socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)),
+        "packet_socket": attempt(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW)),
+        "transparent_socket": attempt(lambda: socket.socket().setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)),
+        "higher_priority": attempt(lambda: os.nice(-40)),
+    },
+    "on_the_init": {
+        "trace": attempt(lambda: call(101, 117, [0x4206, 1])),
+        "read": attempt(lambda: call(310, 270, [1, ctypes.addressof(one_byte), 1, ctypes.addressof(one_byte), 1])),
+        "take_descriptor": attempt(lambda: call(438, 438, [os.pidfd_open(1), 3])),
+        "limit": attempt(lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))),
+        "slow": attempt(lambda: os.setpriority(os.PRIO_PROCESS, 1, 19)),
+        "pin": attempt(lambda: os.sched_setaffinity(1, [0])),
     },
     "init": {
         name: attempt(lambda name=name: open(f"/proc/1/{name}").close()) for name in ("mem", "environ", "exe", "fd/3")

@@ -2,7 +2,7 @@
 
 use droveway_proto::airalogy::{Call, Options, Package};
 use droveway_proto::digest_of;
-use droveway_tests::{Cluster, Place, Ran};
+use droveway_tests::{Cluster, Place, Ran, WorkerKind};
 use serde_json::{Value, json};
 
 use crate::block_on;
@@ -57,6 +57,19 @@ fn the_examples_validate_a_thousand_records_on_two_workers_and_draw_a_chart() {
     cluster.cli(&["artifacts", chart["id"].as_str().unwrap(), "--to", "saved"]).ok();
     assert!(cluster.read("saved/publish/curve.svg").contains("end point: 20 ml"));
     assert_eq!(run(&["examples/airalogy/dilution.yaml"])["outputs"], json!({"dilutions": 3, "volume_ml": 37.5}));
+}
+
+#[test]
+fn calls_work_as_a_user_other_than_root_and_share_a_runner() {
+    let mut cluster = cluster(0);
+    cluster.add_worker_under(&WorkerKind::Range.prefix(), &["--slots", "1"]);
+    write_package(&cluster);
+    let code = "open('/tmp/x', 'w'); result = [os.getuid(), os.stat(f'/proc/{os.getppid()}').st_ino]";
+    let call = json!({"path": "p", "call": "assign", "var": "result", "data": {"code": code}});
+    let workflow = json!({"nodes": {"a": {"map": [1, 2], "protocol": call, "user": "1000"}}});
+    let run = cluster.run(&workflow.to_string(), &[]).ok().json();
+    let [first, second] = [0, 1].map(|item| &run["nodes"]["a"]["output"][item]["data"]["assigned_fields"]["result"]);
+    assert!(first[0] == 1000 && first == second, "{run}");
 }
 
 #[test]

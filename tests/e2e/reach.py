@@ -1,5 +1,6 @@
 """Runs in a task. Its arguments are `WAY HOST PORT`, and it prints how each went."""
 
+import http.client
 import os
 import socket
 import ssl
@@ -7,12 +8,32 @@ import struct
 import sys
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
+
+
+def transfer(host, port):
+    """Sends 2 MB and fetches 5 MB, with no proxy."""
+    connection = http.client.HTTPConnection(host, port, timeout=60)
+    connection.request("POST", "/bytes?n=5000000", b"x" * 2_000_000)
+    return connection.getresponse().read().count(b"\xff")
 
 
 def reach(way, host, port):
     if way == "direct":
-        return socket.create_connection((host, port), timeout=5) and "connected"
+        try:
+            stream = socket.create_connection((host, port), timeout=20).makefile("rwb", buffering=0)
+        except socket.gaierror:
+            return "no name"
+        except ConnectionRefusedError:
+            return "refused"
+        stream.write(b"GET /direct HTTP/1.0\r\n\r\n")
+        return stream.readline().split()[1].decode()
+    if way == "udp":
+        return socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", (host, port)) and "sent"
+    if way == "bulk":
+        with ThreadPoolExecutor(8) as pool:
+            return sum(pool.map(lambda _: transfer(host, port), range(16)))
     if way == "socks":
         proxy = urlsplit(os.environ["ALL_PROXY"])
         stream = socket.create_connection((proxy.hostname, proxy.port)).makefile("rwb", buffering=0)

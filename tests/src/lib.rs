@@ -7,6 +7,7 @@ mod daemon;
 mod hosts;
 mod model;
 mod place;
+mod workers;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ pub use daemon::{Daemon, children_of, free_port, is_stopped, process_ids_with, p
 pub use hosts::Hosts;
 pub use model::{MODEL_KEY, Model, call};
 pub use place::{Place, Ran, USER, as_user, binary, shared_folder, tool};
+pub use workers::WorkerKind;
 
 /// Generous, as a loaded machine is slow; a test that passes never waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

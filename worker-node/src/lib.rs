@@ -2,14 +2,18 @@
 
 mod attempt;
 mod content;
+mod debugger;
 mod egress;
 mod failures;
 mod http;
+mod images;
 mod lease;
 mod linking;
+mod live_log;
 mod log;
 mod mask;
 mod metrics;
+mod notes;
 mod pipes;
 mod program;
 mod pump;
@@ -32,10 +36,14 @@ use droveway_proto::v1::{Hello, Room};
 use droveway_sandbox::{BuiltIn, Enforcement, ImageStore, Sandbox};
 use ipnet::IpNet;
 
+pub use attempt::{DebugContainer, DebugRequest};
+pub use debugger::Debugger;
+pub use images::ImageCache;
 pub use tickets::Transport;
 
 use crate::attempt::resident::{self, PoolKey, Resident};
 use crate::content::Content;
+use crate::images::Images;
 use crate::metrics::Metrics;
 use crate::spares::Spares;
 use crate::warm_pool::WarmPool;
@@ -62,8 +70,9 @@ pub enum Error {
 
 pub struct Settings {
     pub data: PathBuf,
-    /// The image store, which other processes may use too.
+    /// The image store.
     pub images: PathBuf,
+    pub image_cache: ImageCache,
     /// For people; the host's name if not given.
     pub name: Option<String>,
     pub slots: u32,
@@ -71,7 +80,7 @@ pub struct Settings {
     pub queues: Vec<String>,
     /// Host folders that tasks may ask for by name.
     pub volumes: BTreeMap<String, PathBuf>,
-    /// What its tasks may reserve in all; the host's own if not given.
+    /// What its tasks may reserve in all. If not given, it is what the worker's own cgroup or the host has.
     pub memory_bytes: Option<u64>,
     pub cpu_millis: Option<u64>,
     /// The private and local ranges that tasks may reach.
@@ -91,6 +100,7 @@ struct Shared {
     spares: Spares,
     residents: WarmPool<PoolKey, Resident>,
     content: Content,
+    images: Images,
     /// By the digest of their image.
     shells: quick_cache::sync::Cache<String, shell::Shell>,
     opened: Arc<[IpNet]>,
@@ -108,71 +118,57 @@ pub struct Worker {
     _lock: File,
 }
 
+impl Shared {
+    async fn open(settings: &Settings, client: Client) -> Result<Arc<Self>, Error> {
+        let Settings { data, volumes, slots, .. } = settings;
+        let store = ImageStore::open(&settings.images)?;
+        let content =
+            Content::open(&data.join("content")).map_err(|cause| Error::Data { path: data.clone(), cause })?;
+        let shared: Vec<PathBuf> = [content.folder().to_owned()].into_iter().chain(volumes.values().cloned()).collect();
+        let sandbox = Sandbox::start(&data.join("sandbox"), &store, &shared, attempt::COMMON_FILES).await?;
+        let images = Images::open(store, settings.image_cache)?;
+        images.evict().await;
+        Ok(Arc::new(Self {
+            client,
+            sandbox,
+            spares: Spares::new(),
+            residents: resident::pool(*slots),
+            content,
+            images,
+            shells: quick_cache::sync::Cache::new(256),
+            opened: settings.allow_net.as_slice().into(),
+            variables: settings.variables.clone(),
+            volumes: volumes.clone(),
+            metrics: Metrics::new(*slots).map_err(|cause| Error::Metrics(cause.to_string()))?,
+        }))
+    }
+
+    async fn close(&self) {
+        self.spares.clear();
+        self.residents.clear();
+        self.sandbox.clone().shut_down().await;
+        self.content.clear();
+    }
+}
+
 impl Worker {
     /// Clears what an earlier worker left in the data folder, and proves that this host can isolate a task.
     pub async fn start(settings: Settings, client: Client, transport: Transport) -> Result<Self, Error> {
-        let Settings {
-            data,
-            images,
-            name,
-            slots,
-            queues,
-            volumes,
-            memory_bytes,
-            cpu_millis,
-            allow_net,
-            variables,
-            grace,
-            http,
-        } = settings;
-        let unusable = |cause| Error::Data { path: data.clone(), cause };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&data).map_err(unusable)?;
-        let lock = File::open(&data).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::InUse(data.clone()),
-            TryLockError::Error(cause) => unusable(cause),
-        })?;
-        let id = identity(&data).map_err(unusable)?;
-        let images = ImageStore::open(&images)?;
-        let content = Content::open(&data.join("content"), images.clone()).map_err(unusable)?;
-        let shared: Vec<PathBuf> = [content.folder().to_owned()].into_iter().chain(volumes.values().cloned()).collect();
-        let sandbox = Sandbox::start(&data.join("sandbox"), &images, &shared, attempt::COMMON_FILES).await?;
-        let name = name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
-        let host = rustix::system::sysinfo();
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-        let capacity = Room {
-            memory_bytes: memory_bytes.unwrap_or(host.totalram * u64::from(host.mem_unit)),
-            cpu_millis: cpu_millis.unwrap_or(cores * 1000),
-        };
+        let _lock = lock_data_folder(&settings.data)?;
+        let id = identity(&settings.data).map_err(|cause| Error::Data { path: settings.data.clone(), cause })?;
+        let capacity = capacity(&settings);
+        let shared = Shared::open(&settings, client).await?;
         let hello = Hello {
             id,
-            name,
-            slots,
-            queues,
-            volumes: volumes.keys().cloned().collect(),
+            name: settings.name.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
+            slots: settings.slots,
+            queues: settings.queues,
+            volumes: settings.volumes.into_keys().collect(),
             capacity: Some(capacity),
             protocol: droveway_proto::WORKER_PROTOCOL,
             ..Hello::default()
         };
-        Ok(Self {
-            shared: Arc::new(Shared {
-                client,
-                sandbox,
-                spares: Spares::new(),
-                residents: resident::pool(slots),
-                content,
-                shells: quick_cache::sync::Cache::new(256),
-                opened: allow_net.into(),
-                variables,
-                volumes,
-                metrics: Metrics::new(slots).map_err(|cause| Error::Metrics(cause.to_string()))?,
-            }),
-            hello,
-            transport,
-            grace,
-            http,
-            _lock: lock,
-        })
+        Ok(Self { shared, hello, transport, grace: settings.grace, http: settings.http, _lock })
     }
 
     pub fn enforcement(&self) -> Enforcement {
@@ -187,11 +183,31 @@ impl Worker {
             served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown) => served,
             () = self.shared.metrics.clone().serve(self.http) => Ok(()),
         };
-        self.shared.spares.clear();
-        self.shared.residents.clear();
-        self.shared.sandbox.clone().shut_down().await;
-        self.shared.content.clear();
+        self.shared.close().await;
         Ok(served?)
+    }
+}
+
+fn lock_data_folder(data: &Path) -> Result<File, Error> {
+    let unusable = |cause| Error::Data { path: data.to_owned(), cause };
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(data).map_err(unusable)?;
+    let lock = File::open(data).map_err(unusable)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(Error::InUse(data.to_owned())),
+        Err(TryLockError::Error(cause)) => Err(unusable(cause)),
+    }
+}
+
+fn capacity(settings: &Settings) -> Room {
+    let host = rustix::system::sysinfo();
+    let hosts_bytes = host.totalram * u64::from(host.mem_unit);
+    let own_bytes = droveway_sandbox::own_memory_limit().unwrap_or(u64::MAX).min(hosts_bytes);
+    let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| u64::from(cores.count()));
+    let own_millis = droveway_sandbox::own_cpu_limit().unwrap_or(u64::MAX).min(cores * 1000);
+    Room {
+        memory_bytes: settings.memory_bytes.unwrap_or(own_bytes),
+        cpu_millis: settings.cpu_millis.unwrap_or(own_millis),
     }
 }
 

@@ -59,7 +59,8 @@ impl Log {
         self.write_masked(stream, &masked)
     }
 
-    fn write_masked(&mut self, stream: Stream, data: &[u8]) -> io::Result<()> {
+    /// For what has been masked already.
+    pub fn write_masked(&mut self, stream: Stream, data: &[u8]) -> io::Result<()> {
         for piece in data.chunks((self.half_limit as usize / 4).max(1)) {
             let chunk = encode(stream, piece);
             if self.tail.is_empty() && self.head_bytes + chunk.len() as u64 <= self.half_limit {

@@ -1,25 +1,21 @@
 //! Attends a running process: reads its output, sends the live log, extends its deadline and stops it when told.
 
-use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use droveway_proto::Client;
 use droveway_proto::v1::log_chunk::Stream;
-use droveway_proto::v1::{AppendLogRequest, Lease};
 use droveway_sandbox::{Exit, Running};
 use droveway_workflow::{Failure, code};
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Fuse, FusedFuture, OptionFuture};
+use futures_util::future::OptionFuture;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::sync::watch;
 
-use crate::egress::{Guard, serve_proxy};
 use crate::failures::{abandoned, of_disk};
 use crate::lease::{LeaseState, Stop, time_out};
+use crate::live_log::LiveLog;
 use crate::log::Log;
+use crate::notes::Notes;
 use crate::pipes::Pipes;
 
 /// Between SIGTERM and SIGKILL.
@@ -27,21 +23,15 @@ const GRACE: Duration = Duration::from_secs(3);
 const READ_BYTES: usize = 64 << 10;
 /// Several times what a pipe can be made to hold.
 const PIPE_BYTES_MAX: usize = 16 << 20;
-/// A task that ends sooner costs no call for its live log.
-const LIVE_INTERVAL: Duration = Duration::from_millis(200);
-const LIVE_BYTES_MAX: usize = 2 << 20;
-/// How many different reasons for a failed connection go into one log.
-const NOTES_MAX: usize = 20;
 
 pub struct Pump<'a> {
-    pub client: &'a Client,
-    pub lease: Lease,
+    pub live_log: LiveLog<'a>,
     pub lease_state: &'a mut watch::Receiver<LeaseState>,
     pub log: &'a mut Log,
     pub timeout: Duration,
     /// The most of stdout to keep, if it is kept.
     pub stdout_limit: Option<u64>,
-    pub guard: Guard,
+    pub notes: &'a mut Notes,
 }
 
 pub enum Ending {
@@ -63,23 +53,15 @@ impl Pump<'_> {
         running: &mut Running,
         overflow: impl Future<Output = Failure>,
     ) -> Result<(Ending, Kept), Failure> {
-        let Running { stdout, stderr, controls, listener, socket } = running;
+        let Running { stdout, stderr, controls, socket, .. } = running;
         let mut socket = socket.clone();
         let mut said = [0; 16];
-        let (note, mut notes) = mpsc::channel(NOTES_MAX);
-        let mut noted = HashSet::new();
-        let mut proxy = JoinSet::new();
-        listener.clone().map(|listener| proxy.spawn(serve_proxy(listener, self.guard.clone(), note)));
         let mut overflow = std::pin::pin!(overflow);
         let mut pipes = Pipes::new((*stdout).as_fd(), (*stderr).as_fd()).map_err(abandoned)?;
         let mut written = Vec::with_capacity(READ_BYTES);
         let mut kept = Kept::default();
         let mut timeout = std::pin::pin!(time_out(self.lease_state.clone(), self.timeout));
         let mut stopped_for: Option<Failure> = None;
-        let mut live_tick = tokio::time::interval_at(tokio::time::Instant::now() + LIVE_INTERVAL, LIVE_INTERVAL);
-        live_tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut live_length = 0;
-        let mut live_call = Fuse::<BoxFuture<Option<u64>>>::terminated();
         self.lease_state.mark_changed();
 
         let ending = loop {
@@ -93,23 +75,20 @@ impl Pump<'_> {
                 stream = pipes.read(&mut written) => self.take(stream.map_err(abandoned)?, &mut written, &mut kept)?,
                 failure = &mut timeout, if stopped_for.is_none() => stop = Some(failure),
                 failure = &mut overflow => return Err(failure),
-                Some(line) = notes.recv() => self.note_once(line, &mut noted)?,
+                Some(note) = self.notes.next() => self.notes.write(note, self.log).map_err(of_disk)?,
                 Ok(()) = self.lease_state.changed() => {
                     let lease_state = *self.lease_state.borrow_and_update();
                     controls.extend(lease_state.deadline).await;
                     stop = lease_state.stop.map(Stop::failure);
                 }
-                _ = live_tick.tick(), if live_call.is_terminated() => live_call = self.send_live(live_length)?,
-                length = &mut live_call => live_length = length.unwrap_or(live_length),
+                () = self.live_log.due() => self.live_log.send(self.log)?,
             }
             if stopped_for.is_none() && stop.is_some() {
                 stopped_for = stop;
                 controls.stop(GRACE).await;
             }
         };
-        while let Ok(line) = notes.try_recv() {
-            self.note_once(line, &mut noted)?;
-        }
+        self.notes.write_those_that_wait(self.log).map_err(of_disk)?;
         // Every process of the task is gone, so what is not in the pipes now will never come.
         for _ in 0..PIPE_BYTES_MAX / READ_BYTES {
             let Some(stream) = pipes.read_what_is_there(&mut written).map_err(abandoned)? else { break };
@@ -118,14 +97,6 @@ impl Pump<'_> {
         // The program had succeeded in time, and only what it left running was cut short.
         let is_past_its_work = |failure: &Failure| failure.code == code::TIMEOUT && !controls.leftovers.is_empty();
         stopped_for.filter(|failure| !is_past_its_work(failure)).map_or(Ok((ending, kept)), Err)
-    }
-
-    fn note_once(&mut self, line: String, noted: &mut HashSet<String>) -> Result<(), Failure> {
-        if noted.len() < NOTES_MAX && noted.insert(line.clone()) {
-            self.log.note(&line).map_err(of_disk)
-        } else {
-            Ok(())
-        }
     }
 
     fn take(&mut self, stream: Stream, written: &mut Vec<u8>, kept: &mut Kept) -> Result<(), Failure> {
@@ -144,19 +115,6 @@ impl Pump<'_> {
         }
         written.clear();
         Ok(())
-    }
-
-    /// The call gives the live log's new length. One that fails costs nothing, as the whole log goes with the result.
-    fn send_live(&self, offset: u64) -> Result<Fuse<BoxFuture<'static, Option<u64>>>, Failure> {
-        let data = self.log.head_from(offset, LIVE_BYTES_MAX).map_err(of_disk)?;
-        if data.is_empty() {
-            return Ok(Fuse::terminated());
-        }
-        let mut workers = self.client.workers();
-        let request = AppendLogRequest { lease: Some(self.lease), offset, data: data.into() };
-        Ok(async move { workers.append_log(request).await.ok().map(|response| response.get_ref().length) }
-            .boxed()
-            .fuse())
     }
 }
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_sandbox::{Bind, Container, Error, Rootfs, Sandbox};
+use droveway_sandbox::{Bind, Container, Error, Namespaces, Rootfs, Sandbox};
 use futures_util::FutureExt;
 
-use crate::content::Folder;
+use crate::content::{Folder, Mounts};
 use crate::warm_pool::WarmPool;
 
 /// Long enough for the next step of a quick chain. A longer task has little to gain.
@@ -21,6 +21,25 @@ pub type Shape = (PathBuf, Vec<Bind>);
 pub struct Mounted {
     pub container: Container,
     _folders: Vec<Arc<Folder>>,
+}
+
+impl Mounted {
+    pub fn create(
+        sandbox: &Sandbox,
+        rootfs: &Rootfs,
+        mounts: &Mounts,
+        namespaces: Arc<Namespaces>,
+    ) -> impl Future<Output = droveway_sandbox::Result<Self>> + use<> {
+        let sandbox = sandbox.clone();
+        let rootfs = rootfs.clone();
+        let Mounts { binds, held, .. } = mounts.clone();
+        let creating = async move {
+            let container = sandbox.create_in(&namespaces, &rootfs, &binds).await?;
+            Ok(Self { container, _folders: held })
+        };
+        // In a task of its own, so that its files are not removed while the launcher is mounting them.
+        async { tokio::spawn(creating).await.unwrap_or_else(|ended| Err(Error::Isolation(ended.to_string()))) }
+    }
 }
 
 pub struct Spares {
@@ -37,21 +56,11 @@ impl Spares {
     pub async fn container(
         &self,
         sandbox: &Sandbox,
-        rootfs: Rootfs,
-        binds: Vec<Bind>,
-        folders: Vec<Arc<Folder>>,
+        rootfs: &Rootfs,
+        mounts: &Mounts,
     ) -> droveway_sandbox::Result<Mounted> {
-        let shape = (rootfs.path.clone(), binds.clone());
-        let create = || {
-            let sandbox = sandbox.clone();
-            let rootfs = rootfs.clone();
-            let binds = binds.clone();
-            let _folders = folders.clone();
-            // In a task of its own, so that its files are not removed while the launcher is mounting them.
-            let creating =
-                async move { sandbox.create(&rootfs, &binds).await.map(|container| Mounted { container, _folders }) };
-            async { tokio::spawn(creating).await.unwrap_or_else(|ended| Err(Error::Isolation(ended.to_string()))) }
-        };
+        let shape = (rootfs.path.clone(), mounts.binds.clone());
+        let create = || Mounted::create(sandbox, rootfs, mounts, Arc::default());
         let spare = self.containers.take(&shape);
         if self.wanted.take(&shape).await.is_some() {
             self.containers.put(shape.clone(), create().map(Result::ok));

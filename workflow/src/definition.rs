@@ -52,7 +52,8 @@ impl Workflow {
 
     /// The images that its nodes name, at any depth.
     pub fn images(&self) -> BTreeSet<&str> {
-        self.all_nodes().filter_map(Node::image).collect()
+        let of_services = self.all_nodes().flat_map(Node::service_images).map(|(_, image)| image);
+        self.all_nodes().filter_map(Node::image).chain(of_services).collect()
     }
 
     pub fn packages(&self) -> BTreeSet<&str> {
@@ -183,6 +184,12 @@ impl Node {
 
     pub fn image(&self) -> Option<&str> {
         self.kind.image()
+    }
+
+    /// The name of each service, and its image.
+    pub fn service_images(&self) -> impl Iterator<Item = (&str, &str)> {
+        let services = self.kind.program().into_iter().flat_map(|program| &program.services);
+        services.map(|service| (&*service.name, &*service.image))
     }
 
     pub fn has_cache(&self) -> bool {

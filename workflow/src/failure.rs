@@ -63,7 +63,7 @@ impl Failure {
     }
 
     /// The same failure, told by what contains `place`.
-    pub(crate) fn within(&self, place: &str) -> Self {
+    pub fn within(&self, place: &str) -> Self {
         Self { exit_code: self.exit_code, ..Self::new(&self.code, format!("{place}: {}", self.message)) }
     }
 }

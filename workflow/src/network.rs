@@ -86,6 +86,10 @@ impl Rule {
         port.is_none_or(|port| other.allows_port(port)).then(|| Self { hosts: hosts.1.hosts.clone(), port })
     }
 
+    pub fn for_any_port(&self) -> Self {
+        Self { hosts: self.hosts.clone(), port: None }
+    }
+
     /// `name` is in lower case, as a URL has it.
     pub fn allows_name(&self, name: &str, port: u16) -> bool {
         let name = name.trim_end_matches('.');

@@ -13,6 +13,8 @@ pub enum Task {
     /// The output is the input.
     Echo,
     Program(Program),
+    /// Its `argv` follows the image's ENTRYPOINT.
+    Args(Program),
     Shell(Shell),
     Script(Script),
     /// The input is the body.
@@ -28,6 +30,7 @@ impl Task {
     pub fn container(&self) -> Option<&Container> {
         match self {
             Self::Program(Program { container, .. })
+            | Self::Args(Program { container, .. })
             | Self::Shell(Shell { container, .. })
             | Self::Script(Script { container, .. })
             | Self::Agentic(Agentic { container, .. })
@@ -41,6 +44,7 @@ impl Task {
     pub(crate) fn without_limits(mut self) -> Self {
         match &mut self {
             Self::Program(Program { container, .. })
+            | Self::Args(Program { container, .. })
             | Self::Shell(Shell { container, .. })
             | Self::Script(Script { container, .. })
             | Self::Agentic(Agentic { container, .. })
@@ -48,6 +52,10 @@ impl Task {
             | Self::Aimd(Airalogy { container, .. }) => {
                 container.resources = Resources::default();
                 container.timeout = None;
+                for service in &mut container.services {
+                    service.container.resources = Resources::default();
+                    service.ready_timeout = None;
+                }
             }
             Self::Http(request) => request.timeout = None,
             Self::Echo => {}
@@ -65,12 +73,44 @@ pub struct Container {
     pub unset: Vec<String>,
     /// The names of those that become variables. Their values come with the claim.
     pub secrets: Vec<String>,
-    /// What it may reach through the proxy. With none, there is no proxy.
+    /// What it may reach. With none, it has only its loopback.
     pub network: Vec<Rule>,
     /// The name of each volume, and where it is mounted.
     pub volumes: Vec<(String, String)>,
     pub resources: Resources,
     pub timeout: Option<Duration>,
+    /// These two go before the image's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workdir: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
+}
+
+impl Container {
+    /// The value of its variable `TZ`.
+    pub fn zone(&self) -> Option<&str> {
+        self.env.iter().rfind(|(name, _)| name == "TZ").map(|(_, zone)| zone.as_str())
+    }
+}
+
+/// A container beside a task's own. The digest of its image comes with the claim.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub name: String,
+    pub args: Vec<String>,
+    /// Its own variables, secrets, resources and user. The rest is the task's.
+    pub container: Container,
+    pub ready: Option<Ready>,
+    pub ready_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ready {
+    Port(u16),
+    Run(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use droveway_worker::ImageCache;
 use ipnet::IpNet;
 
 use super::{range, slots, usual_slots, volume};
@@ -131,12 +132,15 @@ pub struct OfferArgs {
     /// A folder that tasks may mount by name, read-only
     #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
     pub volumes: Vec<(String, PathBuf)>,
-    /// Memory that its tasks may reserve in all [default: the host's]
+    /// Memory that its tasks may reserve in all [default: what its cgroup or the host has]
     #[arg(long, value_name = "SIZE", value_parser = crate::limits::bytes)]
     pub memory: Option<u64>,
-    /// Cores that its tasks may reserve in all [default: the host's]
+    /// Cores that its tasks may reserve in all [default: what its cgroup or the host has]
     #[arg(long, value_name = "CORES")]
     pub cpu: Option<f64>,
+    /// Disk for images, past which those used longest ago are removed [default: a quarter of the disk]
+    #[arg(long, value_name = "SIZE", value_parser = crate::limits::bytes)]
+    pub image_cache: Option<u64>,
     /// A private or local range that tasks may reach; give it once for each
     #[arg(long, value_name = "CIDR", value_parser = range)]
     pub allow_net: Vec<IpNet>,
@@ -149,6 +153,7 @@ impl OfferArgs {
         let cpu_millis = self.cpu.map(|cores| (cores * 1000.0) as u64);
         droveway_worker::Settings {
             images: data.join("images"),
+            image_cache: self.image_cache.map_or(ImageCache::QuarterOfTheDisk, ImageCache::Bytes),
             data,
             name,
             slots: self.slots,

@@ -31,6 +31,18 @@ pub struct Args {
     pub command: Command,
 }
 
+impl Args {
+    /// Any command may, if it has no server and so starts an embedded engine.
+    pub fn handles_files_of_containers(&self) -> bool {
+        match self.command {
+            Command::Worker(_) | Command::Dev(_) | Command::Debug(_) | Command::Doctor | Command::Image(_) => true,
+            Command::Coordinator(_) | Command::Restore { .. } | Command::ScriptedModel(_) => false,
+            Command::Check { .. } | Command::Graph { .. } | Command::Schema | Command::Completions { .. } => false,
+            _ => self.global.server.as_ref().is_none_or(String::is_empty),
+        }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Global {
@@ -79,6 +91,8 @@ pub enum Command {
     },
     /// Print a task's stdout and stderr
     Logs(LogsArgs),
+    /// Open a shell on this machine in a task's image, with its files and variables
+    Debug(DebugArgs),
     /// Save the files that a run's tasks left in /out
     Artifacts {
         id: String,
@@ -168,7 +182,7 @@ pub enum Command {
     /// Let a webhook submit a workflow, by POST /hooks/NAME; `schedule list`, `pause` and `rm` manage it
     Register {
         file: PathBuf,
-        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH[/VARIANT]")]
         platform: Platform,
     },
     /// List and drain a cluster's workers
@@ -266,6 +280,25 @@ pub struct LogsArgs {
 }
 
 #[derive(clap::Args)]
+pub struct DebugArgs {
+    pub id: String,
+    /// A node, or a path such as 'count[17]'
+    pub node: String,
+    /// Give the shell one of the node's secrets, from your variable of this name
+    #[arg(long = "secret", value_name = "NAME")]
+    pub secrets: Vec<String>,
+    /// The folder for one of the node's volumes
+    #[arg(long = "volume", value_name = "NAME=DIR", value_parser = volume)]
+    pub volumes: Vec<(String, PathBuf)>,
+    /// A private or local range that the node's `network` may reach
+    #[arg(long, value_name = "CIDR", value_parser = range)]
+    pub allow_net: Vec<IpNet>,
+    /// A program to run in place of the shell
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
+}
+
+#[derive(clap::Args)]
 pub struct RunArgs {
     /// A workflow in YAML or JSON
     #[arg(value_name = "FILE")]
@@ -318,7 +351,7 @@ pub struct ScriptArgs {
 #[derive(clap::Args)]
 pub struct EngineArgs {
     /// Which build of a multi-platform image the workers need
-    #[arg(long, global = true, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+    #[arg(long, global = true, default_value_t = Platform::host(), value_name = "OS/ARCH[/VARIANT]")]
     pub platform: Platform,
     /// With no server: tasks to run at a time
     #[arg(long, global = true, default_value_t = usual_slots(), value_parser = slots(), value_name = "N")]
@@ -378,7 +411,7 @@ pub enum ScheduleCommand {
     /// Create or replace the schedule of a workflow that has the key `schedule`
     Apply {
         file: PathBuf,
-        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH")]
+        #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH[/VARIANT]")]
         platform: Platform,
     },
     /// List the schedules and their next times

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use droveway_proto::v1::Status;
-use droveway_sandbox::{Enforcement, Sandbox};
+use droveway_sandbox::{Enforcement, IdMap, Sandbox};
 use serde_json::json;
 
 use crate::args::Global;
@@ -28,11 +28,25 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
         .find(|program| program.is_file())
 }
 
-pub fn describe_limits(enforcement: Enforcement) -> &'static str {
-    match enforcement {
-        Enforcement::CgroupV2 => "cgroups v2",
-        Enforcement::CgroupV1 => "cgroups v1",
-        Enforcement::Rlimits => "rlimits",
+/// Such as `cgroups v2 for memory and processes, and polls and rlimits for CPU`.
+pub fn describe_limits(enforcement: Enforcement) -> String {
+    let limits = [("memory", enforcement.memory), ("processes", enforcement.pids), ("CPU", enforcement.cpu)];
+    let names = |in_a_cgroup| {
+        let chosen = limits.iter().filter(|(_, is_delegated)| *is_delegated == in_a_cgroup);
+        chosen.map(|(name, _)| *name).collect::<Vec<_>>().join(" and ")
+    };
+    let cgroups = if enforcement.is_v2 { "cgroups v2" } else { "cgroups v1" };
+    match [names(true), names(false)] {
+        [delegated, _] if delegated.is_empty() => "polls and rlimits, as no cgroup is delegated".to_owned(),
+        [_, others] if others.is_empty() => cgroups.to_owned(),
+        [delegated, others] => format!("{cgroups} for {delegated}, and polls and rlimits for {others}"),
+    }
+}
+
+pub fn describe_users() -> String {
+    match IdMap::of_this_process().why_only_one() {
+        None => "65,536 ids, none of them the host's root".to_owned(),
+        Some(cause) => format!("one id, so changes of owner and user succeed and do nothing: {cause}"),
     }
 }
 
@@ -51,14 +65,10 @@ pub async fn doctor(global: &Global) -> Result<()> {
             note(
                 "containers",
                 Status::Succeeded,
-                "rootless, with their own namespaces, no capabilities and a seccomp filter".to_owned(),
+                "rootless, with their own namespaces and a seccomp filter".to_owned(),
             );
-            let caveat = if enforcement == Enforcement::Rlimits {
-                ": no cgroup is delegated, so memory and CPU time are limited for each process, not for the task"
-            } else {
-                ": memory, processes and CPU are limited for each task"
-            };
-            note("limits", Status::Succeeded, format!("{}{caveat}", describe_limits(enforcement)));
+            note("users", Status::Succeeded, describe_users());
+            note("limits", Status::Succeeded, describe_limits(enforcement));
         }
         Err(Error::Unavailable(cause) | Error::Input(cause)) => note("containers", Status::Failed, cause),
         Err(error) => return Err(error),

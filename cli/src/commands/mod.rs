@@ -4,6 +4,7 @@ mod artifacts;
 mod backup;
 mod batch;
 mod chat;
+mod debug;
 mod describe;
 mod dev;
 mod doctor;
@@ -35,6 +36,7 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Get { id } => runs::get(global, &id).await,
         Command::List(args) => runs::list(global, args).await,
         Command::Logs(args) => logs::logs(global, args).await,
+        Command::Debug(args) => debug::debug(global, &args).await,
         Command::Events { id: Some(id), follow, .. } => events::of_run(global, &id, follow).await,
         Command::Events { id: None, follow, nats } => events::of_all(global, &nats, follow).await,
         Command::Artifacts { id, to } => artifacts::artifacts(global, &id, &to).await,

@@ -9,7 +9,7 @@ use droveway_worker::Worker;
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 
-use super::doctor::describe_limits;
+use super::doctor::{describe_limits, describe_users};
 use crate::args::{CoordinatorArgs, Global, ServeArgs, WorkerArgs};
 use crate::descriptors::allow_many_files;
 use crate::engine::{Part, home, random_store_tag};
@@ -84,7 +84,8 @@ pub async fn start_worker(
     let slots = settings.slots;
     let queues = settings.queues.join(",");
     let worker = Worker::start(settings, client, droveway_worker::Transport::Nats(nats)).await?;
-    tracing::info!(slots, queues, "the worker is ready; limits use {}", describe_limits(worker.enforcement()));
+    let limits = describe_limits(worker.enforcement());
+    tracing::info!(slots, queues, "the worker is ready; limits use {limits}; containers have {}", describe_users());
     Ok(Part::spawn(|stop| worker.run(stop)))
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use droveway_proto::{digest_of, v1};
+use droveway_workflow::machine::Assignment;
 use droveway_workflow::{Limits, Node, Workflow};
 use prost::Message;
 use quick_cache::Weighter;
@@ -11,7 +12,7 @@ use quick_cache::sync::Cache;
 use tokio::sync::Semaphore;
 
 use crate::content::blobs::{BlobStore, Blobs};
-use crate::convert::workflow_limits;
+use crate::convert::{to_value, workflow_limits};
 use crate::namespace::Namespace;
 use crate::{Error, Result};
 
@@ -183,6 +184,33 @@ impl Compiled {
     pub fn content_of(&self, node: &Node) -> Option<[&str; 2]> {
         let source = node.package().and_then(|path| self.packages.get(path)).unwrap_or(&self.source);
         Some([self.images.get(node.image()?)?, source])
+    }
+
+    /// The name of each of a node's services, and the digest of its image.
+    pub fn service_images<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a str, &'a str)> {
+        node.service_images().filter_map(|(name, image)| Some((name, self.images.get(image)?.as_str())))
+    }
+
+    /// What a worker is given for an attempt, as far as that is the same under every lease.
+    pub fn task_of(&self, run: &str, Assignment { attempt, node, plan, .. }: &Assignment) -> v1::Task {
+        let [image, source] = self.content_of(node).unwrap_or_default().map(str::to_owned);
+        let held =
+            v1::Held { lease: None, run: run.to_owned(), path: attempt.path.to_string(), attempt: attempt.number };
+        v1::Task {
+            held: Some(held),
+            task: Some(to_value(&plan.task)),
+            input: Some(to_value(&plan.input)),
+            files: plan.files.as_ref().map(to_value),
+            image,
+            source,
+            namespace: self.namespace.to_string(),
+            selection: self.selection_for(node),
+            service_images: self
+                .service_images(node)
+                .map(|(name, image)| (name.to_owned(), image.to_owned()))
+                .collect(),
+            ..v1::Task::default()
+        }
     }
 
     /// The part of its source that a node sees, unless that is all of it.

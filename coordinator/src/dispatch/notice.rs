@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_proto::v1::{Lease, Log};
+use droveway_proto::v1::{Lease, Log, Usage};
 use droveway_workflow::machine::{Attempt, Outcome, Permit};
 
 pub enum Notice {
@@ -28,6 +28,7 @@ pub struct Finished {
     pub attempt: Attempt,
     pub outcome: Outcome,
     pub log: Option<Log>,
+    pub usage: Option<Usage>,
     /// To release once this is on disk.
     pub lease: Option<Lease>,
 }

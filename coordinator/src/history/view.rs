@@ -21,6 +21,7 @@ pub fn node(change: &Change) -> Node {
         items: change.items,
         worker: change.worker.clone(),
         cached: change.cached,
+        usage: change.usage,
         approval: change.approval.clone().map(|approval| Approval { payload: None, ..approval }),
         ..Node::default()
     }
@@ -151,6 +152,7 @@ pub fn update(NodeView { node: shown, wake_at_ms }: &mut NodeView, change: Chang
         started_at_ms: if before.started_at_ms == 0 && has_begun { change.at_ms } else { before.started_at_ms },
         ended_at_ms: if status.has_ended() { change.at_ms } else { 0 },
         worker: if change.worker.is_empty() { before.worker } else { change.worker.clone() },
+        usage: change.usage.or(before.usage.filter(|_| status != Status::Running && !change.cached)),
         ..node(&change)
     };
     // A pending node may hold a result that it has yet to keep.

@@ -139,7 +139,8 @@ impl Corrections {
         let Some(image) = node.image() else {
             return other_if(node.hands_on_values() && self.names_a_change(node, inputs));
         };
-        if self.old.images.get(image) != self.new.images.get(image) {
+        let mut images = [image].into_iter().chain(node.service_images().map(|(_, image)| image));
+        if images.any(|image| self.old.images.get(image) != self.new.images.get(image)) {
             return machine::Content::Other;
         }
         if let Some(package) = node.package() {

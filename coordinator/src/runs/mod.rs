@@ -15,6 +15,7 @@ mod lifecycle;
 mod message;
 mod new_run;
 mod registry;
+mod replay;
 mod requests;
 mod resume;
 mod submission;

@@ -83,10 +83,13 @@ impl Service {
         {
             return Ok(true);
         }
-        if let Some([image, _]) = content
-            && self.shared.workflows.parts_of_image(&workflow.namespace, image).await?.iter().any(|part| part == digest)
-        {
-            return Ok(true);
+        let of_services = workflow.service_images(node).map(|(_, image)| image);
+        let images: Vec<&str> = content.map(|[image, _]| image).into_iter().chain(of_services).collect();
+        for image in images {
+            let parts = self.shared.workflows.parts_of_image(&workflow.namespace, image).await?;
+            if image == digest || parts.iter().any(|part| part == digest) {
+                return Ok(true);
+            }
         }
         if self.storage().entries_name(run, digest).await? {
             return Ok(true);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1::{
-    Artifact, Event, ListRequest, ListResponse, LogChunk, LogsRequest, Node, Run, RunSummary, Status, Value,
+    Artifact, Event, ListRequest, ListResponse, LogChunk, LogsRequest, Node, Run, RunSummary, Status, Task, Value,
     WatchRequest,
 };
 use droveway_workflow::machine::Attempt;
@@ -49,6 +49,12 @@ impl Service {
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<Run> {
         let own = self.own_run(caller, Right::Read, id).await?;
         self.view(&own.runs, &own.id).await
+    }
+
+    /// Its digests lead to the workflow's source and images, which a token that may only read does not otherwise get.
+    pub async fn task(&self, caller: &Caller, id: &str, path: &str) -> Result<Task> {
+        let own = self.own_run(caller, Right::Submit, id).await?;
+        own.runs.task_at(&own.id, path).await
     }
 
     pub async fn wait(&self, caller: &Caller, id: &str) -> Result<Run> {

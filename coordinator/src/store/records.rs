@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use droveway_proto::digest_of;
-use droveway_proto::v1::{Approval, Entry, Failure, Lease, Log, RunSummary, Status, Token, Value, log, value};
+use droveway_proto::v1::{Approval, Entry, Failure, Lease, Log, RunSummary, Status, Token, Usage, Value, log, value};
 use prost::Message;
 
 /// What a run was submitted with.
@@ -114,6 +114,9 @@ pub struct Change {
     pub is_spent: bool,
     #[prost(bool, tag = 24)]
     pub skips_cache: bool,
+    /// It is set when an attempt ends.
+    #[prost(message, tag = 25)]
+    pub usage: Option<Usage>,
 }
 
 impl Change {

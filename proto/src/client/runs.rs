@@ -20,6 +20,11 @@ impl Client {
         self.answer(self.runs().get(GetRequest { id: id.to_owned() }).await)
     }
 
+    /// What a worker is given for the task at this path, without a lease and without secrets.
+    pub async fn task(&self, id: &str, path: &str) -> Result<Task> {
+        self.answer(self.runs().get_task(GetTaskRequest { id: id.to_owned(), path: path.to_owned() }).await)
+    }
+
     /// Waits for a run to end, through restarts of the coordinator.
     pub async fn wait(&self, id: &str) -> Result<Run> {
         self.persist(|| async { self.answer(self.runs().wait(GetRequest { id: id.to_owned() }).await) }).await

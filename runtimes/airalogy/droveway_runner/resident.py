@@ -43,12 +43,14 @@ def warm_up(source: Path, wants_library: bool) -> None:
 
 def wipe() -> None:
     call.RESULT.unlink(missing_ok=True)
-    for folder in SCRATCH:
+    for folder in filter(Path.exists, SCRATCH):
         for entry in os.scandir(folder):
-            if entry.is_dir(follow_symlinks=False):
-                shutil.rmtree(entry)
-            else:
-                os.unlink(entry)
+            # What a call has left and this cannot remove shows in the writable layer.
+            with contextlib.suppress(PermissionError):
+                if entry.is_dir(follow_symlinks=False):
+                    shutil.rmtree(entry)
+                else:
+                    os.unlink(entry)
 
 
 def condition() -> list[object]:
@@ -56,6 +58,8 @@ def condition() -> list[object]:
     devices = [(path, path.lstat()) for path in [Path("/dev"), *Path("/dev").iterdir()]]
     return [
         [(path, found.st_mode, found.st_ino, os.listxattr(path, follow_symlinks=False)) for path, found in devices],
+        Path("/proc/self/oom_score_adj").read_bytes(),
+        os.listdir("/dev/shm"),
         [table.read_bytes() for table in Path("/proc/sysvipc").glob("*")],
         [resource.getrlimit(limit) for name, limit in vars(resource).items() if name.startswith("RLIMIT_")],
         [os.getpriority(os.PRIO_PROCESS, 0), os.sched_getaffinity(0), os.sched_getscheduler(0)],
@@ -82,9 +86,12 @@ def serve(source: str, kind: str) -> None:
     # POSIX message queues would outlast a call, and cannot be listed.
     resource.setrlimit(resource.RLIMIT_MSGQUEUE, (0, 0))
     for folder in SCRATCH:
-        folder.mkdir(parents=True, exist_ok=True)
-        # This brings it into the writable layer now, and not at a call's first write.
-        folder.chmod(0o1777)
+        # A user other than root cannot change the image's own folders.
+        with contextlib.suppress(PermissionError):
+            folder.mkdir(parents=True, exist_ok=True)
+            # This brings it into the writable layer now, and not at a call's first write.
+            os.utime(folder)
+            folder.chmod(0o1777)
     warm_up(Path(source), kind == "protocol")
     wipe()
     first = condition()

@@ -8,6 +8,8 @@ use droveway_workflow::{Failure, code};
 use serde_json::Value;
 
 pub const USUAL_TIMEOUT: Duration = Duration::from_secs(300);
+/// The runner copies each package to a folder in here, as airalogy-engine does.
+const PACKAGES_FOLDER: &str = "/home/airalogy";
 const START: &str = "import sys; sys.path[0] = '/droveway'; from droveway_runner import resident; \
                      del sys.path[0]; resident.serve(*sys.argv[1:])";
 
@@ -30,7 +32,7 @@ pub async fn call(
     let argv = ["python3", "-c", START, folder, kind].map(String::from).into();
     let request = request.to_string();
     let artifacts = (kind == "protocol").then_some(".json");
-    let call = Call { argv, files: FILES, container, request, artifacts };
+    let call = Call { argv, files: FILES, own_folder: PACKAGES_FOLDER, container, request, artifacts };
     let restated = |failure: Failure, message| Ok(Err(Failure { message, ..failure }));
     match host.call(call).await {
         Ok(called) => Ok(Ok(called)),

@@ -32,6 +32,8 @@ pub struct Call {
     pub argv: Vec<String>,
     /// Their paths under /droveway, at most one folder deep, and their texts.
     pub files: &'static [(&'static str, &'static str)],
+    /// A folder outside /droveway that it writes to, whoever its user is.
+    pub own_folder: &'static str,
     pub container: Container,
     /// JSON on one line.
     pub request: String,

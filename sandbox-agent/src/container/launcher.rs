@@ -10,10 +10,10 @@ use libcontainer::notify_socket::{NOTIFY_FILE, NotifySocket};
 use libcontainer::syscall::syscall::SyscallType;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::RecvFlags;
-use rustix::process::WaitOptions;
-use seccompiler::BpfProgram;
+use rustix::process::{DumpableBehavior, WaitOptions};
 
 use super::init::Init;
+use super::user_namespace::NewUserNamespace;
 use super::wire::{self, Create, PACKET_BYTES_MAX, Report, Setup};
 use super::{BuiltIn, seccomp, spec, staging};
 use crate::error::{Context, with_causes};
@@ -28,7 +28,7 @@ pub fn serve_if_launcher(programs: &'static [BuiltIn]) {
         return;
     }
     let socket = rustix::stdio::stdin();
-    if let Err(error) = set_up(socket).and_then(|deny_list| serve(socket, &Init::new(deny_list, programs)?)) {
+    if let Err(error) = set_up(socket, programs).and_then(|init| serve(socket, &init)) {
         // Nobody is left to tell if this fails too.
         let _ = report(socket, &Report::Failed(error.to_string()));
         std::process::exit(1);
@@ -41,7 +41,7 @@ fn report(socket: impl std::os::fd::AsFd, report: &Report) -> Result<()> {
 }
 
 /// Returns in each launcher, and never in the first process, which stays to watch them.
-fn set_up(socket: BorrowedFd) -> Result<BpfProgram> {
+fn set_up(socket: BorrowedFd, programs: &'static [BuiltIn]) -> Result<Init> {
     rustix::thread::set_name(c"droveway-launch").doing("name the launcher")?;
     // Away from the terminal, Ctrl-C reaches only the process that knows how to clean up. It does so by this group.
     rustix::process::setsid().doing("start a session")?;
@@ -56,13 +56,15 @@ fn set_up(socket: BorrowedFd) -> Result<BpfProgram> {
     let setup: Setup = serde_json::from_slice(&packet[..length]).doing("read the setup")?;
     staging::enter(&setup.folders)?;
 
-    let filter = |error: seccompiler::Error| Error::Isolation(format!("cannot load the seccomp filter: {error}"));
-    let deny_list = seccomp::container_deny_list().map_err(filter)?;
-    seccompiler::apply_filter(&seccomp::allow_list().map_err(filter)?).map_err(filter)?;
+    let unsound = |error| Error::Isolation(format!("cannot compile the seccomp filter: {error}"));
+    let deny_list = seccomp::deny_list_of_tasks().map_err(unsound)?;
+    for filter in seccomp::inherited(setup.has_many_ids).map_err(unsound)? {
+        seccomp::load(&filter).doing("load the seccomp filter")?;
+    }
     report(socket, &Report::Ready)?;
     for _ in 0..setup.launchers {
         if fork().doing("fork the launcher")? == 0 {
-            return Ok(deny_list);
+            return Init::new(deny_list, setup.has_many_ids, programs);
         }
     }
     // It ends at once if a launcher dies, which tells the sandbox to clean up.
@@ -93,14 +95,14 @@ fn serve(socket: BorrowedFd, init: &Init) -> Result<()> {
         };
         let until_next_reaping = inits_alive.then_some(Timespec { tv_sec: 1, tv_nsec: 0 });
         let _ = rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::IN)], until_next_reaping.as_ref());
-        let (length, mut descriptors) = match wire::receive(socket, &mut packet, RecvFlags::DONTWAIT) {
+        let (length, descriptors) = match wire::receive(socket, &mut packet, RecvFlags::DONTWAIT) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
             received => received.doing("read a request")?,
         };
-        let Some(control) = descriptors.pop() else { break };
-        if let Err(error) = launch(&packet[..length], &control, &bundle, init) {
+        let Some((control, namespaces)) = descriptors.split_first() else { break };
+        if let Err(error) = launch(&packet[..length], control, namespaces, &bundle, init) {
             // The caller may have given up on this container.
-            let _ = report(&control, &Report::Failed(with_causes(&*error)));
+            let _ = report(control, &Report::Failed(with_causes(&*error)));
         }
         // libcontainer's own `delete` would only look for cgroups that were never made.
         let _ = fs::remove_dir_all(bundle.join("container"));
@@ -110,12 +112,27 @@ fn serve(socket: BorrowedFd, init: &Init) -> Result<()> {
     Ok(())
 }
 
-fn launch(request: &[u8], control: &OwnedFd, bundle: &Path, init: &Init) -> Result<(), Box<dyn std::error::Error>> {
+fn launch(
+    request: &[u8],
+    control: &OwnedFd,
+    namespaces: &[OwnedFd],
+    bundle: &Path,
+    init: &Init,
+) -> Result<(), Box<dyn std::error::Error>> {
     let create: Create = serde_json::from_slice(request)?;
-    fs::write(bundle.join("config.json"), spec::runtime_config(&create).to_string())?;
+    // libcontainer turns this off each time, which closes the files in /proc of the launcher's children. No task can see
+    // the launcher.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    let user = match namespaces.first() {
+        Some(shared) => shared.try_clone()?,
+        None => NewUserNamespace::like_own(init.has_many_ids)?,
+    };
+    let config = spec::runtime_config(&create, &user, namespaces.get(1));
+    fs::write(bundle.join("config.json"), config.to_string())?;
+    let processors = staging::copy_of_processors()?;
     let container = ContainerBuilder::new("container".to_owned(), SyscallType::Linux)
         .with_root_path(bundle)?
-        .with_executor(Init { control: control.as_raw_fd(), ..init.clone() })
+        .with_executor(init.of_a_container(control.as_raw_fd(), processors))
         .as_init(bundle)
         .with_systemd(false)
         .build()?;

@@ -1,6 +1,6 @@
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -16,9 +16,13 @@ use tokio::net::UnixDatagram;
 use tokio::sync::{Mutex, RwLock, oneshot};
 
 use super::cgroup::Cgroups;
-use super::handle::{Container, Scratch};
+use super::init::V1_CONTROLLERS;
+use super::scratch::{Scratch, give_to_root};
 use super::wire::{self, Create, PACKET_BYTES_MAX, Report, Setup};
-use super::{Bind, Enforcement, Exit, Limits, Process, launcher, staging, task_owner};
+use super::{
+    Bind, Container, Enforcement, Exit, GATEWAY_ADDRESS, IdMap, Limits, Namespaces, Process, diagnosis, launcher,
+    staging,
+};
 use crate::error::Context;
 use crate::files::remove_tree;
 use crate::{Error, ImageStore, Result, Rootfs};
@@ -28,6 +32,9 @@ const LAUNCHERS_MAX: usize = 8;
 
 /// ext4 seeks each new inode past all that were just freed near it, so containers take turns in folders that lie apart.
 const BUCKETS: u64 = 64;
+
+/// The text of /etc/hosts.
+pub const HOSTS: &str = "127.0.0.1 localhost droveway\n::1 localhost\n";
 
 /// Creates containers. Clones share one launcher.
 #[derive(Clone)]
@@ -49,7 +56,7 @@ impl Sandbox {
     /// `dir` becomes the sandbox's alone, and is emptied. Containers can be given binds from `shared` folders only.
     /// Each container begins with the `common` files and their texts; a path that ends with a slash is a folder.
     pub async fn start(dir: &Path, images: &ImageStore, shared: &[PathBuf], common: &[(&str, &str)]) -> Result<Self> {
-        remove_tree(dir).at("empty", dir)?;
+        remove_tree(dir).map_err(|cause| diagnosis::of_leftovers(cause, dir))?;
         lay_out(dir, common).at("create", dir)?;
         let dir = dir.canonicalize().at("open", dir)?;
         let mut folders = vec![dir.clone(), images.unpacked_dir()];
@@ -57,7 +64,7 @@ impl Sandbox {
         folders.extend_from_slice(shared);
         let cgroups = Cgroups::delegated().inspect_err(|cause| tracing::debug!(%cause, "no cgroup is delegated")).ok();
         let launcher = Mutex::new(Some(Launcher::start(&folders).await?));
-        let nothing = Rootfs { path: dir.join("empty"), env: Vec::new() };
+        let nothing = Rootfs::of_folder(dir.join("empty"));
         let mut sandbox = Self(Arc::new(Shared {
             dir,
             folders,
@@ -66,40 +73,46 @@ impl Sandbox {
             created: AtomicU64::new(0),
             containers: Arc::default(),
         }));
-        let container = sandbox.create(&nothing, &[]).await.map_err(|error| {
-            Error::Isolation(format!(
-                "{error}. Containers need Linux 5.14 or later, and {} on a file system that overlayfs can write to, such as ext4 or XFS. \
-                 In Docker, make it a volume and pass `--security-opt systempaths=unconfined`",
-                sandbox.0.dir.display()
-            ))
-        })?;
-        // Looking for the program is the last step of a start, after the cgroups are joined.
-        let trial = async {
-            container.start(&Process::new(vec!["/none".to_owned()], Limits::default())).await?.controls.wait().await
-        };
-        let trial = trial.await;
-        if let (false, Some(shared)) =
-            (matches!(trial, Ok(Exit::NotStarted(libc::ENOENT))), Arc::get_mut(&mut sandbox.0))
+        let mut trial = sandbox.try_a_container(&nothing).await;
+        if let (Err(cause), Some(shared)) = (&trial, Arc::get_mut(&mut sandbox.0))
+            && shared.cgroups.take().is_some()
         {
-            tracing::warn!(?trial, "a task cannot join its cgroup; using rlimits");
-            shared.cgroups = None;
+            tracing::warn!(%cause, "a task cannot start in a cgroup; trying without");
+            trial = sandbox.try_a_container(&nothing).await;
         }
+        trial.map_err(|error| diagnosis::of_container(error, &sandbox.0.dir))?;
         Ok(sandbox)
     }
 
+    async fn try_a_container(&self, nothing: &Rootfs) -> Result<()> {
+        let container = self.create(nothing, &[]).await?;
+        let mut running = container.start(&Process::new(vec!["/none".to_owned()], Limits::default())).await?;
+        match running.controls.wait().await? {
+            // Looking for the program is the last step of a start.
+            Exit::NotStarted(libc::ENOENT) => Ok(()),
+            Exit::NotStarted(errno) => Err(io::Error::from_raw_os_error(errno)).doing("confine a process"),
+            exit => Err(Error::Isolation(format!("a trial container has ended as {exit:?}"))),
+        }
+    }
+
     pub fn enforcement(&self) -> Enforcement {
-        self.0.cgroups.as_ref().map_or(Enforcement::Rlimits, |cgroups| cgroups.version)
+        self.0.cgroups.as_ref().map(|cgroups| cgroups.enforcement).unwrap_or_default()
     }
 
     /// Makes a container that waits for its one process.
     pub async fn create(&self, rootfs: &Rootfs, binds: &[Bind]) -> Result<Container> {
+        self.create_in(&Namespaces::default(), rootfs, binds).await
+    }
+
+    /// The same, with the network of another container. It shares no files or processes with that.
+    pub async fn create_in(&self, namespaces: &Namespaces, rootfs: &Rootfs, binds: &[Bind]) -> Result<Container> {
         let number = self.0.created.fetch_add(1, Ordering::Relaxed);
         let bucket = self.0.dir.join(format!("containers/{}", number % BUCKETS));
         if !bucket.exists() {
             place(&bucket, None).at("create", &bucket)?;
         }
         let path = bucket.join(number.to_string());
-        let scratch = Scratch::create(path, Arc::clone(&self.0.containers).read_owned().await)?;
+        let scratch = Scratch::create(path, rootfs.clone(), Arc::clone(&self.0.containers).read_owned().await)?;
         let staged_bind = |bind: &Bind| Ok(Bind { source: self.staged(&bind.source)?, target: bind.target.clone() });
         let create = Create {
             lower: vec![self.staged(&self.0.dir.join("skeleton"))?, self.staged(&rootfs.path)?],
@@ -108,8 +121,10 @@ impl Sandbox {
             binds: binds.iter().map(staged_bind).collect::<Result<_>>()?,
         };
         let (ours, theirs) = std::os::unix::net::UnixStream::pair().doing("make a socket")?;
-        self.request(&wire::line(&create).doing("write a request")?, theirs.into()).await?;
-        Container::once_ready(self.clone(), scratch, ours, rootfs.env.clone()).await
+        let descriptors: Vec<_> = [theirs.as_fd()].into_iter().chain(namespaces.0.iter().map(AsFd::as_fd)).collect();
+        self.request(&wire::line(&create).doing("write a request")?, &descriptors).await?;
+        drop(theirs);
+        Container::once_ready(self.clone(), scratch, ours).await
     }
 
     /// Waits until every container is dropped and its files are gone.
@@ -129,13 +144,13 @@ impl Sandbox {
         }
     }
 
-    async fn request(&self, packet: &[u8], control: OwnedFd) -> Result<()> {
+    async fn request(&self, packet: &[u8], descriptors: &[BorrowedFd<'_>]) -> Result<()> {
         let mut launcher = self.0.launcher.lock().await;
         let launcher = launcher.as_mut().ok_or_else(|| Error::Isolation("the sandbox has shut down".to_owned()))?;
-        if let Err(cause) = launcher.send(packet, Some(&control)).await {
+        if let Err(cause) = launcher.send(packet, descriptors).await {
             tracing::warn!(%cause, "the launcher has gone; starting another");
             *launcher = Launcher::start(&self.0.folders).await?;
-            launcher.send(packet, Some(&control)).await.doing("reach the launcher")?;
+            launcher.send(packet, descriptors).await.doing("reach the launcher")?;
         }
         Ok(())
     }
@@ -154,23 +169,31 @@ fn lay_out(dir: &Path, common: &[(&str, &str)]) -> io::Result<()> {
     // This has ext4 spread the buckets over the disk.
     let containers = fs::File::open(dir.join("containers"))?;
     let _ = ioctl_getflags(&containers).and_then(|flags| ioctl_setflags(&containers, flags | IFlags::TOPDIR));
-    let hosts = ("/etc/hosts", "127.0.0.1 localhost droveway\n::1 localhost\n");
-    [("/proc/", ""), ("/dev/", ""), ("/tmp/", ""), ("/etc/", ""), hosts].iter().chain(common).try_for_each(
-        |(path, text)| {
-            place(
-                &dir.join("skeleton").join(path.trim_start_matches('/')),
-                Some(*text).filter(|_| !path.ends_with('/')),
-            )
-        },
-    )
+    // Tasks make set-user-id files, which no other user of the host may reach.
+    containers.set_permissions(Permissions::from_mode(0o700))?;
+    let resolver = format!("nameserver {GATEWAY_ADDRESS}\n");
+    let folders =
+        ["/proc/", "/dev/", "/tmp/", "/sys/", "/sys/fs/", "/sys/fs/cgroup/", "/sys/devices/", "/sys/devices/system/"];
+    let mut entries = folders.map(|folder| (folder, "")).to_vec();
+    let hierarchies = V1_CONTROLLERS.map(|name| format!("/sys/fs/cgroup/{name}/"));
+    entries.extend(hierarchies.iter().map(|folder| (folder.as_str(), "")));
+    entries.extend([("/etc/", ""), ("/etc/hosts", HOSTS), ("/etc/resolv.conf", &resolver)]);
+    if !IdMap::of_this_process().has_many() {
+        // apt checks that it has become another user, which it cannot here.
+        let setting = ("/etc/apt/apt.conf.d/00droveway", "APT::Sandbox::User \"root\";\n");
+        entries.extend([("/etc/apt/", ""), ("/etc/apt/apt.conf.d/", ""), setting]);
+    }
+    for (path, text) in entries.iter().chain(common) {
+        place(&dir.join("skeleton").join(path.trim_start_matches('/')), Some(*text).filter(|_| !path.ends_with('/')))?;
+    }
+    Ok(())
 }
 
 /// Makes a file or a folder that belongs to tasks, whatever the umask.
 fn place(path: &Path, text: Option<&str>) -> io::Result<()> {
     text.map_or_else(|| fs::create_dir_all(path), |text| fs::write(path, text))?;
     let folder_mode = if path.ends_with("skeleton/tmp") { 0o1777 } else { 0o755 };
-    fs::set_permissions(path, Permissions::from_mode(if text.is_some() { 0o644 } else { folder_mode }))?;
-    super::handle::give_to_tasks(path)
+    give_to_root(path, if text.is_some() { 0o644 } else { folder_mode })
 }
 
 struct Launcher {
@@ -185,7 +208,8 @@ impl Launcher {
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
                 .doing("make a socket")?;
         rustix::io::ioctl_fionbio(&ours, true).doing("make a socket")?;
-        let program = sealed_copy_of_self().doing("copy this program into memory")?;
+        let program =
+            sealed_copy_of_self().doing("copy this program into memory, for which vm.memfd_noexec must be below 2")?;
         let process = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
             .arg0(launcher::NAME)
             .env_clear()
@@ -200,24 +224,18 @@ impl Launcher {
         let launchers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(LAUNCHERS_MAX));
         let set_up = async {
             launcher.ready().await?;
-            map_users(pid).doing("map the user namespace")?;
-            let setup = wire::line(&Setup { folders: folders.to_vec(), launchers }).doing("write the setup")?;
-            launcher.send(&setup, None).await.doing("reach the launcher")?;
+            let ids = IdMap::of_this_process();
+            ids.write_for(pid).doing("map the user namespace")?;
+            let setup = Setup { folders: folders.to_vec(), launchers, has_many_ids: ids.has_many() };
+            launcher.send(&wire::line(&setup).doing("write the setup")?, &[]).await.doing("reach the launcher")?;
             launcher.ready().await
         };
-        set_up.await.map_err(|error| {
-            Error::Isolation(format!(
-                "{error}. Containers need unprivileged user namespaces: check the sysctls user.max_user_namespaces (above 0) and \
-                 kernel.apparmor_restrict_unprivileged_userns (0). In Docker, pass `--security-opt seccomp=unconfined`"
-            ))
-        })?;
+        set_up.await.map_err(diagnosis::of_launcher)?;
         Ok(launcher)
     }
 
-    async fn send(&self, packet: &[u8], descriptor: Option<&OwnedFd>) -> io::Result<()> {
-        self.socket
-            .async_io(Interest::WRITABLE, || wire::send(&self.socket, packet, descriptor.map(AsFd::as_fd).as_slice()))
-            .await
+    async fn send(&self, packet: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.socket.async_io(Interest::WRITABLE, || wire::send(&self.socket, packet, descriptors)).await
     }
 
     async fn ready(&self) -> Result<()> {
@@ -250,16 +268,14 @@ fn clean_up_after(mut process: Child) -> io::Result<oneshot::Receiver<()>> {
 
 /// A task can start its init's program as /proc/self/exe, and so get hold of that file. It must not be the host's.
 fn sealed_copy_of_self() -> io::Result<fs::File> {
-    let mut copy =
-        fs::File::from(rustix::fs::memfd_create(launcher::NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    let create =
+        |flags| rustix::fs::memfd_create(launcher::NAME, flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
+    let mut copy = fs::File::from(match create(MemfdFlags::EXEC) {
+        // Linux before 6.3 lacks the flag, and lets any memfd run.
+        Err(rustix::io::Errno::INVAL) => create(MemfdFlags::empty())?,
+        created => created?,
+    });
     io::copy(&mut fs::File::open("/proc/self/exe")?, &mut copy)?;
     rustix::fs::fcntl_add_seals(&copy, SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
     Ok(copy)
-}
-
-fn map_users(pid: Pid) -> io::Result<()> {
-    let (user, group) = task_owner().unwrap_or((rustix::process::geteuid(), rustix::process::getegid()));
-    fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
-    fs::write(format!("/proc/{pid}/uid_map"), format!("0 {} 1", user.as_raw()))?;
-    fs::write(format!("/proc/{pid}/gid_map"), format!("0 {} 1", group.as_raw()))
 }

@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Gid, Mode, OFlags, Uid};
-use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, OpenTreeFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
 use crate::Result;
@@ -17,6 +17,8 @@ use crate::error::Context;
 
 pub const STATE: &str = "/state";
 pub const ROOTFS: &str = "/rootfs";
+/// All that a container sees of the host's /sys: its processors and memory nodes.
+pub const PROCESSORS: &str = "/sys/devices/system";
 /// Covered only in the launcher's mount namespace, after the folders that it needs were opened.
 const MOUNT_POINT: &str = "/sys";
 
@@ -37,6 +39,7 @@ pub fn enter(folders: &[PathBuf]) -> Result<()> {
     let open =
         |folder: &PathBuf| rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()).at("open", folder);
     let folders = folders.iter().map(open).collect::<Result<Vec<OwnedFd>>>()?;
+    let processors = open(&PathBuf::from(PROCESSORS)).ok();
     rustix::thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT).doing("take the tasks' group")?;
     rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).doing("take the tasks' user")?;
     rustix::process::umask(Mode::from_raw_mode(0o022));
@@ -55,6 +58,11 @@ pub fn enter(folders: &[PathBuf]) -> Result<()> {
     for (index, folder) in folders.iter().enumerate() {
         bind(&format!("/proc/self/fd/{}", folder.as_raw_fd()), &host_folder(index))?;
     }
+    match processors {
+        Some(folder) => bind(&format!("/proc/self/fd/{}", folder.as_raw_fd()), Path::new(PROCESSORS))?,
+        None => bind(&make(Path::new(PROCESSORS))?.to_string_lossy(), Path::new(PROCESSORS))?,
+    }
+    make_read_only(&make(Path::new(PROCESSORS))?).doing("make /sys read-only")?;
     make(Path::new(STATE))?;
     make(Path::new(ROOTFS))?;
     rustix::mount::mount("cgroup2", make(Path::new("/sys/fs/cgroup"))?, "cgroup2", MountFlags::RDONLY, None)
@@ -64,4 +72,25 @@ pub fn enter(folders: &[PathBuf]) -> Result<()> {
     rustix::process::pivot_root(".", ".").doing("pivot into the staging root")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).doing("detach the host's root")?;
     rustix::process::chdir("/").doing("enter the staging root")
+}
+
+/// A mount that is attached nowhere, for a container's init to attach.
+pub fn copy_of_processors() -> std::io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    Ok(rustix::mount::open_tree(rustix::fs::CWD, PROCESSORS, flags)?)
+}
+
+/// With the mounts beneath it. Unlike a remount, this need not repeat the flags that the host has locked.
+#[allow(unsafe_code)]
+fn make_read_only(mount: &Path) -> std::io::Result<()> {
+    let mount = rustix::fs::open(mount, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    // SAFETY: the kernel only reads the empty path, and as much of `change` as it is told.
+    match unsafe {
+        libc::syscall(libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr(), flags, &change, size_of_val(&change))
+    } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
 }

@@ -11,7 +11,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Bind, Exit, Leftover};
+use super::{Bind, Enforcement, Exit, Input, Leftover, Limits, Probe, Reading, Usage, User};
 
 const DESCRIPTORS_MAX: usize = 8;
 pub const PACKET_BYTES_MAX: usize = 1 << 16;
@@ -22,9 +22,11 @@ pub struct Setup {
     /// Host folders, which the staging root shows as `/host/<index>`.
     pub folders: Vec<PathBuf>,
     pub launchers: usize,
+    pub has_many_ids: bool,
 }
 
-/// To the launcher, with the init's end of the control socket. Paths are in the staging root.
+/// To the launcher, with the init's end of the control socket and then any namespaces to join. Paths are in the staging
+/// root.
 #[derive(Serialize, Deserialize)]
 pub struct Create {
     /// Topmost first.
@@ -34,34 +36,39 @@ pub struct Create {
     pub binds: Vec<Bind>,
 }
 
-/// To the init, as lines of JSON. They follow one byte that carries stdout, stderr and the cgroup files to join.
+/// To the init, as lines of JSON. Each up to the start follows one byte that carries descriptors.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Start(Start),
-    Extend { deadline: Duration },
-    Stop { grace: Duration },
+    /// These two come with a socket, on which the init sends back what it has opened.
+    OpenNetwork,
+    ShareNamespaces,
+    /// It comes with stdout, stderr, any socket for input, the cgroup files to join, and any socket on which to send
+    /// back a terminal.
+    Start(Box<Start>),
+    Extend {
+        deadline: Duration,
+    },
+    Stop {
+        grace: Duration,
+    },
+    TakeUsage,
 }
 
+/// A [`super::Process`], with all its variables and with times of the shared clock.
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
+    pub user: User,
     pub cwd: String,
-    pub rlimits: Option<Rlimits>,
-    pub file_bytes: u64,
+    pub own_folders: Vec<String>,
+    pub limits: Limits,
+    pub neighbours_pids: u64,
+    pub enforcement: Enforcement,
     pub deadline: Option<Duration>,
     pub freeze_max: Duration,
-    /// The last of the descriptors is then a socket, on which the init sends back a listener on this port.
-    pub listen: Option<u16>,
-    /// The third of the descriptors is then standard input.
-    pub converses: bool,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Rlimits {
-    pub data_bytes: u64,
-    pub processes: u64,
-    pub cpu_seconds: Option<u64>,
+    pub input: Input,
+    pub probe: Option<Probe>,
 }
 
 /// From the launcher or the init.
@@ -69,7 +76,23 @@ pub struct Rlimits {
 pub enum Report {
     Ready,
     Failed(String),
-    Ended(Exit, Vec<Leftover>),
+    Reading(Reading),
+    Usage(Usage),
+    Ended(Ending),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ending {
+    pub exit: Exit,
+    pub leftovers: Vec<Leftover>,
+    /// Its cgroup stays charged with shared memory until the kernel has taken the container apart.
+    pub holds_memory: bool,
+}
+
+impl From<Exit> for Ending {
+    fn from(exit: Exit) -> Self {
+        Self { exit, leftovers: Vec::new(), holds_memory: false }
+    }
 }
 
 pub fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -10,7 +10,7 @@ use super::{DEPTH_MAX, names_in, open_entry};
 /// Keyed, so that a task cannot work out a change that leaves it as it is.
 static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-/// It changes with any name, mode or extended attribute's name in a tree, and whenever a file is written.
+/// It changes with any name, mode, owner or extended attribute's name in a tree, and whenever a file is written.
 pub(crate) fn fingerprint(root: OwnedFd) -> io::Result<u64> {
     let mut hasher = KEYS.build_hasher();
     add(&root, 0, &mut hasher).map(|()| hasher.finish())
@@ -21,7 +21,8 @@ fn add(folder: &OwnedFd, depth: usize, hasher: &mut impl Hasher) -> io::Result<(
     let mut attributes = [0_u8; 1024];
     names.sort();
     rustix::fs::flistxattr(folder, &mut attributes)?;
-    (rustix::fs::fstat(folder)?.st_mode, attributes, &names).hash(hasher);
+    let own = rustix::fs::fstat(folder)?;
+    (own.st_mode, own.st_uid, own.st_gid, attributes, &names).hash(hasher);
     for name in names {
         let found = rustix::fs::statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         match FileType::from_raw_mode(found.st_mode) {

@@ -19,8 +19,8 @@ pub(crate) use fingerprint::fingerprint;
 pub use links::link_stays_inside;
 pub use pack::{Cause, Omission, Origin, Packer};
 pub use remove::remove_tree;
-pub(crate) use unpack::Unpacker;
-pub use unpack::{unpack_bundle, unpack_bundle_for_tasks, unpack_layer};
+pub(crate) use unpack::{Ownership, Unpacker};
+pub use unpack::{unpack_bundle, unpack_bundle_for, unpack_layer};
 pub(crate) use usage::disk_use;
 
 /// Packing recurses and holds a descriptor for each level.

@@ -1,5 +1,5 @@
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -16,7 +16,7 @@ use super::pack::{ENTRY_BYTES, KEPT_MODE};
 use super::remove::remove_entry;
 use super::{DEPTH_MAX, kind_of, names_in};
 use crate::error::Context;
-use crate::{Error, Result};
+use crate::{Error, IdMap, Owner, Result};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
@@ -25,17 +25,26 @@ const HEADERS_BYTES_MAX: u64 = 1 << 20;
 
 /// Unpacks a plain archive of at most `limit` bytes into the existing folder `root`. No link may lead out of it.
 pub fn unpack_bundle(archive: impl Read, root: &Path, what: &str, limit: u64) -> Result<()> {
-    Unpacker::new(root, what, limit, None)?.unpack(archive, Format::Bundle)
+    Unpacker::new(root, what, limit, Ownership::Callers)?.unpack(archive, Format::Bundle)
 }
 
-/// The same, and the files belong to the user that tasks run as.
-pub fn unpack_bundle_for_tasks(archive: impl Read, root: &Path, what: &str, limit: u64) -> Result<()> {
-    Unpacker::new(root, what, limit, crate::container::task_owner())?.unpack(archive, Format::Bundle)
+/// The same, and the files belong to this owner in a container.
+pub fn unpack_bundle_for(owner: Owner, archive: impl Read, root: &Path, what: &str, limit: u64) -> Result<()> {
+    Unpacker::new(root, what, limit, Ownership::Given(owner))?.unpack(archive, Format::Bundle)
 }
 
 /// Applies one uncompressed OCI layer to `root`.
 pub fn unpack_layer(layer: impl Read, root: &Path, limit: u64) -> Result<()> {
-    Unpacker::new(root, "the layer", limit, None)?.apply_layer(layer)
+    Unpacker::new(root, "the layer", limit, Ownership::Callers)?.apply_layer(layer)
+}
+
+/// Whom the unpacked files belong to.
+#[derive(Clone, Copy)]
+pub(crate) enum Ownership {
+    Callers,
+    /// These two are ids in a container.
+    Given(Owner),
+    AsInTheArchive,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,17 +60,30 @@ pub(crate) struct Unpacker {
     what: String,
     size: u64,
     limit: u64,
-    owner: Option<(Uid, Gid)>,
+    ownership: Ownership,
+    /// Folders of an image whose modes would keep their owner from filling them.
+    closed_folders: BTreeMap<PathBuf, Mode>,
 }
 
 impl Unpacker {
-    pub(crate) fn new(root: &Path, what: &str, limit: u64, owner: Option<(Uid, Gid)>) -> Result<Self> {
+    pub(crate) fn new(root: &Path, what: &str, limit: u64, ownership: Ownership) -> Result<Self> {
         let root = File::open(root).at("open", root)?.into();
-        Ok(Self { root, what: what.to_owned(), size: 0, limit, owner })
+        Ok(Self { root, what: what.to_owned(), size: 0, limit, ownership, closed_folders: BTreeMap::new() })
     }
 
     pub(crate) fn apply_layer(&mut self, layer: impl Read) -> Result<()> {
         self.unpack(layer, Format::Layer)
+    }
+
+    /// Call it after the last layer. Returns the size of all that was unpacked.
+    pub(crate) fn finish(self) -> Result<u64> {
+        // Those within go first.
+        for (path, mode) in self.closed_folders.iter().rev() {
+            // A later layer may have removed it.
+            let Ok(folder) = self.open_folder(path, Format::Layer) else { continue };
+            rustix::fs::fchmod(folder, *mode).map_err(|cause| self.failed(path, cause.into()))?;
+        }
+        Ok(self.size)
     }
 
     fn unpack(&mut self, input: impl Read, format: Format) -> Result<()> {
@@ -126,7 +148,7 @@ impl Unpacker {
     }
 
     fn place<R: Read>(
-        &self,
+        &mut self,
         entry: &mut Entry<R>,
         path: &Path,
         times: &Timestamps,
@@ -156,17 +178,25 @@ impl Unpacker {
             }
         }
 
-        // Tasks have no capability to pass by modes, so the owner keeps the rights that root would have.
-        let rights = if format == Format::Layer || kind.is_dir() { Mode::RUSR | Mode::WUSR } else { Mode::RUSR };
-        let mode = Mode::from_raw_mode(entry.header().mode()? & KEPT_MODE) | rights;
+        let owner = self.owner_of(entry);
+        let mode = match format {
+            Format::Layer => Mode::from_raw_mode(entry.header().mode()? & 0o7777),
+            // The worker reads these files itself.
+            Format::Bundle => Mode::from_raw_mode(entry.header().mode()? & KEPT_MODE) | Mode::RUSR,
+        };
+        self.closed_folders.remove(path);
+        if kind.is_dir() && format == Format::Layer && !mode.contains(Mode::RWXU) {
+            self.closed_folders.insert(path.to_owned(), mode);
+        }
         if kind.is_dir() && kind_of(&folder, name) == Ok(FileType::Directory) {
-            return Ok(rustix::fs::chmodat(&folder, name, mode | Mode::XUSR, AtFlags::empty())?);
+            return set_owner_and_mode(&folder, name, owner, mode | Mode::RWXU);
         }
         remove_entry(folder.as_fd(), name)?;
         match kind {
-            EntryType::Directory => return self.make_folder(&folder, name, mode | Mode::XUSR),
+            EntryType::Directory => return make_folder(&folder, name, owner, mode | Mode::RWXU),
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                write_file(&folder, name, mode, entry)?
+                write_file(&folder, name, entry)?;
+                set_owner_and_mode(&folder, name, owner, mode)?;
             }
             EntryType::Symlink => {
                 let target = link_target(entry)?;
@@ -174,6 +204,7 @@ impl Unpacker {
                     return Err(io::Error::other("the link leads out of its folder"));
                 }
                 rustix::fs::symlinkat(target, &folder, name)?;
+                set_owner(&folder, name, owner)?;
             }
             EntryType::Link => {
                 let target = self.confine(&link_target(entry)?, format).map_err(io::Error::other)?;
@@ -191,7 +222,22 @@ impl Unpacker {
             // Python trusts a compiled module only while its source keeps its time, and make goes by nothing else.
             rustix::fs::utimensat(&folder, name, times, AtFlags::SYMLINK_NOFOLLOW)?;
         }
-        self.give_away(&folder, name)
+        Ok(())
+    }
+
+    /// As the host knows it. `None` leaves it the caller's.
+    fn owner_of<R: Read>(&self, entry: &Entry<R>) -> Option<Owner> {
+        // Some builders leave these fields blank.
+        let id = |id: io::Result<u64>| id.unwrap_or(0).try_into().unwrap_or(u32::MAX);
+        self.on_host(Owner { uid: id(entry.header().uid()), gid: id(entry.header().gid()) })
+    }
+
+    fn on_host(&self, in_the_archive: Owner) -> Option<Owner> {
+        match self.ownership {
+            Ownership::Callers => None,
+            Ownership::Given(owner) => IdMap::of_this_process().on_host(owner),
+            Ownership::AsInTheArchive => IdMap::of_this_process().on_host(in_the_archive),
+        }
     }
 
     fn hide(&self, folder: &OwnedFd, path: &Path, written: &HashSet<PathBuf>) -> io::Result<()> {
@@ -225,39 +271,52 @@ impl Unpacker {
         }
     }
 
-    fn make_folders(&self, path: &Path, format: Format) -> io::Result<OwnedFd> {
+    fn make_folders(&mut self, path: &Path, format: Format) -> io::Result<OwnedFd> {
         match (self.open_folder(path, format), path.parent(), path.file_name()) {
             (Err(Errno::NOENT), Some(parent), Some(name)) => {
-                self.make_folder(&self.make_folders(parent, format)?, name, Mode::from_raw_mode(0o755))?;
+                self.closed_folders.remove(path);
+                let parent = self.make_folders(parent, format)?;
+                make_folder(&parent, name, self.on_host(Owner::default()), Mode::from_raw_mode(0o755))?;
                 Ok(self.open_folder(path, format)?)
             }
             (opened, ..) => Ok(opened?),
         }
     }
+}
 
-    fn make_folder(&self, parent: &OwnedFd, name: &OsStr, mode: Mode) -> io::Result<()> {
-        rustix::fs::mkdirat(parent, name, mode)?;
-        rustix::fs::chmodat(parent, name, mode, AtFlags::empty())?;
-        self.give_away(parent, name)
-    }
+fn make_folder(parent: &OwnedFd, name: &OsStr, owner: Option<Owner>, mode: Mode) -> io::Result<()> {
+    rustix::fs::mkdirat(parent, name, Mode::RWXU)?;
+    set_owner_and_mode(parent, name, owner, mode)
+}
 
-    fn give_away(&self, parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
-        let Some((user, group)) = self.owner else { return Ok(()) };
-        Ok(rustix::fs::chownat(parent, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?)
-    }
+fn set_owner(parent: &OwnedFd, name: &OsStr, owner: Option<Owner>) -> io::Result<()> {
+    let Some(Owner { uid, gid }) = owner else { return Ok(()) };
+    Ok(rustix::fs::chownat(
+        parent,
+        name,
+        Some(Uid::from_raw(uid)),
+        Some(Gid::from_raw(gid)),
+        AtFlags::SYMLINK_NOFOLLOW,
+    )?)
+}
+
+/// For what is known to be no link. The mode comes last, as a change of owner clears the set-id bits.
+fn set_owner_and_mode(parent: &OwnedFd, name: &OsStr, owner: Option<Owner>, mode: Mode) -> io::Result<()> {
+    set_owner(parent, name, owner)?;
+    Ok(rustix::fs::chmodat(parent, name, mode, AtFlags::empty())?)
 }
 
 fn link_target<R: Read>(entry: &Entry<R>) -> io::Result<PathBuf> {
     Ok(entry.link_name()?.ok_or_else(|| io::Error::other("the link has no target"))?.into_owned())
 }
 
-fn write_file<R: Read>(folder: &OwnedFd, name: &OsStr, mode: Mode, entry: &mut Entry<R>) -> io::Result<()> {
+fn write_file<R: Read>(folder: &OwnedFd, name: &OsStr, entry: &mut Entry<R>) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::openat(folder, name, flags, mode)?);
+    let mut file = File::from(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?);
     if io::copy(entry, &mut file)? != entry.size() {
         return Err(io::Error::other("the archive ends in the middle of it"));
     }
-    Ok(rustix::fs::fchmod(&file, mode)?)
+    Ok(())
 }
 
 /// To the nanosecond, where the archive has that.

@@ -62,6 +62,7 @@ impl ImageStore {
         layers.extend(off_runtime(move || files.map(|folder| store.add_tree(folder)).transpose()).await?);
         let bare = self.add_manifest(&layers, recipe.env)?;
         let store = self.clone();
+        let unpacked = self.unpacked_path(&bare);
         let rootfs = off_runtime(move || store.unpack(&bare, u64::MAX)).await?;
 
         progress("running the setup script");
@@ -85,7 +86,7 @@ impl ImageStore {
         layers.push(self.add_tree(added)?);
         drop(container);
         sandbox.shut_down().await;
-        crate::files::remove_tree(&rootfs.path).at("remove", &rootfs.path)?;
+        crate::files::remove_tree(&unpacked).at("remove", &unpacked)?;
         self.add_manifest(&layers, recipe.env)
     }
 

@@ -1,9 +1,11 @@
 //! The image store, and the ways into it: layouts, archives, registries and Debian's packages.
 
+mod accounts;
 mod archive;
 mod classic;
 mod compression;
 mod debian;
+mod eviction;
 mod layout;
 mod manifest;
 mod platform;

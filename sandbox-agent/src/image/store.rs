@@ -189,8 +189,13 @@ impl ImageStore {
         if let Some(unknown) = forget.iter().find(|name| !known.contains_key(*name)) {
             return Err(Error::NotFound(format!("no image is named {unknown:?}")));
         }
+        self.alone(|| self.prune_alone(forget))
+    }
+
+    /// Fails if another process has the store open.
+    pub(super) fn alone(&self, prune: impl FnOnce() -> Result<Pruned>) -> Result<Pruned> {
         let pruned = match self.in_use.try_lock() {
-            Ok(()) => self.prune_alone(forget),
+            Ok(()) => prune(),
             Err(TryLockError::WouldBlock) => Err(Error::Unavailable(format!(
                 "another process is using the images in {}; prune when it has ended",
                 self.root.display()
@@ -205,11 +210,18 @@ impl ImageStore {
         self.edit_names(|names| names.retain(|name, _| !forget.contains(name)))?;
         let mut wanted = HashSet::new();
         for digest in self.names()?.values() {
-            wanted.extend(self.image(digest)?.blobs().map(|blob| blob.hex().to_owned()));
+            let image = self.image(digest)?;
+            wanted.extend(image.blobs().map(|blob| self.blob_path(blob)));
+            wanted.insert(self.unpacked_path(&image));
         }
+        self.remove_all_but(&wanted)
+    }
+
+    /// Empties the folders of blobs, unpacked images and scratch files, apart from these paths.
+    pub(super) fn remove_all_but(&self, wanted: &HashSet<PathBuf>) -> Result<Pruned> {
         let unwanted = |folder: &str| -> io::Result<Vec<fs::DirEntry>> {
             let mut entries = fs::read_dir(self.root.join(folder))?.collect::<io::Result<Vec<_>>>()?;
-            entries.retain(|entry| !wanted.contains(&*entry.file_name().to_string_lossy()));
+            entries.retain(|entry| !wanted.contains(&entry.path()));
             Ok(entries)
         };
         let sweep = || -> io::Result<Pruned> {
@@ -224,10 +236,16 @@ impl ImageStore {
                 pruned.unpacked += 1;
                 fs::rename(tree.path(), TempDir::new_in(self.root.join("tmp"))?.keep())?;
             }
-            unwanted("tmp")?.iter().try_for_each(|entry| remove_tree(&entry.path()))?;
+            // One that cannot be removed must not keep the others.
+            let removals: Vec<_> = unwanted("tmp")?.iter().map(|entry| remove_tree(&entry.path())).collect();
+            removals.into_iter().collect::<io::Result<()>>()?;
             Ok(pruned)
         };
         sweep().at("prune", &self.root)
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.root
     }
 }
 

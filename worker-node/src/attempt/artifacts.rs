@@ -47,7 +47,8 @@ pub struct Collector {
 
 impl Attempt {
     pub(super) fn collector(&self) -> Collector {
-        let binds = self.mounts.get().into_iter().flat_map(|mounts| &mounts.binds);
+        let mounts = self.any_mounts();
+        let binds = mounts.iter().flat_map(|mounts| &mounts.binds);
         Collector {
             shared: Arc::clone(&self.shared),
             client: self.client.clone(),

@@ -1,54 +1,66 @@
 //! An attempt's container: what goes into it, its process, and what comes out.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::path::Path;
-use std::sync::PoisonError;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 
-use bytesize::ByteSize;
 use droveway_proto::v1::Held;
 use droveway_runtime_api::{Command, Completed};
-use droveway_sandbox::{Container, Exit, Leftover, Process};
-use droveway_workflow::task::Container as Settings;
+use droveway_sandbox::{Container, Exit, HOSTS, Leftover, Network, Process, User};
+use droveway_workflow::task::{Container as Settings, Service};
 use droveway_workflow::{Failure, code};
-use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::Attempt;
-use super::mounts::Mounts;
+use super::disk::{check_disk_at_the_end, out_of_disk, watch_disk};
+use super::exits::judge;
 use super::variables::{check_no_self_reference, missing_zone_file};
-use crate::Shared;
-use crate::egress::{PROXY_PORT, proxy_variables};
-use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
-use crate::lease::{LeaseState, expiry};
+use crate::content::Mounts;
+use crate::egress::{Egress, proxy_variables};
+use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer};
+use crate::lease::LeaseState;
+use crate::live_log::LiveLog;
+use crate::notes::Notes;
 use crate::pump::{Ending, Pump};
 use crate::spares::Mounted;
 
-const WORK_FOLDER: &str = "/droveway/work";
+pub const WORK_FOLDER: &str = "/droveway/work";
 const INPUT_FILE: &str = "/droveway/input.json";
 const OUTPUT_FILE: &str = "/droveway/output.json";
 const NO_INPUT: &str = "{}";
 pub const COMMON_FILES: &[(&str, &str)] =
     &[("/src/", ""), ("/in/", ""), ("/out/", ""), ("/droveway/", ""), ("/droveway/work/", ""), (INPUT_FILE, NO_INPUT)];
-const BROKEN_PIPE: i32 = 141;
-const BROKEN_PIPE_MESSAGE: &str = "exited with code 141: a command wrote to a pipe whose reader had ended (SIGPIPE), as \
-    `yes` does in `yes | head`. If that is meant, write `{ yes || [ $? = 141 ]; } | head`";
-const DISK_INTERVAL: Duration = Duration::from_millis(250);
-/// No task writes this much between two looks, so under a larger limit none is needed at its end.
-const DISK_BYTES_AN_INTERVAL: u64 = 4 << 30;
+
+const FLUSH_PATIENCE: Duration = Duration::from_secs(60);
+const NO_NETWORK: &str =
+    "the task tried to reach the network, and has none; list what it needs in `network: {allow: [...]}`";
 
 impl Attempt {
     pub(super) async fn run_in_container(&mut self, command: Command) -> Result<Completed, Failure> {
         let Command { argv, container: settings, keep_stdout } = command;
         let mounted = self.unless_stopped(self.prepare(true)).await?;
         let container = &mounted.container;
-        let mut process = self.process(argv, &settings)?;
+        let mut process = self.process(argv, &settings, &self.image().await?.user)?;
         process.env.extend(self.own_variables());
+        let mut notes = Notes::new();
+        let network = self.open_network(container, &settings).await?;
+        let egress =
+            network.map(|network| Egress::serve(network, self.guard(Some(&settings.network)), notes.sender.clone()));
+        let services = self.unless_stopped(self.start_services(container, &settings, &mut notes)).await?;
+        process.deadline = Some(self.lease_state.borrow().deadline);
+        self.meters.add(container);
         let mut running = container.start(&process).await.map_err(of_sandbox(code::START))?;
         let disk_bytes = process.limits.file_bytes;
         let stdout_limit = keep_stdout.then_some(self.limits.value_bytes);
-        let pump = Pump { stdout_limit, ..self.pump(&settings, process.limits.time) };
-        let ending = match pump.attend(&mut running, watch_disk(container, disk_bytes)).await {
+        let pump = Pump { stdout_limit, ..self.pump(&mut notes, process.limits.time) };
+        let attended = pump.attend(&mut running, watch_disk(container, disk_bytes)).await;
+        self.stop_services(services, &mut notes).await?;
+        let attended = self.flush(egress, attended, process.limits.time).await;
+        if settings.network.is_empty() && container.readings().borrow().had_no_route {
+            self.log().note(NO_NETWORK).map_err(of_disk)?;
+        }
+        let ending = match attended {
             Ok((Ending::Exit(Exit::Signal(signal)), _)) if signal == Signal::XFSZ.as_raw() => {
                 return Err(out_of_disk(disk_bytes));
             }
@@ -97,11 +109,36 @@ impl Attempt {
         Ok(())
     }
 
-    pub(super) fn pump(&mut self, settings: &Settings, timeout: Duration) -> Pump<'_> {
+    /// `None` for a task that may reach nothing.
+    pub(super) async fn open_network(
+        &self,
+        container: &Container,
+        settings: &Settings,
+    ) -> Result<Option<Arc<Network>>, Failure> {
+        if settings.network.is_empty() {
+            return Ok(None);
+        }
+        container.open_network().await.map(|network| Some(Arc::new(network))).map_err(abandoned)
+    }
+
+    /// Passes on what a process has sent before it ended by itself, and then closes its connections.
+    pub(super) async fn flush<T>(
+        &self,
+        egress: Option<Egress>,
+        attended: Result<T, Failure>,
+        timeout: Duration,
+    ) -> Result<T, Failure> {
+        let ending = attended?;
+        let Some(egress) = egress else { return Ok(ending) };
+        let unread = |_| Failure::new(code::NETWORK, "the task has ended, and a server has not read all that it sent");
+        let flushed = async { tokio::time::timeout(timeout.min(FLUSH_PATIENCE), egress.flush()).await.map_err(unread) };
+        self.unless_stopped(flushed).await.map(|()| ending)
+    }
+
+    pub(super) fn pump<'a>(&'a mut self, notes: &'a mut Notes, timeout: Duration) -> Pump<'a> {
         Pump {
-            guard: self.guard(Some(&settings.network)),
-            client: &self.client,
-            lease: self.held.lease.unwrap_or_default(),
+            notes,
+            live_log: LiveLog::new(&self.client, self.held.lease.unwrap_or_default()),
             lease_state: &mut self.lease_state,
             log: self.log.get_mut().unwrap_or_else(PoisonError::into_inner),
             timeout,
@@ -111,30 +148,44 @@ impl Attempt {
 
     /// A container with all in place but its process.
     pub(super) async fn prepare(&self, with_input: bool) -> Result<Mounted, Failure> {
-        self.prepare_with(self.mounts().await?, with_input).await
+        self.prepare_with(&*self.mounts().await?, with_input).await
     }
 
     pub(super) async fn prepare_with(&self, mounts: &Mounts, with_input: bool) -> Result<Mounted, Failure> {
-        let Shared { sandbox, spares, content, .. } = &*self.shared;
-        let client = &self.client;
-        let rootfs = content.image(client, &self.task.image, &self.limits).await?;
-        let zone_file = self.zone.as_deref().map(|zone| missing_zone_file(&rootfs.path, zone)).transpose()?.flatten();
-        let Mounts { binds, held, empty_folders } = mounts;
+        let rootfs = &self.image().await?.rootfs;
         let input = match with_input {
-            true => client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?,
+            true => self.client.json_text(self.task.input.as_ref()).await.map_err(of_transfer)?,
             false => NO_INPUT.to_owned(),
         };
+        let mounted = self.shared.spares.container(&self.shared.sandbox, rootfs, mounts).await;
+        let mounted = mounted.map_err(of_sandbox(code::START))?;
+        let mut files = self.files.clone();
+        files.extend((input != NO_INPUT).then(|| (INPUT_FILE.to_owned(), input.into_bytes())));
+        self.add_files(&mounted.container, mounts, self.zone.as_deref(), &files)?;
+        Ok(mounted)
+    }
+
+    /// Adds these files by their paths, and what else the container lacks. `zone` is the value of its variable `TZ`.
+    pub(super) fn add_files(
+        &self,
+        container: &Container,
+        mounts: &Mounts,
+        zone: Option<&str>,
+        files: &[(String, Vec<u8>)],
+    ) -> Result<(), Failure> {
         let unusable = of_sandbox(code::START);
-        let mounted = spares.container(sandbox, rootfs, binds.clone(), held.clone()).await.map_err(&unusable)?;
-        let container = &mounted.container;
-        empty_folders.iter().try_for_each(|folder| container.add_folder(folder)).map_err(&unusable)?;
-        let input_file = (input != NO_INPUT).then(|| (INPUT_FILE.to_owned(), input.into_bytes()));
-        for (path, content) in self.files.iter().chain(&zone_file).chain(&input_file) {
+        let zone_file = zone.map(|zone| missing_zone_file(&container.rootfs().path, zone)).transpose()?.flatten();
+        let hosts_file = (!self.service_names.is_empty()).then(|| {
+            let lines: String = self.service_names.iter().map(|name| format!("127.0.0.1 {name}\n")).collect();
+            ("/etc/hosts".to_owned(), format!("{HOSTS}{lines}").into_bytes())
+        });
+        mounts.empty_folders.iter().try_for_each(|folder| container.add_folder(folder)).map_err(&unusable)?;
+        for (path, content) in files.iter().chain(&zone_file).chain(&hosts_file) {
             let folders: Vec<&str> = Path::new(path).ancestors().skip(1).filter_map(Path::to_str).collect();
             folders.iter().rev().skip(1).try_for_each(|folder| container.add_folder(folder)).map_err(&unusable)?;
             container.add_file(path).map_err(&unusable)?.write_all(content).map_err(of_disk)?;
         }
-        Ok(mounted)
+        Ok(())
     }
 
     pub(super) fn own_variables(&self) -> Vec<(String, String)> {
@@ -151,7 +202,7 @@ impl Attempt {
         own.into_iter().chain(trace).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
-    pub(super) fn process(&self, argv: Vec<String>, settings: &Settings) -> Result<Process, Failure> {
+    pub(super) fn process(&self, argv: Vec<String>, settings: &Settings, user: &User) -> Result<Process, Failure> {
         let limits = droveway_sandbox::Limits {
             memory_bytes: settings.resources.memory_bytes.unwrap_or(self.limits.task_memory_bytes),
             pids: settings.resources.pids.unwrap_or(self.limits.task_pids),
@@ -159,8 +210,10 @@ impl Attempt {
             file_bytes: settings.resources.disk_bytes.unwrap_or(self.limits.task_disk_bytes),
             time: settings.timeout.unwrap_or(Duration::from_millis(self.limits.task_time_ms)),
         };
-        let listen = (!settings.network.is_empty()).then_some(PROXY_PORT);
-        let mut env = listen.map(|_| proxy_variables(&self.guard(Some(&settings.network)))).unwrap_or_default();
+        let mut env = Vec::new();
+        if !settings.network.is_empty() {
+            env = proxy_variables(&self.guard(Some(&settings.network)), &self.service_names);
+        }
         check_no_self_reference(&settings.env)?;
         env.retain(|(name, _)| !settings.unset.contains(name));
         env.extend_from_slice(&settings.env);
@@ -168,13 +221,18 @@ impl Attempt {
             env.push((name.clone(), self.secret(name)?.to_owned()));
         }
         let LeaseState { deadline, freeze_max, .. } = *self.lease_state.borrow();
+        // Each has an init too.
+        let pids_of =
+            |service: &Service| service.container.resources.pids.unwrap_or(self.limits.task_pids).saturating_add(1);
         Ok(Process {
             env,
             unset: settings.unset.clone(),
-            cwd: WORK_FOLDER.to_owned(),
+            user: user.clone(),
+            cwd: settings.workdir.as_deref().unwrap_or(WORK_FOLDER).to_owned(),
+            own_folders: ["/out", "/droveway"].map(str::to_owned).into(),
+            neighbours_pids: settings.services.iter().map(pids_of).fold(0, u64::saturating_add),
             deadline: Some(deadline),
             freeze_max,
-            listen,
             ..Process::new(argv, limits)
         })
     }
@@ -190,67 +248,4 @@ impl Attempt {
         }
         file.read_to_end(&mut bytes).map(|_| Some(bytes)).map_err(of_disk)
     }
-}
-
-/// A rootless worker can set no quota, so it looks. Counting many files takes a fifth of the time at most.
-pub async fn watch_disk(container: &Container, limit: u64) -> Failure {
-    let mut took = Duration::ZERO;
-    loop {
-        tokio::time::sleep(DISK_INTERVAL.max(took * 4)).await;
-        let began = Instant::now();
-        if let Err(failure) = check_disk(container, limit).await {
-            return failure;
-        }
-        took = began.elapsed();
-    }
-}
-
-pub async fn check_disk_at_the_end(container: &Container, limit: u64, has_succeeded: bool) -> Result<(), Failure> {
-    if limit < DISK_BYTES_AN_INTERVAL || !has_succeeded { check_disk(container, limit).await } else { Ok(()) }
-}
-
-async fn check_disk(container: &Container, limit: u64) -> Result<(), Failure> {
-    let measure = container.disk_use(limit);
-    off_runtime(move || if measure() > limit { Err(out_of_disk(limit)) } else { Ok(()) }).await
-}
-
-fn out_of_disk(limit: u64) -> Failure {
-    Failure::new(code::OUT_OF_DISK, format!("wrote more than its {} of disk; raise `resources.disk`", ByteSize(limit)))
-}
-
-pub fn judge(exit: &Exit, process: &Process) -> Result<(), Failure> {
-    let exited = |code, exit_code, message| Failure { exit_code: Some(exit_code), ..Failure::new(code, message) };
-    let program = process.argv.first().map_or("", String::as_str);
-    Err(match *exit {
-        Exit::Code(0) => return Ok(()),
-        Exit::Code(BROKEN_PIPE) => exited(code::EXIT, BROKEN_PIPE, BROKEN_PIPE_MESSAGE.to_owned()),
-        Exit::Code(status) => exited(code::EXIT, status, format!("exited with code {status}")),
-        Exit::Signal(signal) => {
-            exited(code::EXIT, 128 + signal, format!("was killed by signal {signal} (exit code {})", 128 + signal))
-        }
-        Exit::OutOfMemory => {
-            let limit = ByteSize(process.limits.memory_bytes);
-            exited(code::OUT_OF_MEMORY, 137, format!("ran out of its {limit} of memory; raise `resources.memory`"))
-        }
-        Exit::DeadlinePassed => expiry(),
-        Exit::NotStarted(errno) => Failure::new(
-            code::START,
-            match Errno::from_raw_os_error(errno) {
-                Errno::NOENT if program.contains('/') => format!(
-                    "the program {program:?}, or the interpreter that it names, is not in the image; the workflow's own files are under /src"
-                ),
-                Errno::NOENT => {
-                    format!("the program {program:?} is not in the image's PATH; set `image` to one that has it")
-                }
-                Errno::ACCESS | Errno::NOEXEC => format!(
-                    "the program {program:?} is not executable; `chmod +x` it, or start it through its interpreter"
-                ),
-                Errno::TOOBIG => {
-                    "its arguments and variables are too large for Linux (128 KiB each); pass large values in `with`"
-                        .to_owned()
-                }
-                _ => format!("the program {program:?} cannot start: {}", io::Error::from_raw_os_error(errno)),
-            },
-        ),
-    })
 }

@@ -3,11 +3,18 @@
 mod agent;
 mod artifacts;
 mod container;
+mod debugging;
+mod disk;
+mod exits;
+mod image;
+mod meters;
 mod mounts;
 mod programs;
 mod request;
 pub mod resident;
-mod service;
+mod service_log;
+mod services;
+mod tool_container;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -23,6 +30,7 @@ use droveway_proto::{Client, INLINE_BYTES_MAX};
 use droveway_runtime_api::{
     Call, Called, Command, Completed, Draft, Host, NewEvents, Origin, Request, Response, ServiceSpec, StartedService,
 };
+use droveway_sandbox::Owner;
 use droveway_workflow::network::Rule;
 use droveway_workflow::task::Task;
 use droveway_workflow::{Failure, code, json};
@@ -33,13 +41,20 @@ use tokio::sync::{OnceCell, watch};
 use self::agent::AgentState;
 use self::artifacts::Warnings;
 pub use self::container::COMMON_FILES;
-use self::mounts::Mounts;
+pub use self::debugging::{DebugContainer, DebugRequest};
+use self::image::Image;
+use self::meters::Meters;
+use crate::content::Mounts;
 use crate::egress::{Guard, guarded_client, operators_client};
 use crate::failures::{abandoned, of_transfer, off_runtime};
 use crate::lease::{self, LeaseState, Stop};
 use crate::log::Log;
 use crate::mask::Mask;
 use crate::{Shared, http};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub struct Attempt {
     shared: Arc<Shared>,
@@ -60,7 +75,12 @@ pub struct Attempt {
     zone: Option<String>,
     /// The paths and contents of more files for its container.
     files: Vec<(String, Vec<u8>)>,
-    mounts: OnceCell<Mounts>,
+    /// Its node's `user`.
+    user: Option<String>,
+    service_names: Vec<String>,
+    image: OnceCell<Image>,
+    mounts: Mutex<Vec<(Owner, Arc<Mounts>)>>,
+    meters: Meters,
     checkpoints: u64,
     paused: Option<Paused>,
     /// Only while the agent runtime runs. Boxed, so that other tasks do not carry its size.
@@ -71,8 +91,10 @@ impl Attempt {
     pub fn new(shared: Arc<Shared>, limits: Limits, task: v1::Task, lease_state: watch::Receiver<LeaseState>) -> Self {
         let log = Log::new(shared.content.folder().to_owned(), limits.log_bytes);
         let held = task.held.clone().unwrap_or_default();
+        // A task that is being debugged has no lease.
+        let leased = held.lease.map(|lease| shared.client.under_lease(lease).outlasting_any_outage());
         Self {
-            client: shared.client.under_lease(held.lease.unwrap_or_default()).outlasting_any_outage(),
+            client: leased.unwrap_or_else(|| shared.client.clone()),
             shared,
             limits,
             held,
@@ -85,7 +107,11 @@ impl Attempt {
             volumes: Vec::new(),
             zone: None,
             files: Vec::new(),
-            mounts: OnceCell::new(),
+            user: None,
+            service_names: Vec::new(),
+            image: OnceCell::new(),
+            mounts: Mutex::default(),
+            meters: Meters::default(),
             checkpoints: 0,
             paused: None,
             agent: None,
@@ -124,11 +150,20 @@ impl Attempt {
             Err(Failure { code, message, exit_code }) => Outcome::Failure(v1::Failure { code, message, exit_code }),
         };
         let retry_after_ms = self.retry_after.as_millis().try_into().unwrap_or(u64::MAX);
-        TaskResult { lease: self.held.lease, outcome: Some(outcome), log, archive_of_failure, retry_after_ms, warnings }
+        let usage = self.meters.total();
+        TaskResult {
+            lease: self.held.lease,
+            outcome: Some(outcome),
+            log,
+            archive_of_failure,
+            retry_after_ms,
+            warnings,
+            usage,
+        }
     }
 
-    /// The table of runtimes.
-    async fn perform(&mut self) -> Result<Value, Failure> {
+    /// Also takes note of what all of its containers have in common.
+    async fn read_task(&mut self) -> Result<Task, Failure> {
         if !self.task.secrets.is_empty() {
             let mask = Mask::new(&self.task.secrets).map_err(abandoned)?;
             self.log().mask = Arc::new(mask);
@@ -137,12 +172,21 @@ impl Attempt {
         let unknown =
             |cause| Failure::new(code::START, format!("this worker cannot read the task; upgrade it ({cause})"));
         let task: Task = serde_json::from_str(&task).map_err(unknown)?;
-        self.volumes = task.container().map(|container| container.volumes.clone()).unwrap_or_default();
-        let mut variables = task.container().into_iter().flat_map(|container| &container.env);
-        self.zone = variables.rfind(|(name, _)| name == "TZ").map(|(_, zone)| zone.clone());
-        let json = match task {
+        if let Some(container) = task.container() {
+            self.volumes = container.volumes.clone();
+            self.zone = container.zone().map(str::to_owned);
+            self.user = container.user.clone();
+            self.service_names = container.services.iter().map(|service| service.name.clone()).collect();
+        }
+        Ok(task)
+    }
+
+    /// The table of runtimes.
+    async fn perform(&mut self) -> Result<Value, Failure> {
+        let json = match self.read_task().await? {
             Task::Echo => return Ok(self.task.input.take().unwrap_or_default()),
             Task::Program(program) => Box::pin(self.run_program(program)).await?,
+            Task::Args(program) => Box::pin(self.run_args(program)).await?,
             Task::Shell(shell) => Box::pin(self.run_shell(shell)).await?,
             Task::Script(script) => Box::pin(droveway_script::run(script, self)).await?,
             Task::Agentic(task) => Box::pin(self.run_agent(task)).await?,
@@ -209,7 +253,7 @@ impl Attempt {
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.log)
     }
 
     fn mask(&self) -> Arc<Mask> {
@@ -315,7 +359,7 @@ impl Host for Attempt {
 
     async fn open(&self, spec: ServiceSpec) -> Result<StartedService, Failure> {
         let agent = self.agent_state()?;
-        self.start_service(spec, &agent.task.container, agent.notes.clone()).await
+        self.start_tool_container(spec, &agent.task.container, agent.notes.clone()).await
     }
 
     async fn exchange(&self, drafts: Vec<Draft>, drain: bool, after: u64) -> Result<NewEvents, Failure> {

@@ -4,55 +4,57 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use droveway_proto::v1::Value;
-use droveway_sandbox::Bind;
+use droveway_sandbox::{Bind, Owner};
 use droveway_workflow::Failure;
 
-use super::Attempt;
-use crate::content::{Folder, Inputs};
+use super::{Attempt, lock};
+use crate::content::{Inputs, Mounts};
 use crate::failures::{abandoned, of_disk};
 
-#[derive(Clone, Default)]
-pub struct Mounts {
-    pub binds: Vec<Bind>,
-    pub held: Vec<Arc<Folder>>,
-    /// Under /in, when no need has made a file.
-    pub empty_folders: Vec<String>,
-}
-
-impl Mounts {
-    pub fn add(&mut self, target: &str, folder: Arc<Folder>) {
-        self.binds.push(Bind { source: folder.path.clone(), target: target.into() });
-        self.held.push(folder);
-    }
-}
-
 impl Attempt {
-    pub(super) async fn mounts(&self) -> Result<&Mounts, Failure> {
-        let fetch = || async {
-            let content = &self.shared.content;
-            let client = &self.client;
-            let mut mounts = Mounts::default();
-            if !self.task.source.is_empty() {
-                let source = content.source(client, &self.task.source, self.task.selection.as_ref(), &self.limits);
-                mounts.add("/src", source.await?);
+    /// Those of the task's own containers.
+    pub(super) async fn mounts(&self) -> Result<Arc<Mounts>, Failure> {
+        self.mounts_for(self.image().await?.user.owner).await
+    }
+
+    /// The same files, whoever owns them.
+    pub(super) fn any_mounts(&self) -> Option<Arc<Mounts>> {
+        lock(&self.mounts).first().map(|(_, mounts)| Arc::clone(mounts))
+    }
+
+    /// /src and /in belong to the user, who could not read private files otherwise, and whom git would not trust.
+    pub(super) async fn mounts_for(&self, owner: Owner) -> Result<Arc<Mounts>, Failure> {
+        let known = lock(&self.mounts).iter().find(|(other, _)| *other == owner).map(|(_, mounts)| Arc::clone(mounts));
+        if let Some(mounts) = known {
+            return Ok(mounts);
+        }
+        let mounts = Arc::new(self.fetch_mounts(owner).await?);
+        lock(&self.mounts).push((owner, Arc::clone(&mounts)));
+        Ok(mounts)
+    }
+
+    async fn fetch_mounts(&self, owner: Owner) -> Result<Mounts, Failure> {
+        let content = self.shared.content.for_owner(&self.client, owner);
+        let mut mounts = Mounts::default();
+        if !self.task.source.is_empty() {
+            let source = content.source(&self.task.source, self.task.selection.as_ref(), &self.limits);
+            mounts.add("/src", source.await?);
+        }
+        let files = self.task.files.clone().unwrap_or_else(|| Value::json("[]"));
+        match content.input_files(&files, &self.limits).await? {
+            Inputs::EmptyFolders(names) if names.is_empty() => {}
+            Inputs::EmptyFolders(names) => {
+                let names = [String::new()].into_iter().chain(names);
+                mounts.empty_folders = names.map(|name| format!("/in/{name}")).collect();
             }
-            let files = self.task.files.clone().unwrap_or_else(|| Value::json("[]"));
-            match content.input_files(client, &files, &self.limits).await? {
-                Inputs::EmptyFolders(names) if names.is_empty() => {}
-                Inputs::EmptyFolders(names) => {
-                    let names = [String::new()].into_iter().chain(names);
-                    mounts.empty_folders = names.map(|name| format!("/in/{name}")).collect();
-                }
-                Inputs::Folder(folder) => mounts.add("/in", folder),
-            }
-            for (name, target) in &self.volumes {
-                let source = self.shared.volumes.get(name);
-                let source = source.ok_or_else(|| abandoned(format!("this worker has no volume {name}")))?;
-                mounts.binds.push(Bind { source: source.clone(), target: target.into() });
-            }
-            Ok(mounts)
-        };
-        self.mounts.get_or_try_init(fetch).await
+            Inputs::Folder(folder) => mounts.add("/in", folder),
+        }
+        for (name, target) in &self.volumes {
+            let source = self.shared.volumes.get(name);
+            let source = source.ok_or_else(|| abandoned(format!("this worker has no volume {name}")))?;
+            mounts.binds.push(Bind { source: source.clone(), target: target.into() });
+        }
+        Ok(mounts)
     }
 
     /// Where this host has the regular file that a container sees at `path`. No link may lead out of its mount.
@@ -61,7 +63,11 @@ impl Attempt {
             let found = source.join(path.strip_prefix(target).ok()?).canonicalize().ok()?;
             (found.starts_with(source) && found.is_file()).then_some(found)
         };
-        Ok(self.unless_stopped(self.mounts()).await?.binds.iter().find_map(within))
+        let mounts = match self.any_mounts() {
+            Some(mounts) => mounts,
+            None => self.unless_stopped(self.mounts_for(Owner::default())).await?,
+        };
+        Ok(mounts.binds.iter().find_map(within))
     }
 
     pub(super) async fn read_host_file(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {

@@ -1,4 +1,4 @@
-//! The attempts of `run` and `shell` nodes, and the mistakes that their errors would not name.
+//! The attempts of `run`, `args` and `shell` nodes, and the mistakes that their errors would not name.
 
 use std::io::Read;
 use std::path::Path;
@@ -9,6 +9,8 @@ use droveway_workflow::task::{Program, Shell as ShellTask};
 use droveway_workflow::{Failure, code};
 
 use super::Attempt;
+use super::container::WORK_FOLDER;
+use crate::content::Mounts;
 use crate::failures::{abandoned, of_sandbox};
 use crate::program;
 use crate::shell::{self, Interpreter, SCRIPT_FILE, Shell};
@@ -34,8 +36,8 @@ impl Attempt {
     /// It is asked once for each image, in a container of its own.
     async fn shell_of_image(&self) -> Result<Shell, Failure> {
         let probe = async {
-            let rootfs = self.shared.content.image(&self.client, &self.task.image, &self.limits).await?;
-            let mounted = self.shared.spares.container(&self.shared.sandbox, rootfs, Vec::new(), Vec::new()).await;
+            let rootfs = &self.image().await?.rootfs;
+            let mounted = self.shared.spares.container(&self.shared.sandbox, rootfs, &Mounts::default()).await;
             let mounted = mounted.map_err(of_sandbox(code::START))?;
             let deadline = Some(Instant::now() + PROBE_PATIENCE);
             let process = Process { deadline, ..Process::new(shell::probe(), Limits::default()) };
@@ -50,7 +52,17 @@ impl Attempt {
         self.shared.shells.get_or_insert_async(&self.task.image, probe).await
     }
 
-    pub(super) async fn run_program(&mut self, program: Program) -> Result<String, Failure> {
+    pub(super) async fn run_args(&mut self, mut program: Program) -> Result<String, Failure> {
+        let image = self.unless_stopped(self.image()).await?;
+        program.argv = image.entrypoint_with(&program.argv)?;
+        // An ENTRYPOINT may be relative to the root, where any other runtime would start it.
+        program.container.workdir = Some(image.workdir(program.container.workdir.as_deref(), "/"));
+        self.run_program(program).await
+    }
+
+    pub(super) async fn run_program(&mut self, mut program: Program) -> Result<String, Failure> {
+        let image = self.unless_stopped(self.image()).await?;
+        program.container.workdir = Some(image.workdir(program.container.workdir.as_deref(), WORK_FOLDER));
         let command = program.argv.join(" ");
         let done = program::run(program, self).await;
         match done {

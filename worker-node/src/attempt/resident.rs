@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use droveway_proto::v1::Value;
 use droveway_runtime_api::{Artifact, Call, Called, Host};
 use droveway_sandbox::files::files_in;
-use droveway_sandbox::{Exit, Process, Running};
+use droveway_sandbox::{Exit, Input, Network, Process, Running};
 use droveway_workflow::task::Container as Settings;
 use droveway_workflow::{Failure, code};
 use tokio::io::Interest;
 
 use super::Attempt;
-use super::container::{check_disk_at_the_end, judge, watch_disk};
+use super::disk::{check_disk_at_the_end, watch_disk};
+use super::exits::judge;
+use crate::egress::Egress;
 use crate::failures::{of_disk, of_sandbox, off_runtime};
+use crate::notes::Notes;
 use crate::pump::{Ending, hear};
 use crate::spares::Mounted;
 use crate::warm_pool::WarmPool;
@@ -43,6 +47,8 @@ pub struct PoolKey {
 pub struct Resident {
     running: Running,
     mounted: Mounted,
+    /// It is served only during a call.
+    network: Option<Arc<Network>>,
     /// The fingerprint of its files before its first call.
     clean: Option<u64>,
 }
@@ -79,7 +85,9 @@ impl Resident {
 
 impl Attempt {
     pub(super) async fn call_resident(&mut self, call: Call) -> Result<Called, Failure> {
-        let process = Process { converses: true, ..self.process(call.argv.clone(), &call.container)? };
+        let user = &self.unless_stopped(self.image()).await?.user;
+        let mut process = Process { input: Input::Socket, ..self.process(call.argv.clone(), &call.container, user)? };
+        process.own_folders.push(call.own_folder.to_owned());
         let pool_key = PoolKey {
             namespace: self.task.namespace.clone(),
             image: self.task.image.clone(),
@@ -97,7 +105,7 @@ impl Attempt {
             Some(resident) => resident,
             None => self.start_resident(&call, &process).await?,
         };
-        let Resident { running, mounted, .. } = &mut resident;
+        let Resident { running, mounted, network, .. } = &mut resident;
         let disk_bytes = process.limits.file_bytes;
         let container = &mounted.container;
         let socket = running.socket.clone();
@@ -106,7 +114,14 @@ impl Attempt {
         // If it cannot be sent, the resident has ended, as the pump will tell.
         let watch =
             async { tokio::join!(say(socket.as_deref(), line.as_bytes()), watch_disk(container, disk_bytes)).1 };
-        let (ending, kept) = self.pump(&call.container, process.limits.time).attend(running, watch).await?;
+        let mut notes = Notes::new();
+        let guard = self.guard(Some(&call.container.network));
+        let egress = network.clone().map(|network| Egress::serve(network, guard, notes.sender.clone()));
+        let attended = self.pump(&mut notes, process.limits.time).attend(running, watch).await;
+        let attended = self.flush(egress, attended, process.limits.time).await;
+        let usage = running.controls.take_usage().await;
+        self.meters.add_usage(usage.unwrap_or_else(|| container.readings().borrow().usage));
+        let (ending, kept) = attended?;
         let (status, ran_out_of_memory) = match ending {
             Ending::Said(status) => (status.parse().unwrap_or(1), running.controls.ran_out_of_memory()),
             Ending::Exit(Exit::Code(status @ 1..)) => (status, false),
@@ -152,9 +167,10 @@ impl Attempt {
         }
         // Fetching the image may have outlasted the deadline that the process was given.
         let process = &Process { deadline: Some(self.lease_state.borrow().deadline), ..process.clone() };
+        let network = self.open_network(container, &call.container).await?;
         let mut running = container.start(process).await.map_err(unusable)?;
         let watch = watch_disk(container, process.limits.file_bytes);
-        let (ending, kept) = self.pump(&call.container, START_PATIENCE).attend(&mut running, watch).await?;
+        let (ending, kept) = self.pump(&mut Notes::new(), START_PATIENCE).attend(&mut running, watch).await?;
         match ending {
             Ending::Said(word) if word == READY => {}
             Ending::Exit(exit @ (Exit::NotStarted(_) | Exit::DeadlinePassed | Exit::OutOfMemory)) => {
@@ -166,7 +182,7 @@ impl Attempt {
                 return Err(Failure::new(code::START, format!("the runner did not start: {cause}")));
             }
         }
-        let mut resident = Resident { running, mounted, clean: None };
+        let mut resident = Resident { running, mounted, network, clean: None };
         resident.clean = resident.fingerprint().await;
         Ok(resident)
     }

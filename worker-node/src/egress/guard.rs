@@ -8,6 +8,10 @@ use droveway_workflow::{Failure, code};
 use ipnet::IpNet;
 use url::Host;
 
+const ANY_PORT: u16 = 0;
+/// It stands for the worker's own loopback, which is closed like any local address.
+const WORKERS_HOST: &str = "host.droveway.internal";
+
 static CLOSED: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     let private =
         ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7", "fec0::/10", "64:ff9b:1::/48"];
@@ -59,12 +63,21 @@ impl Guard {
             Host::Domain(_) if !self.lists_name(host, port) && !self.has_rule(|rule| rule.is_range_for(port)) => {
                 return Err(not_listed(host, port));
             }
+            Host::Domain(name) if name.trim_end_matches('.') == WORKERS_HOST => {
+                vec![(Ipv4Addr::LOCALHOST, port).into()]
+            }
             Host::Domain(name) => tokio::net::lookup_host((name.as_str(), port))
                 .await
                 .map_err(|cause| Failure::new(code::NETWORK, format!("{name} does not resolve: {cause}")))?
                 .collect(),
         };
         self.judge(host, port, &addresses).map(|()| addresses)
+    }
+
+    /// Whether the name resolves, and may be reached on some port.
+    pub async fn check_name(&self, name: &str) -> Result<(), Failure> {
+        let rules = self.rules.as_ref().map(|rules| rules.iter().map(Rule::for_any_port).collect());
+        Self { rules, ..self.clone() }.resolve(&Host::Domain(name.to_owned()), ANY_PORT).await.map(drop)
     }
 
     /// One address that may not be reached refuses the whole name.
@@ -86,7 +99,8 @@ impl Guard {
 }
 
 fn not_listed(host: &Host, port: u16) -> Failure {
-    Failure::new(code::EGRESS, format!("{host}:{port} is not in the node's `network.allow`"))
+    let port = if port == ANY_PORT { String::new() } else { format!(":{port}") };
+    Failure::new(code::EGRESS, format!("{host}{port} is not in the node's `network.allow`"))
 }
 
 #[cfg(test)]

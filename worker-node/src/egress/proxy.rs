@@ -1,11 +1,12 @@
-//! A task's one way out: a port on its container's loopback that speaks HTTP, CONNECT and SOCKS5.
+//! A task's proxy: a port on its container's loopback that speaks HTTP, CONNECT and SOCKS5.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use droveway_sandbox::PROXY_PORT;
 use droveway_workflow::{Failure, code};
 use fast_socks5::server::Socks5ServerProtocol;
 use fast_socks5::{ReplyError, Socks5Command};
@@ -15,40 +16,38 @@ use hyper::header::{CONNECTION, HOST, HeaderMap};
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
-use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use url::Host;
 
 use super::Guard;
+use super::dialer::{Dialer, Server};
+use super::relay::relay;
 
-/// Below the ports that the kernel hands out, and none that a task's own server is likely to want.
-pub const PROXY_PORT: u16 = 28_128;
 /// Of one task. More wait their turn.
 const CONNECTIONS_MAX: usize = 128;
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const SOCKS5: u8 = 5;
 
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
 
 /// Programs differ in which case they read.
-pub fn proxy_variables(guard: &Guard) -> Vec<(String, String)> {
-    let (http, socks) = (format!("http://127.0.0.1:{PROXY_PORT}"), format!("socks5h://127.0.0.1:{PROXY_PORT}"));
-    // Loopback is the task's own, unless the operator has opened the worker's.
-    let own = (!guard.is_open(Ipv4Addr::LOCALHOST.into())).then(|| ("NO_PROXY", "localhost,127.0.0.1,::1".to_owned()));
+pub fn proxy_variables(guard: &Guard, services: &[String]) -> Vec<(String, String)> {
+    let http = format!("http://127.0.0.1:{PROXY_PORT}");
+    let socks = format!("socks5h://127.0.0.1:{PROXY_PORT}");
+    // Loopback is the task's own, unless the operator has opened the worker's and the task has no services on it.
+    let is_own = !services.is_empty() || !guard.is_open(Ipv4Addr::LOCALHOST.into());
+    let names = services.iter().map(|name| format!(",{name}"));
+    let own = is_own.then(|| ("NO_PROXY", "localhost,127.0.0.1,::1".to_owned() + &names.collect::<String>()));
     let variables = [("HTTP_PROXY", http.clone()), ("HTTPS_PROXY", http), ("ALL_PROXY", socks)].into_iter().chain(own);
     variables.flat_map(|(name, value)| [(name.to_owned(), value.clone()), (name.to_lowercase(), value)]).collect()
 }
 
-/// Dropping it closes every connection. Why one could not be made goes to `notes`.
-pub async fn serve_proxy(listener: Arc<TcpListener>, guard: Guard, notes: mpsc::Sender<String>) {
-    let proxy = Arc::new(Proxy { guard, notes });
+/// Dropping it closes every connection.
+pub async fn serve(listener: &TcpListener, dialer: &Arc<Dialer>) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             accepted = listener.accept(), if connections.len() < CONNECTIONS_MAX => match accepted {
-                Ok((client, _)) => drop(connections.spawn(Arc::clone(&proxy).attend(client))),
+                Ok((client, _)) => drop(connections.spawn(Proxy(Arc::clone(dialer)).attend(client))),
                 // The worker is out of descriptors.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             },
@@ -57,14 +56,11 @@ pub async fn serve_proxy(listener: Arc<TcpListener>, guard: Guard, notes: mpsc::
     }
 }
 
-struct Proxy {
-    guard: Guard,
-    notes: mpsc::Sender<String>,
-}
+struct Proxy(Arc<Dialer>);
 
 impl Proxy {
     /// `None` if the connection broke, which its two ends see for themselves.
-    async fn attend(self: Arc<Self>, client: TcpStream) -> Option<()> {
+    async fn attend(self, client: TcpStream) -> Option<()> {
         let mut first = [0];
         client.set_nodelay(true).ok()?;
         client.peek(&mut first).await.ok()?;
@@ -78,10 +74,10 @@ impl Proxy {
             return client.reply_error(&ReplyError::CommandNotSupported).await.ok();
         }
         let (host, port) = target.into_string_and_port();
-        match self.connect(&host, port).await {
-            Ok(mut server) => {
-                let mut client = client.reply_success((Ipv4Addr::UNSPECIFIED, 0).into()).await.ok()?;
-                copy_bidirectional(&mut client, &mut server).await.ok().map(drop)
+        match self.0.connect(&host, port).await {
+            Ok(server) => {
+                relay(client.reply_success((Ipv4Addr::UNSPECIFIED, 0).into()).await.ok()?, server).await;
+                Some(())
             }
             Err(failure) if failure.code == code::EGRESS => {
                 client.reply_error(&ReplyError::ConnectionNotAllowed).await.ok()
@@ -103,14 +99,15 @@ impl Proxy {
             .half_close(true)
             .serve_connection(TokioIo::new(client), service_fn(|request| Box::pin(answer(request))));
         let parts = served.without_shutdown().await.ok()?;
-        let mut client = parts.io.into_inner();
+        let client = parts.io.into_inner();
         let early = parts.read_buf;
         let mut server = tunnel.into_inner()?;
-        tokio::io::AsyncWriteExt::write_all(&mut server, &early).await.ok()?;
-        copy_bidirectional(&mut client, &mut server).await.ok().map(drop)
+        tokio::io::AsyncWriteExt::write_all(&mut server.stream, &early).await.ok()?;
+        relay(client, server).await;
+        Some(())
     }
 
-    async fn answer(&self, mut request: Request<Incoming>, tunnel: &OnceLock<TcpStream>) -> Result<Answer, Failure> {
+    async fn answer(&self, mut request: Request<Incoming>, tunnel: &OnceLock<Server>) -> Result<Answer, Failure> {
         let uri = request.uri().clone();
         let is_tunnel = request.method() == Method::CONNECT;
         let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
@@ -119,7 +116,7 @@ impl Proxy {
                 "droveway: this proxy takes http:// URLs, and CONNECT for all else\n".to_owned(),
             ));
         };
-        let server = self.connect(host, uri.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 })).await?;
+        let server = self.0.connect(host, uri.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 })).await?;
         if is_tunnel {
             let _ = tunnel.set(server);
             return Ok(own_answer(StatusCode::OK, String::new()));
@@ -131,36 +128,12 @@ impl Proxy {
         request.headers_mut().extend(checked.parse().ok().map(|checked| (HOST, checked)));
         let broken = |cause| Failure::new(code::NETWORK, format!("{host} did not answer: {cause}"));
         let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(server)).await.map_err(broken)?;
+            hyper::client::conn::http1::handshake(TokioIo::new(server.stream)).await.map_err(broken)?;
         // It ends when the answer has been read or dropped.
         tokio::spawn(connection);
         let mut response = sender.send_request(request).await.map_err(broken)?;
         drop_hop_headers(response.headers_mut());
         Ok(response.map(Either::Left))
-    }
-
-    async fn connect(&self, host: &str, port: u16) -> Result<TcpStream, Failure> {
-        let connected = async {
-            let parsed = host.parse().map(|address| match address {
-                IpAddr::V4(address) => Host::Ipv4(address),
-                IpAddr::V6(address) => Host::Ipv6(address),
-            });
-            let host = parsed
-                .or_else(|_| Host::parse(host))
-                .map_err(|_| Failure::new(code::EGRESS, format!("{host:?} is not a host")))?;
-            let mut cause = String::new();
-            for address in self.guard.resolve(&host, port).await? {
-                match tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect(address))
-                    .await
-                    .unwrap_or_else(|late| Err(late.into()))
-                {
-                    Ok(server) if server.set_nodelay(true).is_ok() => return Ok(server),
-                    failed => cause = failed.err().map(|cause| cause.to_string()).unwrap_or_default(),
-                }
-            }
-            Err(Failure::new(code::NETWORK, format!("cannot connect to {host}:{port}: {cause}")))
-        };
-        connected.await.inspect_err(|failure| drop(self.notes.try_send(failure.to_string())))
     }
 }
 

@@ -3,6 +3,7 @@
 mod agentic;
 mod airalogy;
 mod approval;
+mod args;
 mod echo;
 mod graph;
 mod http;
@@ -10,9 +11,11 @@ mod kind;
 mod program;
 mod run;
 mod script;
+mod services;
 mod shell;
 mod sleep;
 mod value;
+mod variables;
 
 pub use graph::Nested;
 pub use kind::{Kind, Place, Row, Source};
@@ -21,6 +24,7 @@ pub use kind::{Kind, Place, Row, Source};
 pub const KINDS: &[Row] = &[
     run::ROW,
     shell::ROW,
+    args::ROW,
     script::ROW,
     airalogy::PROTOCOL,
     airalogy::AIMD,

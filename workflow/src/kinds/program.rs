@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::kind::Source;
+use super::services::Service;
+use super::variables::with_variables;
 use crate::definition::Variable;
 use crate::expression::{OPEN, Template};
 use crate::machine::{Answer, Evaluator};
@@ -22,6 +24,9 @@ pub struct Program {
     network: Vec<Rule>,
     pub resources: Resources,
     volumes: Vec<(String, String)>,
+    user: Option<String>,
+    workdir: Option<Arc<Variable>>,
+    pub services: Vec<Service>,
 }
 
 impl Program {
@@ -31,6 +36,8 @@ impl Program {
         templates.uses.inputs.extend(settings.env.iter().filter_map(|variable| variable.inputs_depth));
         let own_image = optional(node, "image", |item| templates.reader.fixed(item))?;
         let image = usual_image.map_or(settings.image.as_str(), |usual| own_image.unwrap_or(usual));
+        // A kind that does not take the image of `defaults` does not take its user either.
+        let has_user = usual_image.is_none() || node.get("user").is_some();
         Ok(Self {
             image: image.to_owned(),
             with: optional(node, "with", |item| templates.value(item))?.unwrap_or_else(Template::empty_map),
@@ -39,11 +46,36 @@ impl Program {
             network: settings.network.clone().unwrap_or_default(),
             resources: settings.resources,
             volumes: std::mem::take(volumes),
+            user: settings.user.clone().filter(|_| has_user),
+            workdir: None,
+            services: Vec::new(),
         })
     }
 
+    /// For a kind that runs the user's own program, and so takes `workdir` and `services`.
+    pub fn read_ordinary(source: &mut Source) -> Read<Self> {
+        let program = Self::read(source, None)?;
+        let workdir = source.settings.workdir.clone();
+        source.templates.uses.inputs.extend(workdir.as_ref().and_then(|workdir| workdir.inputs_depth));
+        let services = optional(source.node, "services", |item| Service::read_all(item, source.templates))?;
+        Ok(Self { workdir, services: services.unwrap_or_default(), ..program })
+    }
+
+    /// With those of its services.
     pub fn secrets(&self) -> Vec<&str> {
-        self.secrets.iter().map(String::as_str).collect()
+        let mut names: Vec<&str> = self.secrets.iter().map(String::as_str).collect();
+        for name in self.services.iter().flat_map(|service| &service.secrets) {
+            if !names.contains(&name.as_str()) {
+                names.push(name);
+            }
+        }
+        names
+    }
+
+    /// What it and its services declare of one resource.
+    pub fn reserved(&self, part: fn(&Resources) -> Option<u64>) -> u64 {
+        let all = [&self.resources].into_iter().chain(self.services.iter().map(|service| &service.resources));
+        all.filter_map(part).fold(0, u64::saturating_add)
     }
 
     /// `task` says what is to run in the container.
@@ -59,27 +91,17 @@ impl Program {
     }
 
     fn container(&self, evaluator: &Evaluator, node: &Node) -> Result<Container, Failure> {
-        let mut env = Vec::new();
-        let mut unset = Vec::new();
-        for variable in &self.env {
-            let name = &variable.name;
-            unset.retain(|other| other != name);
-            match evaluator.variable(variable)? {
-                Some(text) => env.push((name.clone(), text)),
-                None => {
-                    env.retain(|(other, _)| other != name);
-                    unset.push(name.clone());
-                }
-            }
-        }
+        let workdir = self.workdir.as_ref().map(|workdir| evaluator.variable("workdir", workdir)).transpose()?;
         Ok(Container {
-            env,
-            unset,
             secrets: self.secrets.clone(),
             network: self.network.clone(),
             volumes: self.volumes.clone(),
             resources: self.resources,
             timeout: node.timeout,
+            user: self.user.clone(),
+            workdir: workdir.flatten(),
+            services: self.services.iter().map(|service| service.evaluate(evaluator)).collect::<Result<_, _>>()?,
+            ..with_variables(&self.env, evaluator)?
         })
     }
 
@@ -89,8 +111,9 @@ impl Program {
     }
 
     pub fn fingerprint_without_input(&self) -> String {
-        let Self { image, env, secrets, volumes, .. } = self;
-        format!("{image:?} {env:?} {secrets:?} {volumes:?}")
+        let Self { image, env, secrets, volumes, user, workdir, .. } = self;
+        let services: Vec<String> = self.services.iter().map(Service::fingerprint).collect();
+        format!("{image:?} {env:?} {secrets:?} {volumes:?} {user:?} {workdir:?} {}", services.join(" "))
     }
 }
 

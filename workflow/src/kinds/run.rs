@@ -2,13 +2,11 @@ use serde_json::json;
 
 use super::kind::{Kind, Place, Row, Source};
 use super::program::Program;
-use crate::expression::OPEN;
 use crate::expression::Template;
 use crate::machine::{Answer, Evaluator};
 use crate::parse::Problem;
 use crate::parse::document::Tree;
 use crate::parse::reader::Read;
-use crate::parse::reader::expected;
 use crate::parse::shapes;
 use crate::task::{self, Capture, Task};
 use crate::{Failure, Node};
@@ -17,7 +15,7 @@ pub const ROW: Row = Row {
     name: "run",
     meaning: "Starts a program in a container",
     place: Place::Container,
-    keys: &["cache", "with", "network", "capture"],
+    keys: &["cache", "with", "network", "capture", "workdir", "services"],
     schema: || {
         shapes::any_of([json!({"type": "array", "items": shapes::scalar(), "minItems": 1}), shapes::expression()])
     },
@@ -31,26 +29,19 @@ struct Run {
 }
 
 fn read(mut source: Source) -> Read<Box<dyn Kind>> {
-    let program = Program::read(&mut source, None)?;
+    let program = Program::read_ordinary(&mut source)?;
     let Source { body, templates, settings, .. } = source;
-    let argv = match &body.tree {
-        Tree::List(items) if items.is_empty() => return Err(Problem::new(&body.span, "`run` needs a program")),
-        Tree::List(items) => Template::List(items.iter().map(|item| templates.text(item)).collect::<Read<_>>()?),
-        Tree::Text(text) if text.trim_start().starts_with(OPEN) => templates.whole(body, "a list")?,
-        _ => {
-            return Err(
-                expected(body, "a list").help("write `run: [program, argument]`, or use `shell` for a command line")
-            );
-        }
-    };
+    if matches!(&body.tree, Tree::List(items) if items.is_empty()) {
+        return Err(Problem::new(&body.span, "`run` needs a program"));
+    }
+    let argv = templates.arguments(body, "write `run: [program, argument]`, or use `shell` for a command line")?;
     Ok(Box::new(Run { program, argv, capture: settings.capture }))
 }
 
 impl Kind for Run {
     fn evaluate(&self, evaluator: &Evaluator, node: &Node) -> Result<Answer, Failure> {
         self.program.evaluate(evaluator, node, |container| {
-            let argv = evaluator.list("run", &self.argv)?;
-            let argv = argv.iter().map(|argument| evaluator.as_text("run", argument)).collect::<Result<Vec<_>, _>>()?;
+            let argv = evaluator.texts("run", &self.argv)?;
             if argv.is_empty() {
                 return Err(Failure::expression("`run` gave an empty list"));
             }

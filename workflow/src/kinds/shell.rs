@@ -10,7 +10,7 @@ pub const ROW: Row = Row {
     name: "shell",
     meaning: "Runs a shell script in a container, and fails if any command of a pipe does; it cannot hold expressions",
     place: Place::Container,
-    keys: &["cache", "with", "network", "capture"],
+    keys: &["cache", "with", "network", "capture", "workdir", "services"],
     schema: shapes::code,
     read,
 };
@@ -22,7 +22,7 @@ struct Shell {
 }
 
 fn read(mut source: Source) -> Read<Box<dyn Kind>> {
-    let program = Program::read(&mut source, None)?;
+    let program = Program::read_ordinary(&mut source)?;
     let help = "pass the value in `env` and read it as \"$NAME\", or in `with` and read the file $DROVEWAY_INPUT";
     Ok(Box::new(Shell { program, script: read_code(&source, "shell", help)?, capture: source.settings.capture }))
 }

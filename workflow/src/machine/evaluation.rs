@@ -102,6 +102,11 @@ impl Evaluated {
 }
 
 impl Evaluation {
+    /// Of the work that it is for.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     /// The values that it reads. Each stored one must be loaded before [`Evaluation::run`].
     pub fn reads(&self) -> Vec<&Data> {
         match &self.question {

@@ -152,10 +152,14 @@ impl<'a> Evaluator<'a> {
     }
 
     /// `None` unsets it.
-    pub fn variable(&self, Variable { value, inputs_depth, .. }: &Variable) -> Result<Option<String>, Failure> {
+    pub fn variable(
+        &self,
+        key: &str,
+        Variable { value, inputs_depth, .. }: &Variable,
+    ) -> Result<Option<String>, Failure> {
         match inputs_depth.and_then(|depth| self.scope.inputs.get(depth)) {
-            Some(inputs) => self.seeing("inputs", inputs.value()?).text_unless_null("env", value),
-            None => self.text_unless_null("env", value),
+            Some(inputs) => self.seeing("inputs", inputs.value()?).text_unless_null(key, value),
+            None => self.text_unless_null(key, value),
         }
     }
 
@@ -232,6 +236,10 @@ impl<'a> Evaluator<'a> {
         Some(items.take(limit + 1).collect::<Vec<_>>())
             .filter(|items| items.len() <= limit)
             .ok_or_else(|| self.too_many(key, &format!("over {limit}")))
+    }
+
+    pub fn texts(&self, key: &str, template: &Template) -> Result<Vec<String>, Failure> {
+        self.list(key, template)?.iter().map(|item| self.as_text(key, item)).collect()
     }
 
     fn too_many(&self, key: &str, count: &str) -> Failure {

@@ -12,6 +12,7 @@ mod files;
 mod graph;
 mod map;
 mod record;
+mod reopening;
 mod repeat;
 mod resume;
 mod scope;
@@ -28,6 +29,7 @@ use minijinja::Value;
 
 pub use evaluation::{CachedTask, Evaluated, Evaluation};
 pub use record::{Approval, Artifacts, Millis, Record, Status, Stopping};
+pub use reopening::{leads_to, reopened_down_to};
 pub use resume::{Content, Reset, ResumeRefusal, Resumption};
 pub use task::{Assignment, Attempt, CacheUse, Outcome, Pause, Permit, Plan, Produced};
 pub use waiting::{Decision, Refusal};

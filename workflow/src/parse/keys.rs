@@ -50,7 +50,10 @@ pub const OF_A_NODE: &[Key] = &[
     key("cache", BY_KIND, "Reuses a result with the same definition, image, source, input, input files and secrets"),
     key("with", BY_KIND, "The JSON in the file $DROVEWAY_INPUT, a script's `input`, or a graph's inputs"),
     key("files", IN_A_CONTAINER, "What appears under /in, in place of all that its needs made"),
-    key("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], oci-archive:PATH or a registry reference"),
+    key("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], an archive or a registry reference"),
+    key("user", IN_A_CONTAINER, "USER or USER:GROUP, by name or number, in place of the image's"),
+    key("workdir", BY_KIND, "The folder to start in, in place of the image's"),
+    key("services", BY_KIND, "Containers that share the task's loopback, are ready before it starts, and end with it"),
     key("env", IN_A_CONTAINER, "Environment variables"),
     key("secrets", IN_A_CONTAINER, "The names of secrets to set as variables"),
     key("network", BY_KIND, "What the node may reach, within the worker's policy"),
@@ -59,8 +62,20 @@ pub const OF_A_NODE: &[Key] = &[
     key("volumes", IN_A_CONTAINER, "Read-only folders that workers offer by name, and where they appear"),
 ];
 
-pub const OF_DEFAULTS: &[&str] =
-    &["image", "env", "secrets", "network", "capture", "resources", "retry", "timeout", "queue", "priority"];
+pub const OF_DEFAULTS: &[&str] = &[
+    "image",
+    "user",
+    "workdir",
+    "env",
+    "secrets",
+    "network",
+    "capture",
+    "resources",
+    "retry",
+    "timeout",
+    "queue",
+    "priority",
+];
 pub const OF_A_GRAPH: &[&str] = &["nodes", "outputs", "artifacts", "fail_fast"];
 pub const OF_ANY_FILE: &[&str] =
     &["name", "description", "inputs", "defaults", "nodes", "outputs", "fail_fast", "artifacts", "$schema"];
@@ -112,6 +127,12 @@ fn shape(key: &str) -> Value {
                 ],
                 &["cron"],
             )
+        }
+        "services" => {
+            let command = any_of([text(), arguments()]);
+            let ready = object([("port", count()), ("run", command), ("timeout", duration())], &[]);
+            let like_a_nodes = ["image", "env", "secrets", "resources", "user"].map(|key| (key, shape(key)));
+            map_of(object(like_a_nodes.into_iter().chain([("args", arguments()), ("ready", ready)]), &["image"]))
         }
         "with" => any(),
         _ => scalar(),

@@ -42,7 +42,9 @@ impl<'a> Parser<'a, '_, '_> {
         let read_graph =
             &mut |templates: &mut Templates<'a, '_>| self.nested(body, item.get("with"), around, templates);
         let kind = (row.read)(Source { body, node: item, settings: &settings, volumes, templates, read_graph })?;
-        let reserved = kind.program().map(|program| program.resources).unwrap_or_default();
+        let reserved = |part| kind.program().map_or(0, |program| program.reserved(part));
+        let memory_bytes = reserved(|resources| resources.memory_bytes);
+        let cpu_millis = reserved(|resources| resources.cpu_millis);
         let joins = [("all", Join::All), ("any", Join::Any), ("always", Join::Always)];
         Ok(Node {
             id: entry.key.as_str().into(),
@@ -67,8 +69,8 @@ impl<'a> Parser<'a, '_, '_> {
                 queue: settings.queue,
                 priority: settings.priority,
                 volumes: volume_names,
-                memory_bytes: reserved.memory_bytes.unwrap_or(0),
-                cpu_millis: reserved.cpu_millis.unwrap_or(0),
+                memory_bytes,
+                cpu_millis,
                 at_most_once: optional(item, "at_most_once", flag)?.unwrap_or(false),
             },
             uses: std::mem::take(&mut templates.uses),

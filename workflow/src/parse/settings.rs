@@ -33,6 +33,8 @@ const RETRIED_CODES: [&str; 15] = [
 #[derive(Clone)]
 pub struct Settings {
     pub image: String,
+    pub user: Option<String>,
+    pub workdir: Option<Arc<Variable>>,
     pub env: Vec<Arc<Variable>>,
     pub secrets: Vec<String>,
     pub network: Option<Vec<Rule>>,
@@ -50,6 +52,8 @@ impl Settings {
         let queue = "default".to_owned();
         Self {
             image,
+            user: None,
+            workdir: None,
             env: Vec::new(),
             secrets: Vec::new(),
             network: None,
@@ -70,19 +74,14 @@ impl Settings {
             if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
                 return Err(Problem::new(&entry.key_span, format!("{:?} cannot be the name of a variable", entry.key)));
             }
-            if are_defaults {
-                templates.uses.inputs.clear();
-            }
-            let value = templates.text_or_null(&entry.value)?;
-            env.push(Arc::new(Variable {
-                name: entry.key.clone(),
-                value,
-                inputs_depth: templates.uses.inputs.first().copied().filter(|_| are_defaults),
-            }));
+            env.push(variable(&entry.key, &entry.value, templates, are_defaults)?);
         }
+        let workdir = optional(item, "workdir", |item| variable("", item, templates, are_defaults))?;
         let captures = [("text", Capture::Text), ("json", Capture::Json), ("lines", Capture::Lines)];
         Ok(Self {
             image: optional(item, "image", |item| reader.fixed(item))?.unwrap_or(&self.image).to_owned(),
+            user: optional(item, "user", |item| user(item, reader))?.or_else(|| self.user.clone()),
+            workdir: workdir.or_else(|| self.workdir.clone()),
             env,
             secrets: optional(item, "secrets", |item| {
                 one_or_many(item).iter().map(|name| secret_name(name, reader)).collect()
@@ -98,6 +97,30 @@ impl Settings {
             priority: optional(item, "priority", integer)?.unwrap_or(self.priority),
         })
     }
+}
+
+fn variable<'a>(
+    name: &str,
+    item: &'a Item,
+    templates: &mut Templates<'a, '_>,
+    is_a_default: bool,
+) -> Read<Arc<Variable>> {
+    if is_a_default {
+        templates.uses.inputs.clear();
+    }
+    let value = templates.text_or_null(item)?;
+    let inputs_depth = templates.uses.inputs.first().copied().filter(|_| is_a_default);
+    Ok(Arc::new(Variable { name: name.to_owned(), value, inputs_depth }))
+}
+
+fn user<'a>(item: &'a Item, reader: Reader<'a>) -> Read<String> {
+    let text = reader.fixed(item)?;
+    let parts: Vec<&str> = text.split(':').collect();
+    if parts.len() > 2 || parts.iter().any(|part| part.is_empty() || part.contains(char::is_whitespace)) {
+        return Err(Problem::new(&item.span, format!("{text:?} cannot be a user"))
+            .help("write USER or USER:GROUP, each a name or a number"));
+    }
+    Ok(text.to_owned())
 }
 
 pub fn secret_name<'a>(item: &'a Item, reader: Reader<'a>) -> Read<String> {

@@ -30,6 +30,10 @@ pub fn expression() -> Value {
     json!({"type": "string", "pattern": r"\$\{\{"})
 }
 
+pub fn arguments() -> Value {
+    any_of([json!({"type": "array", "items": scalar()}), expression()])
+}
+
 pub fn condition() -> Value {
     any_of([flag(), expression()])
 }

@@ -10,7 +10,7 @@ use minijinja::value::Serde;
 use super::document::{Item, Tree};
 use super::reader::{Read, Reader, expected};
 use super::{Problem, suggest};
-use crate::expression::{self, Expression, Mention, Piece, Template, Uses};
+use crate::expression::{self, Expression, Mention, OPEN, Piece, Template, Uses};
 
 /// Longer ones nest deeply enough to endanger the stack, and belong in a program.
 const EXPRESSION_BYTES_MAX: usize = 4096;
@@ -117,6 +117,15 @@ impl<'a> Templates<'a, '_> {
 
     pub fn list(&mut self, item: &'a Item) -> Read<Template> {
         if matches!(item.tree, Tree::List(_)) { self.value(item) } else { self.whole(item, "a list") }
+    }
+
+    /// A list of texts, or one expression that gives such a list.
+    pub fn arguments(&mut self, item: &'a Item, help: &str) -> Read<Template> {
+        match &item.tree {
+            Tree::List(items) => Ok(Template::List(items.iter().map(|item| self.text(item)).collect::<Read<_>>()?)),
+            Tree::Text(text) if text.trim_start().starts_with(OPEN) => self.whole(item, "a list"),
+            _ => Err(expected(item, "a list").help(help)),
+        }
     }
 
     /// Where `part` of a scalar stands in the file; the scalar's own place if escapes or folding hide it.

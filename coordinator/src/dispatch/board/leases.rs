@@ -1,14 +1,12 @@
 //! The way of a task from its claim to the disk.
 
-use std::collections::BTreeMap;
-
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
-use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Log, Task, TaskResult, Ticket, worker_message};
+use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Task, TaskResult, Ticket, worker_message};
 use droveway_workflow::machine::{Attempt, Outcome};
 
 use super::state::{Action, Board, Entry, Number, State};
 use crate::access::TaskSecrets;
-use crate::convert::{to_outcome, to_value};
+use crate::convert::to_outcome;
 use crate::dispatch::gates::{Key, Party};
 use crate::dispatch::job::{Job, Origin};
 use crate::dispatch::notice::{Finished, Notice, Started};
@@ -20,9 +18,8 @@ impl Board {
         match message {
             worker_message::Kind::Heartbeat(heartbeat) => self.heartbeat(id, heartbeat, now),
             worker_message::Kind::Claim(ticket) => self.claim(id, ticket, now),
-            worker_message::Kind::Result(mut result @ TaskResult { lease: Some(lease), .. }) => {
-                let log = result.log.take();
-                self.report(id, lease, to_outcome(result), log)
+            worker_message::Kind::Result(result @ TaskResult { lease: Some(lease), .. }) => {
+                self.report(id, lease, result)
             }
             worker_message::Kind::Result(_) | worker_message::Kind::Hello(_) => {}
         }
@@ -58,25 +55,12 @@ impl Board {
 
     fn grant(&mut self, number: Number, id: &WorkerId, lease: Lease, ticket: Ticket) {
         let Entry { job: Job { run, workflow, assignment, secrets, trace, .. }, shape, .. } = self.entry(number);
-        let [image, source] = workflow.content_of(&assignment.node).unwrap_or_default().map(str::to_owned);
-        let task = Task {
-            held: Some(Held {
-                lease: Some(lease),
-                run: run.to_string(),
-                path: assignment.attempt.path.to_string(),
-                attempt: assignment.attempt.number,
-            }),
-            task: Some(to_value(&assignment.plan.task)),
-            input: Some(to_value(&assignment.plan.input)),
-            files: assignment.plan.files.as_ref().map(to_value),
-            image,
-            source,
-            namespace: workflow.namespace.to_string(),
+        let mut task = Task {
             reserves: self.workers.0.get(id).map(|worker| worker.share(shape)),
-            secrets: BTreeMap::new(),
-            selection: workflow.selection_for(&assignment.node),
             traceparent: trace.map(|trace| trace.within(run, &assignment.attempt).traceparent()).unwrap_or_default(),
+            ..workflow.task_of(run.as_str(), assignment)
         };
+        task.held.get_or_insert_default().lease = Some(lease);
         let grant = Grant { task: Some(task), ticket: Some(ticket) };
         let secrets = TaskSecrets::of(&assignment.node, &workflow.namespace, secrets);
         if secrets.names.is_empty() {
@@ -150,10 +134,16 @@ impl Board {
     }
 
     /// A result counts once, and only under the current lease.
-    fn report(&mut self, id: &WorkerId, lease: Lease, outcome: Outcome, log: Option<Log>) {
+    fn report(&mut self, id: &WorkerId, lease: Lease, mut result: TaskResult) {
         let Some(number) = self.leased_to(id, lease) else { return self.release_unless_reported(id, lease) };
         let entry = self.entry_mut(number);
-        let finished = Finished { attempt: entry.job.assignment.attempt.clone(), outcome, log, lease: Some(lease) };
+        let finished = Finished {
+            attempt: entry.job.assignment.attempt.clone(),
+            log: result.log.take(),
+            usage: result.usage,
+            outcome: to_outcome(result),
+            lease: Some(lease),
+        };
         entry.enter(State::Reported { worker: id.clone(), finished });
         if let Some(worker) = self.workers.0.get_mut(id) {
             worker.release(&self.entries[&number].shape);
@@ -201,7 +191,8 @@ impl Board {
         numbers.sort_unstable();
         for number in numbers {
             let Some(Job { run, workflow, assignment, .. }) = self.remove(number, now) else { continue };
-            let finished = Finished { attempt: assignment.attempt, outcome: Outcome::Lost, log: None, lease: None };
+            let finished =
+                Finished { attempt: assignment.attempt, outcome: Outcome::Lost, log: None, usage: None, lease: None };
             self.notify(workflow.namespace.clone(), run, Notice::Finished(finished));
         }
     }

@@ -41,7 +41,8 @@ impl CacheLookUp<'_> {
         let Some(cache) = &mut plan.cache else { return Ok(None) };
         cache.secrets = self.secrets.digest(&TaskSecrets::of(node, &workflow.namespace, self.own_secrets));
         let parts = [RULES, &workflow.namespace, &cache.task, plan.input.identity(), image, &source, &files];
-        cache.key = digest_of_parts(parts.into_iter().chain([&*position, &cache.secrets]));
+        let of_services = workflow.service_images(node).map(|(_, image)| image);
+        cache.key = digest_of_parts(parts.into_iter().chain([&*position, &cache.secrets]).chain(of_services));
         if !cache.may_hit {
             return Ok(None);
         }

@@ -74,7 +74,7 @@ impl<W: World> Driver<W> {
         }
     }
 
-    fn finished(&mut self, Finished { attempt, outcome, log, lease }: Finished) {
+    fn finished(&mut self, Finished { attempt, outcome, log, usage, lease }: Finished) {
         self.world.observe(&self.id, Observation::AttemptEnded(&outcome));
         if let Some(log) = log {
             let name = log_name(&attempt.path, attempt.number);
@@ -87,7 +87,11 @@ impl<W: World> Driver<W> {
         self.add_to_cache(&attempt, &outcome);
         self.turn.commands.extend(lease.map(Command::Recorded));
         let outcome = self.reconcile_with_conversation(&attempt.path, outcome);
+        let path = Arc::clone(&attempt.path);
         self.apply(Event::Finished(attempt, outcome));
+        if let Some(change) = self.turn.changes.iter_mut().rfind(|change| change.path == *path) {
+            change.usage = usage;
+        }
     }
 
     pub(super) fn apply(&mut self, event: Event) {

@@ -80,6 +80,11 @@ impl Runs for Api {
         reply_with_all(self.0.logs(&caller, request).await?)
     }
 
+    async fn get_task(&self, request: Request<GetTaskRequest>) -> Reply<Task> {
+        let (caller, request) = open(request)?;
+        reply(self.0.task(&caller, &request.id, &request.path).await?)
+    }
+
     type ListArtifactsStream = Outgoing<Artifact>;
 
     async fn list_artifacts(&self, request: Request<ListArtifactsRequest>) -> Reply<Self::ListArtifactsStream> {

@@ -60,6 +60,9 @@ fn target(response: &Response) -> Result<Option<Url>, Failure> {
     if !matches!(next.scheme(), "http" | "https") {
         return Err(unusable("its location is neither HTTP nor HTTPS"));
     }
+    if response.url().scheme() == "https" && next.scheme() == "http" {
+        return Err(unusable("it leads from HTTPS to plain HTTP"));
+    }
     // Errors name a host by its authority, which would show these. An HTTP URL never refuses the change.
     let _ = next.set_username("");
     let _ = next.set_password(None);

@@ -5,31 +5,32 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Leftover;
+use super::processes;
+use crate::container::Leftover;
 
 /// How long they get to end. Those that are busy get it again, for so many times.
 pub const GRACE: Duration = Duration::from_secs(2);
 const GRACES_MAX: u32 = 5;
-/// Of CPU time within one grace, in hundredths of a second.
-const BUSY_TICKS: u64 = 5;
+/// Of CPU time within one grace.
+const BUSY: Duration = Duration::from_millis(50);
 const NAMED_MAX: usize = 10;
 const COMMAND_BYTES_MAX: usize = 200;
 
 pub struct Leftovers {
     graces: u32,
-    ticks: u64,
+    cpu_time: Duration,
     are_busy: bool,
 }
 
 impl Leftovers {
     pub fn begin() -> Self {
-        Self { graces: 1, ticks: ticks(), are_busy: false }
+        Self { graces: 1, cpu_time: processes::cpu_time(), are_busy: false }
     }
 
     /// Call it when a grace is over. Returns whether they get another.
     pub fn extend(&mut self) -> bool {
-        let before = std::mem::replace(&mut self.ticks, ticks());
-        self.are_busy = self.ticks.abs_diff(before) >= BUSY_TICKS;
+        let before = std::mem::replace(&mut self.cpu_time, processes::cpu_time());
+        self.are_busy = self.cpu_time.abs_diff(before) >= BUSY;
         self.graces += 1;
         self.are_busy && self.graces <= GRACES_MAX
     }
@@ -44,33 +45,18 @@ impl Leftovers {
             let unfinished_files = if self.are_busy { files_being_written(process) } else { Vec::new() };
             Some(Leftover { command: command + if is_cut { "…" } else { "" }, unfinished_files })
         };
-        let mut all: Vec<Leftover> = processes().filter_map(describe).collect();
+        let mut all: Vec<Leftover> = processes::all().filter_map(describe).collect();
         all.sort_by_key(|leftover| leftover.unfinished_files.is_empty());
         all.truncate(NAMED_MAX);
         all
     }
 }
 
-fn processes() -> impl Iterator<Item = PathBuf> {
-    let is_a_tasks = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok_and(|id| id > 1);
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter(is_a_tasks).map(|entry| entry.path())
-}
-
-/// Their own CPU time, and that of the children which they have waited for.
-fn ticks() -> u64 {
-    let of_process = |process: PathBuf| {
-        let stat = fs::read_to_string(process.join("stat")).ok()?;
-        let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4);
-        Some(times.filter_map(|ticks| ticks.parse::<u64>().ok()).sum::<u64>())
-    };
-    processes().filter_map(of_process).sum()
-}
-
 fn files_being_written(process: PathBuf) -> Vec<String> {
     // The mode of such a link says how the file was opened.
     let is_for_writing =
         |entry: &fs::DirEntry| entry.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0);
-    let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten().filter(is_for_writing);
+    let descriptors = processes::entries(&process.join("fd")).filter(is_for_writing);
     let paths = descriptors.filter_map(|entry| entry.path().read_link().ok()).filter(|path| path.is_absolute());
     paths.take(NAMED_MAX).map(|path| path.to_string_lossy().into_owned()).collect()
 }

@@ -7,21 +7,24 @@ use std::time::Duration;
 use async_trait::async_trait;
 use droveway_proto::Client;
 use droveway_runtime_api::{ServiceContainer, ServiceSpec, StartedService};
-use droveway_sandbox::{Process, Running};
+use droveway_sandbox::{Input, Process, Running};
 use droveway_workflow::task::Container as Settings;
 use droveway_workflow::{Failure, code};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, OptionFuture, Shared as SharedFuture};
+use futures_util::future::{BoxFuture, Shared as SharedFuture};
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Attempt;
 use super::artifacts::Collector;
-use super::container::{judge, watch_disk};
+use super::disk::watch_disk;
+use super::exits::judge;
 use crate::Shared;
-use crate::egress::serve_proxy;
+use crate::content::Mounts;
+use crate::egress::Egress;
 use crate::failures::{abandoned, of_disk, of_sandbox, of_transfer, off_runtime};
+use crate::notes::{Note, Notes};
 use crate::spares::Mounted;
 
 struct RunningContainer {
@@ -35,17 +38,19 @@ struct RunningContainer {
 }
 
 impl Attempt {
-    pub(super) async fn start_service(
+    pub(super) async fn start_tool_container(
         &self,
         spec: ServiceSpec,
         settings: &Settings,
         notes: mpsc::Sender<Vec<u8>>,
     ) -> Result<StartedService, Failure> {
-        let mut mounts = self.mounts().await?.clone();
+        let user = &self.image().await?.user;
+        let mut mounts = Mounts::clone(&*self.mounts().await?);
         let unusable = of_sandbox(code::START);
         let bytes_max = self.limits.artifact_bytes;
         if let Some(digest) = &spec.frozen {
-            mounts.add("/out", self.shared.content.archive(&self.client, digest, "the workspace", bytes_max).await?);
+            let content = self.shared.content.for_owner(&self.client, user.owner);
+            mounts.add("/out", content.archive(digest, "the workspace", bytes_max).await?);
         }
         let mounted = Arc::new(self.prepare_with(&mounts, false).await?);
         mounted.container.add_folder("/droveway").map_err(&unusable)?;
@@ -53,24 +58,25 @@ impl Attempt {
             let file = mounted.container.add_file(&format!("/droveway/{name}")).map_err(&unusable)?;
             self.client.download(digest, &mut tokio::fs::File::from_std(file)).await.map_err(of_transfer)?;
         }
-        let mut process = Process { converses: true, ..self.process(spec.argv, settings)? };
+        let mut process = Process { input: Input::Socket, ..self.process(spec.argv, settings, user)? };
         process.env.extend(spec.env.into_iter().chain(self.own_variables()));
-        let Running { stdout, mut stderr, mut controls, listener, socket } =
+        let network = self.open_network(&mounted.container, settings).await?;
+        self.meters.add(&mounted.container);
+        let Running { stdout, mut stderr, mut controls, socket, .. } =
             mounted.container.start(&process).await.map_err(unusable)?;
         let input = socket.and_then(Arc::into_inner).ok_or_else(|| abandoned("a container has no socket"))?;
 
         let stop = CancellationToken::new();
-        let (refuse, mut refusals) = mpsc::channel(1);
-        let proxy = OptionFuture::from(
-            listener.map(|listener| serve_proxy(listener, self.guard(Some(&settings.network)), refuse)),
-        );
+        let mut refusals = Notes::new();
+        let egress =
+            network.map(|network| Egress::serve(network, self.guard(Some(&settings.network)), refusals.sender.clone()));
         let mut lease_state = self.lease_state.clone();
         let stopped = stop.clone();
         let own = Arc::clone(&mounted);
         let log = notes;
         let supervise = async move {
-            let overflow = async { tokio::join!(proxy, watch_disk(&own.container, process.limits.file_bytes)).1 };
-            let mut overflow = std::pin::pin!(overflow);
+            let _egress = egress;
+            let mut overflow = std::pin::pin!(watch_disk(&own.container, process.limits.file_bytes));
             let mut said = [0; 4096];
             let mut is_open = true;
             let mut is_stopping = false;
@@ -87,7 +93,7 @@ impl Attempt {
                         controls.extend(deadline).await;
                     }
                     failure = &mut overflow => return failure,
-                    Some(line) = refusals.recv() => drop(log.try_send(format!("droveway: {line}\n").into())),
+                    Some(Note::Remark(line)) = refusals.next() => drop(log.try_send(format!("droveway: {line}\n").into())),
                     read = stderr.read(&mut said), if is_open => match read {
                         Ok(count @ 1..) => drop(log.try_send(said[..count].to_vec())),
                         _ => is_open = false,
