@@ -40,8 +40,13 @@ services:
       worker --server http://coordinator:7420 --token-file /token/worker.token --nats nats://nats:4222
       --http 0.0.0.0:7421 --data /data
     depends_on: {token: {condition: service_completed_successfully}}
-    # Docker's filter forbids user namespaces, and its masks forbid a new /proc. Each task gets both from the worker.
-    security_opt: ["no-new-privileges:true", seccomp=unconfined, systempaths=unconfined]
+    security_opt:
+      - no-new-privileges:true
+      # Docker's filter forbids user namespaces, and its masks forbid a new /proc. Each task gets both from the worker.
+      - seccomp=unconfined
+      - systempaths=unconfined
+      # Docker's profile forbids mounts. Load deploy/apparmor/droveway-worker on the host before you name it here.
+      - apparmor=${WORKER_APPARMOR:-unconfined}
     # Each worker has a volume of its own, as an overlay cannot be written on Docker's overlay.
     volumes: [/data, "token:/token:ro"]
     stop_grace_period: 40s

@@ -2,7 +2,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: droveway
-  # The other levels forbid the workers' unconfined seccomp profile.
+  # The other levels forbid the workers' unconfined seccomp and AppArmor profiles.
   labels: {pod-security.kubernetes.io/enforce: privileged}
 ---
 # The parts talk in plain text and NATS asks for no password, so nothing outside the namespace may connect.
