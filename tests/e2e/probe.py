@@ -80,10 +80,7 @@ report = {
     "host_listener": attempt(lambda: socket.create_connection(("127.0.0.1", settings["host_port"]), 5)),
     "host_paths_seen": [path for path in settings["host_paths"] if os.path.lexists(path)],
     "left_by_the_last_task": os.path.exists("/usr/bin/x"),
-    "writes": {
-        path: attempt(lambda path=path: open(path, "w").close())
-        for path in settings["writes"]
-    },
+    "writes": {path: attempt(lambda path=path: open(path, "w").close()) for path in settings["writes"]},
     "becomes": {uid: become(uid) for uid in (65535, 65536)},
     "powers": {
         "device": attempt(lambda: os.mknod("/tmp/disk", stat.S_IFBLK | 0o600, os.makedev(8, 0))),
