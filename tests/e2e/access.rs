@@ -64,6 +64,7 @@ impl Belongings {
             ("Runs/List", readers, false, vec![]),
             ("Runs/Logs", readers, true, LogsRequest { id: id(), path: path(), ..Default::default() }.encode_to_vec()),
             ("Runs/ListArtifacts", readers, true, run.clone()),
+            ("Runs/GetTask", submitters, true, GetTaskRequest { id: id(), path: path() }.encode_to_vec()),
             ("Sessions/Create", submitters, false, vec![]),
             ("Sessions/List", readers, false, vec![]),
             ("Sessions/Get", readers, true, run.clone()),

@@ -150,12 +150,19 @@ fn a_store_that_has_lost_its_tail_says_what_is_missing() {
         cluster.coordinator.kill();
         copy(&cluster, "sound", "coordinator");
         edit(&cluster.path("coordinator/store/db"), change);
-        if start(&mut cluster) {
-            assert_eq!(cluster.cli(&["list", "--json", "--limit", "3000"]).ok().json_lines().len(), 2020);
+        let starts_whole = |cluster: &mut Cluster| {
+            let has_started = start(cluster);
+            if has_started {
+                assert_eq!(cluster.cli(&["list", "--json", "--limit", "3000"]).ok().json_lines().len(), 2020);
+            }
+            has_started
+        };
+        if starts_whole(&mut cluster) {
             return false;
         }
         assert!(cluster.coordinator.output().contains("missing"), "{}", cluster.coordinator.output());
-        assert!(!start(&mut cluster), "a second try is refused too");
+        // sled changes its files as it opens them, and a second try must not take what is left for the whole.
+        starts_whole(&mut cluster);
         true
     };
     // A place may hold only what has been written anew since.

@@ -93,6 +93,7 @@ result = {
 import builtins
 builtins.left = os.environ["LEFT"] = "1"
 for path in ["/tmp/a", "/var/tmp/a", "/dev/shm/a", "/out/a", "a", "protocol/notes.txt"]: open(path, "w").write("left")
+os.mkdir("/tmp/d"); open("/tmp/d/f", "w"); os.chmod("/tmp/d", 0)
 subprocess.Popen(["sleep", "600"], start_new_session=True)
 try: open(f"/proc/{os.getppid()}/mem", "rb")
 except PermissionError: result = "closed""#;
@@ -102,7 +103,6 @@ except PermissionError: result = "closed""#;
         "open('/etc/left', 'w')",
         "open('/dev/left', 'w')",
         "os.setxattr('/tmp', 'user.left', b'1')",
-        "os.mkdir('/tmp/d'); open('/tmp/d/f', 'w'); os.chmod('/tmp/d', 0)",
         "import ctypes; assert ctypes.CDLL(None).shmget(7, 64, 0o1600) >= 0",
         "import resource; resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (50, 50))",
     ] {
@@ -127,7 +127,7 @@ fn a_package_that_loops_eats_memory_forks_or_forges_files_harms_nothing() {
         ("os.kill(os.getppid(), 9); time.sleep(60)", &[], "Protocol exec failed with return code 137"),
         ("result = float('nan')", &[], "Invalid JSON output from protocol executor"),
         ("result = {1}", &[], "TypeError('Object of type set is not JSON serializable')"),
-        ("a = bytearray(1 << 30)", &["--memory", "200MiB"], "ValueError('Assigner function execute fail, error: ')"),
+        ("a = bytearray(1 << 30)", &["--memory", "200MiB"], "Protocol exec failed with return code 137"),
         (
             "while os.fork(): pass\ntime.sleep(600)",
             &[],
