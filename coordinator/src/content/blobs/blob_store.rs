@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use droveway_proto::v1::Blob;
@@ -11,16 +11,15 @@ use droveway_proto::{Hasher, INLINE_BYTES_MAX, digest_of, is_digest};
 use droveway_workflow::{Data, Form};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::prefix::PrefixStore;
-use object_store::{GetResult, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{GetResult, ObjectStore, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::RwLock;
 
 use super::checking::{Content, Findings, Name};
+use super::objects::{resuming, s3};
 use crate::namespace::Namespace;
 use crate::store::Named;
 use crate::{Error, Result, lock, now_ms};
@@ -74,15 +73,6 @@ pub struct Listed {
     pub namespace: Namespace,
     pub blob: Blob,
     modified_ms: i64,
-}
-
-fn s3(url: &str) -> Result<impl ObjectStore + use<>> {
-    let not_a_url = || Error::Invalid("the blob store must be given as s3://BUCKET or s3://BUCKET/PREFIX".to_owned());
-    let rest =
-        url.strip_prefix("s3://").filter(|rest| !rest.is_empty() && !rest.contains('@')).ok_or_else(not_a_url)?;
-    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    let retry = RetryConfig { retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
-    Ok(PrefixStore::new(AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?, prefix))
 }
 
 impl BlobStore {
@@ -349,7 +339,7 @@ impl Blobs<'_> {
             GetResult { payload: object_store::GetResultPayload::File(file, path), .. } => {
                 file_from(file, path, 0).await?
             }
-            found => found.into_stream().map_err(Error::from).boxed(),
+            found => resuming(found, Arc::clone(&self.all.objects), self.key(digest)?),
         };
         Ok((Arc::clone(&self.all.findings).check(self.name(digest), content), size))
     }

@@ -2,5 +2,6 @@
 
 mod blob_store;
 mod checking;
+mod objects;
 
 pub use blob_store::{BlobStore, Blobs, Listed, file_from};
