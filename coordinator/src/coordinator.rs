@@ -51,8 +51,9 @@ pub struct Settings {
 
 /// How tasks reach workers.
 pub enum Transport {
-    /// JetStream, which also gets the events. Streams that have to be created get so many replicas.
-    Nats { client: async_nats::Client, replicas: usize },
+    /// JetStream, which also gets the events. Streams that have to be created get so many replicas, or with
+    /// `None` as many as suit the server.
+    Nats { client: async_nats::Client, replicas: Option<usize> },
     /// To a worker in this process. It has the submitter's image store, so images are not uploaded.
     InProcess(mpsc::Sender<(String, Ticket)>),
 }

@@ -32,6 +32,7 @@ mod listener;
 mod masking;
 mod mcp;
 mod models;
+mod nats_limits;
 mod nesting;
 mod networks;
 mod outages;

@@ -1,6 +1,7 @@
 //! Where tickets come from. A worker asks each of its lanes for no more than it could start.
 
 use std::collections::{HashMap, VecDeque};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -17,6 +18,8 @@ const PULL_EXPIRES: Duration = Duration::from_secs(2);
 /// A new lane's requests start this short and double, as NATS drops one that comes before its consumer exists.
 const FIRST_PULL_EXPIRES: Duration = Duration::from_millis(20);
 const PULL_SLACK: Duration = Duration::from_millis(500);
+/// The server's limit follows these words.
+const BATCH_REFUSAL: &str = "Exceeded MaxRequestBatch of ";
 
 pub enum Transport {
     Nats(async_nats::Client),
@@ -60,6 +63,8 @@ struct Lane {
     /// From NATS: how many messages were asked for and have not come, and when that will surely have expired.
     asked: Option<(usize, Instant)>,
     expiries: u32,
+    /// The most that one request may ask for, once the server has refused a larger one.
+    batch_max: Option<NonZeroUsize>,
     /// From within the process, or offered by the coordinator: those that wait for room.
     arrived: VecDeque<Ticket>,
 }
@@ -166,10 +171,12 @@ impl<'a> Tickets<'a> {
         for (name, lane) in &mut self.lanes {
             lane.expiries += u32::from(lane.asked.take_if(|(_, until)| *until <= now).is_some());
             let expires = PULL_EXPIRES.min(FIRST_PULL_EXPIRES * (1 << lane.expiries.min(10)));
-            let asked = lane.asked.map_or(0, |(count, _)| count);
+            let mut asked = lane.asked.map_or(0, |(count, _)| count);
             let wanted = lane.reserves.map_or(0, |reserves| free.fits(reserves));
-            if let Some((inbox, _)) = inbox.filter(|_| asked < wanted) {
-                let request = format!(r#"{{"batch":{},"expires":{}}}"#, wanted - asked, expires.as_nanos());
+            while let Some((inbox, _)) = inbox.filter(|_| asked < wanted) {
+                let batch = lane.batch_max.map_or(usize::MAX, NonZeroUsize::get).min(wanted - asked);
+                asked += batch;
+                let request = format!(r#"{{"batch":{batch},"expires":{}}}"#, expires.as_nanos());
                 without_waiting(client.publish_with_reply(
                     subjects::pull(name),
                     format!("{inbox}.{name}"),
@@ -183,7 +190,11 @@ impl<'a> Tickets<'a> {
     /// News of a request comes under that request's reply subject, which ends in its lane's name.
     fn note(&mut self, news: async_nats::Message) {
         let Some(lane) = news.subject.rsplit('.').next().and_then(|name| self.lanes.get_mut(name)) else { return };
-        if let Some(unfilled) =
+        let batch_max = news.description.and_then(|text| text.strip_prefix(BATCH_REFUSAL)?.parse().ok());
+        if batch_max.is_some() && batch_max != lane.batch_max {
+            lane.batch_max = batch_max;
+            lane.asked = None;
+        } else if let Some(unfilled) =
             news.headers.and_then(|headers| headers.get("Nats-Pending-Messages")?.as_str().parse().ok())
         {
             lane.count_off(unfilled);

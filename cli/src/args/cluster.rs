@@ -58,7 +58,7 @@ pub struct CoordinatorArgs {
     pub tls_key: Option<PathBuf>,
     #[command(flatten)]
     pub nats: NatsArgs,
-    /// Copies of each stream that it creates [default: 3 if NATS is a cluster, else 1]
+    /// Copies of each stream that it creates [default: 3 if JetStream is clustered, else 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
     pub nats_replicas: Option<u8>,
     /// For the store, and the files admin.token and worker.token [default: DROVEWAY_HOME/coordinator]

@@ -52,7 +52,7 @@ pub async fn start_coordinator(
     if !nats.jetstream && nats.cluster.is_none() {
         return Err(Error::unavailable("nats-server runs without JetStream; start it with --jetstream"));
     }
-    let replicas = replicas.unwrap_or(if nats.cluster.is_some() { 3 } else { 1 }).into();
+    let replicas = replicas.map(usize::from);
     let settings = droveway_coordinator::Settings {
         data: data.clone(),
         blobs: args.blobs.clone(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_nats::jetstream::{self, stream};
 use droveway_proto::subjects;
 
+use super::payloads;
 use super::streams::Streams;
 use crate::history::{cloud_event, event};
 use crate::store::{Commit, CommitId, Mutation, Span, Storage, Store};
@@ -23,14 +24,14 @@ const ROUND_CHANGES: u64 = 20_000;
 /// Well below the 1 MiB that a NATS server takes by default.
 const MESSAGE_BYTES: usize = 256 << 10;
 
-pub async fn publish(store: Store, client: async_nats::Client, replicas: usize) {
+pub async fn publish(store: Store, client: async_nats::Client, replicas: Option<usize>) {
     let streams = Streams::new(client.clone(), replicas);
-    let jetstream = jetstream::new(client);
+    let jetstream = jetstream::new(client.clone());
     let mut durable = store.follow_durable();
     let mut declared = streams.declare(stream_config()).await;
     loop {
         durable.mark_unchanged();
-        match publish_round(&store, &jetstream).await {
+        match publish_round(&store, &jetstream, client.max_payload()).await {
             Ok(0) => drop(durable.changed().await),
             Ok(ROUND_CHANGES..) => continue,
             Ok(BUSY_CHANGES..) => tokio::time::sleep(BUSY_GATHERING - GATHERING).await,
@@ -68,17 +69,19 @@ fn stream_config() -> stream::Config {
 }
 
 /// Returns how many changes it published.
-async fn publish_round(store: &Store, jetstream: &jetstream::Context) -> Result<u64> {
+async fn publish_round(store: &Store, jetstream: &jetstream::Context, max_payload: usize) -> Result<u64> {
     let Round { changes, messages, removal } = Round::read(store.read(), store.last_durable(), ROUND_CHANGES).await?;
     if changes == 0 {
         return Ok(0);
     }
+    let fitted = messages.into_iter().flat_map(|message| message.fit(max_payload));
     // Messages leave in order; only their acknowledgements are awaited together.
-    let mut messages = messages.into_iter().peekable();
+    let mut messages = fitted.collect::<Vec<_>>().into_iter().peekable();
     while messages.peek().is_some() {
         let mut acknowledgements = Vec::new();
         for Message { subject, body } in messages.by_ref().take(UNACKNOWLEDGED_MAX) {
-            acknowledgements.push(jetstream.publish(subject, body.into()).await.map_err(Error::nats)?.into_future());
+            let sent = jetstream.publish_with_headers(subject, payloads::headers(), body.into());
+            acknowledgements.push(sent.await.map_err(Error::nats)?.into_future());
         }
         futures_util::future::try_join_all(acknowledgements).await.map_err(Error::nats)?;
     }
@@ -90,6 +93,13 @@ pub struct Message {
     pub subject: String,
     /// A JSON list of the events of one run.
     pub body: String,
+}
+
+impl Message {
+    fn fit(self, max_payload: usize) -> impl Iterator<Item = Self> {
+        let Self { subject, body } = self;
+        payloads::fit(body, max_payload).into_iter().map(move |body| Self { subject: subject.clone(), body })
+    }
 }
 
 /// The oldest part of the journal.

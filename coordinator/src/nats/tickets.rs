@@ -27,7 +27,7 @@ pub async fn carry_in_process(mut outbox: Outbox, worker: mpsc::Sender<(String, 
     }
 }
 
-pub async fn carry_over_nats(mut outbox: Outbox, client: async_nats::Client, replicas: usize) {
+pub async fn carry_over_nats(mut outbox: Outbox, client: async_nats::Client, replicas: Option<usize>) {
     let streams = Streams::new(client.clone(), replicas);
     let mut waiting = Vec::new();
     let mut paused_until = Instant::now();
@@ -66,7 +66,9 @@ async fn declare(streams: &Streams, lane: &str) -> Result<()> {
         subjects: vec![subjects::tasks("*")],
         retention: stream::RetentionPolicy::WorkQueue,
         storage: stream::StorageType::Memory,
-        max_messages: 1_000_000,
+        // Room for over 100,000 tickets. Some accounts demand a size, and only with one does a cluster check that its
+        // nodes have any memory for the stream.
+        max_bytes: 16 << 20,
         ..stream::Config::default()
     };
     let consumer = pull::Config {
