@@ -23,7 +23,7 @@ use crate::server::{Listener, serve_grpc, serve_http};
 use crate::service::{Parts, Service};
 use crate::store::sled::Sled;
 use crate::store::{Commit, Mutation, Store};
-use crate::telemetry::{Metrics, traces};
+use crate::telemetry::{Metrics, Otlp, traces};
 use crate::tenants::Tenants;
 
 /// The capacity for the channel of [`Transport::InProcess`].
@@ -45,8 +45,8 @@ pub struct Settings {
     pub limits: Limits,
     /// Ends the id of each run. It is read when the store is created.
     pub store_tag: String,
-    /// The URL of a receiver of traces over OTLP/HTTP.
-    pub otlp: Option<String>,
+    /// Where traces go.
+    pub otlp: Option<Otlp>,
 }
 
 /// How tasks reach workers.
@@ -173,8 +173,8 @@ async fn open_shared(
     let (dispatcher, outbox) = Dispatcher::new(board, Arc::clone(&secrets));
 
     let mut traces = None;
-    if let Some(url) = &settings.otlp {
-        let (ended_runs, export) = traces::exporter(store.clone(), url)?;
+    if let Some(otlp) = &settings.otlp {
+        let (ended_runs, export) = traces::exporter(store.clone(), otlp)?;
         background.spawn(export);
         traces = Some(ended_runs);
     }

@@ -49,6 +49,7 @@ pub use history::cloud_event;
 pub use maintenance::{Retention, restore};
 pub use run_id::{new_store_tag, store_tag_of};
 pub use server::{Listener, Tls};
+pub use telemetry::Otlp;
 
 use self::clock::now_ms;
 use self::sync::lock;

@@ -35,6 +35,7 @@ mod models;
 mod nats_limits;
 mod nesting;
 mod networks;
+mod otlp;
 mod outages;
 mod processes;
 mod programs;

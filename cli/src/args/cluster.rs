@@ -18,8 +18,8 @@ pub struct ServeArgs {
     /// The address of the dashboard, webhooks, metrics and probes [default for dev: the port after that of --listen]
     #[arg(long, value_name = "ADDR")]
     pub http: Option<SocketAddr>,
-    /// Send traces to this OTLP/HTTP receiver, such as http://127.0.0.1:4318
-    #[arg(long, env = "OTEL_EXPORTER_OTLP_ENDPOINT", hide_env_values = true, value_name = "URL")]
+    /// Send traces to this OTLP receiver, such as http://127.0.0.1:4318 [default: as the OTEL_* variables say]
+    #[arg(long, value_name = "URL")]
     pub otlp: Option<String>,
     /// How long a worker may be silent before its tasks go to another
     #[arg(long, default_value = "30s", value_parser = lease, value_name = "TIME")]

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use droveway_coordinator::{Coordinator, Listener, Retention, Tls, Transport};
+use droveway_coordinator::{Coordinator, Listener, Otlp, Retention, Tls, Transport};
 use droveway_proto::Client;
 use droveway_worker::Worker;
 use futures_util::future::OptionFuture;
@@ -63,7 +63,7 @@ pub async fn start_coordinator(
         retain: Some(Retention { runs: args.retain, audit: args.retain_audit }),
         limits: args.limits.limits(),
         store_tag: random_store_tag(),
-        otlp: args.otlp.clone().filter(|url| !url.is_empty()),
+        otlp: Otlp::from_environment(args.otlp.as_deref())?,
     };
     let coordinator = Coordinator::start(settings, Transport::Nats { client, replicas }).await?;
     let (listener, address) = listen(args.listen, "--listen").await?;

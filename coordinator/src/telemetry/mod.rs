@@ -1,7 +1,10 @@
 //! Metrics and traces. Nothing that a run does depends on them.
 
 mod metrics;
+mod otlp;
+mod receiver;
 mod spans;
 pub mod traces;
 
 pub use metrics::{Metrics, Readings, Sample};
+pub use otlp::Otlp;

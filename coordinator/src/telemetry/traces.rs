@@ -6,14 +6,15 @@ use std::time::Duration;
 use droveway_proto::v1::Status;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, TracesData};
-use prost::Message;
 use tokio::sync::mpsc;
 
+use super::otlp::Otlp;
+use super::receiver::Receiver;
 use super::spans::{Spans, attribute};
+use crate::Result;
 use crate::run_id::RunId;
 use crate::store::{Change, Storage, Store};
 use crate::trace_context::TraceContext;
-use crate::{Error, Result};
 
 /// The traces of further runs are dropped while so many wait for the receiver.
 const WAITING_RUNS_MAX: usize = 100_000;
@@ -21,16 +22,12 @@ const REQUEST_SPANS: usize = 2000;
 const GATHERING: Duration = Duration::from_millis(200);
 
 /// Returns where to name the runs that end, and the work of sending their traces.
-pub fn exporter(store: Store, endpoint: &str) -> Result<(mpsc::Sender<RunId>, impl Future<Output = ()> + use<>)> {
-    let url = reqwest::Url::parse(&format!("{}/v1/traces", endpoint.trim_end_matches('/'))).ok();
-    let url = url
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or_else(|| Error::Invalid("the OTLP endpoint must be a URL such as http://HOST:4318".to_owned()))?;
-    let client = reqwest::Client::builder().timeout(Duration::from_secs(10)).build();
-    let client = client.map_err(|cause| Error::Invalid(format!("cannot set up the OTLP client: {cause}")))?;
+pub fn exporter(store: Store, otlp: &Otlp) -> Result<(mpsc::Sender<RunId>, impl Future<Output = ()> + use<>)> {
+    let receiver = Receiver::new(otlp)?;
+    let resource = Resource { attributes: vec![attribute("service.name", &otlp.service)], ..Resource::default() };
     let (ended, mut runs) = mpsc::channel(WAITING_RUNS_MAX);
     let export = async move {
-        let mut exporter = Exporter { client, url, batch: Vec::new() };
+        let mut exporter = Exporter { receiver, resource, batch: Vec::new() };
         let mut some = Vec::new();
         while runs.recv_many(&mut some, 500).await > 0 {
             for run in some.drain(..) {
@@ -49,8 +46,8 @@ pub fn exporter(store: Store, endpoint: &str) -> Result<(mpsc::Sender<RunId>, im
 }
 
 struct Exporter {
-    client: reqwest::Client,
-    url: reqwest::Url,
+    receiver: Receiver,
+    resource: Resource,
     batch: Vec<Span>,
 }
 
@@ -83,22 +80,17 @@ impl Exporter {
     }
 
     async fn flush(&mut self) {
-        if !self.batch.is_empty() {
-            post(&self.client, &self.url, std::mem::take(&mut self.batch)).await;
+        let spans = std::mem::take(&mut self.batch);
+        let count = spans.len();
+        if count == 0 {
+            return;
         }
-    }
-}
-
-async fn post(client: &reqwest::Client, url: &reqwest::Url, spans: Vec<Span>) {
-    let resource = Resource { attributes: vec![attribute("service.name", "droveway")], ..Resource::default() };
-    let count = spans.len();
-    let scope_spans = vec![ScopeSpans { spans, ..ScopeSpans::default() }];
-    // OTLP gives this message the same fields as its export request.
-    let data = TracesData {
-        resource_spans: vec![ResourceSpans { resource: Some(resource), scope_spans, ..Default::default() }],
-    };
-    let request = client.post(url.clone()).header("content-type", "application/x-protobuf").body(data.encode_to_vec());
-    if let Err(error) = request.send().await.and_then(reqwest::Response::error_for_status) {
-        tracing::warn!(error = %error.without_url(), spans = count, "the OTLP receiver did not take a trace");
+        let scope_spans = vec![ScopeSpans { spans, ..ScopeSpans::default() }];
+        let of_service = ResourceSpans { resource: Some(self.resource.clone()), scope_spans, ..Default::default() };
+        // OTLP gives this message the same fields as its export request.
+        let data = TracesData { resource_spans: vec![of_service] };
+        if let Err(error) = self.receiver.send(data).await {
+            tracing::warn!(%error, spans = count, "the OTLP receiver did not take a trace");
+        }
     }
 }
