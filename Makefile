@@ -1,6 +1,10 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
-	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime uidmap zstd
+	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime uidmap zstd \
+	postgresql nginx-light
+# The end-to-end tests that run a second time, on PostgreSQL.
+OF_THE_CLUSTER := access api batches cache control dashboard faults outages resuming retention routes schedules \
+	scheduling secrets sessions tls values web
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
@@ -21,6 +25,7 @@ demo: build
 
 test: lint target/tools/bin/weed target/tools/bin/promtool target/test-image/index.json
 	cargo $(AS_ROOT) test --workspace --locked
+	STORE=postgres cargo $(AS_ROOT) test --workspace --locked --test e2e -- $(OF_THE_CLUSTER:%=%::)
 	tests/install.sh
 
 lint: $(VENV)/ready $(NODE)/ready
@@ -62,12 +67,12 @@ fuzz: target/tools/bin/cargo-fuzz
 conformance: build
 	python3 tests/conformance.py target/release/droveway $(DIR)
 
-# WORKLOADS="burst chain" runs only those.
-bench:
-	tools/need $(RUNTIME) runc iproute2
-	cargo $(AS_ROOT) bench --locked -p droveway --bench bench -- $(PEERS) $(WORKLOADS)
+# WORKLOADS="burst chain" runs only those. PEERS=restate compares with that peer alone.
+bench: $(if $(PEERS),target/peers/ready)
+	tools/need $(RUNTIME) runc iproute2 postgresql nginx-light
+	cargo $(AS_ROOT) bench --locked -p droveway --bench bench -- $(ALL_PEERS) $(WORKLOADS)
 
-bench-peers: PEERS := --peers
+bench-peers: ALL_PEERS := --peers
 bench-peers: target/peers/ready bench
 
 target/peers/ready: tests/bench/peers/install.sh

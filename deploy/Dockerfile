@@ -18,7 +18,7 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl nats-server tzdata \
     && rm -r /var/lib/apt/lists \
     && useradd --uid 10001 --home-dir /data droveway \
-    && install -d -o droveway -g droveway -m 700 /data /token
+    && install -d -o droveway -g droveway -m 700 /data /token /blobs /key /password
 COPY --from=binary /out/bin/droveway /usr/local/bin/
 USER 10001:10001
 ENV DROVEWAY_HOME=/data

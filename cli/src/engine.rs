@@ -60,17 +60,20 @@ impl Global {
             Some(file) => read_token(file)?,
             None => std::env::var("DROVEWAY_TOKEN").unwrap_or_default(),
         };
-        let client = match &self.tls_ca {
-            Some(file) => {
-                let unreadable =
-                    |cause| Error::input(format!("cannot read the authorities in {}: {cause}", file.display()));
-                Client::trusting(server, &token, &std::fs::read(file).map_err(unreadable)?)?
-            }
+        let client = match self.authorities()? {
+            Some(authorities) => Client::trusting(server, &token, &authorities)?,
             None => Client::new(server, &token)?,
         };
         // A context that cannot be sent is ignored, as a malformed one is.
         let client = std::env::var("TRACEPARENT").ok().and_then(|trace| client.in_trace(&trace).ok()).unwrap_or(client);
         Ok(Some(self.namespace().map_or(Ok(client.clone()), |namespace| client.in_namespace(namespace))?))
+    }
+
+    /// In PEM. With `None`, the system's count.
+    pub fn authorities(&self) -> Result<Option<Vec<u8>>> {
+        let Some(file) = &self.tls_ca else { return Ok(None) };
+        let unreadable = |cause| Error::input(format!("cannot read the authorities in {}: {cause}", file.display()));
+        std::fs::read(file).map(Some).map_err(unreadable)
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -205,6 +208,7 @@ impl Engine {
             let (tickets, worker_tickets) = mpsc::channel(IN_PROCESS_TICKETS_MAX);
             let settings = droveway_coordinator::Settings {
                 data: data.clone(),
+                cluster: None,
                 blobs: None,
                 secrets_key: None,
                 lease: EMBEDDED_LEASE,

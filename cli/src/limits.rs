@@ -21,7 +21,7 @@ const SETTINGS: [(&str, Field, Unit); 13] = [
     ("task-time", |limits| &mut limits.task_time_ms, millis),
 ];
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct LimitArgs {
     /// Change a limit of the coordinator that this starts, as in value=128MiB: workflow, nodes, depth, map-items, value,
     /// source, artifacts, image, log, task-memory, task-disk, task-pids or task-time

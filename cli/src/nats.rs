@@ -9,35 +9,46 @@ use crate::{Error, Result};
 
 /// The parts of a cluster are often started together, in no order.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 impl NatsArgs {
     /// Once it has connected, it reconnects for as long as it takes.
     pub async fn connect(&self) -> Result<async_nats::Client> {
+        self.connect_within(STARTUP_PATIENCE).await
+    }
+
+    /// The same, and it waits for a server that is away. One that refuses it still ends the wait.
+    pub async fn wait_and_connect(&self) -> Result<async_nats::Client> {
+        self.connect_within(Duration::MAX).await
+    }
+
+    async fn connect_within(&self, patience: Duration) -> Result<async_nats::Client> {
         let urls = self.urls.as_deref().unwrap_or("nats://127.0.0.1:4222").split(',');
         let servers: Vec<ServerAddr> = urls
             .map(|url| url.trim().parse())
             .collect::<Result<_, _>>()
             .map_err(|cause| Error::input(format!("--nats is not a list of URLs: {cause}")))?;
-        let began = Instant::now();
-        let cause = loop {
-            match self.options(&servers).await?.connect(&servers).await {
-                Ok(client) => return Ok(client),
-                Err(_) if began.elapsed() < STARTUP_PATIENCE => tokio::time::sleep(Duration::from_millis(200)).await,
-                Err(cause) => break cause,
-            }
-        };
-        let advice = match cause.kind() {
-            ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
-                "Put USER:PASSWORD@ or TOKEN@ in its URL, or set --nats-creds."
-            }
-            _ if cause.kind() == ConnectErrorKind::Tls || cause.to_string().contains("ertificate") => {
-                "Check --nats-ca, and --nats-cert if it asks for one."
-            }
-            _ => "Start it with `nats-server --jetstream`, or set --nats or DROVEWAY_NATS.",
-        };
         // Not the URL itself, which may hold a password.
         let hosts: Vec<_> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
-        Err(Error::unavailable(format!("cannot reach NATS at {}: {cause}\n{advice}", hosts.join(", "))))
+        let hosts = hosts.join(", ");
+        let began = Instant::now();
+        let mut warn_at = began;
+        loop {
+            let cause = match self.options(&servers).await?.connect(&servers).await {
+                Ok(client) => return Ok(client),
+                Err(cause) => cause,
+            };
+            let refusal = advice_on_a_refusal(&cause);
+            let advice = refusal.unwrap_or("Start it with `nats-server --jetstream`, or set --nats or DROVEWAY_NATS.");
+            if began.elapsed() >= if refusal.is_some() { STARTUP_PATIENCE } else { patience } {
+                return Err(Error::unavailable(format!("cannot reach NATS at {hosts}: {cause}\n{advice}")));
+            }
+            if patience > STARTUP_PATIENCE && Instant::now() >= warn_at {
+                tracing::warn!("waiting for NATS at {hosts}: {cause}. {advice}");
+                warn_at += WARNING_INTERVAL;
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
     }
 
     async fn options(&self, servers: &[ServerAddr]) -> Result<ConnectOptions> {
@@ -79,5 +90,18 @@ impl NatsArgs {
             options = options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
         }
         Ok(options)
+    }
+}
+
+/// `None` if the server may only be away.
+fn advice_on_a_refusal(cause: &async_nats::ConnectError) -> Option<&'static str> {
+    match cause.kind() {
+        ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
+            Some("Put USER:PASSWORD@ or TOKEN@ in its URL, or set --nats-creds.")
+        }
+        kind if kind == ConnectErrorKind::Tls || cause.to_string().contains("ertificate") => {
+            Some("Check --nats-ca, and --nats-cert if it asks for one.")
+        }
+        _ => None,
     }
 }

@@ -93,6 +93,7 @@ pub fn to_change(record: &Record, at_ms: u64) -> Change {
         is_spent: record.is_spent,
         skips_cache: record.skips_cache,
         worker: String::new(),
+        worker_id: String::new(),
         lease: None,
         usage: None,
     }

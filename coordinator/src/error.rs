@@ -13,6 +13,21 @@ pub enum Error {
     NewerStore { path: PathBuf, found: u64, known: u64 },
     #[error("the store failed: {0}")]
     Store(String),
+    #[error("the database has schema {found}, and this version reads up to {known}; upgrade Droveway")]
+    NewerSchema { found: i64, known: i64 },
+    /// The other coordinators have given this one's namespaces away.
+    #[error("this coordinator was evicted")]
+    Evicted,
+    /// The database lacks commits that were acknowledged. The message says what to do.
+    #[error("{0}")]
+    GoneBack(String),
+    /// It may pass.
+    #[error("cannot reach the database: {0}")]
+    DatabaseAway(String),
+    #[error("no coordinator answers for the namespace {0} at the moment")]
+    NotOwner(String),
+    #[error("the coordinator at {0}, to which the call belongs, does not answer")]
+    PeerAway(String),
     /// Something that was stored is not as it was. The message says what to do.
     #[error("{0}")]
     Damaged(String),
@@ -110,7 +125,12 @@ impl From<Error> for Status {
             }
             Error::Unreadable(status) => *status,
             Error::Conflict(message) => Self::already_exists(shortened(message)),
-            Error::Stopping | Error::LeaseNotCurrent => Self::unavailable(error.to_string()),
+            Error::Stopping
+            | Error::LeaseNotCurrent
+            | Error::NotOwner(_)
+            | Error::PeerAway(_)
+            | Error::Evicted
+            | Error::DatabaseAway(_) => Self::unavailable(error.to_string()),
             _ => {
                 tracing::error!(%error, "a call failed");
                 Self::internal(error.to_string())

@@ -4,11 +4,19 @@
 
 mod coordinator;
 
+mod parts;
+
+mod opening;
+
+mod settings;
+
 mod server;
 
 mod service;
 
 mod maintenance;
+
+mod cluster;
 
 mod tenants;
 
@@ -41,14 +49,16 @@ mod sync;
 #[cfg(test)]
 mod simulation;
 
-pub use access::{ADMIN_TOKEN_FILE, SECRETS_KEY_FILE, WORKER_TOKEN_FILE};
+pub use access::{ADMIN_TOKEN_FILE, SECRETS_KEY_FILE, WORKER_TOKEN_FILE, make_secrets_key};
 pub use convert::workflow_limits;
-pub use coordinator::{Coordinator, IN_PROCESS_TICKETS_MAX, Settings, Transport};
+pub use coordinator::Coordinator;
 pub use error::Error;
 pub use history::cloud_event;
-pub use maintenance::{Retention, restore};
+pub use maintenance::{Destination, Retention, restore};
 pub use run_id::{new_store_tag, store_tag_of};
 pub use server::{Listener, Tls};
+pub use settings::{ClusterSettings, IN_PROCESS_TICKETS_MAX, Settings, Transport};
+pub use store::postgres::{DatabaseUrl, inspect as inspect_database};
 pub use telemetry::Otlp;
 
 use self::clock::now_ms;

@@ -1,4 +1,5 @@
-//! A run's id is its time of creation, a counter and its store's tag, such as `1kd3x9f2a00-7hq2mz`. Ids sort by age.
+//! A run's id is its time of creation, a counter and a tag, such as `1kd3x9f2a00-7hq2mz`. Ids sort by age. The tag is that
+//! of the store, or of the coordinator if several share one.
 
 use std::fmt;
 use std::str::FromStr;
@@ -76,6 +77,11 @@ impl Generator {
     /// Ids follow `newest` even if the clock has gone back.
     pub fn new(tag: &str, newest: Option<RunId>) -> Self {
         Self { tag: tag.to_owned(), last: AtomicU64::new(newest.map_or(0, |id| id.serial())) }
+    }
+
+    /// Later ids follow this one, which another coordinator may have made by another clock.
+    pub fn follow(&self, run: &RunId) {
+        self.last.fetch_max(run.serial(), Ordering::Relaxed);
     }
 
     pub fn next(&self, now_ms: u64) -> RunId {

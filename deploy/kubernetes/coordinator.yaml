@@ -9,7 +9,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: coordinator}
 spec:
-  # There is never more than one.
+  # Each would have a store of its own. ../kubernetes-ha has three that share a database.
   replicas: 1
   serviceName: coordinator
   selector: {matchLabels: {app: coordinator}}

@@ -38,7 +38,7 @@ pub use digest::{Hasher, digest_of, is_digest};
 
 /// It grows whenever a worker of an earlier release would run a task otherwise than the coordinator means it.
 #[doc(hidden)]
-pub const WORKER_PROTOCOL: u32 = 2;
+pub const WORKER_PROTOCOL: u32 = 3;
 
 /// The encoded `FileDescriptorSet` of the API.
 #[doc(hidden)]
@@ -51,3 +51,6 @@ pub const INLINE_BYTES_MAX: usize = 32 << 10;
 pub const NAMESPACE_KEY: &str = "droveway-namespace";
 #[doc(hidden)]
 pub const LEASE_KEY: &str = "droveway-lease";
+/// In a call, it names the one coordinator of several that is to answer. In an answer, it says that there are several.
+#[doc(hidden)]
+pub const MEMBER_KEY: &str = "droveway-member";

@@ -25,7 +25,10 @@ const SETTLING: Duration = Duration::from_millis(500);
 
 /// The seconds that it takes, and the CPU seconds of the servers and the worker.
 async fn timed(system: &System, work: impl Future<Output = ()>) -> (f64, f64) {
-    let cpu = || system.servers.iter().chain([&system.worker]).map(|part| part.cpu_seconds()).sum::<f64>();
+    let cpu = || {
+        let own = system.servers.iter().chain([&system.worker]).map(|part| part.cpu_seconds());
+        own.chain(system.databases.iter().map(|database| database.cpu_seconds())).sum::<f64>()
+    };
     let (before, time) = (cpu(), seconds(work).await);
     tokio::time::sleep(SETTLING).await;
     (time, cpu() - before)
@@ -57,21 +60,31 @@ async fn round(engine: Engine, wanted: &impl Fn(&str) -> bool) -> [f64; ROWS.len
     if wanted("fan") && engine != Engine::RestateInline {
         (figures[6], figures[7]) = timed(&system, system.fan(1000)).await;
     }
-    figures[8] = mebibytes(system.servers.iter().map(|server| server.peak_memory_bytes()).sum());
+    let peaks = system.servers.iter().map(|server| server.peak_memory_bytes());
+    // The peaks of PostgreSQL's processes would each count its shared buffers.
+    figures[8] = mebibytes(peaks.chain(system.databases.iter().map(|database| database.memory_bytes())).sum());
     figures
 }
 
-pub async fn run(wanted: &impl Fn(&str) -> bool, with_peers: bool) {
+pub async fn run(wanted: &impl Fn(&str) -> bool, peers: &[Engine]) {
     if !["burst", "chain", "fan"].into_iter().any(wanted) {
         return;
     }
-    let all = [Engine::Droveway, Engine::Restate, Engine::RestateInline, Engine::Temporal];
-    let (engines, mut rounds) = (&all[..if with_peers { all.len() } else { 1 }], all.map(|_| Vec::new()));
+    let engines = [&[Engine::Droveway, Engine::OnPostgres], peers].concat();
+    let mut rounds = vec![Vec::new(); engines.len()];
     for _ in 0..ROUNDS {
         for (engine, rounds) in engines.iter().zip(&mut rounds) {
             rounds.push(round(*engine, wanted).await);
         }
     }
+    print_table(wanted, &engines, &rounds);
+    if !peers.is_empty() {
+        print_table(wanted, &engines[1..], &rounds[1..]);
+    }
+}
+
+/// Each ratio says how much better the first engine is.
+fn print_table(wanted: &impl Fn(&str) -> bool, engines: &[Engine], rounds: &[Vec<[f64; ROWS.len()]>]) {
     println!("\n{:32}{}", "Engine", engines.iter().map(|engine| format!("{:>18}", engine.name())).collect::<String>());
     for (row, (workload, name, decimals, more_is_better)) in ROWS.into_iter().enumerate() {
         if !workload.is_empty() && !wanted(workload) {

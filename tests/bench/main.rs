@@ -1,25 +1,28 @@
 //! Prints the benchmarks of docs/performance.md. Arguments choose workloads by name, and `--peers` adds Restate
-//! and Temporal. Every result is checked.
+//! and Temporal. The variable `PEERS`, as in `PEERS=restate`, adds only those that it names. Every result is checked.
 
 mod containers;
 mod engine;
+mod failover;
 mod growth;
 mod lists;
 mod runtimes;
+mod scale;
 mod systems;
 mod workflows;
 
 use std::time::Instant;
 
-use droveway_tests::{Cluster, Hosts, Place};
+use droveway_tests::{Cluster, Hosts, Place, Postgres, Store};
 
 const ROUNDS: usize = 3;
+const NAMESPACES: [&str; 4] = ["default", "red", "green", "blue"];
 
 fn main() {
     droveway_sandbox::serve_if_launcher(&[]);
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
-    let with_peers = std::env::args().any(|argument| argument == "--peers");
+    let peers = systems::Engine::chosen_peers();
     // Images are built while there is still a network. Restate must have none, as it looks for updates.
     let place = Place::new();
     for (workload, image) in [("assign", "airalogy"), ("documents", "office")] {
@@ -30,14 +33,20 @@ fn main() {
     println!("Medians of {ROUNDS} rounds on {} cores.", std::thread::available_parallelism().unwrap());
     Hosts::new(1).within(|| {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            engine::run(&wanted, with_peers).await;
+            engine::run(&wanted, &peers).await;
             containers::run(&wanted).await;
             runtimes::run(&wanted).await;
             growth::run(&wanted).await;
             if wanted("list") {
                 lists::run().await;
             }
-        })
+            if wanted("scale") {
+                scale::run().await;
+            }
+        });
+        if wanted("failover") {
+            failover::run();
+        }
     });
 }
 
@@ -45,6 +54,23 @@ fn main() {
 fn cluster() -> Cluster {
     let mut cluster = Cluster::start(0, &[]);
     cluster.add_worker(&[]);
+    cluster
+}
+
+/// With no worker yet. Each coordinator owns one of the [`NAMESPACES`].
+fn cluster_on_postgres(coordinators: usize) -> Cluster {
+    let place = Place::new();
+    let mut database = Postgres::start(&place);
+    // PostgreSQL's own default, which the tests lower.
+    database.psql("alter system set shared_buffers = '128MB'");
+    database.stop();
+    database.restart();
+    let mut cluster = Cluster::on(Store::given(vec![database]), place, &[]);
+    (1..coordinators).for_each(|_| cluster.add_coordinator());
+    for namespace in &NAMESPACES[..coordinators] {
+        cluster.owner_of(namespace);
+    }
+    cluster.until_shares(&vec![1; coordinators]);
     cluster
 }
 

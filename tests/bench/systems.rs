@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use droveway_proto::Client;
 use droveway_proto::v1::Workflow;
-use droveway_tests::{Cluster, Daemon, PATIENCE, Place, free_port, words};
+use droveway_tests::{Cluster, Daemon, PATIENCE, Place, Postgres, free_port, words};
 use serde_json::{Value, json};
 
 use crate::workflows::{chain, checked, fan};
@@ -17,15 +17,31 @@ const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/peer
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Droveway,
+    OnPostgres,
     Restate,
     RestateInline,
     Temporal,
 }
 
 impl Engine {
+    pub fn chosen_peers() -> Vec<Self> {
+        let names = std::env::var("PEERS").unwrap_or_default();
+        if names.is_empty() && std::env::args().any(|argument| argument == "--peers") {
+            return vec![Self::Restate, Self::RestateInline, Self::Temporal];
+        }
+        let peer = |name| match name {
+            "restate" => Self::Restate,
+            "restate-inline" => Self::RestateInline,
+            "temporal" => Self::Temporal,
+            _ => panic!("PEERS names {name}; there are restate, restate-inline and temporal"),
+        };
+        names.split_whitespace().map(peer).collect()
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Droveway => "Droveway",
+            Self::OnPostgres => "on PostgreSQL",
             Self::Restate => "Restate",
             Self::RestateInline => "Restate inline",
             Self::Temporal => "Temporal",
@@ -34,11 +50,11 @@ impl Engine {
 
     pub async fn start(self) -> System {
         match self {
-            Self::Droveway => {
-                let cluster = crate::cluster();
-                let door = Door::Droveway(Box::new((cluster.client(), [chain(3), chain(200), fan()])));
-                let Cluster { mut workers, coordinator, nats, place, .. } = cluster;
-                System { door, worker: workers.remove(0), servers: vec![coordinator, nats], _place: place }
+            Self::Droveway => droveway(crate::cluster()),
+            Self::OnPostgres => {
+                let mut cluster = crate::cluster_on_postgres(1);
+                cluster.add_worker(&[]);
+                droveway(cluster)
             }
             Self::Restate => restate("dispatched").await,
             Self::RestateInline => restate("inline").await,
@@ -51,6 +67,7 @@ pub struct System {
     door: Door,
     pub worker: Daemon,
     pub servers: Vec<Daemon>,
+    pub databases: Vec<Postgres>,
     _place: Place,
 }
 
@@ -79,6 +96,12 @@ impl System {
             Door::Http { client, port, .. } => call(client, *port, "fan", 0, length).await,
         }
     }
+}
+
+fn droveway(cluster: Cluster) -> System {
+    let door = Door::Droveway(Box::new((cluster.client(), [chain(3), chain(200), fan()])));
+    let Cluster { mut workers, coordinator, nats, databases, place, .. } = cluster;
+    System { door, worker: workers.remove(0), servers: vec![coordinator, nats], databases, _place: place }
 }
 
 fn http() -> reqwest::Client {
@@ -133,7 +156,13 @@ async fn restate(chain: &'static str) -> System {
         };
         tokio::time::timeout(PATIENCE, answered).await.unwrap();
     }
-    System { door: Door::Http { client, port, chain }, worker, servers: vec![server], _place: place }
+    System {
+        door: Door::Http { client, port, chain },
+        worker,
+        servers: vec![server],
+        databases: Vec::new(),
+        _place: place,
+    }
 }
 
 fn temporal() -> System {
@@ -145,5 +174,5 @@ fn temporal() -> System {
     let mut worker = start(&place, "worker", "venv/bin/python", &arguments.map(String::as_str));
     worker.until_it_says("listening");
     let door = Door::Http { client: http(), port, chain: "dispatched" };
-    System { door, worker, servers: vec![server], _place: place }
+    System { door, worker, servers: vec![server], databases: Vec::new(), _place: place }
 }

@@ -52,7 +52,7 @@ impl Belongings {
         let target = || Some(Target { id: id(), path: path() });
         let submission = Some(Submission::from(&Workflow::from_text("nodes: {a: {value: 1}}")));
         let start = batch_request::Kind::Start(BatchStart { submission: submission.clone(), first_position: 0 });
-        let hello = worker_message::Kind::Hello(Hello { id: "test".to_owned(), ..Hello::default() });
+        let hello = worker_message::Kind::Hello(Hello { id: "test".to_owned(), protocol: droveway_proto::WORKER_PROTOCOL, ..Hello::default() });
         vec![
             ("Runs/Describe", "root admin submit approve read worker", false, vec![]),
             ("Runs/Submit", submitters, false, SubmitRequest { submission: submission.clone(), inputs: None }.encode_to_vec()),
@@ -82,6 +82,7 @@ impl Belongings {
             ("Blobs/Upload", submitters, false, UploadRequest { blob: Some(digest_of(b"x")), data: "x".into() }.encode_to_vec()),
             ("Blobs/Download", readers, true, DownloadRequest { digest: self.blob.digest.clone() }.encode_to_vec()),
             ("Operations/ListWorkers", "root", false, vec![]),
+            ("Operations/ListCoordinators", "root", false, vec![]),
             ("Operations/DrainWorker", "root", false, DrainWorkerRequest { worker: "worker-0".to_owned(), undo: true }.encode_to_vec()),
             ("Operations/Backup", "root", false, vec![]),
             ("Operations/ListSchedules", readers, false, vec![]),
@@ -155,6 +156,8 @@ fn every_call_is_tried_with_every_kind_of_token() {
                     _ if !allowed.split(' ').any(|role| role == *who) => Code::PermissionDenied,
                     _ if is_about_red && *namespace == "blue" => Code::NotFound,
                     _ if method == "Workers/AppendLog" => Code::FailedPrecondition,
+                    // It is let in, and finds a node that never had a task.
+                    _ if method == "Runs/GetTask" => Code::InvalidArgument,
                     _ if method.starts_with("Workers/Rec") || method == "Workers/Exchange" => Code::Unavailable,
                     // They are let in, and find no agent.
                     _ if ["Create", "Send", "ChangeQueue", "Answer", "Stop", "Delete"]
@@ -182,7 +185,9 @@ fn every_call_is_tried_with_every_kind_of_token() {
     });
     cluster.cli(&["list", "--token-file", "../coordinator/worker.token"]).exits(3, &["needs the role read or"]);
     cluster.cli(&["worker", "--nats", &cluster.nats_url]).exits(3, &["needs the role worker"]);
-    assert_eq!(files_that_hold(&cluster.path("coordinator"), &callers[6].1), "");
+    for folder in [cluster.path("coordinator"), cluster.store_folder()] {
+        assert_eq!(files_that_hold(&folder, &callers[6].1), "");
+    }
 }
 
 #[test]
@@ -230,7 +235,7 @@ fn a_digest_a_key_or_a_cached_result_gives_nothing_across_namespaces() {
 
 #[test]
 fn a_worker_reads_only_what_its_lease_names_and_only_until_its_token_is_revoked() {
-    let cluster = Cluster::start(0, &[]);
+    let cluster = Cluster::alone(0, &[]);
     let own = token(&cluster, "default", "east", "worker");
     block_on(async {
         let (admin, worker) =
@@ -263,15 +268,21 @@ fn a_worker_reads_only_what_its_lease_names_and_only_until_its_token_is_revoked(
             panic!()
         };
         let fetch = async |client: Client, digest: &str| client.download(digest, &mut Cursor::new(Vec::new())).await;
-        fetch(worker.under_lease(lease), &named.digest).await.unwrap();
-        assert!(matches!(fetch(worker.under_lease(lease), &unnamed).await, Err(Error::Denied(_))));
+        fetch(worker.under_lease(lease, "default"), &named.digest).await.unwrap();
+        assert!(matches!(fetch(worker.under_lease(lease, "default"), &unnamed).await, Err(Error::Denied(_))));
         assert!(matches!(fetch(worker.clone(), &named.digest).await, Err(Error::Denied(_))));
         let other = Client::new(&cluster.server, &cluster.token("worker")).unwrap().with_patience(Default::default());
-        assert!(fetch(other.under_lease(lease), &named.digest).await.unwrap_err().to_string().contains("not current"));
+        assert!(
+            fetch(other.under_lease(lease, "default"), &named.digest)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("not current")
+        );
 
         admin.revoke_token("east").await.unwrap();
         assert_eq!(heard.try_collect::<Vec<_>>().await.unwrap_err().message(), "the token east was revoked");
-        assert!(matches!(fetch(worker.under_lease(lease), &named.digest).await, Err(Error::Denied(_))));
+        assert!(matches!(fetch(worker.under_lease(lease, "default"), &named.digest).await, Err(Error::Denied(_))));
     });
 }
 

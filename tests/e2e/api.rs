@@ -35,7 +35,7 @@ fn the_server_checks_submissions_itself() {
 
 #[test]
 fn events_reach_nats_without_gaps_even_from_before_an_outage() {
-    let mut cluster = Cluster::start(0, &[]);
+    let mut cluster = Cluster::alone(0, &[]);
     cluster.nats.kill();
     let id = cluster.submit("nodes: {a: {map: [1, 2], echo: a-value-that-stays-out}}");
     cluster.coordinator.kill();
@@ -72,11 +72,9 @@ fn grpcurl_lists_and_calls_the_services() {
     let cluster = Cluster::start(1, &[]);
     let (grpcurl, bearer) =
         (installed("tools/bin/grpcurl"), format!("authorization: Bearer {}", cluster.token("admin").trim()));
+    let address = cluster.addresses().pop().unwrap();
     let call = |options: &[&str], what| {
-        tool(
-            &cluster.path(""),
-            &[&[&grpcurl, "-plaintext"], options, &[&cluster.server["http://".len()..], what]].concat(),
-        )
+        tool(&cluster.path(""), &[&[&grpcurl, "-plaintext"], options, &[&address["http://".len()..], what]].concat())
     };
     assert!(call(&[], "list").contains("droveway.v1.Runs\n"));
     assert!(call(&[], "grpc.health.v1.Health/Check").contains("SERVING"));

@@ -3,7 +3,7 @@
 use std::fs;
 
 use droveway_proto::v1::Workflow;
-use droveway_tests::{Cluster, Hosts, Place, eventually, words};
+use droveway_tests::{Cluster, Hosts, Place, Store, eventually, words};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
@@ -40,7 +40,7 @@ fn restore_with_tokens_suspended(cluster: &mut Cluster, options: &[&str]) {
 
 #[test]
 fn a_restored_token_works_only_once_it_is_reinstated() {
-    let mut cluster = Cluster::start(0, &[]);
+    let mut cluster = Cluster::on_sled(0, &[]);
     let create = |name| cluster.cli(&["token", "create", name, "--role", "read"]).ok().stdout;
     let (leaked, sound, old_admin) = (create("leaked"), create("sound"), cluster.token("admin"));
     cluster.cli(&["backup", "../backup"]).ok();
@@ -57,7 +57,7 @@ fn a_restored_token_works_only_once_it_is_reinstated() {
 
 #[test]
 fn a_backup_taken_under_load_restores_every_run_that_was_acknowledged_before_it() {
-    let mut cluster = Cluster::start(1, &["--lease", "5s"]);
+    let mut cluster = Cluster::on_sled(1, &["--lease", "5s"]);
     cluster.cli_with(&[], "a kept secret", &["secret", "set", "KEY"]).ok();
     let half_done = cluster.submit(HALF_DONE);
     cluster.until(&half_done, "gate", "waiting");
@@ -114,8 +114,7 @@ fn blobs_live_in_s3_through_an_outage_a_restore_and_retention() {
         };
         eventually("the bucket exists", || shell(&place, "s3.bucket.create -name work").contains("created"));
 
-        let mut cluster =
-            Cluster::at(place, "127.0.0.1", &["nats-server"], &["--blobs", "s3://work/one", "--retain", "5s"]);
+        let mut cluster = Cluster::on(Store::Sled, place, &["--blobs", "s3://work/one", "--retain", "5s"]);
         cluster.add_worker(&[]);
         let id = cluster.submit(HALF_DONE);
         cluster.until(&id, "gate", "waiting");

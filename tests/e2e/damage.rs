@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use droveway_proto::v1::Workflow;
-use droveway_tests::{Cluster, Place, USER, eventually, tool};
+use droveway_tests::{Cluster, Place, Store, USER, eventually, tool};
 use fastrand::Rng;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::process::Signal;
@@ -102,7 +102,7 @@ fn fill(cluster: &mut Cluster) -> Vec<String> {
 
 #[test]
 fn after_any_damage_all_is_there_or_it_is_refused_with_how_to_restore() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::on_sled(1, &[]);
     let commands = fill(&mut cluster);
     let read = |cluster: &Cluster, line: &str| {
         let _ = fs::remove_dir_all(cluster.path("project/saved"));
@@ -141,7 +141,7 @@ fn after_any_damage_all_is_there_or_it_is_refused_with_how_to_restore() {
 
 #[test]
 fn a_store_that_has_lost_its_tail_says_what_is_missing() {
-    let mut cluster = Cluster::start(0, &[]);
+    let mut cluster = Cluster::on_sled(0, &[]);
     submit_many(&cluster, 2020);
     stop(&mut cluster);
     copy(&cluster, "coordinator", "sound");
@@ -178,7 +178,7 @@ fn a_store_that_has_lost_its_tail_says_what_is_missing() {
 
 #[test]
 fn a_damaged_blob_fails_its_run_and_a_backup_until_a_new_upload_heals_it() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::on_sled(1, &[]);
     let workflow = "inputs: {pay: {}, notes: {}}\nnodes: {gate: {approval: {}}, a: {needs: gate, echo: '${{ inputs.pay + 1000 }}'}}";
     cluster.write("w.yaml", workflow);
     cluster.write("inputs.json", json!({"pay": 1000, "notes": "n".repeat(100_000)}).to_string());
@@ -215,7 +215,7 @@ fn what_a_crash_or_a_full_disk_leaves_is_never_refused() {
     let place = Place::empty();
     let mount = format!("mkdir coordinator; mount -t tmpfs -o size=64m,uid={USER},mode=700 none coordinator");
     tool(&place.path(""), &["sh", "-ec", &mount]);
-    let (mut cluster, mut rng) = (Cluster::at(place, "127.0.0.1", &["nats-server"], &[]), Rng::with_seed(1));
+    let (mut cluster, mut rng) = (Cluster::on(Store::Sled, place, &[]), Rng::with_seed(1));
     let _mounted = crate::Mounted(cluster.path("coordinator"));
     let mut acknowledged = Vec::new();
     for round in 0..24 {
@@ -252,7 +252,7 @@ fn what_a_crash_or_a_full_disk_leaves_is_never_refused() {
 
 #[test]
 fn a_damaged_blob_stops_neither_the_cache_nor_retention() {
-    let mut cluster = Cluster::start(1, &["--retain", "5s"]);
+    let mut cluster = Cluster::on_sled(1, &["--retain", "5s"]);
     let spoil = |cluster: &Cluster, text: &str| {
         let blob = crate::files_that_hold(&cluster.path("coordinator/blobs"), text);
         edit(blob.trim().as_ref(), |content| content[20] ^= 1);

@@ -57,7 +57,7 @@ fn a_run_and_its_client_outlive_a_killed_coordinator() {
 
 #[test]
 fn a_running_task_is_not_repeated_for_a_restart_of_the_coordinator() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::alone(1, &[]);
     let seconds = unique_seconds();
     let id = cluster.submit(&format!("nodes: {{a: {{shell: 'echo up; sleep {seconds} || true'}}}}"));
     cluster.until_logged(&id, "a", "up");
@@ -71,7 +71,7 @@ fn a_running_task_is_not_repeated_for_a_restart_of_the_coordinator() {
 
 #[test]
 fn a_restart_keeps_only_the_streamed_logs_that_nothing_replaces() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::alone(1, &[]);
     let folder = cluster.path("coordinator/logs");
     let streamed = || fs::read_dir(&folder).unwrap().map(|log| log.unwrap().path()).collect::<Vec<_>>();
     let start = |seconds: &str| {
@@ -97,7 +97,7 @@ fn a_restart_keeps_only_the_streamed_logs_that_nothing_replaces() {
         fs::copy(&lost, leftover).unwrap();
     }
     cluster.restart_coordinator();
-    assert_eq!(streamed(), [lost]);
+    eventually("only the log of the lost attempt is left", || streamed() == [lost.clone()]);
     cluster.workers[0].restart();
     cluster.until_logged(&id, "a", "try 2");
     assert_eq!(cluster.cli(&["logs", &id, "a", "--attempt", "1"]).ok().stdout, "try 1\n");
@@ -346,7 +346,7 @@ fn orderly_restarts_of_a_worker_do_not_count_against_its_task() {
 fn a_run_whose_actor_keeps_failing_fails_alone() {
     let mut cluster = Cluster::start(0, &[]);
     let damaged = cluster.submit("nodes: {a: {echo: damaged}}");
-    tool(&cluster.path("coordinator/blobs"), &["find", "-mindepth", "2", "-type", "f", "-delete"]);
+    tool(&cluster.blobs(), &["find", "-mindepth", "2", "-type", "f", "-delete"]);
     let sound = cluster.submit("nodes: {a: {echo: sound}}");
     cluster.restart_coordinator();
     cluster.add_worker(&[]);
@@ -357,7 +357,7 @@ fn a_run_whose_actor_keeps_failing_fails_alone() {
 
 #[test]
 fn a_worker_that_is_told_to_stop_finishes_its_task_and_takes_no_other() {
-    let mut cluster = Cluster::start(0, &[]);
+    let mut cluster = Cluster::alone(0, &[]);
     cluster.add_worker(&["--grace", "10m"]);
     let seconds = unique_seconds();
     let first = cluster.submit(&format!("nodes: {{a: {{shell: 'sleep {seconds} || true'}}}}"));
@@ -376,7 +376,7 @@ fn a_worker_that_is_told_to_stop_finishes_its_task_and_takes_no_other() {
 
 #[test]
 fn each_submission_is_synced_before_it_is_acknowledged() {
-    let cluster = Cluster::start(0, &[]);
+    let cluster = Cluster::on_sled(0, &[]);
     let pid = cluster.coordinator.pid().to_string();
     // A slow disk leaves an early answer no chance to pass for a late one.
     let options = "-f -y -s 1000000 -o ../trace -e trace=pwrite64,fdatasync,write,writev,sendto,sendmsg \
@@ -408,7 +408,7 @@ fn each_submission_is_synced_before_it_is_acknowledged() {
 
 #[test]
 fn a_start_that_was_cut_short_does_not_spoil_the_store() {
-    let mut cluster = Cluster::start(1, &[]);
+    let mut cluster = Cluster::on_sled(1, &[]);
     let id = cluster.submit("nodes: {a: {echo: kept}}");
     cluster.wait(&id);
     cluster.restart_coordinator();

@@ -14,6 +14,7 @@ mod chaos;
 mod commands;
 mod connections;
 mod control;
+mod coordinators;
 mod damage;
 mod dashboard;
 mod debian;

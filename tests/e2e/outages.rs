@@ -14,7 +14,7 @@ use crate::{block_on, event_types, sleeping, unique_seconds, web};
 
 #[test]
 fn an_at_most_once_task_outlasts_three_outages_in_one_attempt() {
-    let mut cluster = Cluster::start(2, &["--lease", "3s"]);
+    let mut cluster = Cluster::alone(2, &["--lease", "3s"]);
     let seconds = unique_seconds();
     let node = json!({"shell": format!("sleep {seconds} || echo done"), "capture": "text", "at_most_once": true});
     let id = cluster.submit(&json!({"nodes": {"a": node}}).to_string());
@@ -37,7 +37,7 @@ fn an_at_most_once_task_outlasts_three_outages_in_one_attempt() {
 
 #[test]
 fn outages_that_outlast_the_freeze_count_as_no_loss() {
-    let mut cluster = Cluster::start(1, &["--lease", "2s", "--freeze", "1s"]);
+    let mut cluster = Cluster::alone(1, &["--lease", "2s", "--freeze", "1s"]);
     let seconds = unique_seconds();
     let id = cluster.submit(&format!("nodes: {{a: {{shell: 'test $DROVEWAY_ATTEMPT = 4 || sleep {seconds}'}}}}"));
     for _ in 0..3 {
@@ -142,7 +142,7 @@ fn a_batch_that_stays_open_keeps_its_blobs() {
         let second = answers.try_next().await.unwrap().unwrap().id;
         assert!(client.get(&first).await.is_err(), "nothing else holds the workflow by now");
         assert_eq!(cluster.wait(&second)["status"], "succeeded");
-        assert_ne!(crate::files_that_hold(&cluster.path("coordinator/blobs"), "echo: 1"), "");
+        assert_ne!(crate::files_that_hold(&cluster.blobs(), "echo: 1"), "");
     });
 }
 
@@ -165,7 +165,8 @@ fn silent_connections_are_closed_and_leave_room_for_others() {
     let (mut place, http) = (Place::empty(), web::address());
     place.prefix.extend(words(&["prlimit", "--nofile=1024:"]));
     let cluster = Cluster::at(place, "127.0.0.1", &["nats-server"], &["--http", &http]);
-    let addresses = [&*http, cluster.server.trim_start_matches("http://")];
+    let grpc = cluster.address(0);
+    let addresses = [&*http, grpc.trim_start_matches("http://")];
     let silent: Vec<_> = (0..1070).map(|n| TcpStream::connect(addresses[n % 2]).unwrap()).collect();
     assert_eq!(web::request(&http, "GET /healthz", &[], "").0, 200);
     for mut connection in silent {

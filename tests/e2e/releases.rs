@@ -1,8 +1,8 @@
 //! What an earlier release stored opens whole, and its waiting work goes on.
 
 use droveway_proto::v1;
-use droveway_tests::{Cluster, Model, Place, eventually, tool};
-use futures_util::{StreamExt, stream};
+use droveway_tests::{Cluster, Model, Place, Postgres, Store, eventually, shared_blobs, tool};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::{outputs, web};
@@ -35,7 +35,7 @@ fn unpack_data(place: &Place, folder: &str) {
 fn its_data_folder_opens() {
     let place = place_with_fixtures();
     unpack_data(&place, "coordinator");
-    Release::start(place).check();
+    Release::start(Store::Sled, place).check();
 }
 
 #[test]
@@ -45,36 +45,59 @@ fn its_backup_restores() {
     place.cli(&["restore", "backup", "--data", "../coordinator"]).ok();
     unpack_data(&place, "lost");
     tool(&place.path("lost"), &["mv", "secrets.key", "worker.token", "../coordinator"]);
-    let release = Release::start(place);
+    let release = Release::start(Store::Sled, place);
     release.as_holder_of("reader", &["list"]).exits(3, &["suspended"]);
     release.cluster.cli(&["token", "reinstate", "--all"]).ok();
     release.check();
 }
 
 #[test]
-fn a_worker_of_an_earlier_release_gets_no_task() {
-    let mut cluster = Cluster::start(0, &[]);
+fn its_backup_moves_to_postgres() {
+    let place = place_with_fixtures();
+    let (database, blobs) = (Postgres::start(&place), shared_blobs(&place));
+    tool(&place.path("project"), &["gunzip", "backup.gz"]);
+    place.cli(&["restore", "backup", "--store", &database.url(), "--blobs", &blobs, "--data", "../coordinator"]).ok();
+    unpack_data(&place, "lost");
+    tool(&place.path("lost"), &["mv", "worker.token", "../coordinator"]);
+    tool(&place.path("lost"), &["mv", "secrets.key", ".."]);
+    let mut release = Release::start(Store::given(vec![database]), place);
+    release.as_holder_of("reader", &["list"]).exits(3, &["suspended"]);
+    release.cluster.cli(&["token", "reinstate", "--all"]).ok();
+    release.cluster.add_coordinator();
+    release.check();
+}
+
+#[test]
+fn a_worker_of_an_earlier_release_is_refused() {
+    let mut cluster = Cluster::on_sled(0, &[]);
     let id = cluster.submit("nodes: {a: {echo: 1}}");
-    crate::block_on(async {
+    let (old, new) = (droveway_proto::WORKER_PROTOCOL - 1, droveway_proto::WORKER_PROTOCOL);
+    let refusal = crate::block_on(async {
         let client = droveway_proto::Client::new(&cluster.server, &cluster.token("worker")).unwrap();
-        let hello = v1::Hello { id: "old".to_owned(), name: "old".to_owned(), slots: 1, ..v1::Hello::default() };
+        let name = "old".to_owned();
+        let hello = v1::Hello { id: name.clone(), name, slots: 1, protocol: old, ..v1::Hello::default() };
         let said = stream::iter([v1::WorkerMessage { kind: Some(v1::worker_message::Kind::Hello(hello)) }]);
-        let _session = client.workers().session(said.chain(stream::pending())).await.unwrap();
-        eventually("it says why", || cluster.get(&id)["nodes"]["a"]["reason"].to_string().contains("earlier release"));
-        assert_eq!(cluster.cli(&["workers", "drain", "old", "--undo", "--json"]).ok().json()["state"], "drained");
-        cluster.add_worker(&[]);
-        assert_eq!(cluster.wait(&id)["nodes"]["a"]["worker"], "worker-0");
+        match client.workers().session(said.chain(stream::pending())).await {
+            Ok(heard) => heard.into_inner().try_collect::<Vec<_>>().await.unwrap_err(),
+            Err(refusal) => refusal,
+        }
     });
+    assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
+    for text in ["too old", &old.to_string(), &new.to_string()] {
+        assert!(refusal.message().contains(text), "{refusal}");
+    }
+    cluster.add_worker(&[]);
+    assert_eq!(cluster.wait(&id)["nodes"]["a"]["worker"], "worker-0");
 }
 
 impl Release {
-    fn start(mut place: Place) -> Self {
+    fn start(store: Store, mut place: Place) -> Self {
         let (ids, replies) = (serde_json::from_str(&place.read("ids.json")).unwrap(), place.read("replies.yaml"));
         let model = Model::start(&mut place, replies);
         place.set("OPENAI_MODEL", "scripted");
         let http = web::address();
         let options = ["--retain", "36500d", "--retain-audit", "36500d", "--http", &http];
-        Self { cluster: Cluster::at(place, "127.0.0.1", &["nats-server"], &options), ids, http, _model: model }
+        Self { cluster: Cluster::on(store, place, &options), ids, http, _model: model }
     }
 
     fn run(&self, name: &str) -> &str {

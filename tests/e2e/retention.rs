@@ -38,9 +38,7 @@ fn list_filters_and_pages_and_delete_removes() {
 fn old_runs_go_with_their_logs_and_blobs_and_an_active_run_keeps_all_of_its_own() {
     let mut cluster = Cluster::start(1, &["--retain", "5s"]);
     let blobs = |cluster: &Cluster| {
-        tool(&cluster.path("coordinator/blobs"), &["find", "-ignore_readdir_race", "-mindepth", "2", "-type", "f"])
-            .lines()
-            .count()
+        tool(&cluster.blobs(), &["find", "-ignore_readdir_race", "-mindepth", "2", "-type", "f"]).lines().count()
     };
     let active = cluster.submit(
         r#"

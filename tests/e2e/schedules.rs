@@ -30,7 +30,7 @@ fn apply(cluster: &Cluster, name: &str, options: &str, node: &str) {
 
 #[test]
 fn each_time_fires_once_across_a_restart_and_missed_ones_as_asked() {
-    let mut cluster = Cluster::start(0, &[]);
+    let mut cluster = Cluster::alone(0, &[]);
     let names = ["all", "latest", "none"];
     for name in names {
         apply(&cluster, name, &format!("overlap: allow, catch_up: {name}"), "value: '${{ run.scheduled_at }}'");

@@ -48,8 +48,13 @@ fn a_secret_reaches_its_task_and_nothing_else() {
     eventually("the worker has cleaned up", || crate::has_no_container(&cluster));
     // That covers the store, the blobs, NATS's files and the logs of all three.
     assert_eq!(files_that_hold(&cluster.path(""), "s3cr3t"), "");
-    assert!(files_that_hold(&cluster.path("coordinator"), &VALUE.to_uppercase()).contains("store/db"));
+    assert_ne!(files_that_hold(&cluster.store_folder(), &VALUE.to_uppercase()), "");
+}
 
+#[test]
+fn on_sled_another_key_refuses_a_run_that_needs_a_secret() {
+    let mut cluster = Cluster::on_sled(0, &[]);
+    cluster.cli_with(&[], VALUE, &["secret", "set", "KEY"]).ok();
     fs::write(cluster.path("coordinator/secrets.key"), "another key, which is long enough to be one").unwrap();
     cluster.restart_coordinator();
     cluster.run(WORKFLOW, &[]).exits(2, &["KEY was encrypted under another key"]);
@@ -67,8 +72,7 @@ fn a_run_can_bring_its_own_secret_from_the_callers_variable() {
         let run = place.cli_with(&[("KEY", VALUE)], "", &args).ok().json();
         assert_eq!(run["nodes"]["has"]["output"], VALUE.to_uppercase());
     }
-    assert_eq!(
-        files_that_hold(&local.path(""), "s3cr3t") + &files_that_hold(&cluster.path("coordinator"), "s3cr3t"),
-        ""
-    );
+    for folder in [local.path(""), cluster.path("coordinator"), cluster.store_folder(), cluster.blobs()] {
+        assert_eq!(files_that_hold(&folder, "s3cr3t"), "");
+    }
 }

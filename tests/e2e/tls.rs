@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use droveway_tests::{Cluster, Place, free_port, tool, words};
+use droveway_tests::{Cluster, Place, Store, free_port, tool, words};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ fn grpc_and_http_speak_tls_and_require_it_off_loopback() {
         .exits(2, &["cannot read a certificate"]);
     let options = ["--tls-cert", "../own.pem", "--tls-key", "../own.key", "--http", &http];
     place.set("SSL_CERT_FILE", "../stranger.pem");
-    let mut cluster = Cluster::at(place, "127.0.0.1", &["nats-server"], &options);
+    let mut cluster = Cluster::on(Store::chosen(1), place, &options);
     // A caller who never finishes the handshake holds nobody up.
     let _silent = std::net::TcpStream::connect(&cluster.server["https://".len()..]).unwrap();
     cluster.cli(&["list"]).exits(3, &["certificate", "--tls-ca"]);

@@ -10,6 +10,16 @@ use serde_json::{Value, json};
 
 use crate::installed;
 
+/// Only a coordinator on PostgreSQL has these.
+pub const METRICS_OF_MEMBERS: [&str; 6] = [
+    "droveway_coordinators",
+    "droveway_namespaces_owned",
+    "droveway_namespaces_unowned",
+    "droveway_database_connected",
+    "droveway_evictions_total",
+    "droveway_database_commit_seconds",
+];
+
 pub fn address() -> String {
     format!("127.0.0.1:{}", free_port())
 }
@@ -103,7 +113,7 @@ fn runs_are_announced_over_sse_and_to_a_stock_nats_client() {
 #[test]
 fn metrics_pass_promtool_and_probes_follow_the_connections() {
     let (http, of_worker) = (address(), address());
-    let mut cluster = Cluster::start(0, &["--http", &http, "--json"]);
+    let mut cluster = Cluster::alone(0, &["--http", &http, "--json"]);
     cluster.add_worker(&["--slots", "3", "--http", &of_worker]);
     cluster.run("nodes: {a: {echo: 1}, b: {needs: [a], shell: exit 1}}", &[]).exits(1, &[]);
     let id = cluster.submit("nodes: {a: {map: [1, 2], echo: 1, queue: gpu}}");
@@ -125,7 +135,9 @@ fn metrics_pass_promtool_and_probes_follow_the_connections() {
     tool(deploy.as_ref(), &[&promtool, "check", "rules", "alerts.yaml"]);
     tool(deploy.as_ref(), &[&promtool, "test", "rules", &installed("../tests/e2e/alerts.yaml")]);
     let used = tool(deploy.as_ref(), &["grep", "-ohE", "droveway_[a-z_]+", "alerts.yaml", "grafana.json"]);
-    used.lines().for_each(|name| assert!(scraped.contains(name), "{name} is not exported"));
+    for name in used.lines().filter(|name| !METRICS_OF_MEMBERS.iter().any(|own| name.starts_with(own))) {
+        assert!(scraped.contains(name), "{name} is not exported");
+    }
     let logged: Vec<Value> =
         cluster.coordinator.output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(logged.iter().any(|line| line["level"] == "INFO" && line["http"] == http), "{logged:?}");

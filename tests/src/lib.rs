@@ -1,12 +1,16 @@
-//! Starts the real binary, nats-server and containers for the end-to-end tests and the benchmarks.
+//! Starts the real binary, nats-server, PostgreSQL and containers for the end-to-end tests and the benchmarks.
 //!
 //! It needs root, to make namespaces and cgroups and to start every part as an unprivileged user.
 
 mod cluster;
 mod daemon;
 mod hosts;
+mod members;
 mod model;
+mod nginx;
 mod place;
+mod postgres;
+mod store;
 mod workers;
 
 use std::time::{Duration, Instant};
@@ -15,7 +19,10 @@ pub use cluster::Cluster;
 pub use daemon::{Daemon, children_of, free_port, is_stopped, process_ids_with, process_state, processes_with};
 pub use hosts::Hosts;
 pub use model::{MODEL_KEY, Model, call};
+pub use nginx::Nginx;
 pub use place::{Place, Ran, USER, as_user, binary, shared_folder, tool};
+pub use postgres::{DATABASE_PASSWORD, Postgres};
+pub use store::{Store, shared_blobs, shared_key};
 pub use workers::WorkerKind;
 
 /// Generous, as a loaded machine is slow; a test that passes never waits this long.

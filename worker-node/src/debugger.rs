@@ -26,7 +26,7 @@ impl Debugger {
     }
 
     pub async fn enter(&self, task: Task, limits: Limits, request: DebugRequest) -> Result<DebugContainer, Failure> {
-        let unused = LeaseState { deadline: Instant::now(), freeze_max: Duration::ZERO, stop: None };
+        let unused = LeaseState { deadline: Instant::now(), freeze_max: Duration::ZERO, stop: None, adoptions: 0 };
         Attempt::new(Arc::clone(&self.shared), limits, task, watch::channel(unused).1).debug(request).await
     }
 

@@ -15,6 +15,8 @@ pub struct LeaseState {
     /// How long it may stay frozen.
     pub freeze_max: Duration,
     pub stop: Option<Stop>,
+    /// How often a coordinator has taken it up again, which may be another than before.
+    pub adoptions: u32,
 }
 
 #[derive(Clone, Copy)]

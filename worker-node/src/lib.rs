@@ -166,6 +166,7 @@ impl Worker {
             volumes: settings.volumes.into_keys().collect(),
             capacity: Some(capacity),
             protocol: droveway_proto::WORKER_PROTOCOL,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
             ..Hello::default()
         };
         Ok(Self { shared, hello, transport, grace: settings.grace, http: settings.http, _lock })

@@ -130,5 +130,6 @@ impl Log {
 
 fn encode(stream: Stream, data: &[u8]) -> Vec<u8> {
     let at_ms = jiff::Timestamp::now().as_millisecond() as u64;
-    LogChunk { stream: stream.into(), data: Bytes::copy_from_slice(data), at_ms }.encode_length_delimited_to_vec()
+    LogChunk { stream: stream.into(), data: Bytes::copy_from_slice(data), at_ms, ..LogChunk::default() }
+        .encode_length_delimited_to_vec()
 }

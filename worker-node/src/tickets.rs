@@ -69,7 +69,7 @@ struct Lane {
     arrived: VecDeque<Ticket>,
 }
 
-/// Lasts for one session with the coordinator, so nothing is pulled while there is none.
+/// It pulls only from the lanes that it is given, and a worker with no coordinator has none.
 ///
 /// It speaks JetStream's pull protocol on one subscription. async-nats's own streams either fetch ahead or subscribe
 /// anew for each batch.
@@ -128,6 +128,11 @@ impl<'a> Tickets<'a> {
     /// The claim was answered, so the message is spent.
     pub fn acknowledge(&self, reply: Option<Subject>) {
         self.answer(reply, "+ACK");
+    }
+
+    /// For a ticket whose coordinator this worker cannot reach at the moment. Another may.
+    pub fn put_back(&self, reply: Option<Subject>) {
+        self.answer(reply, r#"-NAK {"delay": 100000000}"#);
     }
 
     async fn pull(&mut self, free: &mut Free, taken: &mut Vec<Delivery>) {

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use droveway_coordinator::DatabaseUrl;
 use droveway_worker::ImageCache;
 use ipnet::IpNet;
 
 use super::{range, slots, usual_slots, volume};
 use crate::limits::LimitArgs;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct ServeArgs {
     /// The address of the gRPC API
     #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
@@ -33,8 +34,8 @@ pub struct ServeArgs {
     /// How long the audit record is kept
     #[arg(long, default_value = "400d", value_parser = humantime::parse_duration, value_name = "TIME")]
     pub retain_audit: Duration,
-    /// Keep blobs in S3, which the AWS_* variables describe [default: the data folder]
-    #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+    /// Keep blobs in s3://BUCKET/PREFIX, which the AWS_* variables describe, or in file:///PATH [default: the data folder]
+    #[arg(long, value_name = "URL")]
     pub blobs: Option<String>,
     /// A file with the key that encrypts secrets [default: secrets.key in the data folder]
     #[arg(long, value_name = "FILE")]
@@ -64,6 +65,27 @@ pub struct CoordinatorArgs {
     /// For the store, and the files admin.token and worker.token [default: DROVEWAY_HOME/coordinator]
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
+    #[command(flatten)]
+    pub store: StoreArgs,
+    /// With --store: where the other coordinators and the workers reach this one [default: the address of --listen]
+    #[arg(long, env = "DROVEWAY_ADVERTISE", value_name = "HOST:PORT")]
+    pub advertise: Option<String>,
+    /// With --store: start although the database has lost the commit that the refusal names
+    #[arg(long, value_name = "COMMIT")]
+    pub accept_loss: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct StoreArgs {
+    /// The PostgreSQL database that several coordinators share, such as postgres://USER:PASSWORD@HOST/DATABASE
+    #[arg(long = "store", env = "DROVEWAY_STORE", hide_env_values = true, value_name = "URL")]
+    url: Option<String>,
+}
+
+impl StoreArgs {
+    pub fn database(&self) -> crate::Result<Option<DatabaseUrl>> {
+        Ok(self.url.as_deref().filter(|url| !url.is_empty()).map(DatabaseUrl::parse).transpose()?)
+    }
 }
 
 #[derive(clap::Args)]
@@ -113,6 +135,9 @@ pub struct DevArgs {
     /// [default: DROVEWAY_HOME/dev]
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
+    /// Start so many coordinators, on a PostgreSQL of their own [default: one, with no database]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=7))]
+    pub coordinators: Option<u8>,
     /// How many workers to start
     #[arg(long, default_value_t = 2, value_name = "N")]
     pub workers: u8,

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 
 pub use agents::{AgentArgs, NewSession, ScriptedArgs, SessionCommand, StagesCommand};
 pub use airalogy::{AimdCommand, CallArgs, ProtocolCommand};
-pub use cluster::{CoordinatorArgs, DevArgs, NatsArgs, ServeArgs, WorkerArgs};
+pub use cluster::{CoordinatorArgs, DevArgs, NatsArgs, ServeArgs, StoreArgs, WorkerArgs};
 
 use crate::limits::LimitArgs;
 
@@ -35,7 +35,7 @@ impl Args {
     /// Any command may, if it has no server and so starts an embedded engine.
     pub fn handles_files_of_containers(&self) -> bool {
         match self.command {
-            Command::Worker(_) | Command::Dev(_) | Command::Debug(_) | Command::Doctor | Command::Image(_) => true,
+            Command::Worker(_) | Command::Dev(_) | Command::Debug(_) | Command::Doctor(_) | Command::Image(_) => true,
             Command::Coordinator(_) | Command::Restore { .. } | Command::ScriptedModel(_) => false,
             Command::Check { .. } | Command::Graph { .. } | Command::Schema | Command::Completions { .. } => false,
             _ => self.global.server.as_ref().is_none_or(String::is_empty),
@@ -46,7 +46,7 @@ impl Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Global {
-    /// The coordinator, such as http://127.0.0.1:7420
+    /// The coordinator, such as http://127.0.0.1:7420; or several of one cluster, separated by commas
     #[arg(long, global = true, env = "DROVEWAY_SERVER", value_name = "URL")]
     pub server: Option<String>,
     /// A file that holds the token [env: DROVEWAY_TOKEN holds the token itself]
@@ -172,7 +172,7 @@ pub enum Command {
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Say what this host supports
-    Doctor,
+    Doctor(StoreArgs),
     /// Build, import, pull, list and prune images
     #[command(subcommand)]
     Image(ImageCommand),
@@ -188,6 +188,9 @@ pub enum Command {
     /// List and drain a cluster's workers
     #[command(subcommand)]
     Workers(WorkersCommand),
+    /// List a cluster's coordinators
+    #[command(subcommand)]
+    Coordinators(CoordinatorsCommand),
     /// Store secrets for the tasks of a namespace
     #[command(subcommand)]
     Secret(SecretCommand),
@@ -207,15 +210,17 @@ pub enum Command {
         /// - writes to stdout
         file: PathBuf,
     },
-    /// Make a coordinator's data folder from a backup
+    /// Make a coordinator's data folder, or fill a new database, from a backup
     Restore {
         /// - reads stdin
         file: PathBuf,
-        /// It must hold no store [default: DROVEWAY_HOME/coordinator]
+        /// It gets the store, or with --store only admin.token [default: DROVEWAY_HOME/coordinator]
         #[arg(long, value_name = "DIR")]
         data: Option<PathBuf>,
-        /// Put the blobs in S3 [default: the data folder]
-        #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+        #[command(flatten)]
+        store: StoreArgs,
+        /// Put the blobs in s3://BUCKET/PREFIX or file:///PATH [default: the data folder]
+        #[arg(long, value_name = "URL")]
         blobs: Option<String>,
     },
     /// Start a local cluster: NATS, a coordinator and workers
@@ -558,4 +563,10 @@ fn volume(text: &str) -> Result<(String, PathBuf), String> {
 #[test]
 fn no_two_options_clash() {
     <Args as clap::CommandFactory>::command().debug_assert();
+}
+
+#[derive(clap::Subcommand)]
+pub enum CoordinatorsCommand {
+    /// Show each with the namespaces that it owns
+    List,
 }

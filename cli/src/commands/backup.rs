@@ -2,11 +2,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use droveway_coordinator::{ADMIN_TOKEN_FILE, SECRETS_KEY_FILE};
+use droveway_coordinator::{ADMIN_TOKEN_FILE, Destination, SECRETS_KEY_FILE};
 use futures_util::TryStreamExt;
 
 use super::remote::server;
-use crate::args::Global;
+use super::serve::needed_with_a_database;
+use crate::args::{Global, StoreArgs};
 use crate::engine::home;
 use crate::output::{spinner, tell};
 use crate::{Error, Result};
@@ -41,16 +42,28 @@ pub async fn backup(global: &Global, path: &Path) -> Result<()> {
     Ok(())
 }
 
-pub async fn restore(path: &Path, data: Option<PathBuf>, blobs: Option<&str>) -> Result<()> {
+pub async fn restore(path: &Path, data: Option<PathBuf>, store: &StoreArgs, blobs: Option<&str>) -> Result<()> {
+    let database = store.database()?;
+    if database.is_some() && blobs.is_none() {
+        return Err(needed_with_a_database("--blobs"));
+    }
     let data = data.map_or_else(|| home().map(|home| home.join("coordinator")), Ok)?;
     let file = tokio::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path }).await;
     let file = file.map_err(|cause| Error::input(format!("cannot read {}: {cause}", path.display())))?;
-    let progress = spinner(format!("restoring into {}", data.display()));
-    let restored = droveway_coordinator::restore(file, &data, blobs).await;
+    let place = database.as_ref().map_or_else(|| data.display().to_string(), |url| format!("the database at {url}"));
+    let progress = spinner(format!("restoring into {place}"));
+    let restored =
+        droveway_coordinator::restore(file, Destination { data: &data, database: database.as_ref(), blobs }).await;
     restored.map_err(|error| Error::from(error).within(&format!("cannot restore {}", path.display())))?;
     drop(progress);
+    let key = match database {
+        Some(_) => format!("Give each coordinator the old {SECRETS_KEY_FILE} with --secrets-key"),
+        None => format!("Copy {SECRETS_KEY_FILE} there before you start the coordinator"),
+    };
+    let token_file = data.join(ADMIN_TOKEN_FILE);
+    let token_file = token_file.display();
     tell!(
-        "restored. Copy {SECRETS_KEY_FILE} there before you start the coordinator. {ADMIN_TOKEN_FILE} holds a new token for `admin`. \
+        "restored. {key}. {token_file} holds a new token for `admin`. \
          All other tokens are suspended, as some may have been revoked since the backup: see `droveway token list`, \
          and then `droveway token reinstate NAME...` or `--all`"
     );

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use droveway_proto::v1::Status;
+use droveway_coordinator::inspect_database;
+use droveway_proto::v1::{Database, Status};
 use droveway_sandbox::{Enforcement, IdMap, Sandbox};
 use serde_json::json;
 
-use crate::args::Global;
+use crate::args::{Global, StoreArgs};
 use crate::engine::home;
 use crate::output::{print, table};
 use crate::report::mark;
@@ -50,7 +51,26 @@ pub fn describe_users() -> String {
     }
 }
 
-pub async fn doctor(global: &Global) -> Result<()> {
+fn judge_database(Database { version, risks, standbys }: Database) -> (Status, String) {
+    match standbys {
+        _ if !risks.is_empty() => (Status::Failed, risks.join("; ")),
+        0 => (Status::Succeeded, format!("PostgreSQL {version}, with no standby: its disk holds the only copy")),
+        count => (Status::Succeeded, format!("PostgreSQL {version}, standbys: {count}, with synchronous commits")),
+    }
+}
+
+/// `None` unless a database is named, or the server has one that the token may see.
+async fn database(global: &Global, store: &StoreArgs) -> Result<Option<(Status, String)>> {
+    if let Some(url) = store.database()? {
+        return Ok(Some(
+            inspect_database(&url).await.map_or_else(|error| (Status::Failed, error.to_string()), judge_database),
+        ));
+    }
+    let Some(client) = global.remote()? else { return Ok(None) };
+    Ok(client.list_coordinators().await.ok().and_then(|listed| listed.database).map(judge_database))
+}
+
+pub async fn doctor(global: &Global, store: &StoreArgs) -> Result<()> {
     let mut findings = Vec::new();
     let mut note = |subject, status, detail: String| findings.push(Finding { subject, status, detail });
     let system = rustix::system::uname();
@@ -90,6 +110,10 @@ pub async fn doctor(global: &Global) -> Result<()> {
             ),
             Err(error) => note("server", Status::Failed, error.to_string()),
         }
+    }
+
+    if let Some((status, detail)) = database(global, store).await? {
+        note("database", status, detail);
     }
 
     print(if global.json {

@@ -12,7 +12,7 @@ use crate::engine::{Embedded, Engine};
 use crate::output::written;
 
 pub async fn logs(global: &Global, LogsArgs { id, node, follow, attempt, timestamps }: LogsArgs) -> Result<()> {
-    let mut request = LogsRequest { id: id.clone(), path: node, attempt: attempt.unwrap_or(0), follow };
+    let mut request = LogsRequest { id: id.clone(), path: node, attempt: attempt.unwrap_or(0), follow, offset: 0 };
     let mut printed = 0;
     let mut stdout = Lines::new(io::stdout(), timestamps);
     let mut stderr = Lines::new(io::stderr(), timestamps);

@@ -4,6 +4,7 @@ mod artifacts;
 mod backup;
 mod batch;
 mod chat;
+mod coordinators;
 mod debug;
 mod describe;
 mod dev;
@@ -22,7 +23,7 @@ mod session;
 mod stages;
 mod workers;
 
-use crate::args::{Args, Command, StagesCommand};
+use crate::args::{Args, Command, CoordinatorsCommand, StagesCommand};
 use crate::output::print;
 use crate::{Result, interruptible};
 
@@ -60,7 +61,8 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
             print(String::from_utf8_lossy(&script))
         }
         Command::Register { file, platform } => interruptible(schedules::register(global, &file, &platform)).await,
-        Command::Doctor => doctor::doctor(global).await,
+        Command::Doctor(store) => doctor::doctor(global, &store).await,
+        Command::Coordinators(CoordinatorsCommand::List) => coordinators::list(global).await,
         Command::Image(command) => interruptible(image::image(global, command)).await,
         Command::Schedule(command) => interruptible(schedules::schedule(global, command)).await,
         Command::Workers(command) => workers::workers(global, command).await,
@@ -68,9 +70,11 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Token(command) => access::token(global, command).await,
         Command::Audit { id, limit } => access::audit(global, id, limit).await,
         Command::Backup { file } => interruptible(backup::backup(global, &file)).await,
-        Command::Restore { file, data, blobs } => interruptible(backup::restore(&file, data, blobs.as_deref())).await,
+        Command::Restore { file, data, store, blobs } => {
+            interruptible(backup::restore(&file, data, &store, blobs.as_deref())).await
+        }
         Command::Dev(args) => dev::dev(args).await,
-        Command::Coordinator(args) => serve::coordinator(args).await,
+        Command::Coordinator(args) => serve::coordinator(global, args).await,
         Command::Worker(args) => serve::worker(global, args).await,
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use droveway_coordinator::{Coordinator, Listener, Otlp, Retention, Tls, Transport};
+use droveway_coordinator::{ClusterSettings, Coordinator, DatabaseUrl, Listener, Otlp, Retention, Tls, Transport};
 use droveway_proto::Client;
 use droveway_worker::Worker;
 use futures_util::future::OptionFuture;
@@ -40,12 +40,54 @@ impl ServeArgs {
     }
 }
 
+pub fn needed_with_a_database(option: &str) -> Error {
+    Error::input(format!("--store needs {option}, which must be the same for all coordinators of the database"))
+}
+
+/// For one of several coordinators.
+pub struct Joining {
+    pub database: DatabaseUrl,
+    pub advertise: Option<String>,
+    pub authorities: Option<Vec<u8>>,
+    pub accepted_loss: Option<String>,
+}
+
+impl Joining {
+    fn check(&self, args: &ServeArgs) -> Result<()> {
+        args.blobs.as_ref().ok_or_else(|| needed_with_a_database("--blobs"))?;
+        args.secrets_key.as_ref().ok_or_else(|| needed_with_a_database("--secrets-key"))?;
+        self.settings(args.listen, false).map(drop)
+    }
+
+    fn settings(&self, listening: SocketAddr, has_tls: bool) -> Result<ClusterSettings> {
+        let advertised =
+            self.advertise.clone().filter(|text| !text.is_empty()).unwrap_or_else(|| listening.to_string());
+        let scheme = if has_tls { "https" } else { "http" };
+        let place = advertised.split_once("://").map_or(&*advertised, |(_, place)| place).trim_end_matches('/');
+        let is_reachable = |(host, port): (&str, &str)| {
+            port.parse::<u16>().is_ok() && !["", "0.0.0.0", "[::]"].contains(&host) && url::Host::parse(host).is_ok()
+        };
+        if !place.rsplit_once(':').is_some_and(is_reachable) {
+            return Err(Error::input(format!(
+                "the other coordinators and the workers cannot reach {advertised:?}; give --advertise HOST:PORT"
+            )));
+        }
+        Ok(ClusterSettings {
+            database: self.database.clone(),
+            address: format!("{scheme}://{place}"),
+            authorities: self.authorities.clone(),
+            accepted_loss: self.accepted_loss.clone(),
+        })
+    }
+}
+
 /// Returns the addresses of gRPC and HTTP too.
 pub async fn start_coordinator(
     args: &ServeArgs,
     data: PathBuf,
     (client, replicas): (async_nats::Client, Option<u8>),
     tls: Option<Tls>,
+    joining: Option<Joining>,
 ) -> Result<(Part, SocketAddr, Option<SocketAddr>)> {
     allow_many_files();
     let nats = client.server_info();
@@ -53,8 +95,12 @@ pub async fn start_coordinator(
         return Err(Error::unavailable("nats-server runs without JetStream; start it with --jetstream"));
     }
     let replicas = replicas.map(usize::from);
+    // One of several must know its port before it joins. One that is alone refuses connections until it is ready.
+    let early = OptionFuture::from(joining.as_ref().map(|_| listen(args.listen, "--listen"))).await.transpose()?;
+    let cluster = joining.zip(early.as_ref()).map(|(joining, (_, address))| joining.settings(*address, tls.is_some()));
     let settings = droveway_coordinator::Settings {
         data: data.clone(),
+        cluster: cluster.transpose()?,
         blobs: args.blobs.clone(),
         secrets_key: args.secrets_key.clone(),
         lease: args.lease,
@@ -66,7 +112,10 @@ pub async fn start_coordinator(
         otlp: Otlp::from_environment(args.otlp.as_deref())?,
     };
     let coordinator = Coordinator::start(settings, Transport::Nats { client, replicas }).await?;
-    let (listener, address) = listen(args.listen, "--listen").await?;
+    let (listener, address) = match early {
+        Some(listening) => listening,
+        None => listen(args.listen, "--listen").await?,
+    };
     let (http, http_address) = listen_for_http(args.http).await?.unzip();
     let secured = |listener| Listener::Tcp(listener, tls.clone());
     let listener = secured(listener);
@@ -101,15 +150,33 @@ pub async fn keep_running(mut parts: Vec<Part>, stop: impl Future<Output = ()>) 
     ended?.and(Part::stop_all(parts).await)
 }
 
-pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
+pub async fn coordinator(global: &Global, args: CoordinatorArgs) -> Result<()> {
     let data = args.data.map_or_else(|| home().map(|home| home.join("coordinator")), Ok)?;
     let tls = args.tls_cert.zip(args.tls_key).map(|(certificate, key)| Tls::load(&certificate, &key)).transpose()?;
     if tls.is_none() {
         args.serve.check_plain_text()?;
     }
-    let nats = args.nats.connect().await?;
-    let interrupted = interruption()?;
-    let (part, ..) = start_coordinator(&args.serve, data, (nats, args.nats_replicas), tls).await?;
+    let joining = match args.store.database()? {
+        Some(database) => {
+            let authorities = global.authorities()?;
+            Some(Joining { database, advertise: args.advertise, authorities, accepted_loss: args.accept_loss })
+        }
+        None if args.advertise.is_some() || args.accept_loss.is_some() => {
+            return Err(Error::input("--advertise and --accept-loss need --store or DROVEWAY_STORE, which is not set"));
+        }
+        None => None,
+    };
+    joining.iter().try_for_each(|joining| joining.check(&args.serve))?;
+    let mut interrupted = std::pin::pin!(interruption()?);
+    let start = async {
+        let nats = args.nats.wait_and_connect().await?;
+        start_coordinator(&args.serve, data, (nats, args.nats_replicas), tls, joining).await
+    };
+    let (part, ..) = tokio::select! {
+        biased;
+        started = start => started?,
+        () = &mut interrupted => return Ok(()),
+    };
     keep_running(vec![part], interrupted).await
 }
 
@@ -120,6 +187,10 @@ pub async fn worker(global: &Global, args: WorkerArgs) -> Result<()> {
     let data = args.data.map_or_else(|| home().map(|home| home.join("worker")), Ok)?;
     let mut settings = args.offer.settings(data, args.name, args.grace);
     settings.http = listen_for_http(args.http).await?.map(|(listener, _)| listener);
-    let part = start_worker(settings, client, args.nats.connect().await?).await?;
-    keep_running(vec![part], interruption()?).await
+    let mut interrupted = std::pin::pin!(interruption()?);
+    let nats = tokio::select! {
+        nats = args.nats.wait_and_connect() => nats?,
+        () = &mut interrupted => return Ok(()),
+    };
+    keep_running(vec![start_worker(settings, client, nats).await?], interrupted).await
 }

@@ -36,18 +36,26 @@ impl Right {
     }
 }
 
+/// A token as the coordinator keeps it in memory.
+pub(super) struct Known {
+    pub token: Token,
+    /// It is a child of `stopping`.
+    pub lapsed: CancellationToken,
+    pub stopping: CancellationToken,
+}
+
 /// Whose token a call came with, and the namespace that the call is about.
 #[derive(Clone)]
 pub struct Caller {
     pub namespace: Namespace,
     /// The trace that the call is part of.
     pub trace: Option<TraceContext>,
-    token: Arc<Token>,
-    revoked: CancellationToken,
+    known: Arc<Known>,
 }
 
 impl Caller {
-    pub(super) fn new(token: Arc<Token>, revoked: CancellationToken, asked: Option<&str>) -> Result<Self> {
+    pub(super) fn new(known: Arc<Known>, asked: Option<&str>) -> Result<Self> {
+        let token = &known.token;
         let namespace = match (asked, token.namespace.as_str()) {
             (None, "") => Namespace::default(),
             (Some(asked), "") => Namespace::parse(asked)?,
@@ -56,17 +64,17 @@ impl Caller {
             }
             (_, own) => Namespace::stored(own),
         };
-        let caller = Self { namespace, trace: None, token, revoked };
+        let caller = Self { namespace, trace: None, known };
         caller.lapse().map_or(Ok(caller), Err)
     }
 
     pub fn name(&self) -> &str {
-        &self.token.name
+        &self.known.token.name
     }
 
     /// As the owner of sessions. A token of the whole cluster may have the name of a namespace's.
     pub fn owner(&self) -> String {
-        format!("{}@{}", self.name(), if self.is_of_the_cluster() { "*" } else { &self.token.namespace })
+        format!("{}@{}", self.name(), if self.is_of_the_cluster() { "*" } else { &self.known.token.namespace })
     }
 
     pub fn may_see(&self, run: &RunSummary) -> bool {
@@ -74,13 +82,13 @@ impl Caller {
     }
 
     pub fn is_of_the_cluster(&self) -> bool {
-        self.token.namespace.is_empty()
+        self.known.token.namespace.is_empty()
     }
 
     pub fn check(&self, right: Right) -> Result<()> {
         let name = self.name();
         let roles = right.roles();
-        if !self.token.roles().any(|role| roles.contains(&role)) {
+        if !self.known.token.roles().any(|role| roles.contains(&role)) {
             let needed = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(" or ");
             return Err(Error::Denied(format!("this call needs the role {needed}, which the token {name} lacks")));
         }
@@ -94,11 +102,12 @@ impl Caller {
     }
 
     fn lapse(&self) -> Option<Error> {
-        let has_expired = (1..=now_ms()).contains(&self.token.expires_at_ms);
-        let how = match self.revoked.is_cancelled() {
+        let has_expired = (1..=now_ms()).contains(&self.known.token.expires_at_ms);
+        let how = match self.known.lapsed.is_cancelled() {
+            true if self.known.stopping.is_cancelled() => return Some(Error::Stopping),
             true => "was revoked",
             false if has_expired => "has expired",
-            false if self.token.suspended => {
+            false if self.known.token.suspended => {
                 "is suspended since a restore; `droveway token reinstate` lets it work again"
             }
             false => return None,
@@ -106,17 +115,17 @@ impl Caller {
         Some(Error::Unauthenticated(format!("the token {} {how}", self.name())))
     }
 
-    /// Completes when the token is revoked or expires.
+    /// Completes when the token is revoked or expires, or the coordinator stops.
     pub async fn lapsed(self) -> Error {
         loop {
             if let Some(error) = self.lapse() {
                 return error;
             }
-            match self.token.expires_at_ms {
-                0 => self.revoked.cancelled().await,
+            match self.known.token.expires_at_ms {
+                0 => self.known.lapsed.cancelled().await,
                 at => {
                     let left = Duration::from_millis(at.saturating_sub(now_ms()));
-                    let _ = tokio::time::timeout(left, self.revoked.cancelled()).await;
+                    let _ = tokio::time::timeout(left, self.known.lapsed.cancelled()).await;
                 }
             }
         }

@@ -1,100 +1,96 @@
 //! Only the SHA-256 of a token is kept. A token is too long to guess, so a slow hash would add nothing.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use droveway_proto::digest_of;
 use droveway_proto::v1::{CreateTokenRequest, CreateTokenResponse, ReinstateTokensRequest, Role, Token};
 use tokio_util::sync::CancellationToken;
 
-use super::caller::Caller;
-use super::key_files::{random, read_private, write_private};
+use super::caller::{Caller, Known};
+use super::key_files::random;
 use crate::namespace::{Namespace, check_name};
-use crate::store::{Act, Commit, Mutation, Store, StoredToken};
+use crate::store::{Act, Commit, Mutation, Storage, Store, StoredToken};
 use crate::trace_context::TraceContext;
 use crate::{Error, Result, lock, now_ms};
 
-pub const ADMIN_TOKEN_FILE: &str = "admin.token";
-pub const WORKER_TOKEN_FILE: &str = "worker.token";
-const LENGTH_MIN: usize = 16;
-
 /// The headers by which a call is let in, over gRPC or HTTP. One that is missing is `None`.
+#[derive(Clone, Copy)]
 pub struct Credentials<'a> {
     pub authorization: Option<&'a [u8]>,
     pub namespace: Option<&'a [u8]>,
     pub traceparent: Option<&'a [u8]>,
 }
 
-pub struct Tokens {
-    store: Store,
-    by_hash: Mutex<HashMap<String, (Arc<Token>, CancellationToken)>>,
-    /// Held from looking a name up to the commit.
-    changing: tokio::sync::Mutex<()>,
+impl Credentials<'_> {
+    pub fn token_hash(&self) -> Result<String> {
+        let text =
+            self.authorization.and_then(|header| header.strip_prefix(b"Bearer ")).filter(|text| !text.is_empty());
+        text.map(hash_of).ok_or_else(|| Error::Unauthenticated("the call carries no token".to_owned()))
+    }
 }
 
-fn hash_of(text: &[u8]) -> String {
+#[derive(Default)]
+pub struct Tokens {
+    by_hash: Mutex<HashMap<String, Arc<Known>>>,
+    /// Held from looking a name up to the commit, and while they are loaded.
+    changing: tokio::sync::Mutex<()>,
+    stopping: CancellationToken,
+}
+
+pub(super) fn hash_of(text: &[u8]) -> String {
     digest_of(text).digest
 }
 
-fn new_text() -> Result<String> {
+pub(super) fn new_text() -> Result<String> {
     Ok(format!("dw_{}", hex::encode(random::<24>()?)))
 }
 
-fn is_live(token: &Token) -> bool {
+pub(super) fn is_live(token: &Token) -> bool {
     token.revoked_at_ms == 0 && !(1..=now_ms()).contains(&token.expires_at_ms)
 }
 
-/// For the tokens of a backup, any of which may have been revoked since. It writes a new `admin.token` into `data`, and
-/// returns the live ones, suspended.
-pub fn suspend_restored(mut restored: Vec<StoredToken>, data: &Path) -> Result<Vec<StoredToken>> {
-    restored.retain(|stored| is_live(&stored.token));
-    for stored in &mut restored {
-        stored.token.suspended = true;
-    }
-    write_private(&data.join(ADMIN_TOKEN_FILE), &new_text()?)?;
-    Ok(restored)
-}
-
 impl Tokens {
-    /// The files in `data` set the tokens `admin` and `worker`. A missing one is written unless its token is live.
-    pub async fn open(store: Store, data: &Path) -> Result<Self> {
-        let tokens = Self { by_hash: Mutex::default(), changing: Default::default(), store };
-        for stored in tokens.store.read().tokens().await? {
-            tokens.remember(None, stored);
+    /// Takes on what the store has, which another coordinator may have changed.
+    pub async fn load(&self, storage: &dyn Storage) -> Result<()> {
+        let _alone = self.changing.lock().await;
+        let stored: HashMap<_, _> = storage.tokens().await?.into_iter().map(|it| (it.hash, it.token)).collect();
+        let mut by_hash = lock(&self.by_hash);
+        for (_, changed) in by_hash.extract_if(|hash, known| stored.get(hash) != Some(&known.token)) {
+            changed.lapsed.cancel();
         }
-        let mut changes = Vec::new();
-        for (role, file) in [(Role::Admin, ADMIN_TOKEN_FILE), (Role::Worker, WORKER_TOKEN_FILE)] {
-            let name = role.name();
-            let path = data.join(file);
-            let old = tokens.find(|token| token.name == name && token.namespace.is_empty()).pop();
-            let text = match read_private(&path, LENGTH_MIN)? {
-                Some(text) => text,
-                None if old.as_ref().is_some_and(|old| is_live(&old.token)) => continue,
-                None => new_text().and_then(|text| write_private(&path, &text).map(|()| text))?,
-            };
-            let hash = hash_of(text.as_bytes());
-            if !lock(&tokens.by_hash).contains_key(&hash) {
-                let token = Token { name, roles: vec![role.into()], created_at_ms: now_ms(), ..Token::default() };
-                changes.push((old, StoredToken { token, hash }));
-            }
+        for (hash, token) in stored {
+            by_hash.entry(hash).or_insert_with(|| self.known(token));
         }
-        tokens.replace(changes, Commit::default()).await.map(|()| tokens)
+        Ok(())
+    }
+
+    /// Ends every stream, and refuses every later call.
+    pub fn close(&self) {
+        self.stopping.cancel();
     }
 
     pub fn authenticate(&self, credentials: Credentials) -> Result<Caller> {
-        let refusal = |message: &str| Error::Unauthenticated(message.to_owned());
-        let text = credentials.authorization.and_then(|header| header.strip_prefix(b"Bearer "));
-        let text = text.filter(|text| !text.is_empty()).ok_or_else(|| refusal("the call carries no token"))?;
-        let known = lock(&self.by_hash).get(&hash_of(text)).cloned();
-        let (token, revoked) = known.ok_or_else(|| refusal("the coordinator does not know this token"))?;
+        self.holder_of(&credentials.token_hash()?, credentials)
+    }
+
+    /// For a token that was shown to this coordinator, or to another that vouches for it.
+    pub fn holder_of(&self, hash: &str, credentials: Credentials) -> Result<Caller> {
+        let known = lock(&self.by_hash).get(hash).cloned();
+        let known =
+            known.ok_or_else(|| Error::Unauthenticated("the coordinator does not know this token".to_owned()))?;
         let namespace = credentials.namespace.map(String::from_utf8_lossy);
-        let mut caller = Caller::new(token, revoked, namespace.as_deref())?;
+        let mut caller = Caller::new(known, namespace.as_deref())?;
         caller.trace = credentials.traceparent.and_then(|header| TraceContext::parse(str::from_utf8(header).ok()?));
         Ok(caller)
     }
 
-    pub async fn create(&self, caller: &Caller, request: CreateTokenRequest) -> Result<CreateTokenResponse> {
+    pub async fn create(
+        &self,
+        store: &Store,
+        caller: &Caller,
+        request: CreateTokenRequest,
+    ) -> Result<CreateTokenResponse> {
         let CreateTokenRequest { name, mut roles, all_namespaces, ttl_ms } = request;
         check_name("a token", &name)?;
         roles.sort_unstable();
@@ -133,7 +129,7 @@ impl Tokens {
         let token = Token { name, roles, namespace, created_at_ms: now, expires_at_ms, ..Token::default() };
         let old = namesakes.into_iter().find(|other| other.token.namespace == token.namespace);
         let new = StoredToken { token: token.clone(), hash: hash_of(text.as_bytes()) };
-        self.replace(vec![(old, new)], noted(caller, "token.create", &token)).await?;
+        self.replace(store, vec![(old, new)], noted(caller, "token.create", &token)).await?;
         Ok(CreateTokenResponse { token: Some(token), text })
     }
 
@@ -141,7 +137,7 @@ impl Tokens {
         self.find(|token| is_managed_by(caller, token)).into_iter().map(|stored| stored.token).collect()
     }
 
-    pub async fn revoke(&self, caller: &Caller, name: &str) -> Result<Token> {
+    pub async fn revoke(&self, store: &Store, caller: &Caller, name: &str) -> Result<Token> {
         let _alone = self.changing.lock().await;
         let named = self.find(|token| token.name == name && is_managed_by(caller, token));
         let old = named.into_iter().max_by_key(|stored| is_live(&stored.token));
@@ -153,10 +149,15 @@ impl Tokens {
         }
         let token = Token { revoked_at_ms: now_ms(), ..old.token.clone() };
         let new = StoredToken { token: token.clone(), hash: old.hash.clone() };
-        self.replace(vec![(Some(old), new)], noted(caller, "token.revoke", &token)).await.map(|()| token)
+        self.replace(store, vec![(Some(old), new)], noted(caller, "token.revoke", &token)).await.map(|()| token)
     }
 
-    pub async fn reinstate(&self, caller: &Caller, request: ReinstateTokensRequest) -> Result<Vec<Token>> {
+    pub async fn reinstate(
+        &self,
+        store: &Store,
+        caller: &Caller,
+        request: ReinstateTokensRequest,
+    ) -> Result<Vec<Token>> {
         let _alone = self.changing.lock().await;
         let is_wanted = |token: &Token| match request.all {
             true => caller.is_of_the_cluster() || is_managed_by(caller, token),
@@ -174,35 +175,44 @@ impl Tokens {
             changes.push((Some(old), new));
         }
         let tokens = changes.iter().map(|(_, new)| new.token.clone()).collect();
-        self.replace(changes, commit).await.map(|()| tokens)
+        self.replace(store, changes, commit).await.map(|()| tokens)
     }
 
     fn find(&self, is_wanted: impl Fn(&Token) -> bool) -> Vec<StoredToken> {
         let by_hash = lock(&self.by_hash);
-        let wanted = by_hash.iter().filter(|(_, (token, _))| is_wanted(token));
+        let wanted = by_hash.iter().filter(|(_, known)| is_wanted(&known.token));
         let mut found: Vec<_> =
-            wanted.map(|(hash, (token, _))| StoredToken { token: Token::clone(token), hash: hash.clone() }).collect();
+            wanted.map(|(hash, known)| StoredToken { token: known.token.clone(), hash: hash.clone() }).collect();
         found.sort_by_cached_key(|stored| (stored.token.namespace.clone(), stored.token.name.clone()));
         found
     }
 
-    async fn replace(&self, changes: Vec<(Option<StoredToken>, StoredToken)>, mut commit: Commit) -> Result<()> {
+    async fn replace(
+        &self,
+        store: &Store,
+        changes: Vec<(Option<StoredToken>, StoredToken)>,
+        mut commit: Commit,
+    ) -> Result<()> {
         for (_, new) in &changes {
             commit.add(Mutation::PutToken(new.clone()));
         }
-        self.store.commit_and_wait(commit).await?;
+        store.commit_and_wait(commit).await?;
         changes.into_iter().for_each(|(old, new)| self.remember(old, new));
         Ok(())
     }
 
     fn remember(&self, old: Option<StoredToken>, StoredToken { token, hash }: StoredToken) {
         let mut by_hash = lock(&self.by_hash);
-        let revoked = CancellationToken::new();
-        old.and_then(|old| by_hash.remove(&old.hash)).inspect(|(_, revoked)| revoked.cancel());
+        old.and_then(|old| by_hash.remove(&old.hash)).inspect(|old| old.lapsed.cancel());
+        by_hash.insert(hash, self.known(token));
+    }
+
+    fn known(&self, token: Token) -> Arc<Known> {
+        let lapsed = self.stopping.child_token();
         if token.revoked_at_ms > 0 {
-            revoked.cancel();
+            lapsed.cancel();
         }
-        by_hash.insert(hash, (Arc::new(token), revoked));
+        Arc::new(Known { token, lapsed, stopping: self.stopping.clone() })
     }
 }
 

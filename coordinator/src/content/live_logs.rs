@@ -1,5 +1,5 @@
-//! What a worker streams of a log while the task runs. The whole log comes with the result, and replaces it, so a live
-//! log outlasts its attempt only if the worker was lost.
+//! What a worker streams of a log while the task runs. The whole log comes with the result, and replaces it. If the
+//! worker is lost, the live log is stored in its place.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{DirEntry, File};
@@ -7,7 +7,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use droveway_proto::INLINE_BYTES_MAX;
+use droveway_proto::v1::{Log, log};
 use droveway_workflow::machine::Attempt;
+
+use super::blobs::Blobs;
 
 use crate::run_id::RunId;
 use crate::store::{Change, Storage, log_name};
@@ -82,8 +86,19 @@ impl LiveLogs {
         length.map_err(Error::at("write", &self.path(run, attempt)))
     }
 
-    pub fn discard_runs(&self, runs: &[RunId]) {
-        for (.., file) in self.files().filter(|(run, ..)| runs.contains(run)) {
+    /// It fails if the attempt has no live log.
+    pub async fn to_store(&self, blobs: Blobs<'_>, run: &RunId, attempt: &Attempt) -> Result<Log> {
+        let path = self.path(run, attempt);
+        let bytes = Bytes::from(tokio::fs::read(&path).await.map_err(Error::at("read", &path))?);
+        let form = match bytes.len() {
+            ..=INLINE_BYTES_MAX => log::Form::Inline(bytes),
+            _ => log::Form::Blob(blobs.put(bytes).await?),
+        };
+        Ok(Log { form: Some(form) })
+    }
+
+    pub fn discard_runs(&self, is_discarded: impl Fn(&RunId) -> bool) {
+        for (.., file) in self.files().filter(|(run, ..)| is_discarded(run)) {
             let _ = std::fs::remove_file(file.path());
         }
     }
@@ -103,17 +118,16 @@ async fn started_logs(storage: &(dyn Storage + 'static), run: &RunId) -> Result<
 
 #[cfg(test)]
 mod tests {
-    use droveway_proto::v1::{Log, log};
 
     use super::*;
     use crate::run_id::Generator;
     use crate::store::memory::Memory;
-    use crate::store::{Commit, Mutation, Store};
+    use crate::store::{Commit, Mutation, Sharing, Store};
 
     #[tokio::test]
     async fn an_append_that_the_result_has_overtaken_leaves_no_file() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::start(std::sync::Arc::new(Memory::default()), false).unwrap();
+        let store = Store::start(std::sync::Arc::new(Memory::default()), Sharing::Embedded).unwrap();
         let logs = LiveLogs::open(folder.path().join("logs"), store.read()).await.unwrap();
         let run = Generator::new("aaaaaa", None).next(1);
         let attempt = Attempt { path: "a[2]".into(), number: 1 };

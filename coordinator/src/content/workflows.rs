@@ -194,8 +194,13 @@ impl Compiled {
     /// What a worker is given for an attempt, as far as that is the same under every lease.
     pub fn task_of(&self, run: &str, Assignment { attempt, node, plan, .. }: &Assignment) -> v1::Task {
         let [image, source] = self.content_of(node).unwrap_or_default().map(str::to_owned);
-        let held =
-            v1::Held { lease: None, run: run.to_owned(), path: attempt.path.to_string(), attempt: attempt.number };
+        let held = v1::Held {
+            lease: None,
+            run: run.to_owned(),
+            path: attempt.path.to_string(),
+            attempt: attempt.number,
+            namespace: self.namespace.to_string(),
+        };
         v1::Task {
             held: Some(held),
             task: Some(to_value(&plan.task)),

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
-use droveway_proto::v1::{CoordinatorMessage, Hello, Lease, Ticket, Welcome, worker_message};
+use droveway_proto::v1::{CoordinatorMessage, Hello, Lease, Members, Ticket, Welcome, worker_message};
 use droveway_workflow::machine::Attempt;
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TrySendError;
 
-use super::board::{Action, Board};
+use super::board::{Action, Board, Tenure};
 use super::job::{Job, RunPermit};
 use super::notice::Notice;
 use super::roster::WorkerId;
@@ -19,6 +19,7 @@ use super::time::{Now, TICK};
 use crate::access::Secrets;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
+use crate::store::Store;
 use crate::{Error, Result, lock};
 
 /// A worker that is so many messages behind is disconnected. When it connects again, it says what it holds.
@@ -84,6 +85,8 @@ struct State {
     streams: HashMap<WorkerId, WorkerStream>,
     streams_opened: u64,
     recipients: HashMap<Namespace, Arc<dyn Recipient>>,
+    /// `None` for a coordinator that is alone.
+    members: Option<Members>,
     is_closed: bool,
 }
 
@@ -111,19 +114,28 @@ pub struct Dispatcher {
     state: Mutex<State>,
     tickets: mpsc::Sender<Outgoing>,
     secrets: Arc<Secrets>,
+    /// It is only asked whether this coordinator still has authority.
+    store: Store,
     worker_slots: AtomicUsize,
     began: Instant,
 }
 
 impl Dispatcher {
-    pub fn new(board: Board, secrets: Arc<Secrets>) -> (Self, Outbox) {
+    pub fn new(board: Board, secrets: Arc<Secrets>, store: Store) -> (Self, Outbox) {
         let (tickets, outbox) = mpsc::channel(OUTBOX_MAX);
-        let state =
-            State { board, streams: HashMap::new(), streams_opened: 0, recipients: HashMap::new(), is_closed: false };
+        let state = State {
+            board,
+            streams: HashMap::new(),
+            streams_opened: 0,
+            recipients: HashMap::new(),
+            members: None,
+            is_closed: false,
+        };
         let dispatcher = Self {
             state: Mutex::new(state),
             tickets,
             secrets,
+            store,
             worker_slots: AtomicUsize::new(0),
             began: Instant::now(),
         };
@@ -155,13 +167,30 @@ impl Dispatcher {
         self.worker_slots.load(Ordering::Relaxed)
     }
 
-    /// The namespace's gates stay shut until [`Board::open_namespace`].
-    pub fn attach(&self, namespace: &Namespace, recipient: Arc<dyn Recipient>) {
-        let earlier = lock(&self.state).recipients.insert(namespace.clone(), recipient);
+    /// None of its tasks is granted until [`Board::open_namespace`].
+    pub fn attach(&self, namespace: &Namespace, tenure: Tenure, recipient: Arc<dyn Recipient>) {
+        let state = &mut *lock(&self.state);
+        let earlier = state.recipients.insert(namespace.clone(), recipient);
         assert!(earlier.is_none(), "the namespace {namespace} is started twice");
+        state.board.load_namespace(namespace, tenure);
     }
 
-    /// Its tasks leave the board, and their workers are told to give them up.
+    pub fn members(&self) -> Option<Members> {
+        lock(&self.state).members.clone()
+    }
+
+    /// Tells the workers, if they have changed.
+    pub fn set_members(&self, members: Members) {
+        self.with_state(|state, now| {
+            if state.members.replace(members.clone()).as_ref() != Some(&members) {
+                for worker in state.streams.keys().cloned().collect::<Vec<_>>() {
+                    state.send(&worker, ToWorker::Members(members.clone()), now);
+                }
+            }
+        });
+    }
+
+    /// Its tasks leave the board, and their workers are told to look for the next owner.
     pub fn detach(&self, namespace: &Namespace) {
         self.with_state(|state, now| {
             state.recipients.remove(namespace);
@@ -184,6 +213,9 @@ impl Dispatcher {
             let number = state.streams_opened;
             state.streams.insert(worker.clone(), WorkerStream { number, sender });
             state.send(&worker, ToWorker::Welcome(welcome), now);
+            if let Some(members) = state.members.clone() {
+                state.send(&worker, ToWorker::Members(members), now);
+            }
             state.board.connect(&worker, hello, now);
             self.worker_slots.store(state.board.slots(), Ordering::Relaxed);
             Ok((Connection { worker, number }, receiver))
@@ -235,6 +267,7 @@ impl Dispatcher {
     fn with_state<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> T {
         let state = &mut *lock(&self.state);
         let now = self.began.elapsed().as_millis() as Now;
+        state.board.set_fenced(!self.store.has_authority(), now);
         let result = change(state, now);
         while let Some(action) = state.board.next_action() {
             self.perform(state, action, now);
@@ -244,6 +277,7 @@ impl Dispatcher {
 
     fn perform(&self, state: &mut State, action: Action, now: Now) {
         match action {
+            Action::Dismiss { worker } => state.disconnect(&worker, now),
             Action::Declare { lane } => drop(self.tickets.try_send(Outgoing::Declare { lane })),
             Action::Publish { lane, ticket } => drop(self.tickets.try_send(Outgoing::Ticket { lane, ticket })),
             Action::Stalled { lane } => {

@@ -8,6 +8,7 @@ use droveway_workflow::Data;
 use droveway_workflow::machine::{Assignment, Permit};
 
 use super::fair::Group;
+use super::roster::WorkerId;
 use crate::access::Sealed;
 use crate::content::workflows::Compiled;
 use crate::digest::digest_of_parts;
@@ -41,11 +42,16 @@ impl Job {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     Fresh,
-    /// From before a restart, so a worker may hold it: under this lease, if its start was recorded.
-    Restored(Option<Lease>),
+    /// From before a restart, so a worker may hold it. It is known which, if its start was recorded.
+    Restored(Option<Holder>),
+}
+
+#[derive(Clone)]
+pub struct Holder {
+    pub worker: WorkerId,
+    pub lease: Lease,
 }
 
 /// A run's request for its workflow's concurrency key.

@@ -10,10 +10,10 @@ mod notice;
 mod roster;
 mod time;
 
-pub use board::{Board, Leasing, Load};
+pub use board::{Board, Leasing, Load, Tenure};
 pub use dispatcher::{Command, Connection, Dispatcher, Outbox, Outgoing, Recipient};
 pub use fair::Group;
-pub use job::{Job, Origin, RunPermit};
+pub use job::{Holder, Job, Origin, RunPermit};
 pub use notice::{Finished, Notice, Started};
 pub use roster::worker_id;
 #[cfg(test)]

@@ -6,6 +6,8 @@ use std::time::Duration;
 use droveway_proto::v1::{Lease, Log, Usage};
 use droveway_workflow::machine::{Attempt, Outcome, Permit};
 
+use super::job::Holder;
+
 pub enum Notice {
     /// The run has its workflow's concurrency key.
     Permitted,
@@ -15,8 +17,8 @@ pub enum Notice {
 
 pub struct Started {
     pub attempt: Attempt,
-    pub worker: Arc<str>,
-    pub lease: Lease,
+    pub worker_name: Arc<str>,
+    pub holder: Holder,
     /// The worker gets the task only once this is on disk.
     pub must_confirm: bool,
     /// Its rate limit, and the period of that.

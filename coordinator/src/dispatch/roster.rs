@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use droveway_proto::WORKER_PROTOCOL;
-use droveway_proto::v1::{self, Hello, Room};
+use droveway_proto::v1::{self, Elsewhere, Hello, Room};
 
 use super::lane::Shape;
 use super::time::Now;
@@ -24,9 +24,10 @@ pub fn came_with(worker: &WorkerId, token: &str) -> bool {
 pub struct Worker {
     pub name: Arc<str>,
     pub draining: bool,
-    /// It is of an earlier release, and so drains until it is upgraded.
+    /// It is of an earlier release, so it drains and is then dismissed.
     pub is_outdated: bool,
     pub heard_at: Now,
+    pub hello_sent_at_ms: u64,
     slots: usize,
     /// None means every queue, and every reservation: that worker is the only one there will be.
     pub queues: Vec<String>,
@@ -34,6 +35,8 @@ pub struct Worker {
     capacity: Room,
     running: usize,
     reserved: Room,
+    /// As it has last said. It is the judge of its own room, and holds back a task that does not fit after all.
+    pub elsewhere: Elsewhere,
     /// A shape that smaller reservations have kept out. Until one such task has started, the worker takes no other.
     pub saving_for: Option<Shape>,
     /// The tickets that went out on its stream and are not claimed yet, each with its lane.
@@ -47,12 +50,14 @@ impl Worker {
             draining: hello.draining || hello.protocol < WORKER_PROTOCOL,
             is_outdated: hello.protocol < WORKER_PROTOCOL,
             heard_at: now,
+            hello_sent_at_ms: hello.sent_at_ms,
             slots: hello.slots as usize,
             queues: hello.queues.clone(),
             volumes: hello.volumes.clone(),
             capacity: hello.capacity.unwrap_or_default(),
             running: 0,
             reserved: Room::default(),
+            elsewhere: Elsewhere::default(),
             saving_for: None,
             offers: BTreeMap::new(),
         }
@@ -80,12 +85,20 @@ impl Worker {
         shape.reserves != Room::default() && self.saving_for.as_ref().is_some_and(|saved| saved != shape)
     }
 
+    fn used_slots(&self) -> usize {
+        self.running + self.elsewhere.slots as usize
+    }
+
+    fn used_room(&self) -> Room {
+        self.reserved.plus(self.elsewhere.reserved.unwrap_or_default())
+    }
+
     /// How many more tasks of this shape it could start now.
     pub fn room_for(&self, shape: &Shape) -> usize {
-        if self.running >= self.slots || self.is_saving_against(shape) || self.slots_for(shape) == 0 {
+        if self.is_saving_against(shape) || self.slots_for(shape) == 0 {
             return 0;
         }
-        (self.slots - self.running).min(self.capacity.less(self.reserved).fits(self.share(shape)))
+        self.slots.saturating_sub(self.used_slots()).min(self.capacity.less(self.used_room()).fits(self.share(shape)))
     }
 
     pub fn has_room_for(&self, shape: &Shape) -> bool {
@@ -109,11 +122,11 @@ impl Worker {
             id: id.to_string(),
             name: self.name.to_string(),
             slots: self.slots as u32,
-            running: self.running as u32,
+            running: self.used_slots() as u32,
             queues: self.queues.clone(),
             volumes: self.volumes.clone(),
             capacity: Some(self.capacity),
-            reserved: Some(self.reserved),
+            reserved: Some(self.used_room()),
             draining: self.draining,
         }
     }
@@ -129,6 +142,10 @@ impl Roster {
 
     pub fn slots(&self) -> usize {
         self.0.values().map(|worker| worker.slots).sum()
+    }
+
+    pub fn running(&self) -> usize {
+        self.0.values().map(|worker| worker.running).sum()
     }
 
     /// Why a task of this shape has not started.
@@ -155,7 +172,7 @@ impl Roster {
         } else if any(&|worker| worker.has_room_for(shape) && worker.has_offer(&shape.lane_name())) {
             format!("a worker on queue {queue} has room but takes no task")
         } else if !any(&|worker| worker.has_room_for(shape))
-            && any(&|worker| worker.slots_for(shape) > 0 && worker.running < worker.slots)
+            && any(&|worker| worker.slots_for(shape) > 0 && worker.used_slots() < worker.slots)
         {
             format!("waiting for {asked} on queue {queue}")
         } else {

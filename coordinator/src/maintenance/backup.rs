@@ -16,7 +16,9 @@ use super::backup_format::{BlobOf, CHUNK_BYTES, FIRST_LINE, Kind, Write, encode}
 use super::blob_references::stored_blobs;
 use crate::content::blobs::{Blobs, Listed, file_from};
 use crate::runs::Shared;
-use crate::store::sled::{CURRENT_FORMAT, Sled};
+use crate::store::Backend;
+use crate::store::sled::CURRENT_FORMAT;
+use crate::sync::uncancellable;
 use crate::{Error, Result};
 
 /// Retention and other backups wait for this one, so its reader must keep reading.
@@ -24,20 +26,35 @@ const STALL_MAX: Duration = Duration::from_secs(30);
 
 pub struct Backups {
     shared: Arc<Shared>,
-    storage: Arc<Sled>,
+    backend: Backend,
     data: PathBuf,
     /// Held by a backup, and by a sweep of the blobs.
     copying: Arc<Mutex<()>>,
 }
 
 impl Backups {
-    pub fn new(shared: Arc<Shared>, storage: Arc<Sled>, data: PathBuf) -> Arc<Self> {
-        Arc::new(Self { shared, storage, data, copying: Arc::default() })
+    pub fn new(shared: Arc<Shared>, backend: Backend, data: PathBuf) -> Arc<Self> {
+        Arc::new(Self { shared, backend, data, copying: Arc::default() })
     }
 
     /// No other backup is under way for as long as this is held.
     pub(super) async fn exclude(&self) -> OwnedMutexGuard<()> {
         Arc::clone(&self.copying).lock_owned().await
+    }
+
+    /// Ask once the blobs that records name are known: a backup that begins after that names no others.
+    pub(super) async fn is_one_under_way_elsewhere(&self) -> Result<bool> {
+        match &self.backend {
+            Backend::Sled(_) => Ok(false),
+            Backend::Postgres(database) => database.is_anyone_copying().await,
+        }
+    }
+
+    async fn hold_off_other_sweeps(&self, is_held: bool) -> Result<()> {
+        match &self.backend {
+            Backend::Sled(_) => Ok(()),
+            Backend::Postgres(database) => database.set_copying(is_held).await,
+        }
     }
 
     /// The records go to a file first, or a slow reader would make the commits beside the scan pile up in memory.
@@ -47,35 +64,48 @@ impl Backups {
         file.write_all(FIRST_LINE).map_err(unwritable)?;
         let mut write = |piece| file.write_all(&encode(piece)).map_err(unwritable);
         write(Kind::Format(CURRENT_FORMAT))?;
-        self.storage.snapshot(|(key, value)| write(Kind::Write(Write { key, value })))?;
+        self.backend.snapshot(&self.data, |(key, value)| write(Kind::Write(Write { key, value })))?;
         file.rewind().and_then(|()| Ok(file.into_inner()?)).map_err(unwritable)
     }
 
     pub async fn send(self: Arc<Self>, output: mpsc::Sender<Result<BackupResponse>>) -> Result<()> {
-        let alone = self.exclude().await;
-        let backups = Arc::clone(&self);
-        // The copy goes on if the caller hangs up, so the lock goes with it.
-        let (records, _alone) = tokio::task::spawn_blocking(move || (backups.copy_records(), alone)).await?;
+        // It notices by itself if the caller hangs up, and must then still let the sweeps go on.
+        uncancellable(async move {
+            let _alone = self.exclude().await;
+            self.hold_off_other_sweeps(true).await?;
+            let sent = self.send_all(&output).await;
+            self.hold_off_other_sweeps(false).await.and(sent)
+        })
+        .await
+    }
+
+    async fn send_all(self: &Arc<Self>, output: &mpsc::Sender<Result<BackupResponse>>) -> Result<()> {
+        let backups = Arc::clone(self);
+        let records = tokio::task::spawn_blocking(move || backups.copy_records()).await?;
 
         let mut hasher = Hasher::default();
         let mut records = file_from(records?, self.data.clone(), 0).await?;
         while let Some(bytes) = records.try_next().await? {
-            put(&output, &mut hasher, bytes).await?;
+            put(output, &mut hasher, bytes).await?;
         }
         // Each blob that those records name was stored before them.
-        let mut unseen = stored_blobs(&self.shared).await?;
-        let mut blobs = self.shared.blobs.list();
+        let mut unseen = stored_blobs(&self.shared, |_| true).await?;
+        let mut blobs = self.shared.blobs.list(None);
         while let Some(Listed { namespace, blob, .. }) = blobs.try_next().await? {
             let is_named = unseen.remove(&(namespace.clone(), blob.digest.clone()));
             // One that waits for the sweep is no reason to fail. The snapshot may still name it, so a sound one goes along.
             if !is_named && is_damaged(self.shared.blobs.of(&namespace), &blob.digest).await {
                 continue;
             }
-            let mut content = self.shared.blobs.of(&namespace).stream_named(&blob.digest).await?;
-            put(&output, &mut hasher, encode(Kind::Blob(BlobOf { namespace: namespace.to_string(), blob }))).await?;
+            let mut content = match self.shared.blobs.of(&namespace).stream_named(&blob.digest).await {
+                // Another coordinator's sweep had begun before.
+                Err(Error::Damaged(_)) if !is_named => continue,
+                content => content?,
+            };
+            put(output, &mut hasher, encode(Kind::Blob(BlobOf { namespace: namespace.to_string(), blob }))).await?;
             while let Some(mut bytes) = content.try_next().await? {
                 while !bytes.is_empty() {
-                    put(&output, &mut hasher, encode(Kind::Content(bytes.split_to(bytes.len().min(CHUNK_BYTES)))))
+                    put(output, &mut hasher, encode(Kind::Content(bytes.split_to(bytes.len().min(CHUNK_BYTES)))))
                         .await?;
                 }
             }
@@ -83,7 +113,7 @@ impl Backups {
         if let Some((namespace, digest)) = unseen.iter().find(|(_, digest)| !digest.is_empty()) {
             return Err(self.shared.blobs.of(namespace).missing(digest));
         }
-        put(&output, &mut Hasher::default(), encode(Kind::Digest(hasher.finish().digest))).await
+        put(output, &mut Hasher::default(), encode(Kind::Digest(hasher.finish().digest))).await
     }
 }
 

@@ -1,11 +1,12 @@
 use crate::Result;
+use crate::namespace::Namespace;
 use crate::runs::Shared;
 use crate::store::Named;
 
-/// All that records name, by themselves or through their workflows.
-pub async fn stored_blobs(shared: &Shared) -> Result<Named> {
+/// All that records name, by themselves or through their workflows. It is whole only for the namespaces that are wanted.
+pub async fn stored_blobs(shared: &Shared, is_wanted: impl Fn(&Namespace) -> bool) -> Result<Named> {
     let mut named = shared.store.read().named_blobs().await?;
-    for (namespace, workflow) in named.workflows {
+    for (namespace, workflow) in named.workflows.into_iter().filter(|(namespace, _)| is_wanted(namespace)) {
         let digests = shared.workflows.blobs_of(&namespace, &workflow).await?;
         named.blobs.extend(digests.into_iter().map(|digest| (namespace.clone(), digest)));
     }

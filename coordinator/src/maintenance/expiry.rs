@@ -27,8 +27,8 @@ pub async fn expire_sessions(store: Store, tenants: Arc<Tenants>) {
             sessions.inspect_err(|error| tracing::error!(%error, "cannot look for sessions that have expired"));
         for session in sessions.unwrap_or_default().into_iter().filter(is_overdue) {
             match remove_if_idle(&store, &tenants, session).await {
-                // It is in use again, or someone has deleted it.
-                Ok(()) | Err(Error::Conflict(_) | Error::NotFound(_)) => {}
+                // It is in use again, someone has deleted it, or it is another coordinator's.
+                Ok(()) | Err(Error::Conflict(_) | Error::NotFound(_) | Error::NotOwner(_) | Error::Stopping) => {}
                 Err(error) => tracing::error!(%error, "cannot remove a session that has expired"),
             }
         }

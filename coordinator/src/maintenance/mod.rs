@@ -9,5 +9,5 @@ mod retention;
 
 pub use backup::Backups;
 pub use expiry::expire_sessions;
-pub use restore::restore;
+pub use restore::{Destination, restore};
 pub use retention::{Retention, keep_retention};

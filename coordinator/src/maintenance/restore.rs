@@ -1,18 +1,22 @@
-//! Reads a backup into a new data folder.
+//! Reads a backup into a new data folder, or through one into a new database.
 
 use std::io;
 use std::path::Path;
 
 use droveway_proto::Hasher;
+use droveway_proto::v1::Role;
+use futures_util::future::OptionFuture;
 use futures_util::stream;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
 
 use super::backup_format::{BlobOf, CHUNK_BYTES, FIRST_LINE, Kind, PIECE_BYTES_MAX, Piece, Write};
-use crate::access::suspend_restored;
+use crate::access::{first_tokens, suspend_restored};
 use crate::content::blobs::BlobStore;
 use crate::folders::{STORE_FOLDER, create_private};
 use crate::namespace::Namespace;
+use crate::store::Mutation;
+use crate::store::postgres::{DatabaseUrl, Restoring};
 use crate::store::sled::{CURRENT_FORMAT, Restored};
 use crate::{Error, Result};
 
@@ -61,9 +65,20 @@ impl<R: AsyncRead + Unpin> Pieces<R> {
     }
 }
 
-/// Makes a coordinator's data folder from a backup. The store appears only if the whole file is sound.
-pub async fn restore(backup: impl AsyncRead + Unpin, data: &Path, blobs: Option<&str>) -> Result<()> {
+pub struct Destination<'a> {
+    /// It gets the new `admin.token`, and the store unless there is a database.
+    pub data: &'a Path,
+    pub database: Option<&'a DatabaseUrl>,
+    pub blobs: Option<&'a str>,
+}
+
+/// The store appears only if the whole file is sound.
+pub async fn restore(
+    backup: impl AsyncRead + Unpin,
+    Destination { data, database, blobs }: Destination<'_>,
+) -> Result<()> {
     let path = data.join(STORE_FOLDER);
+    // With a database too, or the coordinator of that store would lose its admin.token.
     if path.exists() {
         return Err(Error::Invalid(format!("{} holds a store; restore into a new folder", data.display())));
     }
@@ -83,6 +98,7 @@ pub async fn restore(backup: impl AsyncRead + Unpin, data: &Path, blobs: Option<
         _ => return Err(pieces.damaged("is damaged")),
     }
 
+    let database = OptionFuture::from(database.map(Restoring::begin)).await.transpose()?;
     create_private(data)?;
     let store = Restored::begin(data, path)?;
     let blobs = BlobStore::open(data, blobs)?;
@@ -113,5 +129,9 @@ pub async fn restore(backup: impl AsyncRead + Unpin, data: &Path, blobs: Option<
         return Err(pieces.damaged("is damaged"));
     }
     let suspended = suspend_restored(store.tokens()?, data)?;
-    store.finish(suspended)
+    let Some(database) = database else { return store.finish(suspended) };
+    // No coordinator of several takes a token from its own folder while the database has one of that name.
+    let admin = first_tokens(&[Role::Admin], &suspended, data)?;
+    let tokens = suspended.into_iter().chain(admin).map(|token| Ok(Mutation::PutToken(token)));
+    database.finish(&store.tag()?, store.export()?.chain(tokens)).await
 }

@@ -8,15 +8,18 @@ use droveway_proto::v1::RunSummary;
 
 use super::backup::Backups;
 use super::blob_references::stored_blobs;
+use crate::content::blobs::Sweep;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::runs::Shared;
 use crate::store::{Commit, Named};
 use crate::tenants::Tenants;
-use crate::{Result, now_ms};
+use crate::{Error, Result, now_ms};
 
 /// The writer finds the keys of each, and other commits wait meanwhile.
 const RUNS_A_COMMIT: usize = 100;
+/// Large runs go in commits of their own for the same reason.
+const CHANGES_A_COMMIT: u64 = 100_000;
 const REMOVALS_A_COMMIT: usize = 20_000;
 
 /// How long things are kept.
@@ -37,9 +40,11 @@ pub async fn keep_retention(shared: Arc<Shared>, tenants: Arc<Tenants>, backups:
     let pass = async || -> Result<()> {
         let unused_since = ago(grace);
         let runs = remove_runs(&shared, &tenants, ago(retain.runs)).await?;
-        remove_expired(&shared, unused_since, ago(retain.audit)).await?;
-        let _no_backup = backups.exclude().await;
-        let blobs = sweep_blobs(&shared, &tenants, unused_since).await?;
+        // What expires belongs to no run, and one coordinator is enough for it.
+        if tenants.owns(&Namespace::default()) {
+            remove_expired(&shared, unused_since, ago(retain.audit)).await?;
+        }
+        let blobs = sweep_blobs(&shared, &tenants, &backups, unused_since).await?;
         if runs + blobs > 0 {
             tracing::info!(runs, blobs, "removed what was no longer needed");
         }
@@ -48,8 +53,10 @@ pub async fn keep_retention(shared: Arc<Shared>, tenants: Arc<Tenants>, backups:
     // What was found before a restart is forgotten, so one grace must pass first.
     tokio::time::sleep(grace).await;
     loop {
-        if let Err(error) = pass().await {
-            tracing::error!(%error, "cannot remove old runs and blobs");
+        match pass().await {
+            // A namespace has moved meanwhile.
+            Ok(()) | Err(Error::NotOwner(_) | Error::Stopping) => {}
+            Err(error) => tracing::error!(%error, "cannot remove old runs and blobs"),
         }
         tokio::time::sleep(grace / 2).await;
     }
@@ -61,11 +68,21 @@ async fn remove_runs(shared: &Shared, tenants: &Arc<Tenants>, ended_before: u64)
     let mut after: Option<RunId> = None;
     loop {
         let old = shared.store.read().ended_before(ended_before, after.as_ref(), RUNS_A_COMMIT).await?;
-        let Some(last) = old.last() else { return Ok(removed) };
-        after = Some(last.id.parse()?);
+        if old.is_empty() {
+            return Ok(removed);
+        }
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        let mut changes = 0;
         for run in old {
-            by_namespace.entry(Namespace::stored(&run.namespace)).or_default().push(run.id.parse()?);
+            let id: &RunId = after.insert(run.id.parse()?);
+            let namespace = Namespace::stored(&run.namespace);
+            if tenants.owns(&namespace) {
+                changes += shared.store.read().last_sequence(id).await?;
+                by_namespace.entry(namespace).or_default().push(id.clone());
+            }
+            if changes >= CHANGES_A_COMMIT {
+                break;
+            }
         }
         // It may have been resumed since it was read.
         let is_due = |_, run: RunSummary| std::future::ready(Ok(run.ended_at_ms < ended_before));
@@ -87,13 +104,32 @@ async fn remove_expired(shared: &Shared, time_ms: u64, audit_time_ms: u64) -> Re
 }
 
 /// Returns how many it removed.
-async fn sweep_blobs(shared: &Shared, tenants: &Tenants, unused_since: u64) -> Result<usize> {
+async fn sweep_blobs(shared: &Shared, tenants: &Tenants, backups: &Backups, unused_since: u64) -> Result<usize> {
+    let _no_backup = backups.exclude().await;
+    let mut started = tenants.all();
     // A blob passes from an actor's hands into the store, so the actors are asked first.
     let mut named = Named::new();
-    for tenant in tenants.all() {
+    for tenant in &started {
         let held = tenant.runs.registry.held_blobs();
         named.extend(held.into_iter().map(|digest| (tenant.runs.namespace.clone(), digest)));
     }
-    named.extend(stored_blobs(shared).await?);
-    shared.blobs.sweep(&named, unused_since, || shared.workflows.forget_all()).await
+    let forget = &|| shared.workflows.forget_all();
+    if tenants.is_alone() {
+        named.extend(stored_blobs(shared, |_| true).await?);
+        return Sweep { blobs: &shared.blobs, named: &named, unwanted_since_ms: unused_since, forget }.all().await;
+    }
+    // What the last owner had found is not known here, so one grace must pass first.
+    started.retain(|tenant| tenant.started_at_ms <= unused_since);
+    named.extend(
+        stored_blobs(shared, |namespace| started.iter().any(|tenant| tenant.runs.namespace == *namespace)).await?,
+    );
+    if backups.is_one_under_way_elsewhere().await? {
+        return Ok(0);
+    }
+    let sweep = Sweep { blobs: &shared.blobs, named: &named, unwanted_since_ms: unused_since, forget };
+    let mut removed = 0;
+    for tenant in started {
+        removed += sweep.under_the_fence(&tenant.runs.namespace, &tenant.runs.store).await?;
+    }
+    Ok(removed)
 }

@@ -21,6 +21,8 @@ const BUSY_GATHERING: Duration = Duration::from_millis(400);
 const DRAINING: Duration = Duration::from_secs(3);
 const UNACKNOWLEDGED_MAX: usize = 256;
 const ROUND_CHANGES: u64 = 20_000;
+/// A store may join their reads.
+const RUNS_AT_ONCE: usize = 30;
 /// Well below the 1 MiB that a NATS server takes by default.
 const MESSAGE_BYTES: usize = 256 << 10;
 
@@ -116,7 +118,8 @@ impl Round {
         let mut round = Self::default();
         let mut by_run = BTreeMap::<String, Span>::new();
         for (commit, spans) in storage.journal(last, changes_max).await? {
-            round.removal.add(Mutation::RemoveFromJournal(commit));
+            let namespaces = spans.iter().map(|span| span.namespace.clone()).collect();
+            round.removal.add(Mutation::RemoveFromJournal { commit, namespaces });
             for span in spans {
                 round.changes += span.weight();
                 if span.is_deletion {
@@ -128,13 +131,16 @@ impl Round {
                 }
             }
         }
-        for span in by_run.into_values() {
-            round.add_messages(storage, span).await?;
+        let mut spans = by_run.into_values().peekable();
+        while spans.peek().is_some() {
+            let some = spans.by_ref().take(RUNS_AT_ONCE).map(|span| Self::messages_of(storage, span));
+            round.messages.extend(futures_util::future::try_join_all(some).await?.into_iter().flatten());
         }
         Ok(round)
     }
 
-    async fn add_messages(&mut self, storage: &dyn Storage, span: Span) -> Result<()> {
+    async fn messages_of(storage: &dyn Storage, span: Span) -> Result<Vec<Message>> {
+        let mut messages = Vec::new();
         let subject = subjects::events(&span.namespace, &span.run);
         let run = span.run.parse()?;
         let mut after = span.after;
@@ -146,11 +152,11 @@ impl Round {
                 body.push(if body.is_empty() { '[' } else { ',' });
                 body += &cloud_event(&event(&span.namespace, &run, sequence, &change));
                 if body.len() >= MESSAGE_BYTES || sequence == span.last {
-                    self.messages.push(Message { subject: subject.clone(), body: std::mem::take(&mut body) + "]" });
+                    messages.push(Message { subject: subject.clone(), body: std::mem::take(&mut body) + "]" });
                 }
             }
             if !page.has_more {
-                return Ok(());
+                return Ok(messages);
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use droveway_proto::v1::Log;
 use droveway_workflow::machine::{Attempt, Millis};
 use ractor::{Actor, ActorProcessingErr, ActorRef, ActorRuntime, MessagingErr};
 use tokio_util::task::AbortOnDropHandle;
@@ -13,7 +14,7 @@ use super::evaluate::evaluate;
 use super::message::{Cancel, Message, PendingReply, Reply};
 use super::new_run::NewRun;
 use crate::access::TaskSecrets;
-use crate::dispatch::{Command, Group};
+use crate::dispatch::{Command, Group, Notice};
 use crate::run_id::RunId;
 use crate::store::{CachedResult, Commit};
 use crate::{Error, Result, now_ms};
@@ -93,13 +94,16 @@ impl Actor for RunActor {
     async fn handle(
         &self,
         myself: ActorRef<Message>,
-        message: Message,
+        mut message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
         let State::Driving(driving) = state else { unreachable!("messages come after the start") };
         match message {
             Message::Wake => driving.timer = None,
             Message::Continue => driving.is_continuing = false,
+            Message::Notice(Notice::Finished(ref mut finished)) if finished.lease.is_none() => {
+                finished.log = Box::pin(self.log_of_lost(&finished.attempt)).await;
+            }
             Message::Notice(_) | Message::Request(..) => {}
         }
         let unloaded = driving.driver.take_unloaded_conversations();
@@ -124,6 +128,12 @@ impl RunActor {
             }
         };
         Ok(Box::new(Driving { driver, is_continuing: false, is_busy: true, timer: None }))
+    }
+
+    /// What the worker had streamed is stored as the log, since a live log stays behind when its namespace moves.
+    async fn log_of_lost(&self, attempt: &Attempt) -> Option<Log> {
+        let shared = &self.runs.shared;
+        shared.live_logs.to_store(shared.blobs.of(&self.runs.namespace), &self.id, attempt).await.ok()
     }
 
     async fn restore(&self, reply: Reply) -> Result<Driver<Arc<Runs>>> {
@@ -173,7 +183,7 @@ impl World for Arc<Runs> {
     }
 
     fn commit(&self, commit: Commit) {
-        self.shared.store.commit(commit);
+        self.store.commit(commit);
     }
 
     fn secrets_digest(&self, secrets: &TaskSecrets) -> String {

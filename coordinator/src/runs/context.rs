@@ -40,6 +40,8 @@ pub struct Shared {
 pub struct Runs {
     pub namespace: Namespace,
     pub shared: Arc<Shared>,
+    /// All that changes the namespace is committed through this. It is revoked at the stop.
+    pub store: Store,
     pub registry: Arc<Registry<ActorRef<Message>>>,
     pub(super) supervisor: OnceLock<ActorCell>,
     pub(super) key_locks: KeyLocks,

@@ -1,6 +1,7 @@
 //! Idempotency keys: a submission under a key that has runs must be the same as the first, but for the times of files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::context::Shared;
@@ -9,6 +10,7 @@ use super::submission::CheckedSubmission;
 use crate::content::archives::{Modes, differences};
 use crate::content::workflows::Compiled;
 use crate::run_id::RunId;
+use crate::store::KeyUse;
 use crate::{Error, Result};
 
 const NAMED_FILES_MAX: usize = 5;
@@ -90,13 +92,22 @@ fn named(folder: &str, paths: BTreeSet<PathBuf>) -> Option<String> {
     (!paths.is_empty()).then(|| shown.chain(more).collect::<Vec<_>>().join(", "))
 }
 
-/// The run that this one's key and position already have.
-pub async fn existing_run(shared: &Shared, new: &NewRun) -> Result<Option<String>> {
-    if new.header.key.is_empty() {
-        return Ok(None);
+/// By position. Call it after [`agree_with_first_use`], under the same lock, which has found whether there are any.
+pub async fn earlier_uses(
+    shared: &Shared,
+    checked: &CheckedSubmission,
+    positions: RangeInclusive<u64>,
+) -> Result<BTreeMap<u64, KeyUse>> {
+    if !checked.has_agreed {
+        return Ok(BTreeMap::new());
     }
-    match shared.store.read().key_use(&new.header.key, new.header.position).await? {
+    shared.store.read().key_uses(&checked.key, positions).await
+}
+
+/// The run that this one's key and position already have.
+pub fn existing_run(uses: &BTreeMap<u64, KeyUse>, new: &NewRun) -> Result<Option<String>> {
+    match uses.get(&new.header.position) {
         Some(used) if used.content != new.content => Err(conflict(&used.run, "other inputs")),
-        used => Ok(used.map(|used| used.run)),
+        used => Ok(used.map(|used| used.run.clone())),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use ractor::{Actor, ActorRef};
 use tokio::sync::Semaphore;
@@ -11,7 +12,7 @@ use super::context::{Runs, Shared};
 use super::message::Message;
 use super::registry::{BusyLimits, Registry};
 use super::supervisor::Supervisor;
-use crate::dispatch::{Notice, Recipient};
+use crate::dispatch::{Notice, Recipient, Tenure};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::store::ActiveRun;
@@ -19,7 +20,9 @@ use crate::{Error, Result, now_ms};
 
 /// Further requests to the namespace's runs wait for a place.
 const REQUESTS_MAX: usize = 16_384;
-const RESTORED_AT_ONCE: usize = 64;
+const RESTORED_AT_ONCE: usize = 256;
+/// For the actors to record what they were told before the stop. One that takes longer is in a large evaluation.
+const DRAINING: Duration = Duration::from_millis(500);
 
 impl Recipient for Registry<ActorRef<Message>> {
     fn notify(&self, run: &RunId, notice: Notice) {
@@ -30,9 +33,10 @@ impl Recipient for Registry<ActorRef<Message>> {
 
 impl Runs {
     /// Returns once each run that had an actor has one again, and its tasks are on the board.
-    pub async fn start(shared: Arc<Shared>, namespace: Namespace) -> Result<Arc<Self>> {
+    pub async fn start(shared: Arc<Shared>, namespace: Namespace, tenure: Tenure) -> Result<Arc<Self>> {
         let runs = Arc::new(Self {
             namespace,
+            store: shared.store.revocable(),
             shared,
             registry: Arc::new(Registry::new(BusyLimits::default())),
             supervisor: OnceLock::new(),
@@ -40,7 +44,7 @@ impl Runs {
             rewriting: Default::default(),
             request_places: Arc::new(Semaphore::new(REQUESTS_MAX)),
         });
-        runs.shared.dispatcher.attach(&runs.namespace, runs.registry.clone());
+        runs.shared.dispatcher.attach(&runs.namespace, tenure, runs.registry.clone());
         if let Err(error) = runs.restore().await {
             runs.stop().await;
             return Err(error);
@@ -77,7 +81,15 @@ impl Runs {
 
     /// Returns once nothing of the namespace's runs is left in memory. They stay active in the store.
     pub async fn stop(&self) {
+        // Every task that was granted then has its start in a mailbox, so the next owner repeats none.
+        self.shared.dispatcher.with(|board, now| board.close_namespace(&self.namespace, now));
         let mut actors: Vec<_> = self.registry.stop().iter().map(ActorRef::get_cell).collect();
+        for actor in &actors {
+            // It fails only for one that has ended.
+            let _ = actor.drain();
+        }
+        let drained = futures_util::future::join_all(actors.iter().map(|actor| actor.wait(None)));
+        let _ = tokio::time::timeout(DRAINING, drained).await;
         actors.extend(self.supervisor.get().cloned());
         for actor in &actors {
             actor.kill();
@@ -86,7 +98,8 @@ impl Runs {
             // It fails only after a timeout, and has none.
             let _ = actor.wait(None).await;
         }
-        // Their last commits may still add tasks to the board. If the store has failed, they never will.
+        self.store.revoke();
+        // Their last commits may still confirm grants. If the store has failed, they never will.
         let _ = self.shared.store.flush().await;
         self.shared.dispatcher.detach(&self.namespace);
     }

@@ -97,13 +97,13 @@ impl Runs {
         for run in runs {
             let summary = self.shared.store.read().summary(&run).await?;
             if summary.status().has_ended() && is_due(run.clone(), summary).await? {
-                commit.remove_run(run.clone());
+                commit.remove_run(&self.namespace, run.clone());
                 deleted.push(run);
             }
         }
         commit.note(act.filter(|_| !deleted.is_empty()));
-        self.shared.store.commit_and_wait(commit).await?;
-        self.shared.live_logs.discard_runs(&deleted);
+        self.store.commit_and_wait(commit).await?;
+        self.shared.live_logs.discard_runs(|run| deleted.contains(run));
         Ok(deleted.len())
     }
 }

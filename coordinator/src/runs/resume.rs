@@ -74,9 +74,12 @@ impl Runs {
         let now = now_ms();
         let changes = reset.records.iter().map(|record| to_change(record, now)).collect();
         commit.add_changes(&self.namespace, &run, after, changes);
-        store.commit_and_wait(commit).await?;
+        self.store.commit_and_wait(commit).await?;
         // If its actor fails, the supervisor takes over.
-        let _ = self.spawn(&run, &batch, Begin::FromStore)?.await;
+        // If the namespace has been stopped, its next owner does.
+        if let Ok(reply) = self.spawn(&run, &batch, Begin::FromStore) {
+            let _ = reply.await;
+        }
         Ok(after)
     }
 }

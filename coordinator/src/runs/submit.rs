@@ -8,7 +8,7 @@ use droveway_proto::v1::{BatchResponse, Value};
 
 use super::actor::Begin;
 use super::context::Runs;
-use super::idempotency::{agree_with_first_use, existing_run};
+use super::idempotency::{agree_with_first_use, earlier_uses, existing_run};
 use super::inputs::{UnknownInputs, bind_inputs};
 use super::new_run::NewRun;
 use super::submission::CheckedSubmission;
@@ -45,8 +45,9 @@ impl Runs {
         let inputs = bind_inputs(&self.shared, &checked.workflow, inputs, UnknownInputs::Refuse).await?;
         let _alone = if checked.key.is_empty() { None } else { Some(self.key_locks.lock(&checked.key).await) };
         agree_with_first_use(&self.shared, &mut checked).await?;
+        let uses = earlier_uses(&self.shared, &checked, 0..=0).await?;
         let mut new = checked.new_run(&self.shared, &inputs, "", 0);
-        if let Some(run) = existing_run(&self.shared, &new).await? {
+        if let Some(run) = existing_run(&uses, &new)? {
             return run.parse();
         }
         let id = new.id.clone();
@@ -67,7 +68,7 @@ impl Runs {
         for run in &runs {
             run.add_to(&mut commit, false);
         }
-        self.shared.store.commit_and_wait(commit).await?;
+        self.store.commit_and_wait(commit).await?;
         self.registry.add_waiting(batch, runs.into_iter().map(|run| run.id));
         self.admit(batch)
     }
@@ -88,6 +89,8 @@ impl Batch {
         let shared = &*self.runs.shared;
         let _alone = self.runs.key_locks.lock(&self.id).await;
         agree_with_first_use(shared, &mut self.checked).await?;
+        let positions = self.next_position..=self.next_position.saturating_add(inputs.len() as u64);
+        let uses = earlier_uses(shared, &self.checked, positions).await?;
         let mut submitted = Submitted { answers: Vec::new(), conflict: None };
         let mut new_runs = Vec::new();
         for (position, inputs) in (self.next_position..=u64::MAX).zip(inputs) {
@@ -99,7 +102,7 @@ impl Batch {
                 }
                 bound => self.checked.new_run(shared, &bound?, &self.id, position),
             };
-            match existing_run(shared, &new).await {
+            match existing_run(&uses, &new) {
                 Ok(Some(id)) => submitted.answers.push(BatchResponse { id, existed: true, ..answer }),
                 Ok(None) => {
                     submitted.answers.push(BatchResponse { id: new.id.to_string(), ..answer });

@@ -71,7 +71,7 @@ async fn give_up(runs: &Runs, run: &RunId, summary: RunSummary, error: ActorProc
     let ending = Change { at_ms, status, error: Some(failure), ..Change::default() };
     commit.add_changes(&summary.namespace, run, last, vec![ending]);
     commit.add(Mutation::EndRun { run: run.clone(), summary: RunSummary { status, ended_at_ms: at_ms, ..summary } });
-    runs.shared.store.commit_and_wait(commit).await?;
+    runs.store.commit_and_wait(commit).await?;
     runs.shared.dispatcher.with(|board, now| board.drop_run(run, now));
     runs.registry.forget(run);
     Ok(())

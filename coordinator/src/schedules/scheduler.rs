@@ -39,9 +39,10 @@ fn submission_of(workflow: &Arc<Compiled>) -> Result<CheckedSubmission> {
 }
 
 impl Scheduler {
-    pub async fn load(runs: Arc<Runs>) -> Result<Self> {
+    /// Times before `up_since_ms` count as missed.
+    pub async fn load(runs: Arc<Runs>, up_since_ms: u64) -> Result<Self> {
         let Shared { store, workflows, .. } = &*runs.shared;
-        let mut timetable = Timetable::new(now_ms());
+        let mut timetable = Timetable::taken_over(up_since_ms, now_ms());
         for state in store.read().schedules(&runs.namespace).await? {
             match workflows.load(&state.namespace, &state.workflow).await {
                 Ok(workflow) => timetable.restore(state, workflow),
@@ -111,7 +112,7 @@ impl Scheduler {
         let mut timetable = self.timetable.lock().await;
         let (mut commit, described) = change(&mut timetable)?;
         commit.note(Some(act));
-        self.runs.shared.store.commit_and_wait(commit).await?;
+        self.runs.store.commit_and_wait(commit).await?;
         self.applied.notify_one();
         Ok(described)
     }

@@ -134,6 +134,11 @@ impl Timetable {
         Self { entries: BTreeMap::new(), damaged: BTreeMap::new(), up_since_ms: now_ms, last_tick_ms: now_ms }
     }
 
+    /// For a coordinator that was up while another had the namespace. A time that fell in the change was not missed.
+    pub fn taken_over(up_since_ms: u64, now_ms: u64) -> Self {
+        Self { up_since_ms: up_since_ms.clamp(now_ms.saturating_sub(ABSENCE_MS), now_ms), ..Self::new(now_ms) }
+    }
+
     pub fn restore(&mut self, state: ScheduleState, workflow: Arc<Compiled>) {
         self.entries.insert(state.name.clone(), Entry::new(state, workflow));
     }

@@ -1,6 +1,7 @@
 //! Where the servers take their connections from.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::UnixListenerStream;
+use tokio_util::sync::CancellationToken;
 use tonic::transport::server::{Router, TcpIncoming};
 
 use crate::{Error, Result};
@@ -60,15 +62,37 @@ impl Tls {
 }
 
 impl Listener {
-    pub(crate) async fn serve(self, server: Router) -> Result<()> {
+    /// Another handle on the same socket, which stays open while either lives.
+    pub(crate) fn duplicate(&self) -> Result<Self> {
+        let duplicated = match self {
+            Self::Unix(listener) => listener
+                .as_fd()
+                .try_clone_to_owned()
+                .and_then(|socket| tokio::net::UnixListener::from_std(socket.into()))
+                .map(Self::Unix),
+            Self::Tcp(listener, tls) => {
+                let listener =
+                    listener.as_fd().try_clone_to_owned().and_then(|socket| TcpListener::from_std(socket.into()));
+                listener.map(|listener| Self::Tcp(listener, tls.clone()))
+            }
+        };
+        duplicated.map_err(|cause| Error::Io { action: "listen".to_owned(), cause })
+    }
+
+    /// Once `closing` is cancelled, clients are told to connect anew, and it returns when their calls have ended.
+    pub(crate) async fn serve(self, server: Router, closing: CancellationToken) -> Result<()> {
+        let closed = closing.cancelled_owned();
         Ok(match self {
-            Self::Unix(listener) => server.serve_with_incoming(UnixListenerStream::new(listener)).await,
+            Self::Unix(listener) => {
+                server.serve_with_incoming_shutdown(UnixListenerStream::new(listener), closed).await
+            }
             Self::Tcp(listener, None) => {
                 let has_spoken = async |connection: TcpStream| connection.peek(&mut [0]).await.map(|_| connection);
-                server.serve_with_incoming(greeted(listener, has_spoken)).await
+                server.serve_with_incoming_shutdown(greeted(listener, has_spoken), closed).await
             }
             Self::Tcp(listener, Some(Tls(acceptor))) => {
-                server.serve_with_incoming(greeted(listener, move |connection| acceptor.accept(connection))).await
+                let connections = greeted(listener, move |connection| acceptor.accept(connection));
+                server.serve_with_incoming_shutdown(connections, closed).await
             }
         }?)
     }

@@ -9,16 +9,19 @@ use quick_cache::sync::Cache;
 
 use crate::Result;
 use crate::access::{Caller, Credentials, Right, Tokens};
+use crate::cluster::Cluster;
 use crate::maintenance::Backups;
 use crate::run_id::RunId;
 use crate::runs::{Runs, Shared};
 use crate::store::Storage;
 use crate::tenants::{Tenant, Tenants};
 
-pub struct Parts {
+pub struct ServiceParts {
     pub shared: Arc<Shared>,
     pub tenants: Arc<Tenants>,
-    pub tokens: Tokens,
+    pub tokens: Arc<Tokens>,
+    /// `None` for a coordinator that is alone.
+    pub cluster: Option<Arc<Cluster>>,
     pub backups: Arc<Backups>,
     pub nats: Option<async_nats::Client>,
     /// What each worker is told first.
@@ -29,6 +32,7 @@ pub struct Service {
     pub(super) shared: Arc<Shared>,
     pub(super) tenants: Arc<Tenants>,
     pub(super) tokens: Arc<Tokens>,
+    pub(super) cluster: Option<Arc<Cluster>>,
     pub(super) backups: Arc<Backups>,
     pub(super) nats: Option<async_nats::Client>,
     pub(super) welcome: Welcome,
@@ -45,9 +49,8 @@ pub(super) struct OwnRun {
 }
 
 impl Service {
-    pub fn new(Parts { shared, tenants, tokens, backups, nats, welcome }: Parts) -> Arc<Self> {
-        let tokens = Arc::new(tokens);
-        Arc::new(Self { shared, tenants, tokens, backups, nats, welcome, listed_archives: Cache::new(16) })
+    pub fn new(ServiceParts { shared, tenants, tokens, cluster, backups, nats, welcome }: ServiceParts) -> Arc<Self> {
+        Arc::new(Self { shared, tenants, tokens, cluster, backups, nats, welcome, listed_archives: Cache::new(16) })
     }
 
     pub fn authenticate(&self, credentials: Credentials) -> Result<Caller> {
@@ -60,6 +63,11 @@ impl Service {
 
     pub fn has_nats(&self) -> bool {
         self.nats.as_ref().is_some_and(|nats| nats.connection_state() == State::Connected)
+    }
+
+    /// Whether the store takes its commits. A coordinator that is alone stops when it does not.
+    pub fn has_store(&self) -> bool {
+        self.cluster.as_ref().is_none_or(|cluster| cluster.is_current())
     }
 
     pub(super) fn storage(&self) -> &(dyn Storage + 'static) {

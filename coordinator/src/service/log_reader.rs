@@ -15,17 +15,15 @@ use prost::Message;
 use tokio::sync::mpsc;
 
 use crate::content::blobs::file_from;
-use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::runs::Shared;
+use crate::runs::Runs;
 use crate::store::{Change, log_name};
 use crate::{Error, Result};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct LogReader {
-    shared: Arc<Shared>,
-    namespace: Namespace,
+    runs: Arc<Runs>,
     run: RunId,
     attempt: Attempt,
     follow: bool,
@@ -41,14 +39,14 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    pub async fn open(shared: Arc<Shared>, run: RunId, request: LogsRequest) -> Result<Self> {
+    pub async fn open(runs: Arc<Runs>, run: RunId, request: LogsRequest) -> Result<Self> {
+        let shared = &runs.shared;
         let path = request.path;
         let header = shared.store.read().header(&run).await?;
         let workflow = shared.workflows.load(&header.namespace, &header.workflow).await?;
         let attempt = Attempt { path: path.as_str().into(), number: request.attempt };
         let mut reader = Self {
-            shared,
-            namespace: workflow.namespace.clone(),
+            runs,
             run,
             attempt,
             follow: request.follow,
@@ -56,7 +54,7 @@ impl LogReader {
             sequence: 0,
             run_has_ended: false,
             inner_task: String::new(),
-            offset: 0,
+            offset: request.offset,
             partial: BytesMut::new(),
         };
         reader.catch_up().await?;
@@ -99,6 +97,8 @@ impl LogReader {
                 self.offset += more.len() as u64;
                 self.partial.extend_from_slice(&more);
                 while let Some(chunk) = take_chunk(&mut self.partial)? {
+                    let next_offset = self.offset - self.partial.len() as u64;
+                    let chunk = LogChunk { attempt: self.attempt.number, next_offset, ..chunk };
                     if chunks.send(Ok(chunk)).await.is_err() {
                         return Ok(());
                     }
@@ -114,6 +114,8 @@ impl LogReader {
                 break;
             } else {
                 tokio::time::sleep(FOLLOW_INTERVAL).await;
+                // The live log goes on at the namespace's next owner.
+                self.runs.registry.check_running()?;
                 self.catch_up().await?;
             }
         }
@@ -132,15 +134,15 @@ impl LogReader {
                 self.inner_task = change.path;
             }
         };
-        self.shared.store.read().visit_changes(&self.run, after, note).await
+        self.runs.shared.store.read().visit_changes(&self.run, after, note).await
     }
 
     async fn unread(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
         // Opened first: the live log is removed only after the whole one is stored.
-        let path = self.shared.live_logs.path(&self.run, &self.attempt);
+        let path = self.runs.shared.live_logs.path(&self.run, &self.attempt);
         let live = File::open(&path).ok();
         let name = log_name(&self.attempt.path, self.attempt.number);
-        let whole = self.shared.store.read().log(&self.run, &name).await?;
+        let whole = self.runs.shared.store.read().log(&self.run, &name).await?;
         match (whole.and_then(|whole| whole.form), live) {
             (Some(log::Form::Inline(bytes)), _) => {
                 Ok(stream::iter([Ok(bytes.slice((self.offset as usize).min(bytes.len())..))]).boxed())
@@ -152,7 +154,15 @@ impl LogReader {
                     skipped -= bytes.split_to(skipped.min(bytes.len())).len();
                     bytes
                 };
-                Ok(self.shared.blobs.of(&self.namespace).stream_named(&blob.digest).await?.map_ok(skip).boxed())
+                Ok(self
+                    .runs
+                    .shared
+                    .blobs
+                    .of(&self.runs.namespace)
+                    .stream_named(&blob.digest)
+                    .await?
+                    .map_ok(skip)
+                    .boxed())
             }
             (None, Some(file)) => file_from(file, path, self.offset).await,
             _ => Ok(stream::empty().boxed()),

@@ -7,12 +7,14 @@ mod log_reader;
 mod operations;
 mod overview;
 mod reading;
+mod routing;
 mod runs;
 mod sessions;
 mod streams;
 mod workers;
 
-pub use context::{Parts, Service};
-pub use overview::Cluster;
+pub use context::{Service, ServiceParts};
+pub use overview::ClusterLoad;
 pub use reading::{RunDetail, RunPage};
+pub use routing::{Peer, Routing, Scope};
 pub use streams::Items;

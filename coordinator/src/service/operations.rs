@@ -1,10 +1,12 @@
-//! Workers, schedules, secrets, tokens, the audit record and backups.
+//! Coordinators, workers, schedules, secrets, tokens, the audit record and backups.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use droveway_proto::v1::{
-    AuditEntry, BackupResponse, CreateTokenRequest, CreateTokenResponse, DrainWorkerRequest, PauseScheduleRequest,
-    ReinstateTokensRequest, Schedule, Secret, SetSecretRequest, Token, Worker, Workflow,
+    AuditEntry, BackupResponse, Coordinator, CreateTokenRequest, CreateTokenResponse, DrainWorkerRequest,
+    ListCoordinatorsResponse, PauseScheduleRequest, ReinstateTokensRequest, Schedule, Secret, SetSecretRequest, Token,
+    Worker, Workflow,
 };
 
 use super::context::Service;
@@ -18,7 +20,24 @@ use crate::{Error, Result};
 
 const AUDIT_COMMITS_A_PAGE: usize = 64;
 
+/// For a drained worker to tell the other coordinators, and to say what it has of theirs.
+const DRAIN_SPREADS: Duration = Duration::from_millis(400);
+
 impl Service {
+    pub async fn list_coordinators(&self, caller: &Caller) -> Result<ListCoordinatorsResponse> {
+        caller.check(Right::SeeWorkers)?;
+        if let Some(cluster) = &self.cluster {
+            return cluster.describe().await;
+        }
+        let alone = Coordinator {
+            id: self.shared.store.identity().epoch,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            namespaces: self.tenants.all().iter().map(|tenant| tenant.runs.namespace.to_string()).collect(),
+            ..Coordinator::default()
+        };
+        Ok(ListCoordinatorsResponse { coordinators: vec![alone], database: None })
+    }
+
     pub fn list_workers(&self, caller: &Caller) -> Result<Vec<Worker>> {
         caller.check(Right::SeeWorkers)?;
         Ok(self.shared.dispatcher.read(|board| board.workers()))
@@ -27,12 +46,17 @@ impl Service {
     pub async fn drain_worker(&self, caller: &Caller, request: DrainWorkerRequest) -> Result<Vec<Worker>> {
         caller.check(Right::Operate)?;
         let DrainWorkerRequest { worker, undo } = request;
-        let workers = self.shared.dispatcher.with(|board, now| board.drain(&worker, !undo, now));
+        let mut workers = self.shared.dispatcher.with(|board, now| board.drain(&worker, !undo, now));
         if workers.is_empty() {
             return Err(Error::NotFound(format!("no connected worker has the name or id {worker:?}")));
         }
         let act = caller.act_on_the_cluster(if undo { "worker.undrain" } else { "worker.drain" }, &worker);
         self.shared.store.commit_and_wait(Commit::noting(act)).await?;
+        if self.cluster.is_some() {
+            tokio::time::sleep(DRAIN_SPREADS).await;
+            let named = std::mem::replace(&mut workers, self.list_workers(caller)?);
+            workers.retain(|worker| named.iter().any(|one| one.id == worker.id));
+        }
         Ok(workers)
     }
 
@@ -43,7 +67,7 @@ impl Service {
 
     pub async fn list_schedules(&self, caller: &Caller) -> Result<Vec<Schedule>> {
         caller.check(Right::Read)?;
-        match self.tenants.get(&caller.namespace) {
+        match self.tenants.if_it_has_anything(&caller.namespace)? {
             Some(tenant) => tenant.scheduler.list().await,
             None => self.shared.dispatcher.check_open().map(|()| Vec::new()),
         }
@@ -60,26 +84,36 @@ impl Service {
     }
 
     pub async fn set_secret(&self, caller: Caller, request: SetSecretRequest) -> Result<Secret> {
-        self.tenant(&caller, Right::Administer).await?;
-        let secrets = Arc::clone(&self.shared.secrets);
-        uncancellable(async move { secrets.set(&caller, &request.name, &request.value).await }).await
+        let runs = self.tenant(&caller, Right::Administer).await?.runs;
+        uncancellable(async move { runs.shared.secrets.set(&runs.store, &caller, &request.name, &request.value).await })
+            .await
     }
 
     pub async fn list_secrets(&self, caller: &Caller) -> Result<Vec<Secret>> {
         self.tenant(caller, Right::Submit).await?;
-        Ok(self.shared.secrets.list(&caller.namespace))
+        self.shared.secrets.list(&caller.namespace)
     }
 
     pub async fn delete_secret(&self, caller: Caller, name: String) -> Result<Secret> {
-        self.tenant(&caller, Right::Administer).await?;
-        let secrets = Arc::clone(&self.shared.secrets);
-        uncancellable(async move { secrets.delete(&caller, &name).await }).await
+        let runs = self.tenant(&caller, Right::Administer).await?.runs;
+        uncancellable(async move { runs.shared.secrets.delete(&runs.store, &caller, &name).await }).await
+    }
+
+    /// Of several coordinators, the owner of the default namespace changes the tokens, so that their names stay unique.
+    async fn store_for_tokens(&self, caller: &Caller) -> Result<Store> {
+        caller.check(Right::Administer)?;
+        if self.cluster.is_none() {
+            return Ok(self.shared.store.clone());
+        }
+        let store = self.tenants.get_or_start(&Namespace::default()).await?.runs.store.clone();
+        self.tokens.load(self.storage()).await?;
+        Ok(store)
     }
 
     pub async fn create_token(&self, caller: Caller, request: CreateTokenRequest) -> Result<CreateTokenResponse> {
-        caller.check(Right::Administer)?;
+        let store = self.store_for_tokens(&caller).await?;
         let tokens = Arc::clone(&self.tokens);
-        uncancellable(async move { tokens.create(&caller, request).await }).await
+        uncancellable(async move { tokens.create(&store, &caller, request).await }).await
     }
 
     pub fn list_tokens(&self, caller: &Caller) -> Result<Vec<Token>> {
@@ -88,15 +122,15 @@ impl Service {
     }
 
     pub async fn revoke_token(&self, caller: Caller, name: String) -> Result<Token> {
-        caller.check(Right::Administer)?;
+        let store = self.store_for_tokens(&caller).await?;
         let tokens = Arc::clone(&self.tokens);
-        uncancellable(async move { tokens.revoke(&caller, &name).await }).await
+        uncancellable(async move { tokens.revoke(&store, &caller, &name).await }).await
     }
 
     pub async fn reinstate_tokens(&self, caller: Caller, request: ReinstateTokensRequest) -> Result<Vec<Token>> {
-        caller.check(Right::Administer)?;
+        let store = self.store_for_tokens(&caller).await?;
         let tokens = Arc::clone(&self.tokens);
-        uncancellable(async move { tokens.reinstate(&caller, request).await }).await
+        uncancellable(async move { tokens.reinstate(&store, &caller, request).await }).await
     }
 
     /// Newest first. Unless `run` is empty, only what concerns that run.

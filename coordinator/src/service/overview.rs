@@ -25,7 +25,7 @@ const NEWS_HEARTBEAT: Duration = Duration::from_secs(5);
 /// With more, the caller is told that anything may have changed.
 const NEWS_RUNS_MAX: usize = 100;
 
-pub struct Cluster {
+pub struct ClusterLoad {
     pub workers: Vec<Worker>,
     pub queues: BTreeMap<String, Load>,
     pub samples: VecDeque<Sample>,
@@ -47,13 +47,17 @@ impl Service {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             limits: Some(self.shared.limits),
             workers: self.shared.dispatcher.read(|board| board.workers().len()) as u32,
+            members: self.shared.dispatcher.members().filter(|_| caller.check(Right::Work).is_ok()),
         })
     }
 
-    pub fn cluster(&self, caller: &Caller) -> Result<Cluster> {
+    pub fn load(&self, caller: &Caller) -> Result<ClusterLoad> {
         caller.check(Right::SeeWorkers)?;
-        let samples = self.shared.metrics.samples();
-        Ok(self.shared.dispatcher.read(|board| Cluster { workers: board.workers(), queues: board.queues(), samples }))
+        let (workers, mut queues) = self.shared.dispatcher.read(|board| (board.workers(), board.queues()));
+        for (queue, backlog) in self.shared.metrics.reports_of_peers().into_iter().flat_map(|report| report.backlogs) {
+            queues.entry(queue).or_default().backlog += backlog;
+        }
+        Ok(ClusterLoad { workers, queues, samples: self.shared.metrics.samples() })
     }
 
     /// In Prometheus's text format. It needs no token.
@@ -62,9 +66,12 @@ impl Service {
         let registries = || tenants.iter().map(|tenant| &tenant.runs.registry);
         let active_runs = registries().map(|registry| registry.count()).sum();
         let runs_awaiting_approval = registries().map(|registry| registry.awaiting_approval().len()).sum();
+        let cluster = self.cluster.as_ref().map(|cluster| cluster.readings());
         self.shared.metrics.text(self.shared.dispatcher.read(|board| Readings {
             queues: board.queues(),
-            workers: board.workers(),
+            workers: board.workers().len(),
+            tasks_running: board.running(),
+            cluster,
             offers: board.offers_taken,
             active_runs,
             runs_awaiting_approval,
@@ -88,7 +95,7 @@ impl Service {
     pub async fn approvals(&self, caller: &Caller, limit: usize) -> Result<Vec<(RunSummary, Node)>> {
         caller.check(Right::Read)?;
         let mut waiting = Vec::new();
-        let Some(tenant) = self.tenants.get(&caller.namespace) else { return Ok(waiting) };
+        let Some(tenant) = self.tenants.if_it_has_anything(&caller.namespace)? else { return Ok(waiting) };
         for id in tenant.runs.registry.awaiting_approval() {
             let Run { summary, nodes, nested, .. } = match self.get(caller, id.as_str()).await {
                 Err(Error::NotFound(_)) => continue,

@@ -216,7 +216,7 @@ impl Service {
 
     pub async fn logs(&self, caller: &Caller, request: LogsRequest) -> Result<Items<LogChunk>> {
         let own = self.own_run(caller, Right::Read, &request.id).await?;
-        let reader = LogReader::open(Arc::clone(&self.shared), own.id, request).await?;
+        let reader = LogReader::open(own.runs, own.id, request).await?;
         Ok(produced(caller, 8, |chunks| async move { reader.send(&chunks).await }))
     }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use droveway_proto::INLINE_BYTES_MAX;
 use droveway_proto::v1::{
-    AppendLogRequest, CoordinatorMessage, ExchangeRequest, ExchangeResponse, Lease, RecordRequest, Value,
+    AppendLogRequest, CoordinatorMessage, ExchangeRequest, ExchangeResponse, Hello, Lease, RecordRequest, Value,
     WorkerMessage, worker_message,
 };
+use droveway_proto::{INLINE_BYTES_MAX, WORKER_PROTOCOL};
 use droveway_workflow::conversation::EventName;
 use futures_util::StreamExt;
 use prost::Message;
@@ -23,6 +23,8 @@ use crate::runs::{Request, Runs};
 use crate::store::{Commit, Mutation};
 use crate::{Error, Result};
 
+/// A worker with an earlier one keeps a stream to one coordinator only.
+const FIRST_PROTOCOL_WITH_MEMBERS: u32 = 3;
 const SLOTS_MAX: u32 = 10_000;
 const MESSAGES_AT_ONCE: usize = 256;
 
@@ -42,6 +44,12 @@ impl Service {
         hello.queues.iter().try_for_each(|queue| check_name("a queue", queue))?;
         if hello.slots > SLOTS_MAX {
             return Err(Error::Invalid(format!("the worker has {} slots; the limit is {SLOTS_MAX}", hello.slots)));
+        }
+        // One that holds tasks may finish them first.
+        let can_follow_its_tasks = self.cluster.is_none() || hello.protocol >= FIRST_PROTOCOL_WITH_MEMBERS;
+        if hello.protocol < WORKER_PROTOCOL && (hello.held.is_empty() || !can_follow_its_tasks) {
+            tracing::warn!(worker = hello.name, protocol = hello.protocol, "refused a worker that is too old");
+            return Err(too_old(&hello));
         }
         let name = hello.name.clone();
         tracing::info!(worker = name, slots = hello.slots, queues = hello.queues.join(","), "a worker connected");
@@ -151,6 +159,15 @@ impl Service {
         })
         .await
     }
+}
+
+fn too_old(Hello { protocol, version, .. }: &Hello) -> Error {
+    let own = env!("CARGO_PKG_VERSION");
+    let release = if version.is_empty() { "an earlier release".to_owned() } else { format!("Droveway {version}") };
+    Error::Invalid(format!(
+        "this worker is too old for its coordinator: it is {release} with protocol {protocol}, and the coordinator is \
+         Droveway {own} with protocol {WORKER_PROTOCOL}; upgrade the worker"
+    ))
 }
 
 /// Until the stream breaks, or is replaced.

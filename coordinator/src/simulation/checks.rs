@@ -5,10 +5,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use droveway_proto::v1::{Status, Task, value};
 use serde_json::Value;
 
-use super::process::at_once;
+use super::process::Process;
 use super::state::Simulation;
+use super::tenant::Tenant;
 use super::worker_state::Execution;
 use super::workflows::{BEGINNING_MS, RATE_LIMIT, RATE_PERIOD_MS, SCHEDULE_ENDS_MS};
+use super::world::at_once;
+use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::store::{Change, CommitId, Storage};
 
@@ -52,14 +55,15 @@ impl Usage {
 /// Once its task has begun elsewhere, an execution never runs again, frozen though it may have been.
 ///
 /// If a crash took the record of its start, the next coordinator cannot know of it. It may then run on until it is
-/// first frozen.
+/// next frozen.
 fn check_that_it_gave_way(execution: &Execution, later: &[&Execution], was_recorded: bool) {
     let has_run = |(from, to): &(u64, u64)| from < to;
     let epoch = |execution: &Execution| execution.held.lease.unwrap().epoch;
     for other in later.iter().filter(|other| other.held.path == execution.held.path) {
-        let excused = usize::from(!was_recorded && epoch(execution) != epoch(other));
-        let ended = execution.stretches().skip(excused).filter(has_run).last().map_or(0, |(_, to)| to);
         let began = other.stretches().find(has_run).map_or(u64::MAX, |(from, _)| from);
+        let begun_before = execution.stretches().filter(|(from, _)| *from <= began).count();
+        let excused = if !was_recorded && epoch(execution) != epoch(other) { begun_before.max(1) } else { 0 };
+        let ended = execution.stretches().skip(excused).filter(has_run).last().map_or(0, |(_, to)| to);
         assert!(
             ended <= began,
             "a task went on after it was given away: {:?}, beside {:?}",
@@ -70,7 +74,7 @@ fn check_that_it_gave_way(execution: &Execution, later: &[&Execution], was_recor
 }
 
 impl Simulation {
-    fn changes(&self, run: &RunId) -> Vec<Change> {
+    pub(super) fn changes(&self, run: &RunId) -> Vec<Change> {
         let mut numbered = Vec::new();
         at_once(self.storage().visit_changes(run, 0, |sequence, change| numbered.push((sequence, change))));
         assert!(
@@ -81,15 +85,26 @@ impl Simulation {
     }
 
     pub(super) fn is_at_rest(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.is_at_rest())
+        let is_served = |namespace: &Namespace| self.processes().any(|process| self.serves(process, namespace));
+        self.seats.iter().all(|seat| seat.process.as_ref().is_some_and(Process::is_at_rest))
+            && self.case.namespaces.iter().all(is_served)
+            && self.database.calls.is_empty()
             && self.case.submissions.is_empty()
             && self.workers.iter().all(|worker| worker.held.is_empty())
             && at_once(self.disk.journal(CommitId { epoch: u64::MAX, number: 0 }, 1)).is_empty()
     }
 
+    fn serves(&self, process: &Process, namespace: &Namespace) -> bool {
+        self.owns(process, namespace) && process.tenants.get(namespace).is_some_and(Tenant::is_open)
+    }
+
     pub(super) fn what_is_left(&self) -> String {
-        let open =
-            self.case.namespaces().flat_map(|namespace| at_once(self.disk.active_runs(&namespace))).flat_map(|run| {
+        let open = self
+            .case
+            .namespaces
+            .iter()
+            .flat_map(|namespace| at_once(self.disk.active_runs(namespace)))
+            .flat_map(|run| {
                 let latest =
                     at_once(self.storage().latest(&run.id)).0.into_iter().filter(|change| !change.status().has_ended());
                 latest.map(move |change| format!("{} `{}` is {}", run.id, change.path, change.status().name()))
@@ -126,6 +141,7 @@ impl Simulation {
         assert!(last_published.is_empty(), "events were published of runs that are not stored");
         usage.check();
         self.check_schedule();
+        self.check_that_handovers_repeated_nothing();
     }
 
     fn storage(&self) -> &(dyn Storage + 'static) {
@@ -201,8 +217,10 @@ impl Simulation {
 
     fn add_usage(&self, run: &RunId, changes: &[Change], usage: &mut Usage) {
         let (workflow, json) = self.case.named(&at_once(self.disk.header(run)).workflow);
-        let executions: Vec<_> =
+        let mut executions: Vec<_> =
             self.witness.executions.iter().filter(|execution| execution.held.run == run.as_str()).collect();
+        // In the order of their grants: that of an earlier owner may arrive later.
+        executions.sort_by_key(|execution| execution.held.lease.map(|lease| (lease.epoch, lease.number)));
         let namespace = &workflow.namespace;
         if let Some(began) =
             changes.iter().find(|change| change.status() == Status::Running).filter(|_| !executions.is_empty())

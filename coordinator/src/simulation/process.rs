@@ -4,231 +4,170 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use droveway_proto::v1::{RunSummary, Status, Value};
-use droveway_workflow::Schedule;
-use droveway_workflow::machine::Attempt;
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use droveway_proto::v1::{Lease, Members};
 use tokio::sync::oneshot;
 
-use crate::access::TaskSecrets;
-use crate::content::workflows::Compiled;
-use crate::dispatch::{Board, Command, Group, Now, WorkerId};
+use super::tenant::Tenant;
+use super::world::{PendingReply, Shared, Simulated, at_once};
+use crate::cluster::Observations;
+use crate::dispatch::{Board, Leasing, Now, WorkerId};
+use crate::lock;
 use crate::namespace::Namespace;
-use crate::run_id::{Generator, RunId};
-use crate::runs::{BusyLimits, Cancel, Driver, Message, NewRun, Registry, Reply, Request, World};
-use crate::schedules::{Launcher, Timetable};
-use crate::store::{CachedResult, Commit, Header, Writer};
-use crate::{Result, lock};
+use crate::run_id::{Generator, RunId, new_store_tag};
+use crate::runs::NewRun;
+use crate::store::memory::{Memory, Transaction};
+use crate::store::{Commit, Storage, View, Writer};
 
-pub const LEASE: Duration = Duration::from_secs(2);
-/// So small that runs often wait for their turn.
-const BUSY_LIMITS: BusyLimits = BusyLimits { singles: 3, all_batches_min: 2, each_batch_min: 1 };
-
-pub type Mailbox = Arc<Mutex<VecDeque<Message>>>;
-pub type PendingReply = oneshot::Receiver<Result<()>>;
-
-/// The store in memory never makes its caller wait.
-pub fn at_once<T>(read: impl Future<Output = Result<T>>) -> T {
-    read.now_or_never().expect("the store in memory has waited").unwrap()
+#[derive(Clone, Copy, PartialEq)]
+pub enum Life {
+    /// One that is alone serves once all its namespaces are restored.
+    Starting,
+    Serving,
+    /// It was told to stop, and gives its namespaces to its peers until then.
+    HandingOver {
+        until: u64,
+    },
+    /// Its streams are closed, and it stops the namespaces that are left.
+    Stopping {
+        until: u64,
+    },
 }
 
-pub struct Shared {
-    pub now: u64,
-    /// Also when it started.
-    pub epoch: u64,
-    pub board: Board,
-    pub unwritten: VecDeque<Commit>,
-    /// The batches that may have room for a run that waits.
-    pub to_admit: Vec<Group>,
+pub struct Unconfirmed {
+    pub transaction: Transaction,
+    pub first_sent_at: u64,
+    /// Of the current try. `None` once that has failed, until the store says what has come of it.
+    pub answer: Option<oneshot::Receiver<bool>>,
 }
 
-/// What drivers and timetables reach of the process. Its namespaces share one registry.
-#[derive(Clone)]
-pub struct Simulated {
-    pub shared: Arc<Mutex<Shared>>,
-    pub registry: Arc<Registry<Mailbox>>,
-    ids: Arc<Generator>,
+pub struct Committer {
+    /// The writer's commits come out here.
+    pub outbox: Arc<Memory>,
+    pub unconfirmed: Option<Unconfirmed>,
+    /// They wait for the commit that is unconfirmed.
+    pub callbacks: VecDeque<Box<dyn FnOnce() + Send>>,
+    pub last_number: u64,
+    pub last_with_data: u64,
 }
 
-impl Simulated {
-    pub fn new(epoch: u64, board: Board, newest_run: Option<RunId>) -> Self {
-        let shared = Shared { now: epoch, epoch, board, unwritten: VecDeque::new(), to_admit: Vec::new() };
-        let ids = Arc::new(Generator::new("aaaaaa", newest_run));
-        Self { shared: Arc::new(Mutex::new(shared)), registry: Arc::new(Registry::new(BUSY_LIMITS)), ids }
+impl Committer {
+    pub fn new(store: &Memory) -> Self {
+        let outbox = Arc::new(store.holding_back());
+        Self { outbox, unconfirmed: None, callbacks: VecDeque::new(), last_number: 0, last_with_data: 0 }
     }
 
-    pub fn with_board(&self, change: impl FnOnce(&mut Board, Now)) {
-        let shared = &mut *lock(&self.shared);
-        change(&mut shared.board, shared.now - shared.epoch);
-    }
-
-    pub fn send(&self, run: &RunId, message: Message) {
-        self.registry.with_mailbox(run, |mailbox| lock(mailbox).push_back(message));
-    }
-
-    pub fn make_run(&self, workflow: &Arc<Compiled>, batch: &str) -> NewRun {
-        let id = self.ids.next(World::now_ms(self));
-        let namespace = workflow.namespace.to_string();
-        let summary = RunSummary {
-            id: id.to_string(),
-            status: Status::Running.into(),
-            namespace: namespace.clone(),
-            ..RunSummary::default()
-        };
-        let header = Header {
-            workflow: workflow.digest.clone(),
-            inputs: Some(Value::json("{}")),
-            map_items: 100,
-            value_bytes: 1 << 20,
-            batch: batch.to_owned(),
-            namespace,
-            ..Header::default()
-        };
-        NewRun { id, workflow: Arc::clone(workflow), header, summary, content: String::new(), act: None }
-    }
-
-    /// Stores runs that then wait for their turn.
-    pub fn store_waiting(&self, batch: &str, runs: Vec<NewRun>, mut commit: Commit) -> PendingReply {
-        for run in &runs {
-            run.add_to(&mut commit, false);
-        }
-        let (reply, pending) = Reply::channel(None);
-        let world = self.clone();
-        let batch = Group::from(batch);
-        commit.then(move || {
-            world.registry.add_waiting(&batch, runs.into_iter().map(|run| run.id));
-            lock(&world.shared).to_admit.push(batch);
-            reply.send(Ok(()));
-        });
-        World::commit(self, commit);
-        pending
+    pub fn is_busy(&self) -> bool {
+        self.unconfirmed.is_some() || !self.callbacks.is_empty()
     }
 }
 
-impl World for Simulated {
-    fn now_ms(&self) -> u64 {
-        lock(&self.shared).now
-    }
-
-    fn commit(&self, commit: Commit) {
-        lock(&self.shared).unwritten.push_back(commit);
-    }
-
-    fn secrets_digest(&self, _: &TaskSecrets) -> String {
-        unreachable!("no workflow here has a cache")
-    }
-
-    fn log_is_stored(&self, _: &RunId, _: &Attempt) {}
-
-    fn result_is_cached(&self, _: &str, _: &CachedResult) {
-        unreachable!("no workflow here has a cache")
-    }
-
-    fn dispatch(&self, run: &RunId, commands: Vec<Command>) {
-        for command in commands {
-            self.with_board(|board, now| command.apply(board, run, now));
-        }
-    }
-
-    fn committed(&self, run: &RunId, has_ended: bool) {
-        if has_ended {
-            self.registry.forget(run);
-        }
-    }
-}
-
-impl Launcher for Simulated {
-    fn now_ms(&self) -> u64 {
-        World::now_ms(self)
-    }
-
-    fn is_active(&self, run: &RunId) -> bool {
-        self.registry.is_active(run)
-    }
-
-    async fn new_run(&self, workflow: &Arc<Compiled>, _: &Schedule) -> Result<NewRun> {
-        Ok(self.make_run(workflow, ""))
-    }
-
-    async fn commit(&self, commit: Commit, run: Option<NewRun>) -> Result<()> {
-        self.store_waiting("", run.into_iter().collect(), commit).await.unwrap()
-    }
-
-    fn cancel(&mut self, run: RunId) {
-        let cancel = Request::Cancel(Cancel { force: false, act: None });
-        self.send(&run, Message::Request(Box::new(cancel), Reply::channel(None).0));
-    }
-}
-
-pub struct Actor {
-    pub driver: Driver<Simulated>,
-    pub mailbox: Mailbox,
-}
-
-/// A tick holds its timetable while it waits for a commit.
-pub enum Scheduling {
-    Idle(Timetable),
-    Ticking(LocalBoxFuture<'static, Timetable>),
+#[derive(Default)]
+pub struct Watch {
+    pub observations: Observations,
+    pub next_poll_at: u64,
+    /// A view that the store has given, and when it arrives. A freeze makes it older still.
+    pub arriving: Option<(u64, View)>,
 }
 
 pub struct Process {
-    pub world: Simulated,
+    pub seat: usize,
+    pub epoch: u64,
+    pub life: Life,
+    pub store: Arc<Memory>,
+    pub shared: Arc<Mutex<Shared>>,
     pub writer: Writer,
     pub next_tick: u64,
     pub disk_stalled_until: u64,
-    pub actors: BTreeMap<RunId, Actor>,
-    /// Runs whose actor has failed, for the supervisor to start again.
-    pub failed: Vec<RunId>,
-    /// The namespaces whose runs are being restored. The API is served once there are none.
-    pub restoring: BTreeMap<Namespace, Vec<PendingReply>>,
-    pub is_serving: bool,
-    pub scheduling: Option<Scheduling>,
+    pub tenants: BTreeMap<Namespace, Tenant>,
     pub unanswered: Vec<(Vec<RunId>, PendingReply)>,
+    /// Submissions that were under way when their namespace was stopped, each with the time of its commit.
+    pub stragglers: Vec<(u64, Simulated, NewRun)>,
+    /// All that it has not seen break.
+    pub accepted_streams: Vec<usize>,
     /// Each worker's current stream.
     pub streams: BTreeMap<WorkerId, usize>,
+    /// Those of the heartbeat that is being answered.
+    pub renewing: Vec<Lease>,
+    /// One that is alone uses none of these three.
+    pub members: Option<Members>,
+    pub committer: Committer,
+    pub watch: Watch,
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         // They hold the world in turn.
-        let unwritten = std::mem::take(&mut lock(&self.world.shared).unwritten);
+        let unwritten = std::mem::take(&mut lock(&self.shared).unwritten);
         drop(unwritten);
     }
 }
 
 impl Process {
+    pub fn new(seat: usize, store: Arc<Memory>, is_alone: bool, lease: Duration, now: u64) -> Self {
+        let epoch = store.identity().epoch;
+        let tag = if is_alone { store.identity().tag.clone() } else { new_store_tag(&epoch.to_be_bytes()) };
+        let shared = Shared {
+            now,
+            started_at: now,
+            board: Board::new(Leasing { epoch, is_alone, lease, longest_lease: Some(lease) }),
+            ids: Generator::new(&tag, at_once(store.newest_run())),
+            unwritten: VecDeque::new(),
+            // A member has no authority before its first beat.
+            confirmed_at: (!is_alone).then_some(0),
+        };
+        let committer = Committer::new(&store);
+        let written_to = Arc::clone(if is_alone { &store } else { &committer.outbox });
+        Self {
+            seat,
+            epoch,
+            life: Life::Starting,
+            store,
+            shared: Arc::new(Mutex::new(shared)),
+            writer: Writer::new(written_to, true),
+            next_tick: 0,
+            disk_stalled_until: 0,
+            tenants: BTreeMap::new(),
+            unanswered: Vec::new(),
+            stragglers: Vec::new(),
+            accepted_streams: Vec::new(),
+            streams: BTreeMap::new(),
+            renewing: Vec::new(),
+            members: None,
+            committer,
+            watch: Watch::default(),
+        }
+    }
+
+    pub fn with_board(&self, change: impl FnOnce(&mut Board, Now)) {
+        lock(&self.shared).with_board(change);
+    }
+
+    pub fn has_authority(&self) -> bool {
+        lock(&self.shared).has_authority()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        matches!(self.life, Life::Serving | Life::HandingOver { .. })
+    }
+
     pub fn has_unwritten(&self) -> bool {
-        !lock(&self.world.shared).unwritten.is_empty()
+        !lock(&self.shared).unwritten.is_empty() || self.committer.is_busy()
     }
 
     pub fn is_at_rest(&self) -> bool {
-        self.is_serving
-            && self.actors.is_empty()
-            && self.failed.is_empty()
+        self.life == Life::Serving
+            && self.tenants.values().all(Tenant::is_at_rest)
             && self.unanswered.is_empty()
-            && self.world.registry.count() == 0
-            && matches!(&self.scheduling, Some(Scheduling::Idle(timetable)) if timetable.is_empty())
+            && self.stragglers.is_empty()
             && !self.has_unwritten()
-            && lock(&self.world.shared).board.is_empty()
-    }
-
-    pub fn spawn(&mut self, mut driver: Driver<Simulated>) {
-        let mailbox = Mailbox::default();
-        self.world.registry.set_mailbox(&driver.id, &driver.batch, || Ok(Arc::clone(&mailbox))).unwrap();
-        finish_turn(&self.world, &mut driver);
-        let earlier = self.actors.insert(driver.id.clone(), Actor { driver, mailbox });
-        assert!(earlier.is_none(), "a run has two actors");
+            && lock(&self.shared).board.is_empty()
     }
 }
 
-pub fn finish_turn(world: &Simulated, driver: &mut Driver<Simulated>) {
-    while let Some(evaluation) = driver.next_evaluation() {
-        driver.evaluated(evaluation.run(), None);
-    }
-    world.registry.set_busy(&driver.id, driver.is_busy());
-    if !driver.is_busy() {
-        lock(&world.shared).to_admit.push(driver.batch.clone());
-    }
-    driver.commit_turn();
+/// Through the process's own handle on the store. The answer comes once this and all earlier commits are durable.
+pub fn commit_and_tell(shared: &Mutex<Shared>, mut commit: Commit) -> oneshot::Receiver<()> {
+    let (done, durable) = oneshot::channel();
+    commit.then(move || done.send(()).unwrap_or_default());
+    lock(shared).unwritten.push_back(commit);
+    durable
 }

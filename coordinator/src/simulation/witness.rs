@@ -1,6 +1,6 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use droveway_proto::v1::Lease;
+use droveway_proto::v1::{Held, Lease};
 
 use super::worker_state::Execution;
 use crate::run_id::RunId;
@@ -11,6 +11,9 @@ pub struct Witness {
     pub accepted: Vec<RunId>,
     pub executions: Vec<Execution>,
     pub claimed_at: HashMap<Lease, u64>,
+    pub granted: HashMap<Lease, Held>,
+    /// Each lease, with each coordinator that has granted or adopted it.
+    pub answered_for: HashSet<(Lease, u64)>,
     /// The bodies of the messages with events.
     pub published: Vec<String>,
     pub faults: BTreeMap<&'static str, u64>,

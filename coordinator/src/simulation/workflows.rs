@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::content::workflows::Compiled;
 use crate::namespace::Namespace;
 
+pub const SEATS_MAX: usize = 3;
 pub const BEGINNING_MS: u64 = 1_800_000_000_000;
 pub const FAULTS_END_MS: u64 = BEGINNING_MS + 12_000;
 pub const SCHEDULE: &str = "clock";
@@ -22,6 +23,7 @@ pub struct Case {
     /// Each beside the JSON that it was read from.
     pub workflows: Vec<(Arc<Compiled>, Value)>,
     pub scheduled: (Arc<Compiled>, Value),
+    pub namespaces: Vec<Namespace>,
     /// The latest first.
     pub submissions: Vec<u64>,
 }
@@ -76,29 +78,29 @@ fn workflow(rng: &mut Rng) -> Value {
 }
 
 /// A workflow's digest is its index here.
-fn compiled(index: usize, json: Value) -> (Arc<Compiled>, Value) {
-    let name = (Namespace::stored(["a", "a", "b", "b"][index]), index.to_string());
+fn compiled(index: usize, namespace: &Namespace, json: Value) -> (Arc<Compiled>, Value) {
+    let name = (namespace.clone(), index.to_string());
     let compiled = Compiled::new(name, v1::Workflow::from_text(json.to_string()), &Default::default(), false);
     (Arc::new(compiled.unwrap()), json)
 }
 
 impl Case {
-    pub fn new(rng: &mut Rng) -> Self {
-        let workflows = (0..3).map(|index| compiled(index, workflow(rng))).collect();
+    pub fn new(rng: &mut Rng, is_alone: bool) -> Self {
+        let names = if is_alone || rng.u32(..3) == 0 { ["a", "a", "b", "b"] } else { ["a", "b", "c", "d"] };
+        let mut namespaces = names.map(Namespace::stored).to_vec();
+        let workflows = (0..3).map(|index| compiled(index, &namespaces[index], workflow(rng))).collect();
         let overlap = rng.choice(["allow", "allow", "skip", "cancel"]);
         let schedule = json!({"cron": "*/2 * * * * *", "overlap": overlap, "catch_up": "all"});
-        let scheduled = compiled(3, json!({"name": SCHEDULE, "schedule": schedule, "nodes": {"n0": task(rng)}}));
+        let scheduled =
+            compiled(3, &namespaces[3], json!({"name": SCHEDULE, "schedule": schedule, "nodes": {"n0": task(rng)}}));
         let mut submissions: Vec<_> =
             (0..rng.usize(4..=12)).map(|_| rng.u64(BEGINNING_MS..FAULTS_END_MS - 3000)).collect();
         submissions.sort_by(|a, b| b.cmp(a));
-        Self { workflows, scheduled, submissions }
+        namespaces.dedup();
+        Self { workflows, scheduled, namespaces, submissions }
     }
 
     pub fn named(&self, digest: &str) -> &(Arc<Compiled>, Value) {
         self.workflows.get(digest.parse::<usize>().unwrap()).unwrap_or(&self.scheduled)
-    }
-
-    pub fn namespaces(&self) -> impl Iterator<Item = Namespace> + use<> {
-        ["a", "b"].into_iter().map(Namespace::stored)
     }
 }

@@ -24,12 +24,17 @@ pub(super) struct NewChanges {
     pub changes: Vec<Change>,
 }
 
+pub(super) struct RemovedRun {
+    pub run: RunId,
+    pub namespace: String,
+}
+
 #[derive(Default)]
 pub struct Commit {
     pub(super) mutations: Vec<Mutation>,
     /// These three are apart from the mutations, since the writer joins them with those of other commits.
     pub(super) changes: Vec<NewChanges>,
-    pub(super) removed_runs: Vec<RunId>,
+    pub(super) removed_runs: Vec<RemovedRun>,
     pub(super) acts: Vec<Act>,
     pub(super) callbacks: Vec<Callback>,
     /// Somebody waits for it, so it does not wait for other commits to share its sync.
@@ -62,8 +67,8 @@ impl Commit {
     }
 
     /// Its changes go once their events are published.
-    pub fn remove_run(&mut self, run: RunId) {
-        self.removed_runs.push(run);
+    pub fn remove_run(&mut self, namespace: &str, run: RunId) {
+        self.removed_runs.push(RemovedRun { run, namespace: namespace.to_owned() });
     }
 
     /// Runs on the writer's thread, in the order of commits, so it must not block. It never runs if the commit fails.

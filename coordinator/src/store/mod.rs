@@ -3,12 +3,17 @@
 //! Callers gather [`Mutation`]s in a [`Commit`] and hand it to the [`Store`]. Its [`Writer`] joins the commits that are
 //! waiting into one group, and applies that to a [`Storage`], which is the only part that knows a database.
 
+mod backend;
 mod commit;
 mod conversation;
+mod facets;
+pub mod fence;
 mod handle;
+mod membership;
 #[cfg(test)]
 pub mod memory;
 mod mutation;
+pub mod postgres;
 mod reading;
 mod records;
 pub mod sled;
@@ -17,12 +22,17 @@ mod storage;
 pub mod tests;
 mod writer;
 
+pub use backend::Backend;
 pub use commit::{Act, Commit};
 pub use conversation::{Folded, inline_event};
-pub use handle::Store;
+pub use handle::{Sharing, Store};
+#[cfg(test)]
+pub use membership::Member;
+pub use membership::{Membership, Ownership, View};
 pub use mutation::{CommitId, Mutation};
 pub use records::{
-    CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, log_name,
+    CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, conversation_name,
+    log_name,
 };
 pub use storage::{ActiveRun, Named, RunFilter, Storage};
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! All the ways in which stored records change.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, RunSummary, Session, Value};
@@ -18,6 +19,7 @@ pub struct CommitId {
 }
 
 /// `Add` takes what is not stored yet, `Put` replaces what is, and `Remove` of what is not stored does nothing.
+#[derive(Clone)]
 pub enum Mutation {
     /// A run that is not admitted waits in the store for its turn to get an actor.
     AddRun {
@@ -75,14 +77,15 @@ pub enum Mutation {
     RemoveCheckpoints {
         run: RunId,
     },
+    /// `conversation` is a [`conversation_name`](super::conversation_name).
     AddEntry {
         run: RunId,
-        path: String,
+        conversation: String,
         entry: Entry,
     },
     RemoveConversation {
         run: RunId,
-        path: String,
+        conversation: String,
     },
     PutSession {
         run: RunId,
@@ -117,15 +120,31 @@ pub enum Mutation {
     /// It replaces the token of the same namespace and name.
     PutToken(StoredToken),
     PutLongestLease(Duration),
-    /// These two are stored under the id of their own commit, which has at most one for the journal and each namespace.
-    AddToJournal(Vec<Span>),
+    /// A commit has at most one of these, and one of the next for each namespace.
+    AddToJournal {
+        commit: CommitId,
+        spans: Vec<Span>,
+    },
     AddAudit {
         namespace: Namespace,
+        commit: CommitId,
         entries: Vec<AuditEntry>,
     },
-    RemoveFromJournal(CommitId),
+    /// `namespaces` are those of the spans that were read. A shared store gives a member only those of its own.
+    RemoveFromJournal {
+        commit: CommitId,
+        namespaces: BTreeSet<String>,
+    },
     RemoveAudit {
         namespace: Namespace,
         commit: CommitId,
+    },
+    /// These two are only for a store with a [`Membership`](super::Membership). This one leaves the namespace with no owner.
+    ReleaseNamespace(Namespace),
+    /// The generation ends the name of the blob's object. It is 0 unless one is stored.
+    PutBlobGeneration {
+        namespace: Namespace,
+        digest: String,
+        generation: u64,
     },
 }

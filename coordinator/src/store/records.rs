@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 
 use droveway_proto::digest_of;
-use droveway_proto::v1::{Approval, Entry, Failure, Lease, Log, RunSummary, Status, Token, Usage, Value, log, value};
+use droveway_proto::v1::{
+    Approval, AuditEntry, Entry, Failure, Lease, Log, RunSummary, Status, Token, Usage, Value, log, value,
+};
 use prost::Message;
 
 /// What a run was submitted with.
@@ -89,9 +91,11 @@ pub struct Change {
     pub after_failure: bool,
     #[prost(uint32, tag = 12)]
     pub stopping: u32,
-    /// These two are set when a task starts.
+    /// These three are set when a task starts.
     #[prost(string, tag = 13)]
     pub worker: String,
+    #[prost(string, tag = 27)]
+    pub worker_id: String,
     #[prost(message, tag = 14)]
     pub lease: Option<Lease>,
     #[prost(uint32, tag = 15)]
@@ -125,6 +129,24 @@ impl Change {
         let payload = self.approval.as_ref().and_then(|approval| approval.payload.as_ref());
         self.output.iter().chain(payload).filter_map(blob_of).chain(self.artifacts.values().cloned())
     }
+}
+
+#[derive(Message)]
+pub struct Changes {
+    #[prost(message, repeated, tag = 1)]
+    pub changes: Vec<Change>,
+}
+
+#[derive(Message)]
+pub struct JournalEntry {
+    #[prost(message, repeated, tag = 1)]
+    pub spans: Vec<Span>,
+}
+
+#[derive(Message)]
+pub struct AuditEntries {
+    #[prost(message, repeated, tag = 1)]
+    pub entries: Vec<AuditEntry>,
 }
 
 /// The changes that one commit made to one run. It is in the journal until their events are published.
@@ -205,6 +227,11 @@ pub fn has_ended_before(run: &RunSummary, time_ms: u64) -> bool {
 /// Names the log of one attempt. It is short and of one length, whatever the path.
 pub fn log_name(path: &str, attempt: u32) -> String {
     format!("{}-{attempt:08x}", &digest_of(path.as_bytes()).digest["sha256:".len()..][..24])
+}
+
+/// Names the conversation at a path, in the same way.
+pub fn conversation_name(path: &str) -> String {
+    log_name(path, 0)
 }
 
 /// The start of a task that counts against a rate limit.

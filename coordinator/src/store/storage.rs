@@ -1,5 +1,5 @@
 //! What a database must offer. `tests.rs` holds every backend to these contracts. Backups are apart from them, since a
-//! backup file holds sled's own records.
+//! backup file holds sled's own records, whichever store it is of.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
@@ -25,9 +25,9 @@ pub type Named = HashSet<(Namespace, String)>;
 pub struct Identity {
     /// It ends the id of each run, and never changes.
     pub tag: String,
-    /// It grows each time that the store is opened. Leases and tickets carry it, so old ones are told apart.
+    /// It grows each time that the store is opened. Tickets carry it, so old ones are told apart.
     pub epoch: u64,
-    /// That of the coordinator which had the store before.
+    /// That of the coordinator which had the store before. It is 0 in a shared store, where each namespace has its own.
     pub previous_epoch: u64,
 }
 
@@ -126,7 +126,8 @@ pub trait Storage: Send + Sync {
     /// Of all namespaces.
     async fn sessions(&self) -> Result<Vec<Session>>;
 
-    async fn key_use(&self, key: &str, position: u64) -> Result<Option<KeyUse>>;
+    /// By position.
+    async fn key_uses(&self, key: &str, positions: RangeInclusive<u64>) -> Result<BTreeMap<u64, KeyUse>>;
 
     /// The one at the lowest position.
     async fn first_key_use(&self, key: &str) -> Result<Option<KeyUse>>;
@@ -134,7 +135,8 @@ pub trait Storage: Send + Sync {
     /// The newest result under this key, expired or not.
     async fn cached(&self, key: &str) -> Result<Option<CachedResult>>;
 
-    /// The oldest commits of the journal up to `last`, until their spans weigh `weight_max`.
+    /// The oldest commits of the journal up to `last`, until their spans weigh `weight_max`. A shared store gives
+    /// the spans of this member's namespaces, whichever member wrote them.
     async fn journal(&self, last: CommitId, weight_max: u64) -> Result<Vec<(CommitId, Vec<Span>)>>;
 
     /// The entries of up to `limit` commits, newest commit first.
@@ -152,7 +154,7 @@ pub trait Storage: Send + Sync {
     /// entries from before `audit_time_ms`.
     async fn expired(&self, time_ms: u64, audit_time_ms: u64, limit: usize) -> Result<Vec<Mutation>>;
 
-    /// All that any record names.
+    /// All that any record names. It may add what a record of a run that is still stored has named before.
     async fn named_blobs(&self) -> Result<NamedBlobs>;
 }
 

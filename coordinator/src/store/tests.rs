@@ -16,8 +16,9 @@ use crate::run_id::{Generator, RunId};
 /// A new backend is one more line here.
 macro_rules! for_every_backend {
     ($($test:ident),* $(,)?) => {
-        for_every_backend!(@ in_memory, |_| memory::Memory::default(), $($test),*);
-        for_every_backend!(@ on_sled, |folder| crate::store::sled::Sled::open(folder, "aaaaaa").unwrap(), $($test),*);
+        for_every_backend!(@ in_memory, (async |_| (memory::Memory::default(), ())), $($test),*);
+        for_every_backend!(@ on_sled, (async |folder| (crate::store::sled::Sled::open(folder, "aaaaaa").unwrap(), ())), $($test),*);
+        for_every_backend!(@ on_postgres, postgres::tests::with_its_own_server, $($test),*);
     };
     (@ $backend:ident, $open:expr, $($test:ident),*) => {
         mod $backend {
@@ -25,8 +26,9 @@ macro_rules! for_every_backend {
             $(#[tokio::test]
             async fn $test() {
                 let folder = tempfile::tempdir().unwrap();
-                let open: fn(&std::path::Path) -> _ = $open;
-                super::$test(Tester::new(open(&folder.path().join("store")))).await
+                let path = folder.path().join("store");
+                let (storage, _server) = ($open)(&path).await;
+                super::$test(Tester::new(storage)).await
             })*
         }
     };
@@ -54,6 +56,10 @@ impl Tester {
     pub fn new(storage: impl Storage + 'static) -> Self {
         let last = CommitId { epoch: storage.identity().epoch, number: 0 };
         Self { storage: Arc::new(storage), last, ids: Generator::new("aaaaaa", None) }
+    }
+
+    fn next_commit(&self) -> CommitId {
+        CommitId { number: self.last.number + 1, ..self.last }
     }
 
     pub async fn apply(&mut self, mutations: impl IntoIterator<Item = Mutation>) -> CommitId {
@@ -238,7 +244,7 @@ async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
             AddKeyUse { key: "k".to_owned(), position: 2, used: KeyUse { run: run.to_string(), ..KeyUse::default() } },
             PutLog { run: id(), name: log_name("a", 1), log: log.clone() },
             PutCheckpoint { run: id(), task: "t".to_owned(), index: 0, value: blob("checkpoint") },
-            AddEntry { run: id(), path: "a".to_owned(), entry: entry.clone() },
+            AddEntry { run: id(), conversation: conversation_name("a"), entry: entry.clone() },
             PutSession { run: id(), session: Session { id: run.to_string(), ..Session::default() } },
         ])
         .await;
@@ -251,10 +257,15 @@ async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
     assert!(storage.entries_name(&run, "layer").await.unwrap() && storage.sessions().await.unwrap().len() == 1);
     assert_eq!(storage.first_key_use("k").await.unwrap().unwrap().run, run.as_str());
 
+    assert!(storage.key_uses("k", 2..=u64::MAX).await.unwrap().into_keys().eq([2]));
+    assert!(storage.key_uses("k", 0..=1).await.unwrap().is_empty());
+
     tester.end_run(&run, 5).await;
     tester.apply([RemoveRun { run: id() }]).await;
     assert!(matches!(storage.header(&run).await, Err(Error::NotFound(_))));
-    assert!(storage.key_use("k", 2).await.unwrap().is_none() && storage.session(&run).await.unwrap().is_none());
+    assert!(
+        storage.key_uses("k", 0..=u64::MAX).await.unwrap().is_empty() && storage.session(&run).await.unwrap().is_none()
+    );
     assert!(
         storage.checkpoints(&run, "t").await.unwrap().is_empty() && !storage.entries_name(&run, "layer").await.unwrap()
     );
@@ -301,8 +312,12 @@ async fn a_record_that_is_put_again_replaces_a_longer_one(mut tester: Tester) {
             RemoveSecret { namespace: namespace_of_secret, name: secret },
             RemoveSchedule { namespace: namespace_of_schedule, name: schedule },
             RemoveCheckpoints { run: run.clone() },
-            AddEntry { run: run.clone(), path: "p".to_owned(), entry: Entry { id: 1, ..Entry::default() } },
-            RemoveConversation { run: run.clone(), path: "p".to_owned() },
+            AddEntry {
+                run: run.clone(),
+                conversation: conversation_name("p"),
+                entry: Entry { id: 1, ..Entry::default() },
+            },
+            RemoveConversation { run: run.clone(), conversation: conversation_name("p") },
         ])
         .await;
     assert!(
@@ -313,17 +328,23 @@ async fn a_record_that_is_put_again_replaces_a_longer_one(mut tester: Tester) {
     assert!(storage.entries(&run, "p", 0).await.unwrap().items.is_empty());
 }
 
-fn audit(namespace: &str, at_ms: u64) -> Mutation {
-    AddAudit { namespace: Namespace::stored(namespace), entries: vec![AuditEntry { at_ms, ..AuditEntry::default() }] }
+fn audit(namespace: &str, commit: CommitId, at_ms: u64) -> Mutation {
+    AddAudit {
+        namespace: Namespace::stored(namespace),
+        commit,
+        entries: vec![AuditEntry { at_ms, ..AuditEntry::default() }],
+    }
 }
 
 async fn the_journal_and_the_audit_record_follow_the_order_of_commits(mut tester: Tester) {
     let mut commits = Vec::new();
     for at_ms in 1..=4 {
-        let journal = AddToJournal(vec![Span { after: 0, last: 10, ..Span::default() }]);
-        commits.push(tester.apply([journal, audit("a", at_ms), audit("ab", 9)]).await);
+        let commit = tester.next_commit();
+        let spans = vec![Span { namespace: "a".to_owned(), after: 0, last: 10, ..Span::default() }];
+        let journal = AddToJournal { commit, spans };
+        commits.push(tester.apply([journal, audit("a", commit, at_ms), audit("ab", commit, 9)]).await);
     }
-    tester.apply([RemoveFromJournal(commits[0])]).await;
+    tester.apply([RemoveFromJournal { commit: commits[0], namespaces: ["a".to_owned()].into() }]).await;
     let journal = async |last, weight_max| {
         Vec::from_iter(tester.storage.journal(last, weight_max).await.unwrap().into_iter().map(|(commit, _)| commit))
     };
@@ -343,9 +364,8 @@ async fn only_what_has_expired_is_offered_for_removal(mut tester: Tester) {
         let result = CachedResult { at_ms: time_ms, until_ms: time_ms, ..CachedResult::default() };
         let start = RateStart { until_ms: time_ms, namespace: "a".to_owned(), key: "k".to_owned() };
         let lease = Lease { epoch: 1, number: time_ms };
-        tester
-            .apply([PutCached { key: "k".to_owned(), result }, PutRateStart { lease, start }, audit("a", time_ms)])
-            .await;
+        let audit = audit("a", tester.next_commit(), time_ms);
+        tester.apply([PutCached { key: "k".to_owned(), result }, PutRateStart { lease, start }, audit]).await;
     }
     tester.add_run("a", Header::default()).await;
     let storage = Arc::clone(&tester.storage);

@@ -1,4 +1,4 @@
-//! CommitGroup commit: all commits that are waiting become one call of [`Storage::apply`], and so one sync.
+//! Group commit: all commits that are waiting become one call of [`Storage::apply`], and so one sync.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use droveway_proto::v1::AuditEntry;
 use tokio::sync::watch;
 
-use super::commit::{Callback, Commit, NewChanges};
+use super::commit::{Callback, Commit, NewChanges, RemovedRun};
 use super::mutation::{CommitId, Mutation};
 use super::records::Span;
 use super::storage::Storage;
@@ -25,12 +25,14 @@ pub struct CommitGroup {
     mutations: Vec<Mutation>,
     /// One entry for each run, so that its turns in a group cost one write.
     changes: BTreeMap<RunId, NewChanges>,
-    removed_runs: Vec<RunId>,
+    removed_runs: Vec<RemovedRun>,
     audit: BTreeMap<Namespace, Vec<AuditEntry>>,
     callbacks: Vec<Callback>,
     size: usize,
     pub commits: usize,
     pub is_urgent: bool,
+    /// It is applied even if it is empty, to show the other members that this one lives.
+    pub is_a_beat: bool,
 }
 
 impl CommitGroup {
@@ -55,6 +57,11 @@ impl CommitGroup {
                 }
             }
         }
+    }
+
+    /// Whether it is worth a call of the storage.
+    pub fn needs_applying(&self) -> bool {
+        self.size > 0 || self.is_a_beat
     }
 
     pub fn is_full(&self) -> bool {
@@ -91,10 +98,10 @@ impl Writer {
     /// Makes the group durable, and returns what is to follow that, in order.
     pub async fn write(&self, mut group: CommitGroup) -> Result<Vec<Callback>> {
         let callbacks = std::mem::take(&mut group.callbacks);
-        if group.size > 0 {
+        if group.needs_applying() {
             let number = self.progress.begun.fetch_add(1, Ordering::SeqCst) + 1;
             let commit = CommitId { epoch: self.storage.identity().epoch, number };
-            self.storage.apply(commit, self.mutations_of(group)).await?;
+            self.storage.apply(commit, self.mutations_of(commit, group)).await?;
             self.progress.durable.send_replace(number);
         }
         Ok(callbacks)
@@ -104,7 +111,7 @@ impl Writer {
         self.storage.close().await
     }
 
-    fn mutations_of(&self, group: CommitGroup) -> Vec<Mutation> {
+    fn mutations_of(&self, commit: CommitId, group: CommitGroup) -> Vec<Mutation> {
         let mut mutations = group.mutations;
         let mut spans = Vec::new();
         for (run, new) in group.changes {
@@ -113,18 +120,20 @@ impl Writer {
             spans.push(Span { run: run.to_string(), after, last, namespace, is_deletion: false });
             mutations.push(Mutation::AddChanges { run, after, changes });
         }
-        for run in group.removed_runs {
+        for RemovedRun { run, namespace } in group.removed_runs {
             if self.keeps_journal {
-                spans.push(Span { run: run.to_string(), is_deletion: true, ..Span::default() });
+                spans.push(Span { run: run.to_string(), namespace, is_deletion: true, ..Span::default() });
             } else {
                 mutations.push(Mutation::RemoveChanges { run: run.clone() });
             }
             mutations.push(Mutation::RemoveRun { run });
         }
         if self.keeps_journal && !spans.is_empty() {
-            mutations.push(Mutation::AddToJournal(spans));
+            mutations.push(Mutation::AddToJournal { commit, spans });
         }
-        mutations.extend(group.audit.into_iter().map(|(namespace, entries)| Mutation::AddAudit { namespace, entries }));
+        for (namespace, entries) in group.audit {
+            mutations.push(Mutation::AddAudit { namespace, commit, entries });
+        }
         mutations
     }
 }

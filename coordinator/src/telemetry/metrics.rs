@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use droveway_proto::v1::{RunSummary, Status, Worker};
+use droveway_proto::v1::{RunSummary, Status};
 use droveway_workflow::machine::Outcome;
 use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, TextEncoder};
@@ -27,10 +27,31 @@ pub struct Sample {
     backlog: usize,
 }
 
+/// What one coordinator has done lately. Several add theirs up.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// These two are a second's.
+    tasks: f64,
+    runs: f64,
+    /// By queue.
+    pub backlogs: BTreeMap<String, usize>,
+}
+
+/// For a coordinator that is one of several.
+pub struct ClusterReadings {
+    pub coordinators: usize,
+    pub owned: usize,
+    pub unowned: usize,
+    pub has_database: bool,
+}
+
 /// How things stand at the time of a scrape.
 pub struct Readings {
     pub queues: BTreeMap<String, Load>,
-    pub workers: Vec<Worker>,
+    pub workers: usize,
+    pub tasks_running: usize,
+    pub cluster: Option<ClusterReadings>,
     pub offers: u64,
     pub active_runs: usize,
     pub runs_awaiting_approval: usize,
@@ -43,6 +64,8 @@ pub struct Metrics {
     runs: [IntCounter; ENDINGS.len()],
     run_seconds: Histogram,
     samples: Mutex<VecDeque<Sample>>,
+    own_report: Mutex<Report>,
+    reports_of_peers: Mutex<Vec<Report>>,
 }
 
 impl Metrics {
@@ -61,6 +84,8 @@ impl Metrics {
             attempts: OUTCOMES.map(|outcome| attempts.with_label_values(&[outcome])),
             runs: ENDINGS.map(|status| runs.with_label_values(&[status.name()])),
             samples: Mutex::default(),
+            own_report: Mutex::default(),
+            reports_of_peers: Mutex::default(),
             run_seconds,
             registry,
         })
@@ -82,12 +107,29 @@ impl Metrics {
         self.run_seconds.observe(run.ended_at_ms.saturating_sub(run.created_at_ms) as f64 / 1000.0);
     }
 
+    pub fn register(&self, collector: impl Collector + 'static) -> prometheus::Result<()> {
+        self.registry.register(Box::new(collector))
+    }
+
+    pub fn own_report(&self) -> Report {
+        lock(&self.own_report).clone()
+    }
+
+    pub fn reports_of_peers(&self) -> Vec<Report> {
+        lock(&self.reports_of_peers).clone()
+    }
+
+    pub fn set_reports_of_peers(&self, reports: Vec<Report>) {
+        *lock(&self.reports_of_peers) = reports;
+    }
+
     pub fn samples(&self) -> VecDeque<Sample> {
         lock(&self.samples).clone()
     }
 
     pub fn text(&self, readings: Readings) -> String {
-        let Readings { queues, workers, offers, active_runs, runs_awaiting_approval, has_nats } = readings;
+        let Readings { queues, workers, tasks_running, cluster, offers, active_runs, runs_awaiting_approval, has_nats } =
+            readings;
         let mut families = self.registry.gather();
         if let Ok(counter) = IntCounter::new("droveway_offers_total", "Tickets that reached a worker without NATS.") {
             counter.inc_by(offers);
@@ -104,17 +146,26 @@ impl Metrics {
             .unzip();
         gauges("droveway_queue_backlog", "Tasks that wait for nothing but a worker.", &["queue"], backlogs);
         gauges("droveway_queue_slots", "Slots of the workers that take from the queue.", &["queue"], slots);
-        for (name, help, value) in [
-            ("droveway_workers", "Connected workers.", workers.len()),
-            (
-                "droveway_tasks_running",
-                "Tasks on connected workers.",
-                workers.iter().map(|one| one.running as usize).sum(),
-            ),
+        let of_the_cluster = cluster.into_iter().flat_map(|cluster| {
+            [
+                ("droveway_coordinators", "Coordinators that share the database.", cluster.coordinators),
+                ("droveway_namespaces_owned", "Namespaces that this coordinator serves.", cluster.owned),
+                ("droveway_namespaces_unowned", "Namespaces that wait for an owner.", cluster.unowned),
+                (
+                    "droveway_database_connected",
+                    "1 while the database confirms its commits.",
+                    cluster.has_database.into(),
+                ),
+            ]
+        });
+        let own = [
+            ("droveway_workers", "Connected workers.", workers),
+            ("droveway_tasks_running", "This coordinator's tasks on connected workers.", tasks_running),
             ("droveway_runs_active", "Runs that have not ended.", active_runs),
             ("droveway_runs_awaiting_approval", "Runs that wait for a decision.", runs_awaiting_approval),
             ("droveway_nats_connected", "1 while the coordinator is connected to NATS.", has_nats.into()),
-        ] {
+        ];
+        for (name, help, value) in own.into_iter().chain(of_the_cluster) {
             gauges(name, help, &[], vec![(Vec::new(), value)]);
         }
         TextEncoder::new().encode_to_string(&families).unwrap_or_default()
@@ -129,12 +180,21 @@ impl Metrics {
             tokio::time::sleep(SAMPLING).await;
             let tasks = rate(total(&self.attempts) - attempts_before);
             let runs = rate(total(&self.runs) - runs_before);
-            let backlog = dispatcher.read(|board| board.queues()).values().map(|load| load.backlog).sum();
+            let queues = dispatcher.read(|board| board.queues());
+            let own =
+                Report { tasks, runs, backlogs: queues.into_iter().map(|(name, load)| (name, load.backlog)).collect() };
+            let mut sample = Sample { at: now_ms(), tasks: 0.0, runs: 0.0, backlog: 0 };
+            for report in self.reports_of_peers().iter().chain([&own]) {
+                sample.tasks += report.tasks;
+                sample.runs += report.runs;
+                sample.backlog += report.backlogs.values().sum::<usize>();
+            }
+            *lock(&self.own_report) = own;
             let mut samples = lock(&self.samples);
             if samples.len() == SAMPLES {
                 samples.pop_front();
             }
-            samples.push_back(Sample { at: now_ms(), tasks, runs, backlog });
+            samples.push_back(sample);
         }
     }
 }

@@ -6,5 +6,5 @@ mod receiver;
 mod spans;
 pub mod traces;
 
-pub use metrics::{Metrics, Readings, Sample};
+pub use metrics::{ClusterReadings, Metrics, Readings, Sample};
 pub use otlp::Otlp;

@@ -48,7 +48,7 @@ impl Client {
         if self.missing(vec![blob.digest.clone()]).await?.is_empty() {
             return Ok(());
         }
-        self.persist(|| async { self.upload_once(blob, open().await?).await }).await
+        self.persist_in_transfer(|| async { self.upload_once(blob, open().await?).await }).await
     }
 
     /// Boxed because rustc cannot prove a future `Send` across tonic's streaming call.

@@ -3,33 +3,42 @@ mod checkpoints;
 mod error;
 mod operations;
 mod runs;
+mod servers;
 mod sessions;
 mod submit;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Certificate, ClientTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
 pub use error::{Error, HOW_TO_MEND_A_BLOB};
 
+use self::servers::Servers;
 use crate::v1::Lease;
 use crate::v1::workers_client::WorkersClient;
 
-type Result<T> = std::result::Result<T, Error>;
-type Connection = InterceptedService<Channel, Metadata>;
+type Result<T, E = Error> = std::result::Result<T, E>;
+type Connection = InterceptedService<Servers, Metadata>;
+
+/// Behind a load balancer, a call that has had no answer for so long may be at a coordinator that is frozen.
+const FIRST_SILENCE: Duration = Duration::from_secs(1);
+/// A try that is silent may be at a sound coordinator after all, so the newest ones stay open beside each other.
+const OPEN_TRIES_MAX: usize = 3;
 
 /// A connection to a coordinator, which is made when first needed and made again when it breaks. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    channel: Channel,
+    servers: Servers,
     metadata: Metadata,
     server: Arc<str>,
     patience: Duration,
@@ -49,14 +58,15 @@ impl Interceptor for Metadata {
 }
 
 impl Client {
-    /// `server` is `https://HOST:PORT`, `http://HOST:PORT`, `HOST:PORT` or `unix:PATH`. Call it inside a Tokio runtime.
+    /// `server` is `https://HOST:PORT`, `http://HOST:PORT`, `HOST:PORT` or `unix:PATH`; or several coordinators of one
+    /// cluster, with commas between them. Call it inside a Tokio runtime.
     pub fn new(server: &str, token: &str) -> Result<Self> {
         Self::connect(server, token, ClientTlsConfig::new().with_native_roots())
     }
 
     /// The same, trusting these certificate authorities, in PEM, in place of the system's.
     pub fn trusting(server: &str, token: &str, authorities: &[u8]) -> Result<Self> {
-        if !server.starts_with("https://") {
+        if !servers::addresses_in(server).all(|address| address.starts_with("https://")) {
             return Err(Error::Invalid(format!(
                 "a certificate authority is given, so {server:?} must start with https://"
             )));
@@ -65,29 +75,8 @@ impl Client {
     }
 
     fn connect(server: &str, token: &str, tls: ClientTlsConfig) -> Result<Self> {
-        let has_scheme = server.contains("://") || server.starts_with("unix:");
-        let endpoint = Endpoint::from_shared(if has_scheme { server.to_owned() } else { format!("http://{server}") });
-        let endpoint = match endpoint.as_ref().map(|endpoint| (endpoint.uri().scheme_str(), endpoint.clone())) {
-            Ok((Some("http"), endpoint)) => endpoint,
-            Ok((Some("https"), endpoint)) => endpoint.tls_config(tls).map_err(|cause| {
-                Error::Invalid(format!("cannot set up TLS: {}", std::error::Error::source(&cause).unwrap_or(&cause)))
-            })?,
-            _ => {
-                return Err(Error::Invalid(format!(
-                    "{server:?} is not a server's address such as http://127.0.0.1:7420"
-                )));
-            }
-        };
-        let channel = endpoint
-            .connect_timeout(Duration::from_secs(5))
-            .http2_keep_alive_interval(Duration::from_secs(10))
-            .keep_alive_timeout(Duration::from_secs(10))
-            .keep_alive_while_idle(true)
-            .initial_stream_window_size(1 << 20)
-            .initial_connection_window_size(16 << 20)
-            .connect_lazy();
         let client = Self {
-            channel,
+            servers: Servers::new(server, tls)?,
             metadata: Metadata(Arc::new([])),
             server: server.into(),
             patience: Duration::from_secs(60),
@@ -107,8 +96,25 @@ impl Client {
     }
 
     #[doc(hidden)]
-    pub fn under_lease(&self, Lease { epoch, number }: Lease) -> Self {
-        self.carrying(crate::LEASE_KEY, &format!("{epoch}-{number}"), "the lease").unwrap_or_else(|_| self.clone())
+    pub fn under_lease(&self, Lease { epoch, number }: Lease, namespace: &str) -> Self {
+        let leased = self.carrying(crate::LEASE_KEY, &format!("{epoch}-{number}"), "the lease");
+        // By the namespace, the call finds its coordinator.
+        leased.and_then(|leased| leased.in_namespace(namespace)).unwrap_or_else(|_| self.clone())
+    }
+
+    /// Its session is with that one coordinator, whichever is reached first.
+    #[doc(hidden)]
+    pub fn of_member(&self, epoch: u64) -> Self {
+        self.carrying(crate::MEMBER_KEY, &epoch.to_string(), "the member").unwrap_or_else(|_| self.clone())
+    }
+
+    /// The same client at another address. One that has TLS never goes without.
+    #[doc(hidden)]
+    pub fn at(&self, address: &str) -> Result<Self> {
+        if self.server.contains("https://") && !address.starts_with("https://") {
+            return Err(Error::Invalid(format!("{address} has no TLS")));
+        }
+        Ok(Self { servers: self.servers.with_same_trust(address)?, server: address.into(), ..self.clone() })
     }
 
     fn carrying(&self, key: &'static str, text: &str, what: &str) -> Result<Self> {
@@ -120,7 +126,7 @@ impl Client {
 
     /// For the generated clients in [`crate::v1`].
     pub fn connection(&self) -> Connection {
-        InterceptedService::new(self.channel.clone(), self.metadata.clone())
+        InterceptedService::new(self.servers.clone(), self.metadata.clone())
     }
 
     fn items<T: Send + 'static>(&self, stream: Streaming<T>) -> BoxStream<'static, Result<T>> {
@@ -146,15 +152,45 @@ impl Client {
 
     #[doc(hidden)]
     pub fn error(&self, status: Status) -> Error {
-        Error::from_status(&self.server, &status)
+        let error = Error::from_status(&self.server, &status);
+        if matches!(error, Error::Unreachable { .. }) {
+            self.servers.choose_again();
+        }
+        error
     }
 
     fn answer<T>(&self, response: std::result::Result<Response<T>, Status>) -> Result<T> {
         response.map(Response::into_inner).map_err(|status| self.error(status))
     }
 
+    /// Makes a call that is safe to repeat, and makes it again after ever longer silences. A load balancer answers the
+    /// pings that would otherwise show a frozen coordinator.
+    async fn unless_stuck<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        let mut silence = FIRST_SILENCE;
+        let mut tries = VecDeque::from([Box::pin(call())]);
+        loop {
+            let first_answer = async { select_all(tries.iter_mut()).await.0 };
+            if !self.servers.may_be_a_load_balancer() {
+                return first_answer.await;
+            }
+            if let Ok(answer) = tokio::time::timeout(silence, first_answer).await {
+                return answer;
+            }
+            if tries.len() == OPEN_TRIES_MAX {
+                tries.pop_front();
+            }
+            tries.push_back(Box::pin(call()));
+            silence = silence.saturating_mul(2);
+        }
+    }
+
     /// Repeats a call that is safe to repeat, each time the coordinator is back from an outage.
-    async fn persist<T, F: Future<Output = Result<T>>>(&self, mut call: impl FnMut() -> F) -> Result<T> {
+    async fn persist<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        self.persist_in_transfer(|| self.unless_stuck(&call)).await
+    }
+
+    /// The same, for one that may rightly be silent for long and is dear to repeat.
+    async fn persist_in_transfer<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
         let mut failing_since = None;
         loop {
             match call().await {

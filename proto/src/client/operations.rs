@@ -11,6 +11,10 @@ impl Client {
         OperationsClient::new(self.connection())
     }
 
+    pub async fn list_coordinators(&self) -> Result<ListCoordinatorsResponse> {
+        self.answer(self.operations().list_coordinators(ListCoordinatorsRequest {}).await)
+    }
+
     pub async fn list_workers(&self) -> Result<Vec<Worker>> {
         Ok(self.answer(self.operations().list_workers(ListWorkersRequest {}).await)?.workers)
     }

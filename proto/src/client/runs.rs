@@ -13,11 +13,11 @@ impl Client {
 
     /// The coordinator's version and limits.
     pub async fn describe(&self) -> Result<DescribeResponse> {
-        self.answer(self.runs().describe(DescribeRequest {}).await)
+        self.unless_stuck(|| async { self.answer(self.runs().describe(DescribeRequest {}).await) }).await
     }
 
     pub async fn get(&self, id: &str) -> Result<Run> {
-        self.answer(self.runs().get(GetRequest { id: id.to_owned() }).await)
+        self.unless_stuck(|| async { self.answer(self.runs().get(GetRequest { id: id.to_owned() }).await) }).await
     }
 
     /// What a worker is given for the task at this path, without a lease and without secrets.
@@ -37,17 +37,22 @@ impl Client {
             let request = WatchRequest { id: id.clone(), after, replay_only: false };
             async move { client.answer(client.runs().watch(request).await) }
         };
-        self.resuming(after, open, |event| event.sequence)
+        self.resuming(after, None, open, |event| event.sequence)
     }
 
     /// Opens a stream again after each outage, from the position of its last item.
-    pub(super) fn resuming<T: Send + 'static, F: Future<Output = Result<Streaming<T>>> + Send>(
+    pub(super) fn resuming<
+        T: Send + 'static,
+        P: Copy + Send + Sync + 'static,
+        F: Future<Output = Result<Streaming<T>>> + Send,
+    >(
         &self,
-        after: u64,
-        open: impl Fn(Client, u64) -> F + Send + Sync + 'static,
-        position: fn(&T) -> u64,
+        after: P,
+        opened: Option<Streaming<T>>,
+        open: impl Fn(Client, P) -> F + Send + Sync + 'static,
+        position: fn(&T) -> P,
     ) -> BoxStream<'static, Result<T>> {
-        stream::try_unfold((self.clone(), open, after, None), move |(client, open, after, mut opened)| async move {
+        stream::try_unfold((self.clone(), open, after, opened), move |(client, open, after, mut opened)| async move {
             let mut failing_since = None;
             loop {
                 let mut items: Streaming<T> = match opened.take() {
@@ -111,8 +116,15 @@ impl Client {
         self.answer(self.runs().delete(GetRequest { id: id.to_owned() }).await).map(drop)
     }
 
+    /// Once it has begun, it goes on through outages.
     pub async fn logs(&self, request: LogsRequest) -> Result<BoxStream<'static, Result<LogChunk>>> {
-        Ok(self.items(self.answer(self.runs().logs(request).await)?))
+        let first = (request.attempt, request.offset);
+        let open = move |client: Client, (attempt, offset)| {
+            let request = LogsRequest { attempt, offset, ..request.clone() };
+            async move { client.answer(client.runs().logs(request).await) }
+        };
+        let opened = self.unless_stuck(|| open(self.clone(), first)).await?;
+        Ok(self.resuming(first, Some(opened), open, |chunk| (chunk.attempt, chunk.next_offset)))
     }
 
     pub async fn artifacts(&self, id: &str) -> Result<Vec<Artifact>> {

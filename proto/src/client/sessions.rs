@@ -48,6 +48,6 @@ impl Client {
             let request = WatchSessionRequest { after, ..request.clone() };
             async move { client.answer(client.sessions().watch(request).await) }
         };
-        self.resuming(first, open, |event| event.id)
+        self.resuming(first, None, open, |event| event.id)
     }
 }

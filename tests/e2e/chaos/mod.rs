@@ -18,7 +18,7 @@ use serde_json::json;
 
 use self::freezing::Sightings;
 use self::load::Load;
-use self::world::{COORDINATOR, Fault, PARTS, WORKERS, World};
+use self::world::{Fault, Layout, WORKERS, World};
 use crate::unique_seconds;
 
 const BETWEEN_FAULTS: Duration = Duration::from_millis(2500);
@@ -60,13 +60,9 @@ fn torment(world: &mut World, faults: usize, ended: &AtomicUsize, is_done: impl 
     while struck < faults || !active.is_empty() || !is_done() {
         active.extract_if(.., |(_, until)| *until <= Instant::now()).for_each(|(fault, _)| world.heal(&fault));
         let suffering: Vec<usize> = active.iter().flat_map(|(fault, _)| fault.parts()).collect();
-        for part in (0..PARTS).filter(|part| !suffering.contains(part)) {
-            if world.part(part).has_ended() {
-                world.part(part).restart();
-            }
-        }
+        world.revive_all_but(&suffering);
         if to_come.is_empty() {
-            to_come = Fault::each_kind(&mut rng);
+            to_come = Fault::each_kind(world.layout, &mut rng);
         }
         let is_due = struck < faults && began.elapsed() > BETWEEN_FAULTS * struck as u32;
         if let Some(fault) =
@@ -89,27 +85,43 @@ fn torment(world: &mut World, faults: usize, ended: &AtomicUsize, is_done: impl 
 
 #[test]
 fn no_run_is_lost_stuck_or_wrong() {
-    let (faults, runs) = (setting("FAULTS", 15), setting("RUNS", 400));
-    let (hosts, place, marker) = (Hosts::new(PARTS), Place::new(), unique_seconds());
+    check_runs_under_faults(Layout::Sled);
+}
+
+#[test]
+fn no_run_is_lost_stuck_or_wrong_with_three_coordinators() {
+    check_runs_under_faults(Layout::Postgres);
+}
+
+fn check_runs_under_faults(layout: Layout) {
+    let kinds = Fault::each_kind(layout, &mut fastrand::Rng::new()).len();
+    let (faults, runs) = (setting("FAULTS", kinds), setting("RUNS", 400));
+    let (hosts, place, marker) = (Hosts::new(layout.hosts()), Place::new(), unique_seconds());
     hosts.within(|| {
-        let mut world = World::start(&hosts, place);
-        let image =
-            world.cluster.cli(&["image", "push", "base", "--json"]).ok().json()["digest"].as_str().unwrap().to_owned();
+        let mut world = World::start(layout, &hosts, place);
         let (runtime, ended) = (tokio::runtime::Runtime::new().unwrap(), AtomicUsize::new(0));
         let client = runtime.block_on(async { world.cluster.client().with_patience(PATIENCE) });
-        let load = Load { client: client.clone(), image, marker: marker.clone() };
+        let load_in = |namespace: &&str| {
+            let pushed = world.cluster.cli(&["image", "push", "base", "--json", "--namespace", namespace]).ok().json();
+            let image = pushed["digest"].as_str().unwrap().to_owned();
+            Load { client: client.in_namespace(namespace).unwrap(), image, marker: marker.clone() }
+        };
+        let loads: Vec<_> = layout.namespaces().iter().map(load_in).collect();
         let span = BETWEEN_FAULTS * faults as u32;
         let one = async |n: usize| {
             tokio::time::sleep(span.mul_f64(n as f64 / runs as f64)).await;
-            let checked = load.run_and_check(n).await;
+            let checked = loads[n % loads.len()].run_and_check(n).await;
             ended.fetch_add(1, Ordering::Relaxed);
             checked
         };
         let all = || {
             let all = (0..runs).map(one).collect::<FuturesUnordered<_>>().collect::<Vec<_>>();
-            runtime
-                .block_on(async { tokio::time::timeout(span.mul_f64(1.5) + PATIENCE, all).await })
-                .unwrap_or_else(|_| panic!("runs are stuck:\n{}", runtime.block_on(unended(&client))))
+            runtime.block_on(async { tokio::time::timeout(span.mul_f64(1.5) + PATIENCE, all).await }).unwrap_or_else(
+                |_| {
+                    let reports = loads.iter().map(|load| runtime.block_on(unended(&load.client)));
+                    panic!("runs are stuck:\n{}", reports.collect::<Vec<_>>().join("\n"))
+                },
+            )
         };
         let (mut sightings, is_over) = (Sightings::default(), AtomicBool::new(false));
         let checked = std::thread::scope(|scope| {
@@ -132,32 +144,37 @@ fn no_run_is_lost_stuck_or_wrong() {
         assert!(frozen > 0);
 
         eventually("all parts are back", || {
-            (0..PARTS).for_each(|part| {
-                if world.part(part).has_ended() {
-                    world.part(part).restart();
-                }
-            });
+            world.revive_all_but(&[]);
             runtime
                 .block_on(client.list_workers())
                 .is_ok_and(|workers| workers.iter().filter(|worker| worker.running == 0).count() == WORKERS.len())
         });
+        if layout == Layout::Postgres {
+            eventually("all coordinators are back", || {
+                world.revive_all_but(&[]);
+                layout.coordinators().iter().all(|part| world.part(*part).output().contains("listening"))
+            });
+            world.cluster.until_members(layout.coordinators().len());
+        }
+        let stored = loads.iter().flat_map(|load| runtime.block_on(all_runs(&load.client)).into_keys());
         let ids: BTreeSet<_> = checked.iter().map(|(id, _)| id.clone()).collect();
-        assert_eq!((ids.len(), runtime.block_on(all_runs(&client)).into_keys().collect()), (runs, ids));
+        assert_eq!((ids.len(), stored.collect()), (runs, ids));
         // What a lost attempt had streamed of its log stays, for as long as its run does.
-        let is_kept = |path: &str| {
-            checked.iter().any(|(id, was_struck)| *was_struck && path.starts_with(&format!("coordinator/logs/{id}")))
-        };
+        let is_kept =
+            |path: &str| checked.iter().any(|(id, was_struck)| *was_struck && path.contains(&format!("/logs/{id}")));
         let leftovers =
-            ["sh", "-c", "find worker-?/sandbox/containers/* coordinator/logs -mindepth 1 -maxdepth 1; true"];
+            ["sh", "-c", "find worker-?/sandbox/containers/* coordinator*/logs -mindepth 1 -maxdepth 1; true"];
         eventually("no task has left a process", || processes_with(&marker) == 0);
         eventually_none("files that tasks have left", || {
             tool(&world.cluster.path(""), &leftovers).lines().filter(|path| !is_kept(path)).map(str::to_owned).collect()
         });
-        for part in WORKERS.into_iter().chain([COORDINATOR]) {
+        for part in WORKERS.into_iter().chain(layout.coordinators().iter().copied()) {
             world.part(part).signal(Signal::TERM);
             assert_eq!(world.part(part).exit_code(), Some(0));
             let log = world.part(part).whole_output();
-            assert!(!log.contains("panicked"), "{}", &log[log.find("panicked").unwrap()..]);
+            for alarm in ["panicked", "has gone back in time"] {
+                assert!(!log.contains(alarm), "{}", &log[log.find(alarm).unwrap()..]);
+            }
         }
         let root = world.cluster.path("").display().to_string();
         assert_eq!(
@@ -173,7 +190,7 @@ fn no_run_is_lost_stuck_or_wrong() {
 
 #[test]
 fn eight_clients_never_stall_and_all_that_was_acknowledged_outlives_a_kill() {
-    let (mut cluster, span) = (Cluster::start(1, &[]), Duration::from_secs(setting("SECONDS_OF_LOAD", 5) as u64));
+    let (mut cluster, span) = (Cluster::on_sled(1, &[]), Duration::from_secs(setting("SECONDS_OF_LOAD", 5) as u64));
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let (began, slowest) = (Instant::now(), std::cell::Cell::new(Duration::ZERO));
     let workflows = ["nodes: {a: {echo: 1}, b: {needs: a, echo: 2}}", "nodes: {a: {echo: 1}, b: {sleep: 1h}}"]

@@ -138,7 +138,7 @@ impl Attempt {
     pub(super) fn pump<'a>(&'a mut self, notes: &'a mut Notes, timeout: Duration) -> Pump<'a> {
         Pump {
             notes,
-            live_log: LiveLog::new(&self.client, self.held.lease.unwrap_or_default()),
+            live_log: LiveLog::new(&self.client, self.held.lease.unwrap_or_default(), self.lease_state.clone()),
             lease_state: &mut self.lease_state,
             log: self.log.get_mut().unwrap_or_else(PoisonError::into_inner),
             timeout,

@@ -92,7 +92,7 @@ impl Attempt {
         let log = Log::new(shared.content.folder().to_owned(), limits.log_bytes);
         let held = task.held.clone().unwrap_or_default();
         // A task that is being debugged has no lease.
-        let leased = held.lease.map(|lease| shared.client.under_lease(lease).outlasting_any_outage());
+        let leased = held.lease.map(|lease| shared.client.under_lease(lease, &task.namespace).outlasting_any_outage());
         Self {
             client: leased.unwrap_or_else(|| shared.client.clone()),
             shared,

@@ -83,7 +83,7 @@ impl Attempt {
             services.running.spawn(supervisor.run());
         }
         let mut waiting = count;
-        let mut live_log = LiveLog::new(&self.client, self.held.lease.unwrap_or_default());
+        let mut live_log = LiveLog::new(&self.client, self.held.lease.unwrap_or_default(), self.lease_state.clone());
         while waiting > 0 {
             tokio::select! {
                 () = live_log.due() => live_log.send(&self.log())?,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use droveway_proto::v1::Blob;
@@ -20,28 +20,37 @@ use tokio::sync::RwLock;
 
 use super::checking::{Content, Findings, Name};
 use super::objects::{resuming, s3};
+use crate::folders::create_private;
 use crate::namespace::Namespace;
-use crate::store::Named;
+use crate::store::postgres::Postgres;
 use crate::{Error, Result, lock, now_ms};
 
 const PART_BYTES: usize = 8 << 20;
 /// Holds the tag of the store whose blobs these are. No namespace has a dot in its name.
 const OWNER: &str = "store.tag";
 
+/// In a folder that others write to, a partial upload may still be going on.
+const UPLOAD_LASTS_MAX: Duration = Duration::from_secs(86_400);
+
 /// The blobs of all namespaces.
 pub struct BlobStore {
-    objects: Arc<dyn ObjectStore>,
+    pub(super) objects: Arc<dyn ObjectStore>,
     /// For messages.
     place: String,
     /// `None` if they are in a bucket.
     folder: Option<PathBuf>,
-    findings: Arc<Findings>,
+    is_in_the_data_folder: bool,
+    /// `None` for a coordinator that is alone, whose blobs all have generation 0.
+    database: Option<Arc<Postgres>>,
+    /// Those other than 0, in the namespaces that this coordinator owns.
+    pub(super) generations: Mutex<HashMap<Name, u64>>,
+    pub(super) findings: Arc<Findings>,
     /// How many [`Pin`]s each blob has.
-    pinned: Mutex<HashMap<Name, usize>>,
+    pub(super) pinned: Mutex<HashMap<Name, usize>>,
     /// When each blob was last added or asked for, since someone may be about to name it.
-    wanted_at: Mutex<HashMap<Name, u64>>,
+    pub(super) wanted_at: Mutex<HashMap<Name, u64>>,
     /// Write-held from the last look at `wanted_at` to the removal of a blob.
-    sweeping: RwLock<()>,
+    pub(super) sweeping: RwLock<()>,
 }
 
 /// The blobs of one namespace. Another's cannot be reached from here, whatever their digest.
@@ -72,31 +81,74 @@ impl Drop for Pin {
 pub struct Listed {
     pub namespace: Namespace,
     pub blob: Blob,
-    modified_ms: i64,
+    pub(super) generation: u64,
+    pub(super) modified_ms: i64,
+}
+
+/// Such as `default/ab/abcd…`, or `default/ab/abcd….1` for a later generation.
+pub(super) fn key_of(namespace: &str, digest: &str, generation: u64) -> Result<Key> {
+    let Some((_, hex)) = digest.split_once(':').filter(|_| is_digest(digest)) else {
+        return Err(Error::Invalid(format!("{:?} is not a sha256 digest", &digest[..digest.floor_char_boundary(100)])));
+    };
+    let name = if generation == 0 { hex.to_owned() } else { format!("{hex}.{generation}") };
+    Ok(Key::from_iter([namespace, &hex[..2], &name]))
+}
+
+/// `None` for a bucket.
+fn folder_of(url: &str) -> Result<Option<PathBuf>> {
+    if url.starts_with("s3://") {
+        return Ok(None);
+    }
+    let url = reqwest::Url::parse(url).ok().filter(|url| url.scheme() == "file");
+    let wrong = || Error::invalid("the blob store must be given as s3://BUCKET, s3://BUCKET/PREFIX or file:///PATH");
+    url.and_then(|url| url.to_file_path().ok()).map(Some).ok_or_else(wrong)
 }
 
 impl BlobStore {
-    /// In the data folder, unless `url` names a bucket.
+    /// In the data folder, unless `url` names a bucket or another folder.
     pub fn open(data: &Path, url: Option<&str>) -> Result<Self> {
-        let folder = data.join("blobs");
-        let objects: Arc<dyn ObjectStore> = match url {
-            Some(url) => Arc::new(s3(url)?),
-            None => {
-                std::fs::create_dir_all(&folder).map_err(Error::at("create", &folder))?;
-                remove_partial_uploads(&folder);
-                Arc::new(LocalFileSystem::new_with_prefix(&folder)?.with_fsync(true))
+        let own_folder = data.join("blobs");
+        let place = url.map_or_else(|| own_folder.display().to_string(), str::to_owned);
+        let folder = url.map_or(Ok(Some(own_folder)), folder_of)?;
+        let objects: Arc<dyn ObjectStore> = match &folder {
+            None => Arc::new(s3(&place)?),
+            Some(folder) => {
+                create_private(folder)?;
+                remove_partial_uploads(folder, if url.is_some() { UPLOAD_LASTS_MAX } else { Duration::ZERO });
+                Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))
             }
         };
-        let place = url.map_or_else(|| folder.display().to_string(), str::to_owned);
         Ok(Self {
             objects,
             place,
-            folder: url.is_none().then_some(folder),
+            folder,
+            is_in_the_data_folder: url.is_none(),
+            database: None,
+            generations: Mutex::default(),
             findings: Arc::default(),
             pinned: Mutex::default(),
             wanted_at: Mutex::default(),
             sweeping: RwLock::default(),
         })
+    }
+
+    /// For a coordinator that is one of several.
+    pub fn shared_through(self, database: Arc<Postgres>) -> Self {
+        Self { database: Some(database), ..self }
+    }
+
+    /// Call it before this coordinator adds or sweeps the namespace's blobs.
+    pub async fn take_over(&self, namespace: &Namespace) -> Result<()> {
+        let Some(database) = &self.database else { return Ok(()) };
+        let stored = database.blob_generations(namespace).await?;
+        let mut generations = lock(&self.generations);
+        generations.retain(|(own, _), _| own != namespace);
+        generations.extend(stored.into_iter().map(|(digest, generation)| ((namespace.clone(), digest), generation)));
+        Ok(())
+    }
+
+    pub(super) fn generation(&self, name: &Name) -> u64 {
+        lock(&self.generations).get(name).copied().unwrap_or(0)
     }
 
     /// Two stores would sweep each other's blobs away, and one that `has_runs` would fail them all in an empty place.
@@ -105,10 +157,10 @@ impl BlobStore {
         let place = &self.place;
         match async { self.objects.get(&key).await?.bytes().await }.await {
             Ok(owner) if owner == tag => Ok(()),
-            Ok(_) if self.folder.is_some() && has_runs => {
+            Ok(_) if self.is_in_the_data_folder && has_runs => {
                 Err(self.lost_tag(tag, "is damaged, or is another coordinator's"))
             }
-            Err(object_store::Error::NotFound { .. }) if self.folder.is_some() && has_runs => {
+            Err(object_store::Error::NotFound { .. }) if self.is_in_the_data_folder && has_runs => {
                 Err(self.lost_tag(tag, "is missing, so the folder does not hold this coordinator's blobs"))
             }
             Ok(_) => {
@@ -146,50 +198,34 @@ impl BlobStore {
         Blobs { all: self, namespace }
     }
 
-    pub fn list(&self) -> impl Stream<Item = Result<Listed>> + Unpin + use<> {
+    /// Those of one namespace, or of all. A blob comes once for each of its generations.
+    pub fn list(&self, only: Option<&Namespace>) -> impl Stream<Item = Result<Listed>> + Unpin + use<> {
         let listed = |object: object_store::ObjectMeta| {
             let namespace = Namespace::parse(object.location.parts().next()?.as_ref()).ok()?;
-            let blob = Blob { digest: format!("sha256:{}", object.location.filename()?), size: object.size };
+            let name = object.location.filename()?;
+            let (hex, generation) = name.split_once('.').unwrap_or((name, "0"));
+            let blob = Blob { digest: format!("sha256:{hex}"), size: object.size };
             is_digest(&blob.digest).then_some(Listed {
                 namespace,
                 blob,
+                generation: generation.parse().ok()?,
                 modified_ms: object.last_modified.timestamp_millis(),
             })
         };
         self.objects
-            .list(None)
+            .list(only.map(|namespace| Key::from(&**namespace)).as_ref())
             .map_err(Error::from)
             .try_filter_map(move |object| std::future::ready(Ok(listed(object))))
-    }
-
-    /// Removes the blobs that are not `named` and that nobody has wanted since then, calling `forget` with each.
-    pub async fn sweep(&self, named: &Named, unwanted_since_ms: u64, forget: impl Fn()) -> Result<usize> {
-        lock(&self.wanted_at).retain(|_, at| *at >= unwanted_since_ms);
-        let mut objects = self.list();
-        let mut removed = 0;
-        while let Some(Listed { namespace, blob, modified_ms }) = objects.try_next().await? {
-            let name = (namespace, blob.digest);
-            if !named.contains(&name) && modified_ms < unwanted_since_ms as i64 {
-                let _alone = self.sweeping.write().await;
-                let is_pinned = lock(&self.pinned).contains_key(&name);
-                if !is_pinned && !lock(&self.wanted_at).contains_key(&name) {
-                    forget();
-                    self.findings.forget(&name);
-                    self.objects.delete(&self.of(&name.0).key(&name.1)?).await?;
-                    removed += 1;
-                }
-            }
-        }
-        Ok(removed)
     }
 }
 
 /// object_store writes `NAME#N` and renames it. A crash leaves that file, and no listing shows it.
-fn remove_partial_uploads(folder: &Path) {
+fn remove_partial_uploads(folder: &Path, age_min: Duration) {
+    let age = |entry: &std::fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            remove_partial_uploads(&entry.path());
-        } else if entry.file_name().as_encoded_bytes().contains(&b'#') {
+            remove_partial_uploads(&entry.path(), age_min);
+        } else if entry.file_name().as_encoded_bytes().contains(&b'#') && age(&entry).unwrap_or_default() >= age_min {
             let _ = std::fs::remove_file(entry.path());
         }
     }
@@ -215,11 +251,21 @@ impl Blobs<'_> {
     }
 
     fn key(&self, digest: &str) -> Result<Key> {
-        match digest.split_once(':') {
-            Some((_, hex)) if is_digest(digest) => Ok(Key::from_iter([self.namespace, &hex[..2], hex])),
-            _ => {
-                Err(Error::Invalid(format!("{:?} is not a sha256 digest", &digest[..digest.floor_char_boundary(100)])))
-            }
+        key_of(self.namespace, digest, self.all.generation(&self.name(digest)))
+    }
+
+    /// Only the namespace's owner knows the generations by heart.
+    async fn get(&self, digest: &str) -> Result<(GetResult, Key)> {
+        let mut key = self.key(digest)?;
+        let mut found = self.all.objects.get(&key).await;
+        if let (Err(object_store::Error::NotFound { .. }), Some(database)) = (&found, &self.all.database) {
+            let generation = database.blob_generations(self.namespace).await?.remove(digest);
+            key = key_of(self.namespace, digest, generation.unwrap_or(0))?;
+            found = self.all.objects.get(&key).await;
+        }
+        match found {
+            Err(object_store::Error::NotFound { .. }) => Err(Error::NotFound(format!("there is no blob {digest}"))),
+            found => Ok((found?, key)),
         }
     }
 
@@ -232,9 +278,10 @@ impl Blobs<'_> {
     }
 
     async fn wanted_key(&self, digest: &str) -> Result<Key> {
-        let key = self.key(digest)?;
+        self.key(digest)?;
         self.want(|want| want(digest)).await;
-        Ok(key)
+        // A sweep may have changed it until then.
+        self.key(digest)
     }
 
     /// `None` if the blob is not here, or is damaged. A bucket keeps checksums of its own, so it is not read for that.
@@ -327,19 +374,14 @@ impl Blobs<'_> {
 
     /// With its size.
     async fn open(&self, digest: &str) -> Result<(Content, u64)> {
-        let found = match self.all.objects.get(&self.key(digest)?).await {
-            Err(object_store::Error::NotFound { .. }) => {
-                return Err(Error::NotFound(format!("there is no blob {digest}")));
-            }
-            found => found?,
-        };
+        let (found, key) = self.get(digest).await?;
         let size = found.meta.size;
         let content = match found {
             // object_store would read a file 8 KiB at a time, each on another thread.
             GetResult { payload: object_store::GetResultPayload::File(file, path), .. } => {
                 file_from(file, path, 0).await?
             }
-            found => resuming(found, Arc::clone(&self.all.objects), self.key(digest)?),
+            found => resuming(found, Arc::clone(&self.all.objects), key),
         };
         Ok((Arc::clone(&self.all.findings).check(self.name(digest), content), size))
     }

@@ -4,4 +4,7 @@ mod blob_store;
 mod checking;
 mod objects;
 
+mod sweeping;
+
 pub use blob_store::{BlobStore, Blobs, Listed, file_from};
+pub use sweeping::Sweep;

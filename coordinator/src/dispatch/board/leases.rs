@@ -1,17 +1,20 @@
 //! The way of a task from its claim to the disk.
 
+use std::collections::HashSet;
+
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Task, TaskResult, Ticket, worker_message};
 use droveway_workflow::machine::{Attempt, Outcome};
 
-use super::state::{Action, Board, Entry, Number, State};
+use super::state::{Action, Board, Entry, Number, Phase, State};
 use crate::access::TaskSecrets;
 use crate::convert::to_outcome;
 use crate::dispatch::gates::{Key, Party};
-use crate::dispatch::job::{Job, Origin};
+use crate::dispatch::job::{Holder, Job, Origin};
 use crate::dispatch::notice::{Finished, Notice, Started};
 use crate::dispatch::roster::{WorkerId, came_with};
 use crate::dispatch::time::Now;
+use crate::namespace::Namespace;
 
 impl Board {
     pub fn receive(&mut self, id: &WorkerId, message: worker_message::Kind, now: Now) {
@@ -20,6 +23,17 @@ impl Board {
             worker_message::Kind::Claim(ticket) => self.claim(id, ticket, now),
             worker_message::Kind::Result(result @ TaskResult { lease: Some(lease), .. }) => {
                 self.report(id, lease, result)
+            }
+            worker_message::Kind::Elsewhere(elsewhere) => {
+                if let Some(worker) = self.workers.0.get_mut(id) {
+                    worker.elsewhere = elsewhere;
+                }
+            }
+            worker_message::Kind::Draining(draining) => {
+                if let Some(worker) = self.workers.0.get_mut(id) {
+                    worker.draining = draining || worker.is_outdated;
+                }
+                self.welcome_to_lanes(id, now);
             }
             worker_message::Kind::Result(_) | worker_message::Kind::Hello(_) => {}
         }
@@ -30,7 +44,7 @@ impl Board {
         let entry = self.entry(number);
         // Where a second holder would break a promise, a restart must know of the first.
         let must_be_recorded = entry.job.assignment.node.placement().at_most_once || entry.gates().next().is_some();
-        let lease = Lease { epoch: self.epoch, number };
+        let lease = Lease { epoch: self.tenure(entry.job.namespace()).epoch, number };
         if !must_be_recorded {
             self.grant(number, id, lease, ticket);
         }
@@ -43,6 +57,10 @@ impl Board {
 
     /// The start under this lease is on disk.
     pub fn confirm(&mut self, lease: Lease, now: Now) {
+        // Word of a commit can come long after it, when another coordinator has taken over.
+        if self.is_fenced {
+            return self.confirmed_while_fenced.push(lease);
+        }
         let Some(&number) = self.by_lease.get(&lease) else { return };
         let end = now + self.lease_ms;
         let entry = self.entry_mut(number);
@@ -69,25 +87,32 @@ impl Board {
         self.actions.push_back(Action::GrantWithSecrets { worker: id.clone(), grant: Box::new(grant), secrets });
     }
 
-    /// A worker that has connected says that it holds this.
+    /// A worker says that it holds this, and that it has no word of it from this coordinator.
     pub(super) fn adopt(&mut self, id: &WorkerId, held: Held, now: Now) {
         let Some(lease) = held.lease else { return };
         let attempt = Attempt { path: held.path.into(), number: held.attempt };
         let number = held.run.parse().ok().and_then(|run| self.by_attempt.get(&(run, attempt)).copied());
-        let may_hold = |entry: &Entry| match (entry.state(), entry.job.origin) {
+        let may_hold = |entry: &Entry| match (entry.state(), &entry.job.origin) {
             (State::Leased { worker, lease: current, .. }, _) => worker == id && *current == lease,
             (State::Reported { .. }, _) | (_, Origin::Fresh) => false,
             // No two tasks share a lease, whatever a worker says.
             _ if self.by_lease.contains_key(&lease) => false,
-            (_, Origin::Restored(Some(recorded))) => lease.epoch < self.epoch && recorded == lease,
+            (_, Origin::Restored(Some(recorded))) => {
+                lease.epoch != self.tenure(entry.job.namespace()).epoch && recorded.lease == lease
+            }
             // A task with a gate is never granted before its start is recorded.
             (_, Origin::Restored(None)) if entry.gates().next().is_some() => false,
             // An epoch between might have given the task to another, and left no record of that either.
-            (_, Origin::Restored(None)) => lease.epoch == self.previous_epoch,
+            (_, Origin::Restored(None)) => lease.epoch == self.tenure(entry.job.namespace()).previous_epoch,
         };
+        let is_its_to_judge = || self.is_alone || self.phase(&Namespace::stored(&held.namespace)) == Some(Phase::Open);
         match number.filter(|number| may_hold(self.entry(*number))) {
-            Some(number) => self.lease(number, id, lease, None, now),
-            None => self.release_unless_reported(id, lease),
+            Some(number) => {
+                self.send(id, ToWorker::Adopted(lease));
+                self.lease(number, id, lease, None, now);
+            }
+            None if is_its_to_judge() => self.release_unless_reported(id, lease),
+            None => {}
         }
     }
 
@@ -97,6 +122,9 @@ impl Board {
         let before = self.entry_mut(number).enter(State::Leased { worker: id.clone(), lease, until, owed });
         self.by_lease.insert(lease, number);
         self.awaited.remove(&number);
+        let hello_sent_at_ms = self.workers.0.get(id).map_or(0, |worker| worker.hello_sent_at_ms);
+        let entry = self.entry_mut(number);
+        entry.hello_sent_at_ms = hello_sent_at_ms.max(entry.hello_sent_at_ms);
         let entry = &self.entries[&number];
         let must_stop = entry.must_stop;
         if let Some(worker) = self.workers.0.get_mut(id) {
@@ -115,27 +143,64 @@ impl Board {
         }
     }
 
+    /// For a worker that has connected anew while nothing can be adopted.
+    pub(super) fn reserve_again(&mut self, id: &WorkerId, held: &HashSet<Lease>) {
+        let numbers: Vec<_> = held.iter().filter_map(|lease| self.leased_to(id, *lease)).collect();
+        if let Some(worker) = self.workers.0.get_mut(id) {
+            numbers.iter().for_each(|number| worker.reserve(&self.entries[number].shape));
+        }
+    }
+
     fn leased_to(&self, id: &WorkerId, lease: Lease) -> Option<Number> {
         self.by_lease.get(&lease).copied().filter(|number| self.entry(*number).is_leased_to(id))
     }
 
     fn heartbeat(&mut self, id: &WorkerId, heartbeat: Heartbeat, now: Now) {
+        if self.is_fenced {
+            return;
+        }
         if let Some(worker) = self.workers.0.get_mut(id) {
             worker.heard_at = now;
+            if worker.is_outdated && heartbeat.leases.is_empty() && heartbeat.others.is_empty() {
+                return self.actions.push_back(Action::Dismiss { worker: id.clone() });
+            }
         }
         let end = now + self.lease_ms;
         for lease in heartbeat.leases {
             match self.leased_to(id, lease) {
                 Some(number) => self.entry_mut(number).renew(end),
-                _ => self.release_unless_reported(id, lease),
+                None => self.answer_for_unknown(id, lease),
+            }
+        }
+        for held in heartbeat.others {
+            let Some(lease) = held.lease else { continue };
+            match self.leased_to(id, lease) {
+                Some(number) => {
+                    self.entry_mut(number).renew(end);
+                    self.send(id, ToWorker::Adopted(lease));
+                }
+                None => self.adopt(id, held, now),
             }
         }
         self.send(id, ToWorker::Renewed(heartbeat.number));
+        if heartbeat.roll_call > 0 {
+            self.lose_the_absent(id, heartbeat.roll_call, now);
+        }
+    }
+
+    /// A grant can die with its coordinator after the start is recorded. Its task need not wait for a whole lease.
+    fn lose_the_absent(&mut self, id: &WorkerId, roll_call: Number, now: Now) {
+        let is_absent = |number: &Number| {
+            let job = &self.entry(*number).job;
+            let was_its_own = matches!(&job.origin, Origin::Restored(Some(holder)) if holder.worker == *id);
+            *number <= roll_call && was_its_own && self.phase(job.namespace()) == Some(Phase::Open)
+        };
+        self.declare_lost(self.awaited.iter().copied().filter(is_absent).collect(), now);
     }
 
     /// A result counts once, and only under the current lease.
     fn report(&mut self, id: &WorkerId, lease: Lease, mut result: TaskResult) {
-        let Some(number) = self.leased_to(id, lease) else { return self.release_unless_reported(id, lease) };
+        let Some(number) = self.leased_to(id, lease) else { return self.answer_for_unknown(id, lease) };
         let entry = self.entry_mut(number);
         let finished = Finished {
             attempt: entry.job.assignment.attempt.clone(),
@@ -173,15 +238,26 @@ impl Board {
     }
 
     pub(super) fn expire_leases(&mut self, now: Now) {
-        self.lose(now, |_, _, until| until <= now);
-        let is_overdue =
-            |number: &Number| matches!(self.entry(*number).state(), State::Awaited { until } if *until <= now);
+        let has_expired = |number: &Number| self.has_expired(self.entry(*number), now);
+        self.declare_lost(self.by_lease.values().copied().filter(has_expired).collect(), now);
+        let is_overdue = |number: &Number| {
+            let entry = self.entry(*number);
+            let is_open = self.phase(entry.job.namespace()) == Some(Phase::Open);
+            is_open && matches!(entry.state(), State::Awaited { until } if *until <= now)
+        };
         self.declare_lost(self.awaited.iter().copied().filter(is_overdue).collect(), now);
     }
 
-    pub(super) fn lose(&mut self, now: Now, is_lost: impl Fn(&WorkerId, &Lease, Now) -> bool) {
+    fn has_expired(&self, entry: &Entry, now: Now) -> bool {
+        let State::Leased { lease, until, .. } = entry.state() else { return false };
+        // Its worker may never have heard of the adoption, and then keeps to the deadline that it had.
+        let is_adopted = || lease.epoch != self.tenure(entry.job.namespace()).epoch;
+        *until <= now && !(now < entry.earlier_leases_end && is_adopted())
+    }
+
+    pub(super) fn lose(&mut self, now: Now, is_lost: impl Fn(&Entry, &Lease) -> bool) {
         let lost = |number: &Number| match self.entry(*number).state() {
-            State::Leased { worker, lease, until, .. } => is_lost(worker, lease, *until),
+            State::Leased { lease, .. } => is_lost(self.entry(*number), lease),
             _ => false,
         };
         self.declare_lost(self.by_lease.values().copied().filter(lost).collect(), now);
@@ -213,13 +289,35 @@ impl Board {
             _ => return,
         };
         self.by_lease.remove(&lease);
-        self.send(id, ToWorker::Release(lease));
+        let has_moved = self.phase(entry.job.namespace()).is_none();
+        if has_moved {
+            self.send(id, ToWorker::NotMine(lease));
+        } else {
+            self.release(id, lease);
+        }
+    }
+
+    /// Without authority, the next owner may want the task. If there is none, a later heartbeat gets the release.
+    fn release(&mut self, id: &WorkerId, lease: Lease) {
+        if !self.is_fenced {
+            self.send(id, ToWorker::Release(lease));
+        }
+    }
+
+    /// For a lease that the worker does not hold here. A release kills the task, so it takes a lease that is surely over.
+    fn answer_for_unknown(&mut self, id: &WorkerId, lease: Lease) {
+        let was_granted_here = || self.tenures.values().any(|(tenure, _)| tenure.epoch == lease.epoch);
+        if self.is_alone || self.by_lease.contains_key(&lease) || was_granted_here() {
+            self.release_unless_reported(id, lease);
+        } else {
+            self.send(id, ToWorker::NotMine(lease));
+        }
     }
 
     fn release_unless_reported(&mut self, id: &WorkerId, lease: Lease) {
         let state = self.by_lease.get(&lease).map(|number| self.entry(*number).state());
         if !matches!(state, Some(State::Reported { worker, .. }) if worker == id) {
-            self.send(id, ToWorker::Release(lease));
+            self.release(id, lease);
         }
     }
 
@@ -229,8 +327,8 @@ impl Board {
         let notice = match entry.state() {
             State::Leased { worker, lease, owed, .. } => Notice::Started(Started {
                 attempt: job.assignment.attempt.clone(),
-                worker: self.workers.0.get(worker).map_or(worker, |worker| &worker.name).clone(),
-                lease: *lease,
+                worker_name: self.workers.0.get(worker).map_or(worker, |worker| &worker.name).clone(),
+                holder: Holder { worker: worker.clone(), lease: *lease },
                 must_confirm: owed.is_some(),
                 rate: job.assignment.plan.rate.clone(),
             }),

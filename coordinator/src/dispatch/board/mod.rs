@@ -7,7 +7,8 @@ mod leases;
 mod offers;
 mod queueing;
 mod state;
+mod tenures;
 #[cfg(test)]
 mod tests;
 
-pub use state::{Action, Board, Leasing, Load};
+pub use state::{Action, Board, Leasing, Load, Tenure};

@@ -6,7 +6,7 @@ use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{Lanes, Room, Ticket, lanes};
 use droveway_workflow::machine::Attempt;
 
-use super::state::{Action, Board, Number, State};
+use super::state::{Action, Board, Number, Phase, State};
 use crate::dispatch::gates::{Key, Party};
 use crate::dispatch::job::RunPermit;
 use crate::dispatch::lane::{Lane, Shape};
@@ -25,6 +25,9 @@ const STARVED_MS: u64 = 5000;
 impl Board {
     pub fn acquire(&mut self, run: &RunId, request: RunPermit, now: Now) {
         let RunPermit { namespace, permit, is_held, priority, group } = request;
+        if self.phase(&namespace).is_none() {
+            return;
+        }
         let key = Key::Runs(namespace.clone(), permit.key);
         let party = Party::Run(run.clone());
         if is_held || self.gates.holds(&key, &party) {
@@ -51,7 +54,7 @@ impl Board {
     }
 
     pub(super) fn admit(&mut self, key: &Key, now: Now) {
-        if !self.open_namespaces.contains(key.namespace()) {
+        if self.phase(key.namespace()) != Some(Phase::Open) {
             return;
         }
         while let Some(party) = self.gates.admit(key, now) {
@@ -71,6 +74,9 @@ impl Board {
         if let Some((key, limit)) = entry.gates().find(|(key, _)| !self.gates.holds(key, &party)) {
             self.gates.line_up(&key, party, limit, priority, &group);
             return self.admit(&key, now);
+        }
+        if self.phase(entry.job.namespace()) != Some(Phase::Open) {
+            return;
         }
         let name = entry.shape.lane_name();
         if !self.lanes.contains_key(&name) {
@@ -98,7 +104,7 @@ impl Board {
         let number = (ticket.epoch == self.epoch).then_some(ticket.number)?;
         let name = self.take_offer(id, number).or_else(|| self.take_published(number, now))?;
         let queue = self.lanes.get(&name)?.shape.queue.clone();
-        let worker = self.workers.0.get(id);
+        let worker = self.workers.0.get(id).filter(|_| !self.is_fenced);
         let open = self
             .lanes
             .values_mut()
@@ -127,7 +133,7 @@ impl Board {
     }
 
     fn publish(&mut self, name: &str, now: Now) {
-        let Some(lane) = self.lanes.get_mut(name) else { return };
+        let Some(lane) = self.lanes.get_mut(name).filter(|_| !self.is_fenced) else { return };
         while lane.lacks_a_ticket() {
             self.last_number += 1;
             lane.note_ticket(self.last_number, now);
@@ -159,7 +165,7 @@ impl Board {
         let lanes = served
             .map(|(name, lane)| lanes::Lane { name: name.clone(), reserves: Some(worker.share(&lane.shape)) })
             .collect();
-        Some(Lanes { lanes, draining: worker.draining })
+        Some(Lanes { lanes, is_saving: worker.saving_for.is_some() })
     }
 
     fn tell_all_their_lanes(&mut self) {

@@ -1,4 +1,4 @@
-//! The board itself, and how tasks, workers and namespaces come and go.
+//! The board itself, and how tasks and workers come and go.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
@@ -24,14 +24,39 @@ pub(super) type Number = u64;
 const RECONNECT_MS: u64 = 4000;
 
 pub struct Leasing {
+    /// Tickets carry it.
     pub epoch: u64,
-    pub previous_epoch: u64,
+    /// No other coordinator has a namespace, so a lease that this one does not know is nobody's.
+    pub is_alone: bool,
     pub lease: Duration,
     /// The longest that a worker may hold from before the start. `None` if no worker outlives the coordinator.
     pub longest_lease: Option<Duration>,
 }
 
+/// One time that a coordinator has a namespace.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tenure {
+    /// Its leases carry it.
+    pub epoch: u64,
+    pub previous_epoch: u64,
+    /// How long a worker may hold a lease from before it, if that is longer than [`Leasing`] says.
+    pub earlier_leases: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    /// Nothing is granted before all who held a task, or a place in a gate, are known again.
+    Loading,
+    Open,
+    /// It is being handed over. Nothing more is granted, and leases are renewed until their starts are on disk.
+    Closing,
+}
+
 pub enum Action {
+    /// End the worker's stream.
+    Dismiss {
+        worker: WorkerId,
+    },
     /// Make sure that the lane exists on the transport.
     Declare {
         lane: String,
@@ -69,6 +94,10 @@ pub(super) struct Entry {
     pub shape: Shape,
     state: State,
     pub must_stop: bool,
+    /// A worker may hold it until then by the word of an earlier owner, whose leases may be longer than this one's.
+    pub earlier_leases_end: Now,
+    /// The `sent_at_ms` of the hello that began the stream on which it was leased.
+    pub hello_sent_at_ms: u64,
 }
 
 pub(super) enum State {
@@ -175,18 +204,20 @@ pub struct Load {
 ///
 /// After a call of the first three kinds, call [`Board::next_action`] until it gives `None`, and perform each in turn.
 ///
-/// At a start, add a namespace's restored tasks and then call [`Board::open_namespace`]. Call
-/// [`Board::begin_serving`] before the first worker connects.
+/// `tenures.rs` says how a namespace comes and goes. Call [`Board::begin_serving`] before the first worker connects.
 #[derive(Default)]
 pub struct Board {
     pub(super) epoch: u64,
-    pub(super) previous_epoch: u64,
+    pub(super) is_alone: bool,
+    /// Another coordinator may have taken over, so nothing is granted, renewed, released or given up for lost.
+    pub(super) is_fenced: bool,
+    /// Their grants wait for its authority to come back.
+    pub(super) confirmed_while_fenced: Vec<Lease>,
     pub(super) lease_ms: u64,
     /// How long workers have, after an outage of the coordinator, to say what they hold.
     pub(super) await_ms: u64,
     last_tick: Now,
-    /// No gate admits anyone before all who held a place in it are known again.
-    pub(super) open_namespaces: HashSet<Namespace>,
+    pub(super) tenures: HashMap<Namespace, (Tenure, Phase)>,
     pub(super) last_number: Number,
     pub(super) entries: HashMap<Number, Entry>,
     pub(super) by_attempt: HashMap<(RunId, Attempt), Number>,
@@ -201,9 +232,9 @@ pub struct Board {
 }
 
 impl Board {
-    pub fn new(Leasing { epoch, previous_epoch, lease, longest_lease }: Leasing) -> Self {
+    pub fn new(Leasing { epoch, is_alone, lease, longest_lease }: Leasing) -> Self {
         let await_ms = longest_lease.map_or(0, |lease| RECONNECT_MS.max(lease.as_millis() as u64));
-        Self { epoch, previous_epoch, lease_ms: lease.as_millis() as u64, await_ms, ..Self::default() }
+        Self { epoch, is_alone, lease_ms: lease.as_millis() as u64, await_ms, ..Self::default() }
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -218,23 +249,25 @@ impl Board {
         self.last_tick = now;
     }
 
-    /// All of its active runs are restored.
-    pub fn open_namespace(&mut self, namespace: &Namespace, now: Now) {
-        self.open_namespaces.insert(namespace.clone());
-        for key in self.gates.keys_of(namespace) {
-            self.admit(&key, now);
-        }
+    pub(super) fn phase(&self, namespace: &Namespace) -> Option<Phase> {
+        self.tenures.get(namespace).map(|(_, phase)| *phase)
     }
 
-    pub fn drop_namespace(&mut self, namespace: &Namespace, now: Now) {
-        self.open_namespaces.remove(namespace);
-        self.remove_where(|job| job.namespace() == namespace, now);
-        self.run_keys.retain(|_, key| key.namespace() != namespace);
-        self.gates.drop_namespace(namespace);
+    /// For a namespace that has a task on the board.
+    pub(super) fn tenure(&self, namespace: &Namespace) -> Tenure {
+        self.tenures.get(namespace).map(|(tenure, _)| *tenure).unwrap_or_default()
+    }
+
+    /// How long the workers have to say what they hold in a namespace.
+    pub(super) fn await_ms_in(&self, namespace: &Namespace) -> u64 {
+        self.await_ms.max(self.tenure(namespace).earlier_leases.as_millis() as u64)
     }
 
     pub fn tick(&mut self, now: Now) {
         let since_last = now - std::mem::replace(&mut self.last_tick, now);
+        if self.is_fenced {
+            return;
+        }
         // No worker could be heard meanwhile, so its silence says nothing of it.
         if since_last > self.lease_ms / 4 {
             self.outlast_absence(now);
@@ -255,11 +288,18 @@ impl Board {
             // The run's actor has restarted, and may have lost what it was told.
             return self.notify_run(*number);
         }
+        // The next owner finds it in the store.
+        if matches!(self.phase(job.namespace()), None | Some(Phase::Closing)) {
+            return;
+        }
         self.last_number += 1;
         let number = self.last_number;
+        let until = now + self.await_ms_in(job.namespace());
         let was_running = job.assignment.running;
-        let state = if was_running { State::Awaited { until: now + self.await_ms } } else { State::Queued };
-        let entry = Entry { shape: Shape::of(job.assignment.node.placement()), job, state, must_stop: false };
+        let state = if was_running { State::Awaited { until } } else { State::Queued };
+        let earlier_leases_end = now + self.tenure(job.namespace()).earlier_leases.as_millis() as u64;
+        let shape = Shape::of(job.assignment.node.placement());
+        let entry = Entry { shape, job, state, must_stop: false, earlier_leases_end, hello_sent_at_ms: 0 };
         if was_running {
             self.awaited.insert(number);
             for (key, _) in entry.gates().filter(|(key, _)| matches!(key, Key::Tasks(..))) {
@@ -291,7 +331,7 @@ impl Board {
 
     /// For a run that ends without its actor.
     pub fn drop_run(&mut self, run: &RunId, now: Now) {
-        self.remove_where(|job| job.run == *run, now);
+        self.remove_where(|entry| entry.job.run == *run, now);
         self.release_run(run, now);
     }
 
@@ -299,10 +339,20 @@ impl Board {
     pub fn connect(&mut self, id: &WorkerId, hello: Hello, now: Now) {
         let held: HashSet<Lease> = hello.held.iter().filter_map(|held| held.lease).collect();
         self.workers.0.remove(id);
-        self.lose(now, |worker, lease, _| worker == id && !held.contains(lease));
+        // A hello that was held up, as at a frozen peer, knows nothing of what a later stream has brought.
+        self.lose(now, |entry, lease| {
+            entry.is_leased_to(id) && !held.contains(lease) && entry.hello_sent_at_ms <= hello.sent_at_ms
+        });
         self.workers.0.insert(id.clone(), Worker::new(&hello, now));
-        for held in hello.held {
-            self.adopt(id, held, now);
+        if !self.is_fenced {
+            for held in hello.held {
+                self.adopt(id, held, now);
+            }
+        } else {
+            self.reserve_again(id, &held);
+        }
+        if !self.awaited.is_empty() {
+            self.call_on(id);
         }
         self.welcome_to_lanes(id, now);
     }
@@ -321,7 +371,9 @@ impl Board {
             named.push(worker.describe(id));
         }
         for worker in &named {
-            self.welcome_to_lanes(&worker.id.as_str().into(), now);
+            let id = worker.id.as_str().into();
+            self.send(&id, ToWorker::Drain(draining));
+            self.welcome_to_lanes(&id, now);
         }
         named
     }
@@ -349,6 +401,11 @@ impl Board {
         self.entries.is_empty() && self.by_lease.is_empty() && self.run_keys.is_empty() && self.gates.is_empty()
     }
 
+    /// Its own tasks on connected workers.
+    pub fn running(&self) -> usize {
+        self.workers.running()
+    }
+
     pub fn slots(&self) -> usize {
         self.workers.slots()
     }
@@ -372,10 +429,16 @@ impl Board {
         self.actions.push_back(Action::Notify { namespace, run, notice });
     }
 
-    fn remove_where(&mut self, is_removed: impl Fn(&Job) -> bool, now: Now) {
-        let removed = self.entries.iter().filter(|(_, entry)| is_removed(&entry.job));
-        let numbers: Vec<Number> = removed.map(|(number, _)| *number).collect();
-        for number in numbers {
+    /// Oldest first.
+    pub(super) fn numbers_where(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Number> {
+        let wanted = self.entries.iter().filter(|(_, entry)| is_wanted(entry));
+        let mut numbers: Vec<Number> = wanted.map(|(number, _)| *number).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    pub(super) fn remove_where(&mut self, is_removed: impl Fn(&Entry) -> bool, now: Now) {
+        for number in self.numbers_where(is_removed) {
             self.remove(number, now);
         }
     }

@@ -7,9 +7,10 @@ use droveway_proto::v1;
 use droveway_workflow::Data;
 use droveway_workflow::machine::{Effect, Event, Run, Start};
 
-use super::{Board, Leasing};
+use super::{Action, Board, Leasing, Tenure};
 use crate::content::workflows::Compiled;
-use crate::dispatch::job::{Job, Origin};
+use crate::dispatch::job::{Holder, Job, Origin};
+use crate::dispatch::notice::Notice;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::store::RateStart;
@@ -44,7 +45,8 @@ fn a_task_that_is_cancelled_between_two_gates_leaves_both() {
     let cancelled: RunId = "00000000001-aaaaaa".parse().unwrap();
     let next: RunId = "00000000002-aaaaaa".parse().unwrap();
     let lease = Duration::from_secs(10);
-    let mut board = Board::new(Leasing { epoch: 1, previous_epoch: 0, lease, longest_lease: None });
+    let mut board = Board::new(Leasing { epoch: 1, is_alone: true, lease, longest_lease: None });
+    board.load_namespace(&namespace, Tenure { epoch: 1, ..Tenure::default() });
     let earlier = RateStart { namespace: "a".to_owned(), key: "r".to_owned(), until_ms: 1000 };
     board.note_start(earlier, 0, 0);
     board.open_namespace(&namespace, 0);
@@ -57,4 +59,31 @@ fn a_task_that_is_cancelled_between_two_gates_leaves_both() {
     // The rate limit has a free place by now, and no tick has given it away.
     board.stop(cancelled, attempt, false, 1001);
     assert_eq!(board.queues()["default"].backlog, 1);
+}
+
+#[test]
+fn a_task_whose_grant_died_with_its_coordinator_is_lost_once_its_worker_answers_the_roll_call() {
+    let namespace = Namespace::stored("a");
+    let lease = Duration::from_secs(30);
+    let mut board = Board::new(Leasing { epoch: 2, is_alone: false, lease, longest_lease: Some(lease) });
+    let (holder, another) = ("holder.token".into(), "another.token".into());
+    board.connect(&holder, v1::Hello::default(), 0);
+    board.connect(&another, v1::Hello::default(), 0);
+    board.load_namespace(&namespace, Tenure { epoch: 2, previous_epoch: 1, earlier_leases: lease });
+    let mut restored = job(&"00000000001-aaaaaa".parse().unwrap(), "nodes: {a: {echo: 1}}");
+    restored.assignment.running = true;
+    let recorded = Holder { worker: Arc::clone(&holder), lease: v1::Lease { epoch: 1, number: 7 } };
+    restored.origin = Origin::Restored(Some(recorded));
+    board.add(restored, 0);
+    board.open_namespace(&namespace, 0);
+
+    let mut is_lost_after = |worker, roll_call| {
+        let heartbeat = v1::Heartbeat { roll_call, ..v1::Heartbeat::default() };
+        board.receive(worker, v1::worker_message::Kind::Heartbeat(heartbeat), 1);
+        let mut actions = std::iter::from_fn(|| board.next_action());
+        actions.any(|action| matches!(action, Action::Notify { notice: Notice::Finished(_), .. }))
+    };
+    assert!(!is_lost_after(&another, 1));
+    assert!(!is_lost_after(&holder, 0));
+    assert!(is_lost_after(&holder, 1));
 }

@@ -11,7 +11,7 @@ use droveway_workflow::path;
 use super::state::Driver;
 use super::world::World;
 use crate::runs::new_run::SESSION_NODE;
-use crate::store::{Act, Folded, Mutation, inline_event};
+use crate::store::{Act, Folded, Mutation, conversation_name, inline_event};
 use crate::{Error, Result};
 
 /// What the conversation asks of a person, and until when.
@@ -65,7 +65,9 @@ impl<W: World> Driver<W> {
             if std::mem::take(self.folded(&path)).last_id == 0 {
                 return;
             }
-            self.turn.commit.add(Mutation::RemoveConversation { run: self.id.clone(), path: path.to_string() });
+            self.turn
+                .commit
+                .add(Mutation::RemoveConversation { run: self.id.clone(), conversation: conversation_name(&path) });
         }
     }
 
@@ -128,7 +130,7 @@ impl<W: World> Driver<W> {
             let session = Session { id, owner, title, state, active_at_ms: entry.at_ms, ttl_ms: self.ttl_ms };
             self.turn.commit.add(Mutation::PutSession { run: self.id.clone(), session });
         }
-        self.turn.commit.add(Mutation::AddEntry { run: self.id.clone(), path: path.to_string(), entry });
+        self.turn.commit.add(Mutation::AddEntry { run: self.id.clone(), conversation: conversation_name(path), entry });
         match event {
             conversation::Event::Subagent(phase @ Phase::Started { .. }) => {
                 self.apply(Event::StartSubagent(path.clone(), phase.number()))

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use droveway_proto::v1::{Lease, RunSummary, Status};
+use droveway_proto::v1::{RunSummary, Status};
 use droveway_workflow::machine::{CacheUse, Evaluation, Run};
 
 use super::stored::{Conversations, Stored};
@@ -11,7 +11,7 @@ use super::world::{Observation, World};
 use crate::access::{Sealed, TaskSecrets};
 use crate::content::workflows::Compiled;
 use crate::convert::{to_record, to_start};
-use crate::dispatch::{Command, Group};
+use crate::dispatch::{Command, Group, Holder};
 use crate::run_id::RunId;
 use crate::runs::message::Reply;
 use crate::runs::new_run::NewRun;
@@ -66,8 +66,8 @@ pub(super) struct Turn {
     pub evaluations: usize,
     /// What the cache has for the task that was just evaluated.
     pub cached: Option<CachedResult>,
-    /// In the first turn of a run that is restored: the leases that were recorded, by path.
-    pub recorded_leases: Option<HashMap<String, Lease>>,
+    /// In the first turn of a run that is restored: the starts that were recorded, by path.
+    pub recorded_holders: Option<HashMap<String, Holder>>,
 }
 
 pub(super) fn awaits_approval(change: &Change) -> bool {
@@ -87,8 +87,10 @@ impl<W: World> Driver<W> {
             let namespace = stored.header.namespace.clone();
             turn.commit.add(Mutation::AdmitRun { run: id.clone(), namespace, batch: stored.header.batch.clone() });
         } else {
-            let leases = stored.latest.iter().filter_map(|change| Some((change.path.clone(), change.lease?)));
-            turn.recorded_leases = Some(leases.collect());
+            let holder =
+                |change: &Change| Some(Holder { lease: change.lease?, worker: change.worker_id.as_str().into() });
+            let holders = stored.latest.iter().filter_map(|change| Some((change.path.clone(), holder(change)?)));
+            turn.recorded_holders = Some(holders.collect());
         }
         Self::begin(world, id, workflow, stored, turn)
     }

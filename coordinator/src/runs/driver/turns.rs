@@ -58,10 +58,12 @@ impl<W: World> Driver<W> {
         Ok(())
     }
 
-    fn started(&mut self, Started { attempt, worker, lease, must_confirm, rate }: Started) {
+    fn started(&mut self, Started { attempt, worker_name, holder, must_confirm, rate }: Started) {
+        let lease = holder.lease;
         self.apply(Event::Started(attempt));
         if let Some(change) = self.turn.changes.first_mut() {
-            change.worker = worker.to_string();
+            change.worker = worker_name.to_string();
+            change.worker_id = holder.worker.to_string();
             change.lease = Some(lease);
         }
         if let Some((permit, period)) = rate {
@@ -85,7 +87,11 @@ impl<W: World> Driver<W> {
             self.turn.commit.then(move || world.log_is_stored(&run, &attempt));
         }
         self.add_to_cache(&attempt, &outcome);
-        self.turn.commands.extend(lease.map(Command::Recorded));
+        self.turn.commands.push(match lease {
+            Some(lease) => Command::Recorded(lease),
+            // An actor that has just restarted may have put it on the board again, unaware that it was lost.
+            None => Command::Stop { attempt: attempt.clone(), running: false },
+        });
         let outcome = self.reconcile_with_conversation(&attempt.path, outcome);
         let path = Arc::clone(&attempt.path);
         self.apply(Event::Finished(attempt, outcome));
@@ -133,8 +139,8 @@ impl<W: World> Driver<W> {
     }
 
     fn dispatch(&mut self, assignment: Assignment) {
-        let origin = match &self.turn.recorded_leases {
-            Some(leases) => Origin::Restored(leases.get(&*assignment.attempt.path).copied()),
+        let origin = match &self.turn.recorded_holders {
+            Some(holders) => Origin::Restored(holders.get(&*assignment.attempt.path).cloned()),
             None => Origin::Fresh,
         };
         self.turn.commands.push(Command::Add(Box::new(Job {
@@ -152,7 +158,7 @@ impl<W: World> Driver<W> {
     pub fn next_evaluation(&mut self) -> Option<Evaluation> {
         if self.turn.evaluations == EVALUATIONS_A_TURN {
             // A restored run must know all its tasks before it hears of any.
-            let is_restoring = self.turn.recorded_leases.is_some() && self.machine.is_restoring();
+            let is_restoring = self.turn.recorded_holders.is_some() && self.machine.is_restoring();
             if !is_restoring {
                 return None;
             }

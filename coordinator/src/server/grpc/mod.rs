@@ -8,4 +8,4 @@ mod runs;
 mod sessions;
 mod workers;
 
-pub use routes::serve_grpc;
+pub use routes::{routes, server};

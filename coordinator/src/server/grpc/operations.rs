@@ -7,6 +7,11 @@ use crate::schedules::Registration;
 
 #[tonic::async_trait]
 impl Operations for Api {
+    async fn list_coordinators(&self, request: Request<ListCoordinatorsRequest>) -> Reply<ListCoordinatorsResponse> {
+        let (caller, _) = open(request)?;
+        reply(self.0.list_coordinators(&caller).await?)
+    }
+
     async fn list_workers(&self, request: Request<ListWorkersRequest>) -> Reply<ListWorkersResponse> {
         let (caller, _) = open(request)?;
         reply(ListWorkersResponse { workers: self.0.list_workers(&caller)? })

@@ -7,25 +7,38 @@ use droveway_proto::v1::runs_server::RunsServer;
 use droveway_proto::v1::sessions_server::SessionsServer;
 use droveway_proto::v1::workers_server::WorkersServer;
 use tonic::Request;
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 
 use super::call::Api;
+use crate::access::Caller;
 use crate::server::credentials::credentials_in;
-use crate::server::listener::Listener;
 use crate::service::Service;
 use crate::{Error, Result};
 
 /// Room for the inputs and the rest of a request, beside the largest workflow.
 const REQUEST_BYTES_EXTRA: usize = 8 << 20;
 
-pub async fn serve_grpc(service: Arc<Service>, listener: Listener) -> Result<()> {
+pub fn server() -> Server {
+    Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(10)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
+        .initial_stream_window_size(1 << 20)
+        .initial_connection_window_size(16 << 20)
+        .max_concurrent_streams(None)
+}
+
+pub async fn routes(service: Arc<Service>) -> Result<Routes> {
     let request_bytes = (service.limits().workflow_bytes as usize).saturating_add(REQUEST_BYTES_EXTRA);
     let api = Api(Arc::clone(&service));
     // This runs before a request's body is read.
     let with_token = move |mut request: Request<()>| {
-        let caller = service.authenticate(credentials_in(request.metadata().as_ref()))?;
-        request.extensions_mut().insert(caller);
+        // Of several coordinators, the routing has done it already.
+        if request.extensions().get::<Caller>().is_none() {
+            let caller = service.authenticate(credentials_in(request.metadata().as_ref()))?;
+            request.extensions_mut().insert(caller);
+        }
         Ok(request)
     };
     // Health and reflection need no token: probes have none, and the schema is no secret.
@@ -37,12 +50,7 @@ pub async fn serve_grpc(service: Arc<Service>, listener: Listener) -> Result<()>
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let undescribed = |cause| Error::Io { action: "describe the API".to_owned(), cause: std::io::Error::other(cause) };
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(Duration::from_secs(10)))
-        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
-        .initial_stream_window_size(1 << 20)
-        .initial_connection_window_size(16 << 20)
-        .max_concurrent_streams(None)
+    let routes = Routes::default()
         .add_service(InterceptedService::new(
             RunsServer::new(api.clone()).max_decoding_message_size(request_bytes),
             with_token.clone(),
@@ -63,5 +71,5 @@ pub async fn serve_grpc(service: Arc<Service>, listener: Listener) -> Result<()>
             WorkersServer::new(api).max_decoding_message_size(request_bytes),
             with_token,
         ));
-    listener.serve(server).await
+    Ok(routes)
 }

@@ -7,8 +7,9 @@ use axum::http::{HeaderMap, StatusCode};
 use droveway_proto::v1::Value;
 use serde::{Deserialize, Serialize};
 
-use super::call::{Api, Call, Refusal, Reply};
+use super::call::{Api, Call, Reply};
 use crate::Error;
+use crate::server::refusal::Refusal;
 
 const BODY_BYTES_MAX: usize = 4 << 20;
 

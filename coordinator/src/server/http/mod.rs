@@ -9,4 +9,4 @@ mod routes;
 mod run;
 mod streams;
 
-pub use routes::serve_http;
+pub use routes::{api, guarded, pages};

@@ -11,7 +11,7 @@ use super::call::{Api, Call, Reply};
 use super::json::{Step, Summary};
 use crate::access::Right;
 use crate::now_ms;
-use crate::service::{Cluster, RunPage};
+use crate::service::{ClusterLoad, RunPage};
 use crate::telemetry::Sample;
 
 const PAGE: usize = 50;
@@ -180,7 +180,7 @@ struct Worker {
 }
 
 pub async fn cluster(State(service): State<Api>, Call(caller): Call) -> Reply<Json<ClusterPage>> {
-    let Cluster { workers, queues, samples } = service.cluster(&caller)?;
+    let ClusterLoad { workers, queues, samples } = service.load(&caller)?;
     let worker = |v1::Worker { name, draining, running, slots, queues, reserved, capacity, .. }| {
         let amounts = [reserved, capacity].map(Option::unwrap_or_default);
         let memory = amounts.map(|amount| amount.memory_bytes);

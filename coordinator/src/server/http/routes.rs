@@ -3,25 +3,25 @@ use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use tonic::service::Routes;
-use tonic::transport::Server;
 
 use super::call::Api;
 use super::{assets, hooks, overview, run, streams};
-use crate::Result;
-use crate::server::listener::Listener;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-/// Never returns if there is no listener.
-pub async fn serve_http(service: Api, listener: Option<Listener>) -> Result<()> {
-    let Some(listener) = listener else { return std::future::pending().await };
-    let routes = Router::new()
-        // The coordinator stops when it cannot write, so an answer means that it can.
+/// What needs no token.
+pub fn pages(service: Api) -> Router {
+    Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
+        .fallback_service(get(assets::file))
+        .with_state(service)
+}
+
+pub fn api(service: Api) -> Router {
+    Router::new()
         .route("/hooks/{name}", post(hooks::submit))
         .route("/api/me", get(overview::me))
         .route("/api/runs", get(overview::runs))
@@ -37,13 +37,10 @@ pub async fn serve_http(service: Api, listener: Option<Listener>) -> Result<()> 
         .route("/api/runs/{id}/conversation", get(streams::conversation))
         .route("/api/blobs/{digest}", get(streams::blob))
         .route("/api/events", get(streams::events))
-        .fallback_service(get(assets::file))
-        .layer(axum::middleware::map_response(guarded))
-        .with_state(service);
-    listener.serve(Server::builder().accept_http1(true).add_routes(Routes::from(routes))).await
+        .with_state(service)
 }
 
-async fn guarded(mut response: Response) -> Response {
+pub async fn guarded(mut response: Response) -> Response {
     let headers = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -55,9 +52,10 @@ async fn guarded(mut response: Response) -> Response {
 }
 
 async fn readiness(State(service): State<Api>) -> (StatusCode, &'static str) {
-    match service.has_nats() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "NATS is not connected\n"),
+    match (service.has_nats(), service.has_store()) {
+        (true, true) => (StatusCode::OK, "ok\n"),
+        (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "NATS is not connected\n"),
+        (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "the database does not confirm commits\n"),
     }
 }
 

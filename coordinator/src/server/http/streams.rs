@@ -38,7 +38,7 @@ pub async fn log(
     Path(id): Path<String>,
     Query(Position { path, attempt, follow, .. }): Query<Position>,
 ) -> Reply<Response> {
-    let chunks = service.logs(&caller, LogsRequest { id, path, attempt, follow }).await?;
+    let chunks = service.logs(&caller, LogsRequest { id, path, attempt, follow, offset: 0 }).await?;
     Ok(attachment(chunks.map_ok(|chunk| chunk.data)))
 }
 

@@ -1,6 +1,6 @@
 //! [`Storage`] on sled. A read of a few keys is not worth a change of threads, and the others run on a blocking one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, TryLockError};
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -112,7 +112,7 @@ impl Storage for Sled {
     async fn apply(&self, commit: CommitId, mutations: Vec<Mutation>) -> Result<()> {
         let mut writing = lock(&self.writing);
         check_fence(writing.last, commit)?;
-        let batch = mutating::batch_of(&self.tree, commit, mutations)?;
+        let batch = mutating::batch_of(&self.tree, mutations)?;
         {
             let mut tap = lock(&self.tap);
             if let Some(tapped) = &mut *tap {
@@ -218,8 +218,10 @@ impl Storage for Sled {
         self.scan(|tree| tree.values([keys::SESSION])).await
     }
 
-    async fn key_use(&self, key: &str, position: u64) -> Result<Option<KeyUse>> {
-        self.tree.get(&keys::key_use(key, position))
+    async fn key_uses(&self, key: &str, positions: RangeInclusive<u64>) -> Result<BTreeMap<u64, KeyUse>> {
+        let end = keys::under(keys::key_use(key, *positions.end())).end;
+        let found = self.tree.range(keys::key_use(key, *positions.start())..end);
+        found.map(|found| found.map(|(key, used)| (keys::number_in(&key), used))).collect()
     }
 
     async fn first_key_use(&self, key: &str) -> Result<Option<KeyUse>> {

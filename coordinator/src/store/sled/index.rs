@@ -4,34 +4,30 @@
 //! have a range already.
 
 use droveway_proto::v1::{RunSummary, Status};
-use ring::digest::{SHA256, digest};
 
 use super::keys;
 use super::tree::Tree;
 use crate::Result;
 use crate::run_id::RunId;
+use crate::store::facets::{self, Facet};
 use crate::store::storage::RunFilter;
-
-const DIGEST_BYTES: usize = 12;
 
 /// The start of the keys of one facet.
 type Prefix = Vec<u8>;
 
-/// Neither a namespace nor a label holds a newline.
-fn prefix(namespace: &str, facet: &str, value: &str) -> Prefix {
-    let digest = digest(&SHA256, format!("{namespace}\n{facet}\n{value}").as_bytes());
-    [&[keys::INDEX], &digest.as_ref()[..DIGEST_BYTES]].concat()
+fn prefix(facet: Facet) -> Prefix {
+    [&[keys::INDEX][..], &facet].concat()
+}
+
+fn of_all(namespace: &str) -> Prefix {
+    prefix(facets::facet(namespace, "all", ""))
 }
 
 fn of_status(namespace: &str, status: Status) -> Prefix {
     match status {
         Status::Running => keys::active_in(namespace),
-        _ => prefix(namespace, "status", status.as_str_name()),
+        _ => prefix(facets::facet(namespace, "status", status.as_str_name())),
     }
-}
-
-fn of_label(namespace: &str, (name, value): (&String, &String)) -> Prefix {
-    prefix(namespace, &format!("label {name}"), value)
 }
 
 fn key(prefix: &[u8], run: &RunId) -> Vec<u8> {
@@ -40,13 +36,8 @@ fn key(prefix: &[u8], run: &RunId) -> Vec<u8> {
 
 /// The keys that a run has for as long as it is stored.
 pub fn lasting_keys(run: &RunId, summary: &RunSummary, batch: &str) -> Vec<Vec<u8>> {
-    let namespace = &summary.namespace;
-    let mut prefixes = vec![prefix(namespace, "all", ""), prefix(namespace, "name", &summary.name)];
-    prefixes.extend(summary.labels.iter().map(|label| of_label(namespace, label)));
-    if !batch.is_empty() {
-        prefixes.push(prefix(namespace, "batch", batch));
-    }
-    prefixes.iter().map(|prefix| key(prefix, run)).collect()
+    let prefixes = facets::of_run(summary, batch).into_iter().map(prefix);
+    prefixes.chain([of_all(&summary.namespace)]).map(|prefix| key(&prefix, run)).collect()
 }
 
 pub fn status_key(run: &RunId, summary: &RunSummary) -> Vec<u8> {
@@ -61,12 +52,10 @@ fn seek(tree: &Tree, facet: &[u8], end: &[u8]) -> Result<Option<RunId>> {
 
 fn facets_of(filter: &RunFilter) -> Vec<Prefix> {
     let namespace = &*filter.namespace;
-    let mut facets: Vec<Prefix> = filter.labels.iter().map(|label| of_label(namespace, label)).collect();
-    facets.extend(filter.name.as_ref().map(|name| prefix(namespace, "name", name)));
-    facets.extend(filter.batch.as_ref().map(|batch| prefix(namespace, "batch", batch)));
+    let mut facets: Vec<Prefix> = facets::of_filter(filter).into_iter().map(prefix).collect();
     facets.extend(filter.status.map(|status| of_status(namespace, status)));
     if facets.is_empty() {
-        facets.push(prefix(namespace, "all", ""));
+        facets.push(of_all(namespace));
     }
     facets
 }

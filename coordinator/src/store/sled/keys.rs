@@ -3,13 +3,10 @@
 use std::ops::Range;
 
 use droveway_proto::digest_of;
-
-use droveway_proto::v1::{AuditEntry, Lease};
-use prost::Message;
+use droveway_proto::v1::Lease;
 
 use crate::run_id::RunId;
 use crate::store::mutation::CommitId;
-use crate::store::records::{Change, Span, log_name};
 
 /// The version of this layout, and of the records in it.
 pub const CURRENT_FORMAT: u64 = 2;
@@ -72,24 +69,6 @@ pub const PART_NUMBER_BYTES: usize = size_of::<u32>();
 /// A key, and its new value if it is to have one.
 pub type Write = (Vec<u8>, Option<Vec<u8>>);
 
-#[derive(Message)]
-pub struct Changes {
-    #[prost(message, repeated, tag = 1)]
-    pub changes: Vec<Change>,
-}
-
-#[derive(Message)]
-pub struct JournalEntry {
-    #[prost(message, repeated, tag = 1)]
-    pub spans: Vec<Span>,
-}
-
-#[derive(Message)]
-pub struct AuditEntries {
-    #[prost(message, repeated, tag = 1)]
-    pub entries: Vec<AuditEntry>,
-}
-
 pub fn of_run(kind: u8, run: &RunId) -> Vec<u8> {
     [&[kind], run.as_str().as_bytes()].concat()
 }
@@ -144,12 +123,12 @@ pub fn checkpoints(run: &RunId, task: &str) -> Vec<u8> {
     [&of_run(CHECKPOINT, run)[..], task.as_bytes()].concat()
 }
 
-pub fn entry(run: &RunId, path: &str, id: u64) -> Vec<u8> {
-    [conversation(run, path), id.to_be_bytes().into()].concat()
+pub fn entry(run: &RunId, name: &str, id: u64) -> Vec<u8> {
+    [conversation(run, name), id.to_be_bytes().into()].concat()
 }
 
-pub fn conversation(run: &RunId, path: &str) -> Vec<u8> {
-    [&of_run(ENTRY, run)[..], log_name(path, 0).as_bytes()].concat()
+pub fn conversation(run: &RunId, name: &str) -> Vec<u8> {
+    [&of_run(ENTRY, run)[..], name.as_bytes()].concat()
 }
 
 pub fn entry_blob(run: &RunId, digest: &str) -> Vec<u8> {

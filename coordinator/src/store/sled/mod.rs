@@ -2,6 +2,7 @@
 
 mod backend;
 mod batch;
+mod export;
 mod index;
 mod integrity;
 mod keys;
@@ -15,5 +16,5 @@ mod tests;
 mod tree;
 
 pub use backend::Sled;
-pub use keys::CURRENT_FORMAT;
-pub use snapshot::Restored;
+pub use keys::{CURRENT_FORMAT, Write};
+pub use snapshot::{Encoder, Restored};

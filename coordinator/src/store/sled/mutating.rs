@@ -5,21 +5,21 @@ use prost::Message;
 
 use super::batch::Batch;
 use super::index;
-use super::keys::{self, AuditEntries, Changes, JournalEntry};
+use super::keys;
 use super::tree::Tree;
-use crate::Result;
 use crate::run_id::RunId;
-use crate::store::mutation::{CommitId, Mutation};
-use crate::store::records::{Header, blobs_of_entry};
+use crate::store::mutation::Mutation;
+use crate::store::records::{AuditEntries, Changes, Header, JournalEntry, blobs_of_entry};
+use crate::{Error, Result};
 
 /// The kinds of keys that go with their run. Its changes go later.
 const OWNED: [u8; 7] =
     [keys::SUMMARY, keys::HEADER, keys::LOG, keys::CHECKPOINT, keys::ENTRY, keys::ENTRY_BLOB, keys::SESSION];
 
-pub fn batch_of(tree: &Tree, commit: CommitId, mutations: Vec<Mutation>) -> Result<Batch> {
+pub fn batch_of(tree: &Tree, mutations: Vec<Mutation>) -> Result<Batch> {
     let mut batch = Batch::default();
     for mutation in mutations {
-        add(&mut batch, tree, commit, mutation)?;
+        add(&mut batch, tree, mutation)?;
     }
     Ok(batch)
 }
@@ -28,7 +28,7 @@ fn activity(is_admitted: bool, batch: &str) -> Vec<u8> {
     [&[u8::from(is_admitted)], batch.as_bytes()].concat()
 }
 
-fn add(batch: &mut Batch, tree: &Tree, commit: CommitId, mutation: Mutation) -> Result<()> {
+fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
     use Mutation::*;
     match mutation {
         AddRun { run, header, summary, is_admitted } => {
@@ -65,13 +65,15 @@ fn add(batch: &mut Batch, tree: &Tree, commit: CommitId, mutation: Mutation) -> 
             replace_cheaply(batch, tree, &key, &value)?;
         }
         RemoveCheckpoints { run } => batch.remove_under(tree, keys::of_run(keys::CHECKPOINT, &run))?,
-        AddEntry { run, path, entry } => {
-            batch.put(&keys::entry(&run, &path, entry.id), &entry);
+        AddEntry { run, conversation, entry } => {
+            batch.put(&keys::entry(&run, &conversation, entry.id), &entry);
             for digest in blobs_of_entry(&entry) {
                 batch.put(&keys::entry_blob(&run, &digest), &Blob { digest, size: 0 });
             }
         }
-        RemoveConversation { run, path } => batch.remove_under(tree, keys::conversation(&run, &path))?,
+        RemoveConversation { run, conversation } => {
+            batch.remove_under(tree, keys::conversation(&run, &conversation))?
+        }
         PutSession { run, session } => batch.put(&keys::of_run(keys::SESSION, &run), &session),
         PutCached { key, result } => {
             let length = result.encoded_len() as u64;
@@ -94,9 +96,14 @@ fn add(batch: &mut Batch, tree: &Tree, commit: CommitId, mutation: Mutation) -> 
             batch.replace(tree, &keys::named(keys::TOKEN, &stored.token.namespace, &stored.token.name), &stored)?;
         }
         PutLongestLease(lease) => batch.set(keys::LEASE, (lease.as_millis() as u64).to_be_bytes()),
-        AddToJournal(spans) => batch.put_new(&keys::journal(commit), &JournalEntry { spans }),
-        AddAudit { namespace, entries } => batch.put_new(&keys::audit(&namespace, commit), &AuditEntries { entries }),
-        RemoveFromJournal(commit) => batch.remove_under(tree, keys::journal(commit))?,
+        ReleaseNamespace(_) | PutBlobGeneration { .. } => {
+            return Err(Error::Store("it has one coordinator, and was given a commit for one of several".to_owned()));
+        }
+        AddToJournal { commit, spans } => batch.put_new(&keys::journal(commit), &JournalEntry { spans }),
+        AddAudit { namespace, commit, entries } => {
+            batch.put_new(&keys::audit(&namespace, commit), &AuditEntries { entries })
+        }
+        RemoveFromJournal { commit, .. } => batch.remove_under(tree, keys::journal(commit))?,
         RemoveAudit { namespace, commit } => batch.remove_under(tree, keys::audit(&namespace, commit))?,
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use droveway_proto::v1::{AuditEntry, Blob, Entry, Lease, Log, RunSummary, Value};
 use prost::Message;
 
-use super::keys::{self, AuditEntries, Changes, JournalEntry};
+use super::keys;
 use super::tree::Tree;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -75,8 +75,9 @@ pub fn changes(
 pub fn entries(tree: &Tree, run: &RunId, path: &str, after: u64) -> Result<Page<Entry>> {
     let mut items = Vec::new();
     let mut bytes = 0;
-    let all = keys::under(keys::conversation(run, path));
-    for found in tree.range::<Entry>(keys::entry(run, path, after.saturating_add(1))..all.end) {
+    let name = conversation_name(path);
+    let all = keys::under(keys::conversation(run, &name));
+    for found in tree.range::<Entry>(keys::entry(run, &name, after.saturating_add(1))..all.end) {
         if bytes >= PAGE_BYTES {
             return Ok(Page { items, has_more: true });
         }

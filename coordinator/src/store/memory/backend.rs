@@ -1,4 +1,4 @@
-//! A backend in memory, for the simulation. It is also the plainest statement of what each mutation and read means.
+//! The handle on the tables, and what each read means.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, RangeInclusive};
@@ -9,55 +9,31 @@ use async_trait::async_trait;
 use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, RunSummary, Session, Value};
 use prost::Message;
 
-use super::mutation::{CommitId, Mutation};
-use super::records::*;
-use super::storage::*;
+use super::tables::{Owned, Run, Tables};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
+use crate::store::mutation::{CommitId, Mutation};
+use crate::store::records::*;
+use crate::store::storage::*;
 use crate::{Result, lock};
 
 pub struct Memory {
     identity: Identity,
     tables: Arc<Mutex<Tables>>,
+    is_a_member: bool,
+    /// See [`Memory::holding_back`].
+    held_back: Option<Mutex<Option<Transaction>>>,
 }
 
-struct Run {
-    header: Header,
-    summary: RunSummary,
-    is_admitted: bool,
-}
+pub type Transaction = (CommitId, Vec<Mutation>);
 
-/// What a run owns beside its changes.
-#[derive(Default)]
-struct Owned {
-    logs: BTreeMap<String, Log>,
-    checkpoints: BTreeMap<(String, u64), Value>,
-    conversations: BTreeMap<String, Vec<Entry>>,
-    entry_blobs: BTreeSet<String>,
-    session: Option<Session>,
-}
-
-#[derive(Default)]
-struct Tables {
-    last_commit: Option<CommitId>,
-    longest_lease: Duration,
-    runs: BTreeMap<RunId, Run>,
-    owned: BTreeMap<RunId, Owned>,
-    changes: BTreeMap<RunId, Vec<Change>>,
-    key_uses: BTreeMap<(String, u64), KeyUse>,
-    cached: BTreeMap<(String, u64), CachedResult>,
-    rate_starts: BTreeMap<(u64, u64), RateStart>,
-    schedules: BTreeMap<(String, String), ScheduleState>,
-    secrets: BTreeMap<(String, String), StoredSecret>,
-    tokens: BTreeMap<(String, String), StoredToken>,
-    journal: BTreeMap<CommitId, Vec<Span>>,
-    audit: BTreeMap<(Namespace, CommitId), Vec<AuditEntry>>,
-}
+/// All that a store held at one moment.
+pub struct Snapshot(Tables);
 
 impl Default for Memory {
     fn default() -> Self {
         let identity = Identity { tag: "aaaaaa".to_owned(), epoch: 0, previous_epoch: 0 };
-        Self { identity, tables: Arc::default() }.reopened(1)
+        Self { identity, tables: Arc::default(), is_a_member: false, held_back: None }.reopened(1)
     }
 }
 
@@ -66,7 +42,32 @@ impl Memory {
     pub fn reopened(&self, epoch: u64) -> Self {
         self.tables().last_commit = Some(CommitId { epoch, number: 0 });
         let identity = Identity { epoch, previous_epoch: self.identity.epoch, ..self.identity.clone() };
-        Self { identity, tables: Arc::clone(&self.tables) }
+        Self { identity, tables: Arc::clone(&self.tables), is_a_member: false, held_back: None }
+    }
+
+    /// As a new member of those that share it finds it.
+    pub fn joined(&self, lease: Duration) -> Self {
+        let epoch = self.tables().roll.join(lease);
+        let identity = Identity { epoch, previous_epoch: 0, ..self.identity.clone() };
+        Self { identity, tables: Arc::clone(&self.tables), is_a_member: true, held_back: None }
+    }
+
+    /// A handle that applies nothing. It keeps each commit for [`Memory::take_held_back`], whose caller plays the network.
+    pub fn holding_back(&self) -> Self {
+        let held_back = Some(Mutex::default());
+        Self { identity: self.identity.clone(), tables: Arc::clone(&self.tables), held_back, ..*self }
+    }
+
+    pub fn take_held_back(&self) -> Option<Transaction> {
+        lock(self.held_back.as_ref()?).take()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.tables().clone())
+    }
+
+    pub fn go_back_to(&self, Snapshot(tables): Snapshot) {
+        *self.tables() = tables;
     }
 
     /// Of all namespaces.
@@ -74,72 +75,12 @@ impl Memory {
         self.tables().runs.values().map(|run| run.summary.clone()).collect()
     }
 
-    fn tables(&self) -> MutexGuard<'_, Tables> {
+    pub(super) fn tables(&self) -> MutexGuard<'_, Tables> {
         lock(&self.tables)
     }
 
     fn of_run<T: Default>(&self, run: &RunId, read: impl FnOnce(&Owned) -> T) -> Result<T> {
         Ok(self.tables().owned.get(run).map(read).unwrap_or_default())
-    }
-}
-
-impl Tables {
-    fn owned(&mut self, run: RunId) -> &mut Owned {
-        self.owned.entry(run).or_default()
-    }
-
-    fn apply(&mut self, commit: CommitId, mutation: Mutation) {
-        use Mutation::*;
-        match mutation {
-            AddRun { run, header, summary, is_admitted } => {
-                let old = self.runs.insert(run, Run { header: *header, summary, is_admitted });
-                assert!(old.is_none(), "a run is added twice");
-            }
-            AdmitRun { run, .. } => self.runs.get_mut(&run).unwrap().is_admitted = true,
-            EndRun { run, summary } => self.runs.get_mut(&run).unwrap().summary = summary,
-            ReopenRun { run, header, summary } => {
-                self.runs.insert(run, Run { header: *header, summary, is_admitted: true });
-            }
-            RemoveRun { run } => {
-                self.owned.remove(&run);
-                if let Some(Run { header, .. }) = self.runs.remove(&run) {
-                    self.key_uses.remove(&(header.key, header.position));
-                }
-            }
-            AddChanges { run, after, changes } => {
-                let stored = self.changes.entry(run).or_default();
-                assert_eq!(stored.len() as u64, after, "a run's changes have a gap, or two writers");
-                stored.extend(changes);
-            }
-            RemoveChanges { run } => drop(self.changes.remove(&run)),
-            AddKeyUse { key, position, used } => drop(self.key_uses.insert((key, position), used)),
-            PutLog { run, name, log } => drop(self.owned(run).logs.insert(name, log)),
-            PutCheckpoint { run, task, index, value } => drop(self.owned(run).checkpoints.insert((task, index), value)),
-            RemoveCheckpoints { run } => self.owned(run).checkpoints.clear(),
-            AddEntry { run, path, entry } => {
-                let owned = self.owned(run);
-                owned.entry_blobs.extend(blobs_of_entry(&entry));
-                owned.conversations.entry(path).or_default().push(entry);
-            }
-            RemoveConversation { run, path } => drop(self.owned(run).conversations.remove(&path)),
-            PutSession { run, session } => self.owned(run).session = Some(session),
-            PutCached { key, result } => drop(self.cached.insert((key, result.at_ms), result)),
-            RemoveCached { key, at_ms } => drop(self.cached.remove(&(key, at_ms))),
-            PutRateStart { lease, start } => drop(self.rate_starts.insert((lease.epoch, lease.number), start)),
-            RemoveRateStart { lease } => drop(self.rate_starts.remove(&(lease.epoch, lease.number))),
-            PutSchedule(state) => drop(self.schedules.insert((state.namespace.clone(), state.name.clone()), state)),
-            RemoveSchedule { namespace, name } => drop(self.schedules.remove(&(namespace, name))),
-            PutSecret(secret) => drop(self.secrets.insert((secret.namespace.clone(), secret.name.clone()), secret)),
-            RemoveSecret { namespace, name } => drop(self.secrets.remove(&(namespace, name))),
-            PutToken(stored) => {
-                self.tokens.insert((stored.token.namespace.clone(), stored.token.name.clone()), stored);
-            }
-            PutLongestLease(lease) => self.longest_lease = lease,
-            AddToJournal(spans) => drop(self.journal.insert(commit, spans)),
-            AddAudit { namespace, entries } => drop(self.audit.insert((namespace, commit), entries)),
-            RemoveFromJournal(commit) => drop(self.journal.remove(&commit)),
-            RemoveAudit { namespace, commit } => drop(self.audit.remove(&(namespace, commit))),
-        }
     }
 }
 
@@ -173,10 +114,18 @@ impl Storage for Memory {
     }
 
     async fn apply(&self, commit: CommitId, mutations: Vec<Mutation>) -> Result<()> {
+        if let Some(held_back) = &self.held_back {
+            *lock(held_back) = Some((commit, mutations));
+            return Ok(());
+        }
         let mut tables = self.tables();
-        check_fence(tables.last_commit.unwrap(), commit)?;
-        tables.last_commit = Some(commit);
-        mutations.into_iter().for_each(|mutation| tables.apply(commit, mutation));
+        if self.is_a_member {
+            tables.roll.fence(commit)?;
+        } else {
+            check_fence(tables.last_commit.unwrap(), commit)?;
+            tables.last_commit = Some(commit);
+        }
+        mutations.into_iter().for_each(|mutation| tables.apply(commit.epoch, mutation));
         Ok(())
     }
 
@@ -261,7 +210,8 @@ impl Storage for Memory {
     }
 
     async fn entries(&self, run: &RunId, path: &str, after: u64) -> Result<Page<Entry>> {
-        let all = self.of_run(run, |owned| owned.conversations.get(path).cloned().unwrap_or_default())?;
+        let all =
+            self.of_run(run, |owned| owned.conversations.get(&conversation_name(path)).cloned().unwrap_or_default())?;
         Ok(page_of(all.into_iter().filter(|entry| entry.id > after), Entry::encoded_len))
     }
 
@@ -277,8 +227,9 @@ impl Storage for Memory {
         Ok(self.tables().owned.values().filter_map(|owned| owned.session.clone()).collect())
     }
 
-    async fn key_use(&self, key: &str, position: u64) -> Result<Option<KeyUse>> {
-        Ok(self.tables().key_uses.get(&(key.to_owned(), position)).cloned())
+    async fn key_uses(&self, key: &str, positions: RangeInclusive<u64>) -> Result<BTreeMap<u64, KeyUse>> {
+        let own = (key.to_owned(), *positions.start())..=(key.to_owned(), *positions.end());
+        Ok(self.tables().key_uses.range(own).map(|((_, position), used)| (*position, used.clone())).collect())
     }
 
     async fn first_key_use(&self, key: &str) -> Result<Option<KeyUse>> {
@@ -292,12 +243,18 @@ impl Storage for Memory {
     async fn journal(&self, last: CommitId, weight_max: u64) -> Result<Vec<(CommitId, Vec<Span>)>> {
         let mut found = Vec::new();
         let mut weight = 0;
-        for (commit, spans) in self.tables().journal.range(..=last) {
+        let tables = self.tables();
+        let is_own = |span: &&Span| !self.is_a_member || tables.roll.owner_of(&span.namespace) == Some(last.epoch);
+        for (commit, spans) in &tables.journal {
             if weight >= weight_max {
                 break;
             }
+            let spans: Vec<Span> = spans.iter().filter(is_own).cloned().collect();
+            if spans.is_empty() || (commit.epoch == last.epoch && commit.number > last.number) {
+                continue;
+            }
             weight += spans.iter().map(Span::weight).sum::<u64>();
-            found.push((*commit, spans.clone()));
+            found.push((*commit, spans));
         }
         Ok(found)
     }
