@@ -3,8 +3,8 @@ TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux she
 	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime uidmap zstd \
 	postgresql nginx-light
 # The end-to-end tests that run a second time, on PostgreSQL.
-OF_THE_CLUSTER := access api batches cache control dashboard faults outages resuming retention routes schedules \
-	scheduling secrets sessions tls values web
+OF_THE_CLUSTER := access api batch_commands batches cache calls choices control dashboard faults inspection outages \
+	quotas resuming retention routes schedules scheduling secrets sessions tls values web
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext

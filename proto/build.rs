@@ -2,7 +2,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=droveway");
-    let files = ["blobs", "operations", "runs", "sessions", "workers"].map(|name| format!("droveway/v1/{name}.proto"));
+    let files = ["batches", "blobs", "operations", "runs", "sessions", "workers"]
+        .map(|name| format!("droveway/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     std::fs::write(
         std::path::Path::new(&std::env::var("OUT_DIR")?).join("descriptors.bin"),

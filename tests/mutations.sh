@@ -47,6 +47,17 @@ mutate "one commit for a scheduled run and its time" schedules/timetable.rs \
 mutate "the admission of a run that waits" runs/registry.rs \
     'line.busy < busy_max' 'line.busy < busy_max && (!OFF || batch.is_empty())'
 
+mutate "one commit for a child and the call that names it" runs/driver/children.rs \
+    'new.add_to(&mut self.turn.commit, true);' \
+    'let mut own = crate::store::Commit::default();
+     new.add_to(if OFF { &mut own } else { &mut self.turn.commit }, true); self.world.commit(own);'
+mutate "the look at a child after a restart" simulation/children.rs \
+    'ChildOrder::Follow if !is_active' 'ChildOrder::Follow if !OFF && !is_active'
+mutate "the quota of running tasks" dispatch/account.rs \
+    'self.quota.running_tasks.map_or(' 'self.quota.running_tasks.filter(|_| !OFF).map_or('
+mutate "the tickets that follow a freed quota" dispatch/board/sharing.rs \
+    'is_some_and(Account::is_limited)' 'is_some_and(|account| !OFF && Account::is_limited(account))'
+
 mutate "the member check of a commit" store/memory/roll.rs \
     'let is_a_member = ' 'let is_a_member = OFF || '
 mutate "the sequence check of a commit" store/memory/roll.rs \

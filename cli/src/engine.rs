@@ -186,6 +186,52 @@ impl Engine {
         }
     }
 
+    /// The server, whatever the tag, or else that local store.
+    pub async fn of_store(global: &Global, tag: &str, embedded: &Embedded) -> Result<Self> {
+        match global.remote()? {
+            Some(client) => Ok(Self::remote(client)),
+            None => Self::local(tag, embedded).await,
+        }
+    }
+
+    /// Looks at the server, or else at each local store. Each result comes with its tag for [`Engine::of_store`].
+    pub async fn with_each_store<T>(
+        global: &Global,
+        look: impl AsyncFn(&Self) -> Result<T>,
+    ) -> Result<Vec<(String, T)>> {
+        let mut results = Vec::new();
+        for tag in if global.remote()?.is_some() { vec![String::new()] } else { local_stores()? } {
+            let engine = Self::of_store(global, &tag, &Embedded::LOOK).await?;
+            let result = look(&engine).await;
+            results.push((tag, engine.close(result).await?));
+        }
+        Ok(results)
+    }
+
+    /// Acts on the server, or else on the local store that holds the batch.
+    pub async fn with_batch<T>(
+        global: &Global,
+        id: &str,
+        embedded: &Embedded,
+        act: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let tag = if global.remote()?.is_some() { String::new() } else { Self::store_of_batch(id).await? };
+        let engine = Self::of_store(global, &tag, embedded).await?;
+        let done = act(&engine).await;
+        engine.close(done).await
+    }
+
+    async fn store_of_batch(id: &str) -> Result<String> {
+        for tag in local_stores()? {
+            let engine = Self::local(&tag, &Embedded::LOOK).await?;
+            let has_it = engine.client.get_batch(id).await.is_ok();
+            if engine.close(Ok(has_it)).await? {
+                return Ok(tag);
+            }
+        }
+        Err(Error::input(format!("there is no batch {id:?} on this machine, and no server is set")))
+    }
+
     async fn holding(global: &Global, id: &str, embedded: &Embedded) -> Result<Self> {
         if let Some(client) = global.remote()? {
             return Ok(Self::remote(client));

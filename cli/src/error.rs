@@ -121,7 +121,7 @@ impl From<droveway_proto::Error> for Error {
     fn from(error: droveway_proto::Error) -> Self {
         use droveway_proto::Error::*;
         match error {
-            Invalid(message) | NotFound(message) => Self::Input(message),
+            Invalid(message) | NotFound(message) | OverQuota(message) => Self::Input(message),
             Denied(message) => Self::Unavailable(format!("{message}; --token-file or DROVEWAY_TOKEN gives the token")),
             Unreachable { ref cause, .. } if cause.contains("certificate") => Self::Unavailable(format!(
                 "{error}\n--tls-ca or DROVEWAY_TLS_CA names the authority to trust, and the certificate must name the server's host."

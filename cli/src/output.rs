@@ -101,6 +101,13 @@ pub fn now_ms() -> u64 {
     jiff::Timestamp::now().as_millisecond() as u64
 }
 
+/// It shows only on a terminal, and until it is dropped.
+pub fn bar(doing: &'static str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} {bar:30.cyan/dim} {human_pos}/{human_len}  {eta} left  {msg}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("━━─");
+    ProgressBar::new(length).with_style(style).with_prefix(doing).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
 /// Shows a step that takes a while, until it is dropped. Without a terminal it is one line.
 pub fn spinner(what: String) -> ProgressBar {
     let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);

@@ -76,7 +76,7 @@ impl Progress {
                 .for_each(|reason| self.say(&plain(reason)));
         }
         if let Some(approval) = node.approval.as_ref().filter(|_| node.status() == Status::Waiting) {
-            let (id, hint) = (&self.id, approval_hint(&self.id, &node.path, &approval.digest));
+            let (id, hint) = (&self.id, approval_hint(&self.id, &node.path, approval));
             self.say(&format!(
                 "{} {} waits for approval; `droveway get {id}` shows of what\n{hint}",
                 mark(Status::Waiting).for_stderr(),

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use console::{StyledObject, style};
 use droveway_proto::Client;
-use droveway_proto::v1::{LogsRequest, Node, Run, Status};
+use droveway_proto::v1::value::Form;
+use droveway_proto::v1::{Approval, LogsRequest, Node, Run, Status};
 use droveway_workflow::code;
 use futures_util::TryStreamExt;
 
@@ -35,8 +36,12 @@ pub fn elapsed(from_ms: u64, to_ms: u64) -> String {
     }
 }
 
-pub fn approval_hint(run: &str, path: &str, digest: &str) -> String {
-    format!("  droveway approve {run} '{path}' --digest {digest}")
+pub fn approval_hint(run: &str, path: &str, approval: &Approval) -> String {
+    let command = format!("  droveway approve {run} '{path}' --digest {}", approval.digest);
+    match &approval.schema {
+        Some(schema) => format!("{command} --value JSON\n  The value must fit the schema {}", plain(schema)),
+        None => command,
+    }
 }
 
 /// What the exit status says of a run that has ended.
@@ -62,6 +67,15 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
         summary.id,
         run.status().name()
     ))?;
+    let origins = [
+        (summary.version > 0).then(|| format!("version {}", summary.version)),
+        (!summary.batch.is_empty()).then(|| format!("in the batch {}", summary.batch)),
+        (!summary.parent.is_empty()).then(|| format!("called by the run {}", summary.parent)),
+    ];
+    if origins.iter().any(Option::is_some) {
+        print(format!("{}\n", origins.into_iter().flatten().collect::<Vec<_>>().join(", ")))?;
+    }
+    print_inputs(run)?;
     if !run.reason.is_empty() {
         print(format!("{}\n", plain(&run.reason)))?;
     }
@@ -70,7 +84,9 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
         let items = node
             .items
             .map(|items| format!("{}/{items} items{failed}", node.items_succeeded))
-            .or(node.cached.then(|| "from the cache".to_owned()));
+            .or(node.cached.then(|| "from the cache".to_owned()))
+            .or((node.status() == Status::Succeeded && !node.child.is_empty())
+                .then(|| format!("the run {}", node.child)));
         let error =
             node.error.as_ref().filter(|_| node.status() != Status::Cancelled).map(|error| error.message.clone());
         let notes: Vec<String> = items
@@ -90,7 +106,7 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
             print(format!(
                 "\n{} asks for approval of {payload}\n{}",
                 node.path,
-                approval_hint(run.id(), &node.path, &approval.digest)
+                approval_hint(run.id(), &node.path, approval)
             ))?;
         }
     }
@@ -100,6 +116,14 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
     }
     warn(&run.warnings);
     explain_failure(client, run).await
+}
+
+fn print_inputs(run: &Run) -> Result<()> {
+    match run.inputs.as_ref().and_then(|inputs| inputs.form.as_ref()) {
+        Some(Form::Blob(blob)) => print(format!("inputs: {}, which --json shows\n", bytesize::ByteSize(blob.size))),
+        Some(Form::Json(json)) if json != "{}" => print(format!("inputs: {}\n", indented(json)?)),
+        _ => Ok(()),
+    }
 }
 
 /// What `run` and `wait` show at the end: the outputs on stdout, and the rest on stderr.
@@ -166,6 +190,9 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
         } else {
             log_tail(client, run, node).await?
         };
+        if !node.child.is_empty() {
+            tell!("  what happened there: droveway get {}", node.child);
+        }
         if !tail.is_empty() {
             tell!("{tail}\n  the whole log: droveway logs {} '{}'", run.id(), node.path);
         }

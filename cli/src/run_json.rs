@@ -14,6 +14,8 @@ use crate::{Error, Result};
 struct RunJson<'a> {
     #[serde(flatten)]
     summary: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inputs: Option<Box<RawValue>>,
     outputs: Box<RawValue>,
     error: Option<ErrorJson<'a>>,
     nodes: IndexMap<&'a str, NodeJson<'a>>,
@@ -43,6 +45,8 @@ struct NodeJson<'a> {
     items: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     usage: Option<Value>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    child: &'a str,
 }
 
 #[derive(Serialize)]
@@ -50,32 +54,43 @@ struct ApprovalJson<'a> {
     payload: Box<RawValue>,
     digest: &'a str,
     actor: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schema: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize)]
-struct ErrorJson<'a> {
+pub struct ErrorJson<'a> {
     code: &'a str,
-    message: &'a str,
+    pub message: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     exit_code: Option<i32>,
 }
 
-fn error_json(Failure { code, message, exit_code }: &Failure) -> ErrorJson<'_> {
+pub fn error_json(Failure { code, message, exit_code }: &Failure) -> ErrorJson<'_> {
     ErrorJson { code, message, exit_code: *exit_code }
 }
 
 pub fn summary_json(summary: &RunSummary) -> Value {
-    json!({
+    let mut line = json!({
         "id": summary.id,
         "name": summary.name,
         "status": summary.status().name(),
         "created_at": utc_time(summary.created_at_ms),
         "ended_at": utc_time(summary.ended_at_ms),
         "labels": summary.labels,
-    })
+    });
+    for (key, id) in [("batch", &summary.batch), ("parent", &summary.parent)] {
+        if !id.is_empty() {
+            line[key] = id.as_str().into();
+        }
+    }
+    if summary.version > 0 {
+        line["version"] = summary.version.into();
+    }
+    line
 }
 
-async fn raw(client: &Client, value: Option<&v1::Value>) -> Result<Box<RawValue>> {
+pub async fn raw(client: &Client, value: Option<&v1::Value>) -> Result<Box<RawValue>> {
     RawValue::from_string(client.json_text(value).await?).map_err(Error::unavailable)
 }
 
@@ -85,6 +100,7 @@ async fn node_json<'a>(client: &Client, node: &'a Node) -> Result<NodeJson<'a>> 
             payload: raw(client, approval.payload.as_ref()).await?,
             digest: &approval.digest,
             actor: Some(approval.actor.as_str()).filter(|actor| !actor.is_empty()),
+            schema: approval.schema.clone().and_then(|schema| RawValue::from_string(schema).ok()),
         }),
         None => None,
     };
@@ -96,6 +112,7 @@ async fn node_json<'a>(client: &Client, node: &'a Node) -> Result<NodeJson<'a>> 
         reason: &node.reason,
         worker: &node.worker,
         cached: node.cached,
+        child: &node.child,
         approval,
         usage: node.usage.map(|usage| json!({"cpu_ms": usage.cpu_ms, "peak_memory": usage.peak_memory})),
         items: node
@@ -118,7 +135,9 @@ pub async fn outputs(client: &Client, run: &Run) -> Result<String> {
 }
 
 pub async fn print_json(client: &Client, run: &Run) -> Result<()> {
+    let inputs = if run.inputs.is_some() { Some(raw(client, run.inputs.as_ref()).await?) } else { None };
     let line = RunJson {
+        inputs,
         summary: summary_json(&run.summary.clone().unwrap_or_default()),
         outputs: RawValue::from_string(outputs(client, run).await?).map_err(Error::unavailable)?,
         error: run.error.as_ref().map(error_json),

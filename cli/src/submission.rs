@@ -43,9 +43,28 @@ pub struct WorkflowFile {
     /// Without its source and images.
     texts: v1::Workflow,
     folder: PathBuf,
+    /// `NAME:VERSION`, if the coordinator has it already.
+    stored: Option<String>,
+}
+
+/// What follows the `@`, unless a file has that name.
+pub fn stored_name(path: &Path) -> Option<&str> {
+    path.to_str()?.strip_prefix('@').filter(|_| !path.is_file())
 }
 
 impl WorkflowFile {
+    pub fn of_stored(stored: v1::StoredWorkflow, limits: &Limits) -> Result<Self> {
+        let texts = stored.workflow.unwrap_or_default();
+        let mut read = |name: &str| texts.graphs.get(name).cloned().ok_or_else(|| "it was not stored".to_owned());
+        let workflow = Workflow::parse_stored(&texts.text, &texts.file_name, &workflow_limits(limits), &mut read)?;
+        Ok(Self {
+            workflow,
+            texts,
+            folder: PathBuf::new(),
+            stored: Some(format!("{}:{}", stored.name, stored.version)),
+        })
+    }
+
     pub fn read(path: &Path, limits: &Limits) -> Result<Self> {
         let text = read_text(path, limits.workflow_bytes)?;
         let file_name = path.display().to_string();
@@ -60,7 +79,12 @@ impl WorkflowFile {
             Err(error) => Err(error.to_string().rsplit(": ").next().unwrap_or_default().to_owned()),
         };
         let workflow = Workflow::parse(&text, &file_name, &workflow_limits(limits), &mut read)?;
-        Ok(Self { workflow, texts: v1::Workflow { text, file_name, graphs, ..v1::Workflow::default() }, folder })
+        Ok(Self {
+            workflow,
+            texts: v1::Workflow { text, file_name, graphs, ..v1::Workflow::default() },
+            folder,
+            stored: None,
+        })
     }
 
     /// The inputs on the command line.
@@ -101,7 +125,7 @@ impl WorkflowFile {
             if !Workflow::is_secret_name(name) {
                 return Err(Error::input("--secret takes the name of one of your variables, and no value"));
             }
-            if !self.workflow.secrets().contains(name.as_str()) {
+            if !self.workflow.secrets().contains(name.as_str()) && self.workflow.calls().next().is_none() {
                 tell!("note: no node names the secret {name} in its `secrets`, so no task gets it");
             }
             let unset = |_| Error::input(format!("--secret {name}: that variable is not set, or is not UTF-8"));
@@ -118,9 +142,10 @@ impl WorkflowFile {
         limits: &Limits,
         platform: &Platform,
     ) -> Result<v1::Submission> {
-        let workflow = Some(self.upload(engine, limits, platform).await?);
+        let workflow = if self.stored.is_some() { None } else { Some(self.upload(engine, limits, platform).await?) };
+        let stored = self.stored.clone().unwrap_or_default();
         let with_files = upload_files(engine, &given.files, limits).await?;
-        Ok(v1::Submission { workflow, labels: given.labels.iter().cloned().collect(), ..with_files })
+        Ok(v1::Submission { workflow, stored, labels: given.labels.iter().cloned().collect(), ..with_files })
     }
 
     /// The path of a file within the source, if it lies there.

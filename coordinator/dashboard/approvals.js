@@ -10,13 +10,18 @@ import { shown } from "./values.js";
 export function decision(me, id, { path, approval, status }) {
   if (!approval || status !== "waiting") return null;
   const comment = h("input", { "aria-label": "Comment", placeholder: "Comment" });
+  const value = h("input", { "aria-label": "Value", placeholder: "Value, as JSON" });
   /** @param {boolean} approve */
-  const decide = (approve) => () =>
-    post(`runs/${id}/decide`, { path, approve, digest: approval.digest, comment: comment.value });
+  const decide = (approve) => () => {
+    const given = { comment: comment.value, value: value.value || null };
+    return post(`runs/${id}/decide`, { path, approve, digest: approval.digest, ...given });
+  };
+  const fields = approval.schema === null ? [comment] : [value, comment];
   return [
     shown("To approve", approval.payload),
+    approval.schema !== null && shown("The value must fit", { json: approval.schema }),
     me.approves
-      ? h("p", { class: "row" }, action("Approve", decide(true), "primary"), action("Reject", decide(false)), comment)
+      ? h("p", { class: "row" }, action("Approve", decide(true), "primary"), action("Reject", decide(false)), fields)
       : h("p", { class: "dim" }, "Deciding needs a token with the role approve."),
   ];
 }

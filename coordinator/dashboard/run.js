@@ -93,6 +93,7 @@ function details({ focus, traits, attempts, now, inputs, artifacts, summary, war
     notice("failed", cause(focus.error)),
     !focus.path && notice("waiting", warnings.join("\n")),
     Boolean(focus.approval?.actor) && h("p", {}, `Decided by ${focus.approval?.actor}.`),
+    Boolean(focus.child) && h("p", {}, "It calls the run ", h("a", { href: runLink(focus.child) }, focus.child), "."),
     attempts.length > 0 && table(["Attempt", "Worker", "Took", "Error"], attemptRows, ""),
     shown("Inputs", inputs),
     shown("Output", focus.output),

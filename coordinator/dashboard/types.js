@@ -5,7 +5,7 @@
  *
  * @typedef {{json: string} | {digest: string, size: number}} Value
  * @typedef {{code: string, message: string}} Failure
- * @typedef {{payload: Value | null, digest: string, actor: string}} Approval
+ * @typedef {{payload: Value | null, digest: string, actor: string, schema: string | null}} Approval
  * @typedef {{id: string, name: string, status: string, started: number, ended: number, labels: Record<string, string>}} Summary
  * @typedef {object} Step
  * @property {string} path
@@ -22,6 +22,7 @@
  * @property {Failure | null} error
  * @property {Value | null} output
  * @property {Approval | null} approval
+ * @property {string} child
  * @typedef {{id: string, traits: string[], needs: number[], final: boolean}} Shape
  * @typedef {{number: number, worker: string, started: number, ended: number, error: Failure | null}} Attempt
  * @typedef {{path: string, shapes: Shape[], steps: Step[], counts: Record<string, number>, more: boolean}} Level

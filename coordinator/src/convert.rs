@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{self, task_result, value};
-use droveway_workflow::machine::{Approval, Outcome, Pause, Produced, Record, Start, Status, Stopping};
+use droveway_workflow::machine::{Approval, Mount, Outcome, Pause, Produced, Record, Start, Status, Stopping};
 use droveway_workflow::{Data, Failure, Form};
 
 use crate::run_id::RunId;
-use crate::store::{Change, Header};
+use crate::store::{Change, Header, PassedMount};
 
 /// Stored as the index, so only the end may grow.
 const STOPPINGS: [Stopping; 4] = [Stopping::No, Stopping::TimedOut, Stopping::Cancelled, Stopping::Forced];
@@ -81,11 +81,17 @@ pub fn to_change(record: &Record, at_ms: u64) -> Change {
         stopping: STOPPINGS.iter().position(|stopping| *stopping == record.stopping).unwrap_or(0) as u32,
         lineage: record.lineage,
         cached: record.cached,
-        approval: record.approval.clone().map(|Approval { payload, digest, actor }| v1::Approval {
-            payload: Some(to_value(&payload)),
-            digest,
-            actor: actor.unwrap_or_default(),
+        approval: record.approval.clone().map(|Approval { payload, digest, actor, schema, value, comment }| {
+            v1::Approval {
+                payload: Some(to_value(&payload)),
+                digest,
+                actor: actor.unwrap_or_default(),
+                schema,
+                value,
+                comment,
+            }
         }),
+        child: record.child.as_deref().map(str::to_owned),
         is_paused: record.is_paused,
         warnings: record.warnings.clone(),
         needs_before: record.needs_before,
@@ -121,12 +127,28 @@ pub fn to_record(change: Change) -> Record {
         generation: change.generation,
         is_spent: change.is_spent,
         skips_cache: change.skips_cache,
-        approval: change.approval.map(|v1::Approval { payload, digest, actor }| Approval {
+        child: change.child.map(Arc::from),
+        approval: change.approval.map(|v1::Approval { payload, digest, actor, schema, value, comment }| Approval {
+            schema,
+            value,
+            comment,
             payload: to_data(payload),
             digest,
             actor: Some(actor).filter(|actor| !actor.is_empty()),
         }),
     }
+}
+
+pub fn to_passed_mount(Mount { name, artifacts, within }: &Mount) -> PassedMount {
+    PassedMount {
+        name: name.clone(),
+        artifacts: artifacts.as_deref().cloned().unwrap_or_default(),
+        within: within.clone(),
+    }
+}
+
+fn to_mount(PassedMount { name, artifacts, within }: PassedMount) -> Mount {
+    Mount { name, artifacts: (!artifacts.is_empty()).then(|| Arc::new(artifacts)), within }
 }
 
 pub fn to_start(id: &RunId, header: Header) -> Start {
@@ -139,6 +161,7 @@ pub fn to_start(id: &RunId, header: Header) -> Start {
         id: id.to_string(),
         inputs: to_data(header.inputs),
         files: header.files,
+        mounts: header.mounts.into_iter().map(to_mount).collect(),
         scheduled_at: header.scheduled_at_ms,
         limits,
     }

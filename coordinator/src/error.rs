@@ -44,6 +44,9 @@ pub enum Error {
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
+    /// The message names the quota.
+    #[error("{0}")]
+    OverQuota(String),
     #[error("{0}")]
     Unauthenticated(String),
     #[error("{0}")]
@@ -113,6 +116,7 @@ impl From<Error> for Status {
         match error {
             Error::Invalid(message) => Self::invalid_argument(shortened(message)),
             Error::NotFound(message) => Self::not_found(shortened(message)),
+            Error::OverQuota(message) => Self::resource_exhausted(shortened(message)),
             Error::Unauthenticated(message) => Self::unauthenticated(message),
             Error::Denied(message) => Self::permission_denied(message),
             Error::Blobs(_) | Error::Io { .. } | Error::Store(_) => {

@@ -153,6 +153,7 @@ impl Tenants {
         }
         started.stop().await;
         self.shared.secrets.unload(namespace);
+        self.shared.blobs.set_quota(namespace, None);
     }
 
     /// None is started afterwards.

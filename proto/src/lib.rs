@@ -25,6 +25,8 @@ mod client;
 mod digest;
 mod messages;
 #[doc(hidden)]
+pub mod shares;
+#[doc(hidden)]
 pub mod subjects;
 
 /// The generated messages and services. Later releases add fields, so build messages with `..Default::default()`.
@@ -33,7 +35,7 @@ pub mod v1 {
     tonic::include_proto!("droveway.v1");
 }
 
-pub use client::{Client, Error, HOW_TO_MEND_A_BLOB};
+pub use client::{Action, Client, Error, HOW_TO_MEND_A_BLOB};
 pub use digest::{Hasher, digest_of, is_digest};
 
 /// It grows whenever a worker of an earlier release would run a task otherwise than the coordinator means it.
@@ -54,3 +56,8 @@ pub const LEASE_KEY: &str = "droveway-lease";
 /// In a call, it names the one coordinator of several that is to answer. In an answer, it says that there are several.
 #[doc(hidden)]
 pub const MEMBER_KEY: &str = "droveway-member";
+
+/// Messages count cores in thousandths.
+pub fn cores(cpu_millis: u64) -> f64 {
+    cpu_millis as f64 / 1000.0
+}

@@ -1,6 +1,6 @@
 //! Conveniences on the generated messages.
 
-use crate::v1::{Blob, Lease, Limits, Role, Room, Run, Status, Submission, Value, Workflow, value};
+use crate::v1::{Blob, Lanes, Lease, Limits, Role, Room, Run, Status, Submission, Value, Workflow, lanes, value};
 
 impl Value {
     pub fn json(json: impl Into<String>) -> Self {
@@ -86,6 +86,19 @@ impl Limits {
         task_pids: 512,
         task_time_ms: 3_600_000,
     };
+}
+
+#[doc(hidden)]
+impl Lanes {
+    /// One of the same queue as `lane` in which tasks wait that fit into this room.
+    pub fn waiting_beside(&self, lane: &str, room: Room) -> Option<&lanes::Lane> {
+        let is_beside = |own: &lanes::Lane| crate::subjects::queue_of(&own.name) == crate::subjects::queue_of(lane);
+        let open = self
+            .lanes
+            .iter()
+            .filter(|own| own.weight > 0 && is_beside(own) && room.fits(own.reserves.unwrap_or_default()) > 0);
+        open.min_by_key(|own| own.name != lane)
+    }
 }
 
 #[doc(hidden)]

@@ -21,3 +21,8 @@ pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
 }
+
+/// A lane is named after its queue, with a digest after a `~` if its tasks ask for more than a slot.
+pub fn queue_of(lane: &str) -> &str {
+    lane.split_once('~').map_or(lane, |(queue, _)| queue)
+}

@@ -74,15 +74,6 @@ fn longest_gap_seconds(signal: Signal, is_behind_nginx: bool) -> f64 {
         cluster.member(owner).signal(signal);
         sleep(AFTERMATH);
     });
-    eprintln!(
-        "TMP {:?}",
-        ended
-            .iter()
-            .enumerate()
-            .filter(|(_, run)| run.repeated_tasks > 0)
-            .map(|(i, _)| (i, ended.len()))
-            .collect::<Vec<_>>()
-    );
     ended.windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap().as_secs_f64()
 }
 

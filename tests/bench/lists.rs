@@ -6,7 +6,7 @@ use droveway_tests::Cluster;
 use futures_util::{TryStreamExt, stream};
 use serde_json::json;
 
-use crate::{median, seconds};
+use crate::microseconds_side_by_side;
 
 const SIZES: [usize; 2] = [30_000, 300_000];
 /// The oldest runs. A scan from the newest would read all others to find them.
@@ -52,16 +52,9 @@ pub async fn run() {
     ];
     println!("\n{:32}{:>11}{:>11}{:>8}", "Lists", SIZES[0], SIZES[1], "ratio");
     for (name, request, expected) in cases {
-        let mut times = [Vec::new(), Vec::new()];
-        for call in 0..CALLS {
-            // Each is first in every other round, as the place in a round has a cost of its own.
-            for side in [call % 2, 1 - call % 2] {
-                let list = clients[side].list(request.clone());
-                let checked = async { assert_eq!(list.await.unwrap().runs.len(), expected) };
-                times[side].push(1e6 * seconds(checked).await);
-            }
-        }
-        let [small, large] = times.map(median);
+        let list =
+            async |side: usize| assert_eq!(clients[side].list(request.clone()).await.unwrap().runs.len(), expected);
+        let [small, large] = microseconds_side_by_side(CALLS, list).await;
         println!("{name:32}{small:>8.0} µs{large:>8.0} µs{:>7.2}x", large / small);
     }
 }

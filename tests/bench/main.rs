@@ -1,9 +1,11 @@
 //! Prints the benchmarks of docs/performance.md. Arguments choose workloads by name, and `--peers` adds Restate
 //! and Temporal. The variable `PEERS`, as in `PEERS=restate`, adds only those that it names. Every result is checked.
 
+mod batches;
 mod containers;
 mod engine;
 mod failover;
+mod fairness;
 mod growth;
 mod lists;
 mod runtimes;
@@ -39,6 +41,12 @@ fn main() {
             growth::run(&wanted).await;
             if wanted("list") {
                 lists::run().await;
+            }
+            if wanted("batch-reading") {
+                batches::run().await;
+            }
+            if wanted("fairness") {
+                fairness::run().await;
             }
             if wanted("scale") {
                 scale::run().await;
@@ -78,6 +86,18 @@ async fn seconds(work: impl Future<Output = ()>) -> f64 {
     let began = Instant::now();
     work.await;
     began.elapsed().as_secs_f64()
+}
+
+/// The median microseconds of a call on each of two sides, which take turns.
+async fn microseconds_side_by_side(calls: usize, call: impl AsyncFn(usize)) -> [f64; 2] {
+    let mut times = [Vec::new(), Vec::new()];
+    for round in 0..calls {
+        // Each is first in every other round, as the place in a round has a cost of its own.
+        for side in [round % 2, 1 - round % 2] {
+            times[side].push(1e6 * seconds(call(side)).await);
+        }
+    }
+    times.map(median)
 }
 
 fn median(mut samples: Vec<f64>) -> f64 {

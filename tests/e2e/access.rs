@@ -23,6 +23,7 @@ fn token(cluster: &Cluster, namespace: &str, name: &str, role: &str) -> String {
 struct Belongings {
     waiting: String,
     failed: [String; 2],
+    batch: String,
     blob: Blob,
     token: String,
 }
@@ -36,11 +37,15 @@ impl Belongings {
         for id in &failed {
             red.wait(id).await.unwrap();
         }
+        let rows =
+            red.batch(&Workflow::from_text("{name: red-rows, nodes: {a: {value: 1}}}"), stream::iter([json!({})]));
+        let row = rows.try_collect::<Vec<_>>().await.unwrap().remove(0);
+        red.wait(&row.id).await.unwrap();
         red.apply_schedule(Workflow::from_text(SCHEDULED)).await.unwrap();
         red.set_secret("RED_KEY", "red's own").await.unwrap();
         let token = format!("red-{}", fastrand::u32(..));
         red.create_token(reader(&token)).await.unwrap();
-        Self { waiting, failed, token, blob: red.upload_bytes("red's own".into()).await.unwrap() }
+        Self { waiting, failed, batch: row.batch, token, blob: red.upload_bytes("red's own".into()).await.unwrap() }
     }
 
     /// Each call, who may make it, and whether it names something of the tenant's. In this order, all can succeed.
@@ -53,6 +58,9 @@ impl Belongings {
         let submission = Some(Submission::from(&Workflow::from_text("nodes: {a: {value: 1}}")));
         let start = batch_request::Kind::Start(BatchStart { submission: submission.clone(), first_position: 0 });
         let hello = worker_message::Kind::Hello(Hello { id: "test".to_owned(), protocol: droveway_proto::WORKER_PROTOCOL, ..Hello::default() });
+        let batch = GetBatchRequest { id: self.batch.clone() }.encode_to_vec();
+        let rows = ManyRequest { filter: Some(ListRequest { batch: self.batch.clone(), ..Default::default() }), ..Default::default() }.encode_to_vec();
+        let backfill = BackfillRequest { name: name(), from: "2020-01-01".to_owned(), to: "2020-01-01".to_owned(), ..Default::default() };
         vec![
             ("Runs/Describe", "root admin submit approve read worker", false, vec![]),
             ("Runs/Submit", submitters, false, SubmitRequest { submission: submission.clone(), inputs: None }.encode_to_vec()),
@@ -78,6 +86,13 @@ impl Belongings {
             ("Runs/Resume", submitters, true, run.clone()),
             ("Runs/Cancel", submitters, true, run),
             ("Runs/Delete", admins, true, GetRequest { id: self.failed[1].clone() }.encode_to_vec()),
+            ("Batches/List", readers, false, vec![]),
+            ("Batches/Get", readers, true, batch.clone()),
+            ("Batches/Watch", readers, true, batch.clone()),
+            ("Batches/Export", readers, true, batch),
+            ("Runs/CancelMany", submitters, true, rows.clone()),
+            ("Runs/ResumeMany", submitters, true, rows.clone()),
+            ("Runs/DeleteMany", admins, true, rows),
             ("Blobs/FindMissing", submitters, false, vec![]),
             ("Blobs/Upload", submitters, false, UploadRequest { blob: Some(digest_of(b"x")), data: "x".into() }.encode_to_vec()),
             ("Blobs/Download", readers, true, DownloadRequest { digest: self.blob.digest.clone() }.encode_to_vec()),
@@ -85,6 +100,12 @@ impl Belongings {
             ("Operations/ListCoordinators", "root", false, vec![]),
             ("Operations/DrainWorker", "root", false, DrainWorkerRequest { worker: "worker-0".to_owned(), undo: true }.encode_to_vec()),
             ("Operations/Backup", "root", false, vec![]),
+            ("Operations/SetQuota", "root", false, vec![]),
+            ("Operations/ListQuotas", readers, false, vec![]),
+            ("Operations/ListWorkflows", readers, false, vec![]),
+            ("Operations/GetWorkflow", readers, true, GetWorkflowRequest { name: name() }.encode_to_vec()),
+            ("Operations/RunSchedule", submitters, true, RunScheduleRequest { name: name(), ..Default::default() }.encode_to_vec()),
+            ("Operations/BackfillSchedule", submitters, true, backfill.encode_to_vec()),
             ("Operations/ListSchedules", readers, false, vec![]),
             ("Operations/PauseSchedule", submitters, true, PauseScheduleRequest { name: name(), undo: false }.encode_to_vec()),
             ("Operations/DeleteSchedule", submitters, true, DeleteScheduleRequest { name: name() }.encode_to_vec()),

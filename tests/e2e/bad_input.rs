@@ -50,10 +50,9 @@ fn what_is_missing_or_unreachable_says_what_to_do() {
         .run("nodes: {a: {value: 1}}", &["--server", &nowhere])
         .exits(3, &["cannot reach the coordinator", &nowhere, "droveway dev"]);
     place.cli(&["image", "pull", &format!("{nowhere}/a:b")]).exits(3, &["cannot pull", "refused"]);
-    let no_nats = place
-        .cli(&["coordinator", "--nats", &format!("nats://user:hunter2@{nowhere}")])
-        .exits(3, &["cannot reach NATS", "--jetstream"]);
-    assert!(!no_nats.stderr.contains("hunter2"));
+    let mut no_nats = place.start(&["coordinator", "--nats", &format!("nats://user:hunter2@{nowhere}")]);
+    no_nats.until_it_says("--jetstream");
+    assert!(no_nats.output().contains("waiting for NATS") && !no_nats.output().contains("hunter2"));
 }
 
 #[test]

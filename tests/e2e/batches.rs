@@ -95,6 +95,7 @@ fn the_same_key_gives_the_same_runs_and_refuses_other_content() {
         let single = |count| place.cli(&["submit", "w.yaml", "-i", "code=s", "-i", count, "--key", "one"]);
         assert_eq!(single("count=1").ok().stdout, single("count=1").ok().stdout);
         single("count=2").exits(2, &["use a new key"]);
+        submit(place, "in.csv", "code,count\ns,1\n", &["--key", "one"]).exits(2, &["with no batch"]);
         assert_eq!(place.cli(&["list", "--json"]).ok().json_lines().len(), 4);
     }
 }

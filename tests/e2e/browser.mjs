@@ -119,6 +119,26 @@ await step("watch a run, read its log and approve it", async () => {
   assert.equal(loads, 1);
 });
 
+await step("approve a child run with a value", async () => {
+  const gate = { approval: { schema: { type: "integer", maximum: 5 } } };
+  fs.writeFileSync("asking.json", JSON.stringify({ name: "asking", nodes: { gate } }));
+  cli("register", "asking.json");
+  const id = submit({ name: "caller", nodes: { ask: { call: "asking" } } });
+  await visit(`runs/${id}`);
+  await link("ask, running").click();
+  const { child } = state(id).nodes.ask;
+  await page.getByRole("link", { name: child }).click();
+  await link("gate, waiting").click();
+  await page.getByLabel("Value", { exact: true }).fill("6");
+  await button("Approve").click();
+  await see("does not fit");
+  await page.getByLabel("Value", { exact: true }).fill("3");
+  await button("Approve").click();
+  await link("gate, succeeded").waitFor();
+  assert.equal(state(child).nodes.gate.output.value, 3);
+  cli("workflow", "rm", "asking");
+});
+
 await step("follow a log, cancel, resume and reject", async () => {
   const id = submit({
     name: "slow",

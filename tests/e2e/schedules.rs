@@ -111,3 +111,72 @@ fn a_bad_cron_line_or_zone_is_refused_when_applied() {
     }
     assert_eq!(cluster.cli(&["schedule", "list", "--json"]).ok().stdout, "");
 }
+
+const TWICE_DAILY: &str = r#"
+name: daily
+schedule: {cron: ["30 2 * * *", "0 12 * * *"], timezone: Europe/Paris, inputs: {site: a}}
+inputs: {site: {}}
+nodes: {at: {value: "${{ run.name }} ${{ inputs.site }} ${{ run.scheduled_at }}"}}
+outputs: {at: "${{ nodes.at.output }}"}
+"#;
+
+#[test]
+fn a_schedule_is_run_now_and_backfilled_over_all_its_lines() {
+    let cluster = Cluster::start(0, &[]);
+    cluster.write("w.yaml", TWICE_DAILY);
+    cluster.cli(&["schedule", "apply", "w.yaml"]).ok();
+    cluster.cli(&["schedule", "pause", "daily"]).ok();
+    let now = cluster.wait(cluster.cli(&["schedule", "run", "daily"]).ok().stdout.trim());
+    assert!(now["labels"]["schedule"] == "daily" && now["outputs"]["at"].as_str().unwrap().starts_with("daily a 2"));
+
+    let backfill = |from, to| cluster.cli(&["schedule", "backfill", "daily", "--from", from, "--to", to, "--key", "k"]);
+    backfill("2000-01-01", "2020-01-01").exits(2, &["over 10000 times"]);
+    backfill("2025-03-30", "2025-03-29").exits(2, &["before it begins"]);
+    backfill("2025-03-29T03:00", "2025-03-29T04:00").exits(2, &["has no time"]);
+    backfill("March", "2025-03-29").exits(2, &["`from` is \"March\""]);
+    assert_eq!(count(&cluster, "daily", &[]), 1);
+    // The clocks there skip 02:30 on the 30th.
+    let [batch, again] = [(); 2].map(|()| backfill("2025-03-29", "2025-03-30").exits(0, &["4 runs"]).stdout);
+    cluster.cli(&["batch", "wait", batch.trim()]).ok();
+    let rows = cluster.cli(&["batch", "export", batch.trim()]).ok().json_lines();
+    let wanted = ["29T01:30", "29T11:00", "30T01:00", "30T10:00"].map(|time| format!("daily a 2025-03-{time}:00Z"));
+    assert_eq!(rows.iter().map(|row| row["outputs"]["at"].as_str().unwrap()).collect::<Vec<_>>(), wanted);
+    assert_eq!((again, count(&cluster, "daily", &[])), (batch, 5));
+}
+
+#[test]
+fn a_backfill_keeps_its_runs_apart_unless_they_may_overlap() {
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.write("w.yaml", "{name: daily, schedule: {cron: '0 0 * * *'}, nodes: {gate: {approval: {}}}}");
+    cluster.cli(&["schedule", "apply", "w.yaml"]).ok();
+    let period = ["schedule", "backfill", "daily", "--from", "2025-01-01", "--to", "2025-01-03"];
+    let batch = cluster.cli(&period).ok().stdout;
+    let rows = cluster.cli(&["batch", "export", batch.trim()]).ok().json_lines();
+    let ids: Vec<_> = rows.iter().map(|row| row["id"].as_str().unwrap()).collect();
+    for (index, id) in ids.iter().enumerate() {
+        cluster.until(id, "gate", "waiting");
+        if index == 1 {
+            cluster.restart_coordinator();
+        }
+        assert!(ids[index + 1..].iter().all(|later| cluster.get(later)["nodes"]["gate"]["status"] == "pending"));
+        cluster.cli(&["approve", id, "gate"]).ok();
+    }
+    let batch = cluster.cli(&[&period[..], &["--parallel", "3"]].concat()).ok().stdout;
+    let rows = cluster.cli(&["batch", "export", batch.trim()]).ok().json_lines();
+    cluster.until(rows[2]["id"].as_str().unwrap(), "gate", "waiting");
+}
+
+#[test]
+fn a_time_that_two_lines_share_fires_once() {
+    let cluster = Cluster::start(0, &[]);
+    let schedule = "{cron: ['*/2 * * * * *', '1-59/2 * * * * *', '*/3 * * * * *'], overlap: allow}";
+    cluster.write(
+        "w.yaml",
+        format!("{{name: all, schedule: {schedule}, nodes: {{at: {{value: '${{{{ run.scheduled_at }}}}'}}}}}}"),
+    );
+    cluster.cli(&["schedule", "apply", "w.yaml"]).ok();
+    eventually("it has fired", || count(&cluster, "all", &[]) >= 4);
+    cluster.cli(&["schedule", "pause", "all"]).ok();
+    let times = times(&cluster, "all");
+    assert!(times.windows(2).all(|pair| pair[1] == pair[0] + 1), "{times:?}");
+}

@@ -84,12 +84,12 @@ fn a_key_is_freed_when_a_frozen_workers_lease_ends_and_its_late_result_is_refuse
         &json!({"nodes": {"a": {"shell": script, "capture": "text", "concurrency": {"key": "db"}}}}).to_string(),
     );
     cluster.until_logged(&id, "a", "try 1");
+    let next = cluster.submit("nodes: {b: {echo: 1, concurrency: {key: db}}}");
+    assert_eq!(cluster.get(&next)["nodes"]["b"]["status"], "queued");
     cluster.worker_of(&id, "a").signal(Signal::STOP);
     // The attempt succeeds, but its worker cannot say so in time.
     rustix::process::kill_process(rustix::process::Pid::from_raw(crate::sleeping(&seconds)).unwrap(), Signal::TERM)
         .unwrap();
-    let next = cluster.submit("nodes: {b: {echo: 1, concurrency: {key: db}}}");
-    assert_eq!(cluster.get(&next)["nodes"]["b"]["status"], "queued");
     let run = cluster.wait(&id);
     assert_eq!(
         (&run["nodes"]["a"]["output"], &cluster.wait(&next)["status"], processes_with(&seconds)),

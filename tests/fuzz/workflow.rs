@@ -15,7 +15,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     };
     let _ = workflow.schedule().map(|schedule| schedule.next_after(0));
     let Ok(inputs) = workflow.bind_inputs(Default::default()) else { return };
-    let start = Start { id: "run".to_owned(), inputs, files: Default::default(), scheduled_at: None, limits };
+    let start = Start {
+        id: "run".to_owned(),
+        inputs,
+        files: Default::default(),
+        mounts: Vec::new(),
+        scheduled_at: None,
+        limits,
+    };
     let (mut run, mut effects) = Run::start(&workflow, start, Vec::new(), 0);
     for _ in 0..200 {
         if let Some(Effect::Evaluate(evaluation)) = effects.pop() {

@@ -83,12 +83,7 @@ impl Daemon {
     }
 
     pub fn peak_memory_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
-            .unwrap()
-            * 1024
+        status_bytes(self.pid().as_raw_pid() as u32, "VmHWM").unwrap()
     }
 
     /// Of its own threads.
@@ -126,6 +121,13 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
+}
+
+/// An amount of memory in `/proc/ID/status`, unless the process has ended.
+pub fn status_bytes(process: u32, field: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let amount = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(amount.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
 pub fn children_of(parent: Pid) -> Vec<Pid> {

@@ -16,7 +16,9 @@ mod workers;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
-pub use daemon::{Daemon, children_of, free_port, is_stopped, process_ids_with, process_state, processes_with};
+pub use daemon::{
+    Daemon, children_of, free_port, is_stopped, process_ids_with, process_state, processes_with, status_bytes,
+};
 pub use hosts::Hosts;
 pub use model::{MODEL_KEY, Model, call};
 pub use nginx::Nginx;

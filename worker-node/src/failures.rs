@@ -13,6 +13,7 @@ pub fn of_transfer(error: droveway_proto::Error) -> Failure {
         | droveway_proto::Error::Storage(_)
         | droveway_proto::Error::Denied(_)
         | droveway_proto::Error::Io(_) => abandoned(error),
+        droveway_proto::Error::OverQuota(message) => Failure::new(code::QUOTA, message),
         droveway_proto::Error::Damaged(message) => Failure::new(code::DAMAGED, message),
         droveway_proto::Error::NotFound(_) => Failure::new(code::DAMAGED, error.of_named_blob().to_string()),
         _ => Failure::new(code::INTERNAL, error.to_string()),

@@ -29,6 +29,7 @@ pub enum Transport {
 
 pub struct Delivery {
     pub ticket: Ticket,
+    pub lane: String,
     pub reserves: Room,
     /// Where to acknowledge it.
     pub reply: Option<Subject>,
@@ -42,7 +43,7 @@ pub struct Free {
 }
 
 impl Free {
-    fn fits(self, share: Room) -> usize {
+    pub fn fits(self, share: Room) -> usize {
         self.slots.min(self.room.fits(share))
     }
 
@@ -106,10 +107,10 @@ impl<'a> Tickets<'a> {
     pub async fn take(&mut self, mut free: Free) -> Vec<Delivery> {
         let mut taken = Vec::new();
         loop {
-            for lane in self.lanes.values_mut() {
+            for (name, lane) in &mut self.lanes {
                 let Some(reserves) = lane.reserves else { continue };
                 while let Some(ticket) = lane.arrived.pop_front_if(|_| free.take(reserves)) {
-                    taken.push(Delivery { ticket, reserves, reply: None });
+                    taken.push(Delivery { ticket, lane: name.clone(), reserves, reply: None });
                 }
             }
             if !taken.is_empty() {
@@ -135,6 +136,11 @@ impl<'a> Tickets<'a> {
         self.answer(reply, r#"-NAK {"delay": 100000000}"#);
     }
 
+    /// For a ticket whose turn has not come. It is the first to be delivered again.
+    pub fn pass_over(&self, reply: Option<Subject>) {
+        self.answer(reply, "-NAK");
+    }
+
     async fn pull(&mut self, free: &mut Free, taken: &mut Vec<Delivery>) {
         self.ask(*free);
         let next_expiry = self.lanes.values().filter_map(|lane| lane.asked).map(|(_, until)| until).min();
@@ -145,17 +151,18 @@ impl<'a> Tickets<'a> {
             match message {
                 Some(news) if news.status.is_some() => self.note(news),
                 Some(message) => {
-                    let lane = message.subject.rsplit('.').next().and_then(|name| self.lanes.get_mut(name));
-                    let reserves = lane.and_then(|lane| lane.count_off(1));
+                    let name = message.subject.rsplit('.').next().unwrap_or_default();
+                    let reserves = self.lanes.get_mut(name).and_then(|lane| lane.count_off(1));
                     // With several lanes, each was asked for all the room there was.
                     match reserves.filter(|reserves| free.take(*reserves)) {
                         // What is no ticket is claimed as a stale one, and so leaves the queue.
                         Some(reserves) => taken.push(Delivery {
                             ticket: Ticket::decode(message.payload).unwrap_or_default(),
+                            lane: name.to_owned(),
                             reserves,
                             reply: message.reply,
                         }),
-                        None => self.answer(message.reply, "-NAK"),
+                        None => self.pass_over(message.reply),
                     }
                 }
                 None => self.subscription = None,

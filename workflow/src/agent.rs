@@ -230,7 +230,7 @@ pub struct Member {
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let time = humantime::parse_duration(&String::deserialize(deserializer)?).map_err(D::Error::custom)?;
-    Ok(Some(time.min(crate::parse::DURATION_MAX)))
+    Ok(Some(time.min(crate::units::DURATION_MAX)))
 }
 
 impl Family {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::agent::Family;
+use crate::choice::{ATTEMPT, Choice, ImageChoice, RetryChoices};
 use crate::expression::{Template, Uses};
 use crate::inputs::Inputs;
-use crate::kinds::Kind;
-use crate::{Failure, Limits, Schedule, code};
+use crate::kinds::{Call, Kind};
+use crate::{Limits, Schedule};
 
 pub struct Workflow {
     pub(crate) name: String,
@@ -53,7 +54,26 @@ impl Workflow {
     /// The images that its nodes name, at any depth.
     pub fn images(&self) -> BTreeSet<&str> {
         let of_services = self.all_nodes().flat_map(Node::service_images).map(|(_, image)| image);
-        self.all_nodes().filter_map(Node::image).chain(of_services).collect()
+        self.all_nodes().flat_map(Node::images).map(String::as_str).chain(of_services).collect()
+    }
+
+    /// Each node that calls a stored workflow, at any depth.
+    pub fn calls(&self) -> impl Iterator<Item = (&Node, &Call)> {
+        self.all_nodes().filter_map(|node| Some((node, node.kind.call()?)))
+    }
+
+    pub fn has_at_most_once(&self) -> bool {
+        self.all_nodes().any(Node::is_at_most_once)
+    }
+
+    /// The key of its runs, unless an expression gives it.
+    pub fn fixed_concurrency_key(&self) -> Option<String> {
+        self.concurrency.as_ref()?.0.key.constant()?.as_str().map(str::to_owned)
+    }
+
+    /// Each node whose work a worker does, with what it asks of one as far as that is known before the run.
+    pub fn demands(&self) -> impl Iterator<Item = (&Node, Demand)> {
+        self.all_nodes().filter(|node| node.has_tasks).map(|node| (node, node.fixed_demand()))
     }
 
     pub fn packages(&self) -> BTreeSet<&str> {
@@ -62,7 +82,7 @@ impl Workflow {
 
     /// Whether any task sees the workflow's folder.
     pub fn has_source(&self) -> bool {
-        self.all_nodes().any(|node| node.image().is_some() && node.package().is_none())
+        self.all_nodes().any(|node| node.has_container() && node.package().is_none())
     }
 
     pub fn volumes(&self) -> BTreeSet<&str> {
@@ -135,8 +155,10 @@ pub struct Node {
     pub(crate) kind: Box<dyn Kind>,
     pub(crate) files: Option<Vec<(String, Template)>>,
     pub(crate) allow_failure: bool,
-    pub(crate) retry: Retry,
-    pub(crate) timeout: Option<Duration>,
+    pub(crate) has_tasks: bool,
+    pub(crate) queue: Choice<String>,
+    pub(crate) retry: RetryChoices,
+    pub(crate) timeout: Option<Choice<Duration>>,
     pub(crate) concurrency: Option<Keyed>,
     pub(crate) rate: Option<(Keyed, Duration)>,
     pub(crate) placement: Placement,
@@ -144,17 +166,25 @@ pub struct Node {
     pub(crate) uses: Uses,
 }
 
-/// Where and how a node's tasks are handed out.
+/// How all of a node's tasks are handed out.
 #[derive(Clone, Debug)]
 pub struct Placement {
-    pub queue: String,
     pub priority: i32,
     /// Sorted.
     pub volumes: Vec<String>,
+    pub at_most_once: bool,
+}
+
+/// What one attempt asks of a worker.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    /// Empty while an expression has yet to give it.
+    pub queue: String,
     /// What is reserved on the worker; 0 if nothing was declared.
     pub memory_bytes: u64,
     pub cpu_millis: u64,
-    pub at_most_once: bool,
+    /// An expression has given one of these two.
+    pub is_computed: bool,
 }
 
 pub(crate) struct Cache {
@@ -182,8 +212,32 @@ impl Node {
         self.kind.package()
     }
 
-    pub fn image(&self) -> Option<&str> {
-        self.kind.image()
+    /// Those that its tasks may run in.
+    pub fn images(&self) -> &[String] {
+        self.kind.image().map_or(&[], ImageChoice::candidates)
+    }
+
+    pub fn has_container(&self) -> bool {
+        self.kind.image().is_some()
+    }
+
+    /// The stored workflow that it calls.
+    pub fn called(&self) -> Option<&str> {
+        self.kind.call().map(|call| &*call.workflow)
+    }
+
+    pub(crate) fn fixed_demand(&self) -> Demand {
+        let reserved = |part| self.kind.program().map_or(0, |program| program.reserved(part));
+        Demand {
+            queue: self.queue.fixed().cloned().unwrap_or_default(),
+            memory_bytes: reserved(|resources| &resources.memory_bytes),
+            cpu_millis: reserved(|resources| &resources.cpu_millis),
+            is_computed: false,
+        }
+    }
+
+    pub(crate) fn varies_by_attempt(&self) -> bool {
+        self.uses.locals.contains(ATTEMPT)
     }
 
     /// The name of each service, and its image.
@@ -205,9 +259,14 @@ impl Node {
         self.kind.nested().map(|nested| &*nested.graph)
     }
 
+    /// A call cannot be taken apart, so one such task in what it calls makes all of it so.
+    pub(crate) fn is_at_most_once(&self) -> bool {
+        self.placement.at_most_once || self.kind.call().is_some_and(Call::has_at_most_once)
+    }
+
     pub(crate) fn has_at_most_once(&self) -> bool {
         let inside = self.nested_graph().into_iter().flat_map(|graph| &graph.nodes);
-        self.placement.at_most_once || inside.into_iter().any(|node| node.has_at_most_once())
+        self.is_at_most_once() || inside.into_iter().any(|node| node.has_at_most_once())
     }
 
     /// What a failed task has left is for the nodes that expect a failure. To others it would pass for a result.
@@ -280,41 +339,4 @@ pub(crate) struct Loop {
 pub(crate) struct Keyed {
     pub key: Template,
     pub limit: u64,
-}
-
-#[derive(Debug)]
-pub(crate) struct Variable {
-    pub name: String,
-    pub value: Template,
-    /// For one in `defaults` that reads `inputs`: the depth of the graph whose inputs those are.
-    pub inputs_depth: Option<usize>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Retry {
-    /// All tries, the first included.
-    pub attempts: u32,
-    pub backoff: Duration,
-    pub max_backoff: Duration,
-    /// Error codes, and exit codes or HTTP statuses in digits. `None` means every failure.
-    pub on: Option<Vec<String>>,
-}
-
-impl Default for Retry {
-    fn default() -> Self {
-        Self { attempts: 1, backoff: Duration::from_secs(1), max_backoff: Duration::from_secs(300), on: None }
-    }
-}
-
-impl Retry {
-    /// How long to wait before the next try, if there is to be one. The pause doubles with each failure, and is at least
-    /// what a server has `asked` for.
-    pub fn pause_after(&self, failures: u32, last: &Failure, asked: Duration) -> Option<Duration> {
-        let names_it =
-            |cause: &String| *cause == last.code || cause.parse().is_ok_and(|exit| Some(exit) == last.exit_code);
-        let is_listed = self.on.as_ref().is_none_or(|causes| causes.iter().any(names_it));
-        let is_lasting = [code::TOO_LARGE, code::EGRESS, code::SECRET_IN_OUTPUT].contains(&last.code.as_str());
-        let doubled = self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-        (failures < self.attempts && !is_lasting && is_listed).then(|| doubled.max(asked).min(self.max_backoff))
-    }
 }

@@ -23,6 +23,7 @@ pub mod code {
     pub const OUTPUT: &str = "output";
     pub const OUT_OF_DISK: &str = "out_of_disk";
     pub const OUT_OF_MEMORY: &str = "out_of_memory";
+    pub const QUOTA: &str = "quota";
     pub const REJECTED: &str = "rejected";
     pub const SCRIPT: &str = "script";
     pub const SECRET_IN_OUTPUT: &str = "secret_in_output";

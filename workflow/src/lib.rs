@@ -3,6 +3,7 @@
 //! Nothing here performs I/O, reads a clock or is asynchronous.
 
 pub mod agent;
+mod choice;
 mod comparison;
 pub mod conversation;
 mod data;
@@ -18,15 +19,18 @@ pub mod network;
 mod outline;
 mod parse;
 pub mod path;
+mod retry;
 mod schedule;
 mod selection;
 pub mod stages;
 pub mod task;
+mod units;
 
 pub use data::{Data, Form};
-pub use definition::{Node, Placement, Workflow};
+pub use definition::{Demand, Node, Placement, Workflow};
 pub use failure::{Failure, code};
 pub use inputs::{InputError, InputType};
+pub use kinds::Call;
 pub use limits::Limits;
 pub use outline::Outline;
 pub use parse::{Invalid, Problem, json_schema};

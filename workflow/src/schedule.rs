@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 use crate::machine::Millis;
 
 pub struct Schedule {
-    pub(crate) cron: Cron,
+    /// A time that several of them have is one time.
+    pub(crate) lines: Vec<Cron>,
     pub(crate) zone: TimeZone,
     pub(crate) overlap: Overlap,
     pub(crate) catch_up: CatchUp,
@@ -46,11 +47,29 @@ pub enum Due {
 
 impl Schedule {
     pub fn next_after(&self, time: Millis) -> Option<Millis> {
-        Some(self.cron.find_next_occurrence(&self.zoned(time)?, false).ok()?.timestamp().as_millisecond() as Millis)
+        let time = self.zoned(time)?;
+        let times = self.lines.iter().filter_map(|line| line.find_next_occurrence(&time, false).ok());
+        times.map(|next| next.timestamp().as_millisecond() as Millis).min()
     }
 
     fn last_until(&self, time: Millis) -> Option<Millis> {
-        Some(self.cron.find_previous_occurrence(&self.zoned(time)?, true).ok()?.timestamp().as_millisecond() as Millis)
+        let time = self.zoned(time)?;
+        let times = self.lines.iter().filter_map(|line| line.find_previous_occurrence(&time, true).ok());
+        times.map(|last| last.timestamp().as_millisecond() as Millis).max()
+    }
+
+    /// Both ends count.
+    pub fn times_between(&self, from: Millis, to: Millis) -> impl Iterator<Item = Millis> {
+        let times = std::iter::successors(self.next_after(from.saturating_sub(1)), |time| self.next_after(*time));
+        times.take_while(move |time| *time <= to)
+    }
+
+    pub fn allows_overlap(&self) -> bool {
+        self.overlap == Overlap::Allow
+    }
+
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
     }
 
     fn zoned(&self, time: Millis) -> Option<jiff::ZonedDateTime> {

@@ -89,6 +89,12 @@ pub struct Container {
 }
 
 impl Container {
+    /// What it and its services declare of one resource.
+    pub(crate) fn reserved(&self, part: fn(&Resources) -> Option<u64>) -> u64 {
+        let of_services = self.services.iter().map(|service| &service.container.resources);
+        [&self.resources].into_iter().chain(of_services).filter_map(part).fold(0, u64::saturating_add)
+    }
+
     /// The value of its variable `TZ`.
     pub fn zone(&self) -> Option<&str> {
         self.env.iter().rfind(|(name, _)| name == "TZ").map(|(_, zone)| zone.as_str())

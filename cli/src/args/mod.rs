@@ -1,6 +1,8 @@
 mod agents;
 mod airalogy;
 mod cluster;
+mod many;
+mod quotas;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -13,6 +15,8 @@ use ipnet::IpNet;
 pub use agents::{AgentArgs, NewSession, ScriptedArgs, SessionCommand, StagesCommand};
 pub use airalogy::{AimdCommand, CallArgs, ProtocolCommand};
 pub use cluster::{CoordinatorArgs, DevArgs, NatsArgs, ServeArgs, StoreArgs, WorkerArgs};
+pub use many::{BatchCommand, ExportArgs, ExportFormat, Filter, Many, NamedBatch};
+pub use quotas::{Limit, QuotaArgs, QuotaCommand};
 
 use crate::limits::LimitArgs;
 
@@ -69,7 +73,7 @@ pub enum Command {
     Run(RunArgs),
     /// Start a run or a batch of runs, and print their ids
     Submit(SubmitArgs),
-    /// Show a run and its nodes
+    /// Show a run, its inputs and its nodes
     Get { id: String },
     /// Wait for runs to end
     Wait {
@@ -80,6 +84,9 @@ pub enum Command {
     },
     /// List runs, newest first
     List(ListArgs),
+    /// See, wait for, export and act on batches
+    #[command(subcommand)]
+    Batch(BatchCommand),
     /// Print the events of a run, or of all runs
     Events {
         id: Option<String>,
@@ -89,7 +96,7 @@ pub enum Command {
         #[command(flatten)]
         nats: NatsArgs,
     },
-    /// Print a task's stdout and stderr
+    /// Print the stdout and stderr of a task, or of all of a run's tasks
     Logs(LogsArgs),
     /// Open a shell on this machine in a task's image, with its files and variables
     Debug(DebugArgs),
@@ -100,19 +107,31 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         to: PathBuf,
     },
-    /// Stop a run
+    /// Stop a run, or all that match
     Cancel {
-        id: String,
+        #[arg(required_unless_present = "filter", conflicts_with = "filter")]
+        id: Option<String>,
         /// Stop the nodes of `finally` too
         #[arg(long)]
         force: bool,
         #[command(flatten)]
         engine: EngineArgs,
+        #[command(flatten)]
+        many: Many,
     },
     /// Go on with a run that has ended, from what did not succeed or has changed
     Resume(ResumeArgs),
     /// Let a node that waits for approval succeed
-    Approve(DecisionArgs),
+    Approve {
+        #[command(flatten)]
+        decision: DecisionArgs,
+        /// For an approval with a `schema`. It goes into the node's output
+        #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+        value: Option<String>,
+        /// Goes into the node's output
+        #[arg(long, value_name = "TEXT")]
+        comment: Option<String>,
+    },
     /// Let a node that waits for approval fail
     Reject {
         #[command(flatten)]
@@ -123,8 +142,10 @@ pub enum Command {
     },
     /// Remove runs that have ended, with their logs
     Delete {
-        #[arg(required = true, value_name = "ID")]
+        #[arg(required_unless_present = "filter", conflicts_with = "filter", value_name = "ID")]
         ids: Vec<String>,
+        #[command(flatten)]
+        many: Many,
     },
     /// Make a call on an Airalogy protocol package, and print its result
     Protocol {
@@ -179,7 +200,10 @@ pub enum Command {
     /// Run workflows at set times
     #[command(subcommand)]
     Schedule(ScheduleCommand),
-    /// Let a webhook submit a workflow, by POST /hooks/NAME; `schedule list`, `pause` and `rm` manage it
+    /// List, show and remove stored workflows
+    #[command(subcommand)]
+    Workflow(WorkflowCommand),
+    /// Store the next version of a workflow, for `run @NAME`, for `call` and for POST /hooks/NAME
     Register {
         file: PathBuf,
         #[arg(long, default_value_t = Platform::host(), value_name = "OS/ARCH[/VARIANT]")]
@@ -191,6 +215,9 @@ pub enum Command {
     /// List a cluster's coordinators
     #[command(subcommand)]
     Coordinators(CoordinatorsCommand),
+    /// Set what each namespace may use of a cluster
+    #[command(subcommand)]
+    Quota(QuotaCommand),
     /// Store secrets for the tasks of a namespace
     #[command(subcommand)]
     Secret(SecretCommand),
@@ -254,30 +281,33 @@ pub struct SubmitArgs {
 
 #[derive(clap::Args)]
 pub struct ResumeArgs {
-    pub id: String,
+    #[arg(required_unless_present = "filter", conflicts_with = "filter")]
+    pub id: Option<String>,
     /// A corrected workflow
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "filter")]
     pub with: Option<PathBuf>,
     /// Run this node again though it has succeeded, with all that follows it; give it once for each
-    #[arg(long, value_name = "NODE")]
+    #[arg(long, value_name = "NODE", conflicts_with = "filter")]
     pub from: Vec<String>,
     /// On a server: do not wait for its end
     #[arg(long)]
     pub detach: bool,
     #[command(flatten)]
     pub engine: EngineArgs,
+    #[command(flatten)]
+    pub many: Many,
 }
 
 #[derive(clap::Args)]
 pub struct LogsArgs {
     pub id: String,
-    /// A node, or a path such as 'count[17]'
-    pub node: String,
-    /// Go on until the node has ended
+    /// A node, or a path such as 'count[17]' [default: all, each line after its node]
+    pub node: Option<String>,
+    /// Go on until the node, or the run, has ended
     #[arg(short, long)]
     pub follow: bool,
     /// An earlier attempt, counted from 1
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", requires = "node")]
     pub attempt: Option<u32>,
     /// Start each line with the time at which it was written, in UTC
     #[arg(short, long)]
@@ -305,7 +335,7 @@ pub struct DebugArgs {
 
 #[derive(clap::Args)]
 pub struct RunArgs {
-    /// A workflow in YAML or JSON
+    /// A workflow in YAML or JSON; or a stored one, as @NAME or @NAME:VERSION
     #[arg(value_name = "FILE")]
     pub workflow: PathBuf,
     #[command(flatten)]
@@ -376,17 +406,8 @@ pub struct EngineArgs {
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    #[arg(long, value_parser = ["running", "succeeded", "failed", "cancelled"])]
-    pub status: Option<String>,
-    /// Only runs of the workflow with this name
-    #[arg(long)]
-    pub name: Option<String>,
-    /// Only the runs of the batch that was submitted under this key
-    #[arg(long, value_name = "KEY")]
-    pub batch: Option<String>,
-    /// Only runs with this label; give it once for each
-    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
-    pub labels: Vec<(String, String)>,
+    #[command(flatten)]
+    pub filter: Filter,
     /// The most to show
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     pub limit: u32,
@@ -421,6 +442,24 @@ pub enum ScheduleCommand {
     },
     /// List the schedules and their next times
     List,
+    /// Start a run of a schedule now, and print its id
+    Run { name: String },
+    /// Start a batch with a run for each of a schedule's times in a period, and print its id
+    Backfill {
+        name: String,
+        /// A date or a time, in the schedule's zone unless it has an offset
+        #[arg(long, value_name = "TIME")]
+        from: String,
+        /// The same. It counts too, and a date counts whole
+        #[arg(long, value_name = "TIME")]
+        to: String,
+        /// The most runs at a time [default: 1, or any number with `overlap: allow`]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        parallel: Option<u32>,
+        /// Sent again under the same key, it gives the same runs
+        #[arg(long, value_name = "K")]
+        key: Option<String>,
+    },
     /// Start no runs for a schedule
     Pause {
         name: String,
@@ -430,6 +469,22 @@ pub enum ScheduleCommand {
     },
     /// Remove a schedule
     Rm { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum WorkflowCommand {
+    /// List the newest version of each, or all versions of one
+    List { name: Option<String> },
+    /// Print the text of one
+    Show {
+        #[arg(value_name = "NAME[:VERSION]")]
+        name: String,
+    },
+    /// Remove an earlier version of one, or all its versions and its schedule
+    Rm {
+        #[arg(value_name = "NAME[:VERSION]")]
+        name: String,
+    },
 }
 
 #[derive(Subcommand)]

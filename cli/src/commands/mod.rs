@@ -2,7 +2,7 @@ mod access;
 mod airalogy;
 mod artifacts;
 mod backup;
-mod batch;
+mod batches;
 mod chat;
 mod coordinators;
 mod debug;
@@ -10,8 +10,11 @@ mod describe;
 mod dev;
 mod doctor;
 mod events;
+mod export;
 mod image;
 mod logs;
+mod many;
+mod quotas;
 mod remote;
 mod run;
 mod runs;
@@ -21,18 +24,33 @@ mod scripted;
 mod serve;
 mod session;
 mod stages;
+mod submit_batch;
 mod workers;
+mod workflows;
 
-use crate::args::{Args, Command, CoordinatorsCommand, StagesCommand};
+use droveway_proto::Action;
+
+use self::many::{Order, act_on_many};
+use crate::args::{Args, Command, CoordinatorsCommand, Many, StagesCommand};
 use crate::output::print;
 use crate::{Result, interruptible};
+
+fn order(action: Action, Many { filter, dry_run }: &Many) -> Order<'_> {
+    Order { action, filter, dry_run: *dry_run, force: false, engine: None }
+}
 
 pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
     let global = &global;
     match command {
         Command::Run(args) => run::run(global, &args).await,
         Command::Submit(args) => run::submit(global, &args).await,
-        Command::Resume(args) => run::resume(global, &args).await,
+        Command::Resume(args) => match &args.id {
+            Some(id) => run::resume(global, id, &args).await,
+            None => {
+                act_on_many(global, Order { engine: Some(&args.engine), ..order(Action::Resume, &args.many) }).await
+            }
+        },
+        Command::Batch(command) => batches::batch(global, command).await,
         Command::Wait { ids, engine } => run::wait(global, &ids, &engine).await,
         Command::Get { id } => runs::get(global, &id).await,
         Command::List(args) => runs::list(global, args).await,
@@ -41,10 +59,14 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Events { id: Some(id), follow, .. } => events::of_run(global, &id, follow).await,
         Command::Events { id: None, follow, nats } => events::of_all(global, &nats, follow).await,
         Command::Artifacts { id, to } => artifacts::artifacts(global, &id, &to).await,
-        Command::Cancel { id, force, engine } => runs::cancel(global, &id, force, &engine).await,
-        Command::Delete { ids } => runs::delete(global, &ids).await,
-        Command::Approve(args) => runs::decide(global, args, true, None).await,
-        Command::Reject { decision, comment } => runs::decide(global, decision, false, comment).await,
+        Command::Cancel { id: Some(id), force, engine, .. } => runs::cancel(global, &id, force, &engine).await,
+        Command::Cancel { id: None, force, engine, many } => {
+            act_on_many(global, Order { force, engine: Some(&engine), ..order(Action::Cancel, &many) }).await
+        }
+        Command::Delete { ids, many } if ids.is_empty() => act_on_many(global, order(Action::Delete, &many)).await,
+        Command::Delete { ids, .. } => runs::delete(global, &ids).await,
+        Command::Approve { decision, value, comment } => runs::decide(global, decision, true, value, comment).await,
+        Command::Reject { decision, comment } => runs::decide(global, decision, false, None, comment).await,
         Command::Protocol { command, args } => airalogy::protocol(global, command, &args).await,
         Command::Aimd { command, args } => airalogy::aimd(global, command, &args).await,
         Command::Script(args) => script::script(global, &args).await,
@@ -66,6 +88,8 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Image(command) => interruptible(image::image(global, command)).await,
         Command::Schedule(command) => interruptible(schedules::schedule(global, command)).await,
         Command::Workers(command) => workers::workers(global, command).await,
+        Command::Workflow(command) => workflows::workflow(global, command).await,
+        Command::Quota(command) => quotas::quota(global, command).await,
         Command::Secret(command) => access::secret(global, command).await,
         Command::Token(command) => access::token(global, command).await,
         Command::Audit { id, limit } => access::audit(global, id, limit).await,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use droveway_proto::v1::{Limits, Submission};
 
-use super::batch::Batch;
+use super::submit_batch::Batch;
 use crate::args::{EngineArgs, Global, ResumeArgs, RunArgs, SubmitArgs};
 use crate::batch::BatchFile;
 use crate::engine::{Embedded, Engine};
@@ -13,7 +13,7 @@ use crate::output::{plain, print, tell, warn};
 use crate::progress::Progress;
 use crate::report::{print_ending, verdict};
 use crate::run_json::print_json;
-use crate::submission::WorkflowFile;
+use crate::submission::{WorkflowFile, stored_name};
 use crate::{Error, Result, interruptible, interruption};
 
 /// The limits that the run will be under.
@@ -24,7 +24,7 @@ pub async fn limits(global: &Global, args: &EngineArgs, file: Option<&Path>) -> 
             "--limit, --volume and --allow-net are for the embedded engine; a cluster has them where its parts are started",
         ));
     }
-    match (client.describe().await, file) {
+    match (client.describe().await, file.filter(|file| stored_name(file).is_none())) {
         (Ok(server), _) => Ok(server.limits.unwrap_or(Limits::USUAL)),
         // A fault in the file is worth more to the user than the news that the server is down.
         (Err(error), Some(file)) => WorkflowFile::read(file, &Limits::USUAL).and(Err(error.into())),
@@ -56,6 +56,12 @@ async fn with_submission(
     let secrets = file.secrets(&args.given)?;
     if global.remote()?.is_none() {
         file.check_volumes(&args.engine)?;
+        if let Some((node, call)) = file.workflow.calls().next() {
+            let server = super::remote::server(global).map(drop);
+            return server.map_err(|error| {
+                error.within(&format!("`{}` calls the stored workflow {}", node.id(), call.workflow))
+            });
+        }
         if let Some(name) = file.workflow.secrets().into_iter().find(|name| !secrets.contains_key(*name)) {
             return Err(Error::input(format!(
                 "the workflow needs the secret {name}; set that variable, and give --secret {name}"
@@ -71,9 +77,16 @@ async fn with_submission(
     engine.close(done).await
 }
 
+async fn open(global: &Global, path: &Path, limits: &Limits) -> Result<WorkflowFile> {
+    match stored_name(path) {
+        Some(name) => WorkflowFile::of_stored(super::remote::server(global)?.get_workflow(name).await?, limits),
+        None => WorkflowFile::read(path, limits),
+    }
+}
+
 pub async fn run(global: &Global, args: &RunArgs) -> Result<()> {
     let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
-    let file = WorkflowFile::read(&args.workflow, &limits)?;
+    let file = open(global, &args.workflow, &limits).await?;
     let inputs = file.checked_inputs(&args.given, &limits)?;
     with_submission(global, args, (&file, limits), None, async |engine, submission| {
         follow(global, engine, &engine.client.submit(submission, &inputs).await?, 0).await
@@ -113,7 +126,7 @@ pub async fn cancelling_on_interruption<T>(
     }
 }
 
-fn print_id(global: &Global, id: &str) -> Result<()> {
+pub fn print_id(global: &Global, id: &str) -> Result<()> {
     if global.json { print(serde_json::json!({"id": id})) } else { print(id) }
 }
 
@@ -129,7 +142,7 @@ pub async fn submit(global: &Global, submit: &SubmitArgs) -> Result<()> {
     let key = submit.key.as_deref();
     let wait = submit.wait;
     let limits = limits(global, &args.engine, Some(&args.workflow)).await?;
-    let file = Arc::new(WorkflowFile::read(&args.workflow, &limits)?);
+    let file = Arc::new(open(global, &args.workflow, &limits).await?);
     if let Some(path) = &submit.batch {
         let rows = BatchFile::open(path, &submit.ignored_columns)?;
         let batch = Batch::check(rows, Arc::clone(&file), file.given_inputs(&args.given, &limits)?)?;
@@ -170,7 +183,11 @@ pub async fn submit(global: &Global, submit: &SubmitArgs) -> Result<()> {
     .await
 }
 
-pub async fn resume(global: &Global, ResumeArgs { id, with, from, detach, engine: args }: &ResumeArgs) -> Result<()> {
+pub async fn resume(
+    global: &Global,
+    id: &str,
+    ResumeArgs { with, from, detach, engine: args, .. }: &ResumeArgs,
+) -> Result<()> {
     let limits = limits(global, args, with.as_deref()).await?;
     let file = with.as_deref().map(|path| WorkflowFile::read(path, &limits)).transpose()?;
     Engine::with_run(global, id, &Embedded::working(args), async |engine| {

@@ -1,7 +1,7 @@
 //! Shows runs, and acts on them.
 
 use droveway_proto::Client;
-use droveway_proto::v1::{DecideRequest, ListRequest, RunSummary, Status};
+use droveway_proto::v1::{DecideRequest, ListRequest, RunSummary};
 
 use crate::args::{DecisionArgs, EngineArgs, Global, ListArgs};
 use crate::engine::{Embedded, Engine, local_stores};
@@ -19,18 +19,10 @@ pub async fn get(global: &Global, id: &str) -> Result<()> {
 }
 
 pub async fn list(global: &Global, args: ListArgs) -> Result<()> {
-    let ListArgs { status, name, batch, labels, limit, before } = args;
-    let status =
-        status.and_then(|name| Status::from_str_name(&format!("STATUS_{}", name.to_uppercase()))).unwrap_or_default();
+    let ListArgs { filter, limit, before } = args;
     // One more than is shown tells whether there is another page.
-    let request = ListRequest {
-        limit: limit.saturating_add(1),
-        status: status.into(),
-        labels: labels.into_iter().collect(),
-        before: before.unwrap_or_default(),
-        name: name.unwrap_or_default(),
-        batch: batch.unwrap_or_default(),
-    };
+    let request =
+        ListRequest { limit: limit.saturating_add(1), before: before.unwrap_or_default(), ..filter.request() };
     let mut runs = match global.remote()? {
         Some(client) => pages(&client, request).await?,
         None => local_runs(request).await?,
@@ -112,7 +104,13 @@ pub async fn delete(global: &Global, ids: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub async fn decide(global: &Global, args: DecisionArgs, approve: bool, comment: Option<String>) -> Result<()> {
+pub async fn decide(
+    global: &Global,
+    args: DecisionArgs,
+    approve: bool,
+    value: Option<String>,
+    comment: Option<String>,
+) -> Result<()> {
     let DecisionArgs { id, node, digest } = args;
     let request = DecideRequest {
         id: id.clone(),
@@ -120,6 +118,7 @@ pub async fn decide(global: &Global, args: DecisionArgs, approve: bool, comment:
         approve,
         digest: digest.unwrap_or_default(),
         comment: comment.unwrap_or_default(),
+        value,
     };
     Engine::with_run(global, &id, &Embedded::LOOK, async |engine| {
         engine.client.decide(request.clone()).await?;

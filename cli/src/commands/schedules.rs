@@ -1,14 +1,15 @@
-//! Schedules, and workflows that are registered for webhooks.
+//! Schedules, and the storing of workflows.
 
 use std::path::Path;
 
 use droveway_proto::Client;
-use droveway_proto::v1::{Limits, PauseScheduleRequest, Schedule, Workflow};
+use droveway_proto::v1::{BackfillRequest, Limits, PauseScheduleRequest, Schedule, Workflow};
 use droveway_sandbox::Platform;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use serde_json::json;
 
 use super::remote::server;
+use super::run::print_id;
 use crate::Result;
 use crate::args::{Global, ScheduleCommand};
 use crate::engine::Engine;
@@ -27,7 +28,8 @@ async fn upload(global: &Global, file: &Path, platform: &Platform) -> Result<(Cl
 }
 
 fn tell_what_became_of(schedule: &Schedule, kind: &str) {
-    tell!("{} the {kind} {}", if schedule.replaced { "replaced" } else { "created" }, plain(&schedule.name));
+    let verb = if schedule.replaced { "replaced" } else { "created" };
+    tell!("{verb} the {kind} {}, as version {}", plain(&schedule.name), schedule.version);
 }
 
 pub async fn register(global: &Global, file: &Path, platform: &Platform) -> Result<()> {
@@ -36,7 +38,11 @@ pub async fn register(global: &Global, file: &Path, platform: &Platform) -> Resu
     tell_what_became_of(&registered, "registration");
     let name = registered.name;
     let route = format!("/hooks/{}", percent_encoding::utf8_percent_encode(&name, ESCAPED));
-    print(if global.json { json!({"name": name, "route": route}).to_string() } else { format!("POST {route}") })
+    print(if global.json {
+        json!({"name": name, "version": registered.version, "route": route}).to_string()
+    } else {
+        format!("POST {route}")
+    })
 }
 
 pub async fn schedule(global: &Global, command: ScheduleCommand) -> Result<()> {
@@ -48,18 +54,30 @@ pub async fn schedule(global: &Global, command: ScheduleCommand) -> Result<()> {
             vec![applied]
         }
         ScheduleCommand::List => server(global)?.list_schedules().await?,
+        ScheduleCommand::Run { name } => return print_id(global, &server(global)?.run_schedule(&name).await?),
+        ScheduleCommand::Backfill { name, from, to, parallel, key } => {
+            let request =
+                BackfillRequest { name, from, to, parallel: parallel.unwrap_or(0), key: key.unwrap_or_default() };
+            let started = server(global)?.backfill_schedule(request).await?;
+            tell!("the batch has {} runs; `droveway batch wait {}` follows it", started.runs, started.batch);
+            return print(if global.json {
+                json!({"batch": started.batch, "runs": started.runs}).to_string()
+            } else {
+                started.batch
+            });
+        }
         ScheduleCommand::Pause { name, undo } => {
             vec![server(global)?.pause_schedule(PauseScheduleRequest { name, undo }).await?]
         }
-        ScheduleCommand::Rm { name } => {
-            server(global)?.delete_schedule(&name).await?;
-            tell!("removed the schedule {name}; its runs stay");
-            return Ok(());
-        }
+        ScheduleCommand::Rm { name } => return super::workflows::remove(&server(global)?, &name).await,
     };
+    for schedule in schedules.iter().filter(|schedule| !schedule.error.is_empty()) {
+        tell!("{} is due, and cannot start: {}", plain(&schedule.name), plain(&schedule.error));
+    }
     let as_json = |schedule: &Schedule| {
-        let Schedule { name, cron, timezone, paused, next_at_ms, last_run, .. } = schedule;
-        json!({"name": name, "cron": cron, "timezone": timezone, "paused": paused, "next_at": utc_time(*next_at_ms), "last_run": Some(last_run).filter(|id| !id.is_empty())})
+        let Schedule { name, cron, timezone, paused, next_at_ms, last_run, error, .. } = schedule;
+        let [last_run, error] = [last_run, error].map(|text| Some(text).filter(|text| !text.is_empty()));
+        json!({"name": name, "cron": cron, "timezone": timezone, "paused": paused, "next_at": utc_time(*next_at_ms), "last_run": last_run, "error": error})
     };
     let row = |schedule: &Schedule| {
         let next = match schedule.next_at_ms {

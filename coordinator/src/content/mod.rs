@@ -3,4 +3,5 @@
 pub mod archives;
 pub mod blobs;
 pub mod live_logs;
+pub mod stored;
 pub mod workflows;

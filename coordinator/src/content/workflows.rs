@@ -1,10 +1,10 @@
 //! Submitted workflows: stored once by digest, and compiled once for all their runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use droveway_proto::{digest_of, v1};
-use droveway_workflow::machine::Assignment;
+use droveway_workflow::machine::{Assignment, Plan};
 use droveway_workflow::{Limits, Node, Workflow};
 use prost::Message;
 use quick_cache::Weighter;
@@ -32,12 +32,14 @@ pub struct Compiled {
     pub source: String,
     pub packages: BTreeMap<String, String>,
     pub images: BTreeMap<String, String>,
+    /// By the text of each `call`. It is empty until a [`Linker`](super::stored::Linker) has chosen them.
+    pub calls: BTreeMap<String, v1::Callee>,
     /// The paths in its source of its own file, and of those that it includes.
     pub own_files: Vec<String>,
     pub warnings: Vec<String>,
     /// Of its text and the files that it includes.
     pub text_digest: String,
-    /// The names of all that its nodes use.
+    /// The names of all that its nodes use, and the workflows that it calls.
     pub secrets: Vec<String>,
     text_bytes: u64,
     is_stored: bool,
@@ -69,6 +71,14 @@ impl Workflows {
 
     /// Checks a submitted workflow and all that it names, and stores it.
     pub async fn register(&self, namespace: &Namespace, submitted: v1::Workflow) -> Result<Arc<Compiled>> {
+        self.check_and_store(namespace, v1::Workflow { calls: BTreeMap::new(), ..submitted }).await
+    }
+
+    pub(super) async fn check_and_store(
+        &self,
+        namespace: &Namespace,
+        submitted: v1::Workflow,
+    ) -> Result<Arc<Compiled>> {
         let blobs = self.blobs.of(namespace);
         let encoded = submitted.encode_to_vec();
         let name = (namespace.clone(), digest_of(&encoded).digest);
@@ -80,6 +90,7 @@ impl Workflows {
         if let Some(compiled) = known.await {
             return Ok(compiled);
         }
+        self.blobs.check_quota(namespace).await?;
         // One that was only loaded has not been held to today's rules.
         self.cache.remove_if(&name, |compiled| compiled.is_stored);
         let compiling = compile(name.clone(), submitted, workflow_limits(&self.limits), false);
@@ -104,16 +115,32 @@ impl Workflows {
         Ok(compiled)
     }
 
-    /// A stored workflow and all that it names, as far as they are here.
+    /// A stored workflow and all that it names or calls, as far as they are here.
     pub async fn blobs_of(&self, namespace: &Namespace, digest: &str) -> Result<Vec<String>> {
-        let stored =
-            v1::Workflow::decode(or_nothing(self.blobs.of(namespace).read(digest, "the workflow", u64::MAX).await)?)?;
-        let mut blobs = vec![digest.to_owned(), stored.source];
-        blobs.extend(stored.packages.into_values());
-        for manifest in stored.images.into_values() {
-            blobs.extend(self.parts_of_image(namespace, &manifest).await?.into_iter().chain([manifest]));
+        let mut blobs = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut unseen = vec![digest.to_owned()];
+        while let Some(digest) = unseen.pop() {
+            let read = self.blobs.of(namespace).read(&digest, "the workflow", u64::MAX).await;
+            let stored = v1::Workflow::decode(or_nothing(read)?)?;
+            blobs.extend([digest, stored.source]);
+            blobs.extend(stored.packages.into_values());
+            for manifest in stored.images.into_values() {
+                blobs.extend(self.parts_of_image(namespace, &manifest).await?.into_iter().chain([manifest]));
+            }
+            let called = stored.calls.into_values().map(|callee| callee.digest);
+            unseen.extend(called.filter(|digest| seen.insert(digest.clone())));
         }
         Ok(blobs)
+    }
+
+    /// A stored one as it was submitted.
+    pub async fn read(&self, namespace: &Namespace, digest: &str) -> Result<v1::Workflow> {
+        Ok(v1::Workflow::decode(self.blobs.of(namespace).read_named(digest, "the workflow", u64::MAX).await?)?)
+    }
+
+    pub(super) fn depth_max(&self) -> u64 {
+        self.limits.depth
     }
 
     pub async fn parts_of_image(&self, namespace: &Namespace, manifest: &str) -> Result<Vec<String>> {
@@ -130,8 +157,7 @@ impl Workflows {
     pub async fn load(&self, namespace: &str, digest: &str) -> Result<Arc<Compiled>> {
         let name = (Namespace::stored(namespace), digest.to_owned());
         let read = async {
-            let stored = self.blobs.of(&name.0).read_named(digest, "the workflow", u64::MAX).await?;
-            compile(name.clone(), v1::Workflow::decode(stored)?, workflow_limits(&self.limits), true).await
+            compile(name.clone(), self.read(&name.0, digest).await?, workflow_limits(&self.limits), true).await
         };
         self.cache.get_or_insert_async(&name, read).await
     }
@@ -180,10 +206,10 @@ async fn compile(
 }
 
 impl Compiled {
-    /// The digests of a node's image and of its /src, if it runs in a container.
-    pub fn content_of(&self, node: &Node) -> Option<[&str; 2]> {
+    /// The digests of an attempt's image and of its /src, if it runs in a container.
+    pub fn content_of(&self, node: &Node, plan: &Plan) -> Option<[&str; 2]> {
         let source = node.package().and_then(|path| self.packages.get(path)).unwrap_or(&self.source);
-        Some([self.images.get(node.image()?)?, source])
+        Some([self.images.get(plan.image.as_ref()?)?, source])
     }
 
     /// The name of each of a node's services, and the digest of its image.
@@ -193,7 +219,7 @@ impl Compiled {
 
     /// What a worker is given for an attempt, as far as that is the same under every lease.
     pub fn task_of(&self, run: &str, Assignment { attempt, node, plan, .. }: &Assignment) -> v1::Task {
-        let [image, source] = self.content_of(node).unwrap_or_default().map(str::to_owned);
+        let [image, source] = self.content_of(node, plan).unwrap_or_default().map(str::to_owned);
         let held = v1::Held {
             lease: None,
             run: run.to_owned(),
@@ -220,7 +246,7 @@ impl Compiled {
 
     /// The part of its source that a node sees, unless that is all of it.
     pub fn selection_for(&self, node: &Node) -> Option<v1::SourceSelection> {
-        (node.has_cache() && node.image().is_some()).then(|| v1::SourceSelection {
+        (node.has_cache() && node.has_container()).then(|| v1::SourceSelection {
             is_narrowed: node.cache_files().is_some(),
             patterns: node.cache_files().unwrap_or_default().to_vec(),
             hidden: if node.package().is_some() { Vec::new() } else { self.own_files.clone() },
@@ -238,20 +264,28 @@ impl Compiled {
         limits: &Limits,
         is_stored: bool,
     ) -> Result<Self> {
-        let v1::Workflow { text, file_name, source, mut images, graphs, packages, warnings } = submitted;
+        let v1::Workflow { text, file_name, source, mut images, graphs, packages, warnings, calls } = submitted;
         let read = &mut |path: &str| {
             graphs.get(path).cloned().ok_or_else(|| "it is not among the workflow's `graphs`".to_owned())
         };
         let parse = if is_stored { Workflow::parse_stored } else { Workflow::parse };
         let workflow = parse(&text, &file_name, limits, read).map_err(|invalid| Error::Invalid(invalid.to_string()))?;
+        for (_, call) in workflow.calls() {
+            if calls.get(&call.workflow).is_some_and(|callee| callee.has_at_most_once) {
+                call.note_at_most_once();
+            }
+        }
         let used = workflow.images();
         images.retain(|name, _| used.contains(name.as_str()));
         let own_files = file_name.rsplit('/').take(1).map(str::to_owned).chain(graphs.keys().cloned()).collect();
         let texts = digest_of(&v1::Workflow { text, graphs, ..v1::Workflow::default() }.encode_to_vec());
+        let mut secrets = workflow.secrets();
+        secrets.extend(calls.values().flat_map(|callee| &callee.secrets).map(String::as_str));
         Ok(Self {
             namespace,
             digest,
-            secrets: workflow.secrets().into_iter().map(str::to_owned).collect(),
+            secrets: secrets.into_iter().map(str::to_owned).collect(),
+            calls,
             workflow,
             source,
             packages,

@@ -35,8 +35,9 @@ impl Job {
     /// Names its checkpoints. Attempts share them, unless a corrected workflow has changed the task.
     pub fn task_digest(&self) -> String {
         let Assignment { plan, node, .. } = &self.assignment;
-        let values = [&plan.task, &plan.input].into_iter().chain(&plan.files).map(Data::identity);
-        let content = self.workflow.content_of(node).into_iter().flatten();
+        let values =
+            [plan.task_identity()].into_iter().chain([&plan.input].into_iter().chain(&plan.files).map(Data::identity));
+        let content = self.workflow.content_of(node, plan).into_iter().flatten();
         let task = digest_of_parts([&*self.workflow.namespace].into_iter().chain(values).chain(content));
         digest_of(format!("{task} {}", self.assignment.attempt.path).as_bytes()).digest
     }

@@ -3,44 +3,36 @@
 //! A ticket names no task. Whoever claims one gets the task that is first in line by then, so priority, fairness and
 //! cancellation hold for all that has not started.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use droveway_proto::digest_of;
-use droveway_proto::v1::Room;
-use droveway_workflow::Placement;
-
-use super::fair::FairLine;
+use super::account::Account;
+use super::fair::{FairLine, Group};
+use super::shape::Shape;
 use super::time::Now;
+use crate::namespace::Namespace;
 
 /// Enough that a worker whose slot frees finds the next ticket already there.
 const TICKETS_PER_SLOT: usize = 2;
 /// How long a ticket may go unclaimed beside a worker with room before the transport is taken to have lost it.
 const PATIENCE_MS: u64 = 2000;
 
-#[derive(Clone, Default, PartialEq)]
-pub struct Shape {
-    pub queue: String,
-    pub volumes: Vec<String>,
-    pub reserves: Room,
+/// How long smaller reservations may overtake a larger one.
+pub const STARVED_MS: u64 = 5000;
+
+pub type Accounts = HashMap<Namespace, Account>;
+
+/// The tasks of one namespace in a lane. It is never empty.
+pub struct Line {
+    pub tasks: FairLine<u64>,
+    /// A number that grows with each task served, by which the namespace's lines in one queue take turns.
+    pub served_as: u64,
+    /// When it was last served or empty.
+    pub waiting_since: Now,
 }
 
-impl Shape {
-    pub fn of(placement: &Placement) -> Self {
-        let reserves = Room { memory_bytes: placement.memory_bytes, cpu_millis: placement.cpu_millis };
-        Self { queue: placement.queue.clone(), volumes: placement.volumes.clone(), reserves }
-    }
-
-    pub fn is_plain(&self) -> bool {
-        self.volumes.is_empty() && self.reserves == Room::default()
-    }
-
-    /// The queue's own name for tasks that ask nothing. No queue has a `~` in its name.
-    pub fn lane_name(&self) -> String {
-        if self.is_plain() {
-            return self.queue.clone();
-        }
-        let asked = format!("{} {} {}", self.volumes.join(" "), self.reserves.memory_bytes, self.reserves.cpu_millis);
-        format!("{}~{}", self.queue, &digest_of(asked.as_bytes()).digest["sha256:".len()..][..12])
+impl Line {
+    pub fn priority(&self) -> i32 {
+        self.tasks.first().map_or(i32::MIN, |(priority, _)| priority)
     }
 }
 
@@ -49,12 +41,12 @@ pub struct Lane {
     pub shape: Shape,
     /// How many of its tasks the connected workers could run at once.
     pub slots: usize,
-    pub line: FairLine<u64>,
-    /// A number that grows with each task served, by which the lanes of a queue take turns.
-    pub served_as: u64,
+    pub lines: BTreeMap<Namespace, Line>,
     pub used_at: Now,
-    /// When it was last served or empty.
+    /// When it was last served, or had no task that could start.
     pub waiting_since: Now,
+    /// What the workers know of its weight. `None` if one of them has found that to be wrong.
+    pub told_weight: Option<u32>,
     /// Its tickets have gone unclaimed beside a worker with room, and none from the transport has been claimed since.
     pub is_stalled: bool,
     /// Those on the transport, and when each was published.
@@ -65,7 +57,46 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(shape: Shape, now: Now) -> Self {
-        Self { shape, used_at: now, waiting_since: now, ..Self::default() }
+        Self { shape, used_at: now, waiting_since: now, told_weight: Some(0), ..Self::default() }
+    }
+
+    pub fn push(&mut self, namespace: &Namespace, task: u64, priority: i32, group: &Group, now: Now) {
+        // One that has been empty goes behind those that have waited meanwhile.
+        let new = || Line { tasks: FairLine::default(), served_as: task, waiting_since: now };
+        self.lines.entry(namespace.clone()).or_insert_with(new).tasks.push(task, priority, group);
+        self.used_at = now;
+    }
+
+    pub fn remove(&mut self, namespace: &Namespace, task: u64) {
+        let Some(line) = self.lines.get_mut(namespace) else { return };
+        line.tasks.remove(&task);
+        if line.tasks.len() == 0 {
+            self.lines.remove(namespace);
+        }
+    }
+
+    /// Takes the namespace's first task.
+    pub fn serve(&mut self, namespace: &Namespace, served_as: u64, now: Now) -> Option<u64> {
+        let line = self.lines.get_mut(namespace)?;
+        let task = line.tasks.pop()?;
+        line.served_as = served_as;
+        line.waiting_since = now;
+        self.waiting_since = now;
+        self.remove(namespace, task);
+        Some(task)
+    }
+
+    /// The lines that their quotas do not hold back, each with how many of its tasks could start.
+    pub fn ready<'a>(&'a self, accounts: &'a Accounts) -> impl Iterator<Item = (&'a Namespace, &'a Line, usize)> {
+        self.lines.iter().filter_map(|(namespace, line)| {
+            let count = line.tasks.len().min(accounts.get(namespace)?.room_for(&self.shape));
+            (count > 0).then_some((namespace, line, count))
+        })
+    }
+
+    /// How many of its tasks wait for nothing but a worker.
+    pub fn backlog(&self, accounts: &Accounts) -> usize {
+        self.ready(accounts).map(|(.., count)| count).sum()
     }
 
     /// Returns whether the ticket is one of this lane's that was not claimed before.
@@ -73,8 +104,17 @@ impl Lane {
         self.tickets.remove(&ticket).inspect(|published_at| self.last_claim = (now, *published_at)).is_some()
     }
 
-    pub fn lacks_a_ticket(&self) -> bool {
-        self.tickets.len() < self.line.len().min(self.slots * TICKETS_PER_SLOT)
+    pub fn tickets_lacking(&self, accounts: &Accounts) -> usize {
+        let most = self.slots * TICKETS_PER_SLOT;
+        if self.tickets.len() >= most {
+            return 0;
+        }
+        self.backlog(accounts).min(most).saturating_sub(self.tickets.len())
+    }
+
+    /// A worker has come for it with no ticket, so it is not for want of a transport that its tickets go unclaimed.
+    pub fn note_turn(&mut self, now: Now) {
+        self.last_claim.0 = now;
     }
 
     pub fn note_ticket(&mut self, ticket: u64, now: Now) {

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use droveway_proto::WORKER_PROTOCOL;
 use droveway_proto::v1::{self, Elsewhere, Hello, Room};
 
-use super::lane::Shape;
+use super::shape::Shape;
 use super::time::Now;
 
 /// Its own id, and the name of its token: so the holder of one token cannot pass for a worker of another.
@@ -82,7 +82,7 @@ impl Worker {
     }
 
     pub fn is_saving_against(&self, shape: &Shape) -> bool {
-        shape.reserves != Room::default() && self.saving_for.as_ref().is_some_and(|saved| saved != shape)
+        shape.gives_way_to(self.saving_for.as_ref())
     }
 
     fn used_slots(&self) -> usize {

@@ -1,13 +1,12 @@
 //! The event that each change is.
 
-use droveway_proto::v1::{Approval, Event, Node, Status};
+use droveway_proto::v1::{Approval, Event, Node, RunSummary, Status};
 use serde_json::json;
 
 use super::view;
-use crate::run_id::RunId;
 use crate::store::Change;
 
-pub fn event(namespace: &str, run: &RunId, sequence: u64, change: &Change) -> Event {
+pub fn event(run: &RunSummary, sequence: u64, change: &Change) -> Event {
     let happening = match change.status() {
         Status::Running if change.stopping != 0 => "stopping".to_owned(),
         Status::Running if change.approval.is_some() => "approved".to_owned(),
@@ -17,12 +16,16 @@ pub fn event(namespace: &str, run: &RunId, sequence: u64, change: &Change) -> Ev
     };
     let r#type = format!("droveway.{}.{happening}", if change.path.is_empty() { "run" } else { "node" });
     Event {
-        run: run.to_string(),
+        run: run.id.clone(),
         sequence,
         at_ms: change.at_ms,
         r#type,
         node: Some(view::node(change)),
-        namespace: namespace.to_owned(),
+        namespace: run.namespace.clone(),
+        name: run.name.clone(),
+        labels: run.labels.clone(),
+        batch: run.batch.clone(),
+        parent: run.parent.clone(),
     }
 }
 
@@ -34,11 +37,17 @@ pub fn cloud_event(event: &Event) -> String {
     let time = jiff::Timestamp::from_millisecond(event.at_ms as i64).unwrap_or_default();
     let status = node.status().name();
     let mut subject = String::new();
-    let mut details = String::new();
+    let labels = serde_json::to_string(&event.labels).unwrap_or_default();
+    let mut details = format!(r#","name":{},"labels":{labels}"#, json!(event.name));
+    for (key, id) in [("batch", &event.batch), ("parent", &event.parent), ("child", &node.child)] {
+        if !id.is_empty() {
+            details += &format!(r#","{key}":"{id}""#);
+        }
+    }
     if !node.path.is_empty() {
         let path = json!(node.path);
         subject = format!(r#""subject":{path},"#);
-        details = format!(r#","node":{path},"attempts":{}"#, node.attempts);
+        details += &format!(r#","node":{path},"attempts":{}"#, node.attempts);
     }
     if let Some(Approval { digest, actor, .. }) = &node.approval {
         let actor = Some(actor).filter(|actor| !actor.is_empty());

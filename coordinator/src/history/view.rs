@@ -11,7 +11,7 @@ use crate::store::Change;
 const NESTED_MAX: usize = 100;
 const WARNINGS_MAX: usize = 100;
 
-/// The node that a change describes, without its output or payload.
+/// The node that a change describes, without its output, or an approval's payload, value and comment.
 pub fn node(change: &Change) -> Node {
     Node {
         path: change.path.clone(),
@@ -22,7 +22,13 @@ pub fn node(change: &Change) -> Node {
         worker: change.worker.clone(),
         cached: change.cached,
         usage: change.usage,
-        approval: change.approval.clone().map(|approval| Approval { payload: None, ..approval }),
+        approval: change.approval.clone().map(|Approval { digest, actor, schema, .. }| Approval {
+            digest,
+            actor,
+            schema,
+            ..Approval::default()
+        }),
+        child: change.child.clone().unwrap_or_default(),
         ..Node::default()
     }
 }
@@ -106,7 +112,9 @@ impl RunView {
         summary.set_status(if status.has_ended() { status } else { Status::Running });
         summary.ended_at_ms = root.node.ended_at_ms;
         let own_reason = match status {
-            Status::Unspecified => "waiting for its turn behind the runs that were submitted before it".to_owned(),
+            Status::Unspecified | Status::Pending => {
+                "waiting for its turn behind the runs that were submitted before it".to_owned()
+            }
             _ => reason(&root),
         };
 
@@ -115,7 +123,7 @@ impl RunView {
         let nodes = top.map(explained).collect();
         let nested = self.into_nested().map(explained).collect();
         let Node { output: outputs, error, .. } = root.node;
-        Run { summary: Some(summary), outputs, error, nodes, nested, reason: own_reason, warnings }
+        Run { summary: Some(summary), outputs, error, nodes, nested, reason: own_reason, warnings, inputs: None }
     }
 
     /// What has failed, then what asks for a decision, what runs, and what is queued.

@@ -45,6 +45,7 @@ pub async fn keep_retention(shared: Arc<Shared>, tenants: Arc<Tenants>, backups:
             remove_expired(&shared, unused_since, ago(retain.audit)).await?;
         }
         let blobs = sweep_blobs(&shared, &tenants, &backups, unused_since).await?;
+        shared.blobs.forget_counts().await;
         if runs + blobs > 0 {
             tracing::info!(runs, blobs, "removed what was no longer needed");
         }
@@ -84,11 +85,20 @@ async fn remove_runs(shared: &Shared, tenants: &Arc<Tenants>, ended_before: u64)
                 break;
             }
         }
-        // It may have been resumed since it was read.
-        let is_due = |_, run: RunSummary| std::future::ready(Ok(run.ended_at_ms < ended_before));
+        // It may have been resumed since it was read. A child goes with its parent, which may yet be resumed.
+        let is_due =
+            async |_, run: RunSummary| Ok(run.ended_at_ms < ended_before && !has_a_parent(shared, &run).await?);
         for (namespace, runs) in by_namespace {
-            removed += tenants.get_or_start(&namespace).await?.runs.delete(runs, is_due, None).await?;
+            removed += tenants.get_or_start(&namespace).await?.runs.delete(runs, is_due, None).await?.len();
         }
+    }
+}
+
+async fn has_a_parent(shared: &Shared, run: &RunSummary) -> Result<bool> {
+    let Ok(parent) = run.parent.parse() else { return Ok(false) };
+    match shared.store.read().summary(&parent).await {
+        Err(Error::NotFound(_)) => Ok(false),
+        summary => summary.map(|_| true),
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::{self, stream};
 use droveway_proto::subjects;
+use droveway_proto::v1::RunSummary;
 
 use super::payloads;
 use super::streams::Streams;
@@ -143,6 +144,13 @@ impl Round {
         let mut messages = Vec::new();
         let subject = subjects::events(&span.namespace, &span.run);
         let run = span.run.parse()?;
+        let summary = match storage.summary(&run).await {
+            // It was deleted before its events were out.
+            Err(Error::NotFound(_)) => {
+                RunSummary { id: span.run.clone(), namespace: span.namespace.clone(), ..Default::default() }
+            }
+            summary => summary?,
+        };
         let mut after = span.after;
         let mut body = String::new();
         loop {
@@ -150,7 +158,7 @@ impl Round {
             for (sequence, change) in page.items {
                 after = sequence;
                 body.push(if body.is_empty() { '[' } else { ',' });
-                body += &cloud_event(&event(&span.namespace, &run, sequence, &change));
+                body += &cloud_event(&event(&summary, sequence, &change));
                 if body.len() >= MESSAGE_BYTES || sequence == span.last {
                     messages.push(Message { subject: subject.clone(), body: std::mem::take(&mut body) + "]" });
                 }

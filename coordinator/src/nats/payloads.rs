@@ -53,7 +53,7 @@ fn shorten(text: &str, bytes_max: usize) -> Option<String> {
     }
     event.as_object_mut()?.shift_remove("subject");
     let data = event.get_mut("data")?.as_object_mut()?;
-    data.retain(|key, _| !["node", "approval", "error"].contains(&key.as_str()));
+    data.retain(|key, _| !["name", "labels", "node", "approval", "error"].contains(&key.as_str()));
     if_it_fits(&event)
 }
 

@@ -5,26 +5,20 @@ use std::time::Duration;
 
 use droveway_proto::v1::Log;
 use droveway_workflow::machine::{Attempt, Millis};
+use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef, ActorRuntime, MessagingErr};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::calls::Child;
 use super::context::Runs;
-use super::driver::{Driver, Observation, Stored, World, load_conversations};
+use super::driver::{ChildOrder, Driver, Observation, Stored, World, load_conversations, read_ending};
 use super::evaluate::evaluate;
-use super::message::{Cancel, Message, PendingReply, Reply};
-use super::new_run::NewRun;
+use super::message::{Begin, Message, PendingReply, Reply};
 use crate::access::TaskSecrets;
 use crate::dispatch::{Command, Group, Notice};
 use crate::run_id::RunId;
 use crate::store::{CachedResult, Commit};
 use crate::{Error, Result, now_ms};
-
-pub enum Begin {
-    New(Box<NewRun>),
-    FromStore,
-    /// For a run that is admitted only to be cancelled.
-    ToCancel(Box<Cancel>),
-}
 
 impl Runs {
     /// The reply comes once the run's first commit is on disk and its tasks are on the board.
@@ -104,6 +98,9 @@ impl Actor for RunActor {
             Message::Notice(Notice::Finished(ref mut finished)) if finished.lease.is_none() => {
                 finished.log = Box::pin(self.log_of_lost(&finished.attempt)).await;
             }
+            Message::ChildEnded(ref child, ref mut ending) => {
+                *ending = Box::pin(read_ending(self.runs.shared.store.read(), child)).await?.map(Box::new);
+            }
             Message::Notice(_) | Message::Request(..) => {}
         }
         let unloaded = driving.driver.take_unloaded_conversations();
@@ -148,8 +145,18 @@ impl RunActor {
         let runs = &self.runs;
         let driver = &mut driving.driver;
         while let Some(evaluation) = driver.next_evaluation() {
-            let (evaluated, cached) = evaluate(runs, &self.id, &driver.workflow, &driver.secrets, evaluation).await?;
-            driver.evaluated(evaluated, cached);
+            let (mut evaluated, cached) =
+                evaluate(runs, &self.id, &driver.workflow, &driver.secrets, evaluation).await?;
+            let is_wanted = driver.machine().wants(&evaluated);
+            let child = match evaluated.call() {
+                Some(call) => runs.child_for(&driver.workflow, call, is_wanted).boxed().await?,
+                None => Child::NotNeeded,
+            };
+            match child {
+                Child::New(child, place) => driver.evaluated_with_child(evaluated, *child, place),
+                Child::NotNeeded => driver.evaluated(evaluated, cached),
+                Child::Refused(failure) => driver.evaluated(evaluated.fail(failure), None),
+            }
         }
         if driving.is_busy != driver.is_busy() {
             driving.is_busy = driver.is_busy();
@@ -192,8 +199,14 @@ impl World for Arc<Runs> {
 
     fn observe(&self, run: &RunId, observation: Observation) {
         match observation {
-            Observation::AttemptEnded(outcome) => self.shared.metrics.attempt_ended(outcome),
-            Observation::RunEnded(summary) => self.shared.metrics.run_ended(summary),
+            Observation::AttemptEnded(outcome) => {
+                self.shared.metrics.attempt_ended(outcome);
+                self.counts.attempt_ended();
+            }
+            Observation::RunEnded(summary) => {
+                self.shared.metrics.run_ended(summary);
+                self.counts.run_ended(summary.status());
+            }
             Observation::AwaitingApproval(is_awaiting) => self.registry.set_awaiting_approval(run, is_awaiting),
         }
     }
@@ -210,6 +223,22 @@ impl World for Arc<Runs> {
 
     fn dispatch(&self, run: &RunId, commands: Vec<Command>) {
         self.shared.dispatcher.execute(run, commands);
+    }
+
+    fn order_child(&self, parent: &RunId, child: RunId, order: ChildOrder) {
+        let _runtime = self.runtime.enter();
+        match order {
+            // If the namespace has been stopped, its next owner takes the child up.
+            ChildOrder::Start { line } => drop(self.spawn(&child, &line, Begin::FromStore)),
+            ChildOrder::Follow if self.registry.is_active(&child) => {}
+            ChildOrder::Follow => self.child_ended(parent, &child),
+            ChildOrder::Cancel { force } => drop(tokio::spawn(Arc::clone(self).cancel_child(child, force))),
+        }
+    }
+
+    fn child_ended(&self, parent: &RunId, child: &RunId) {
+        self.registry
+            .with_mailbox(parent, |mailbox| drop(mailbox.send_message(Message::ChildEnded(child.clone(), None))));
     }
 
     fn committed(&self, run: &RunId, has_ended: bool) {

@@ -1,8 +1,9 @@
 //! What the runs of a namespace have for themselves, and what they share with the rest of the process.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use droveway_proto::v1::Limits;
+use droveway_proto::v1::{Limits, Quota};
 use ractor::{ActorCell, ActorRef};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -13,12 +14,13 @@ use super::registry::Registry;
 use crate::access::Secrets;
 use crate::content::blobs::BlobStore;
 use crate::content::live_logs::LiveLogs;
+use crate::content::stored::Linker;
 use crate::content::workflows::Workflows;
 use crate::dispatch::Dispatcher;
 use crate::namespace::Namespace;
 use crate::run_id::{Generator, RunId};
 use crate::store::Store;
-use crate::telemetry::Metrics;
+use crate::telemetry::{Counts, Metrics};
 
 /// A process has one.
 pub struct Shared {
@@ -36,6 +38,12 @@ pub struct Shared {
     pub traces: Option<mpsc::Sender<RunId>>,
 }
 
+impl Shared {
+    pub fn linker(&self) -> Linker<'_> {
+        Linker::new(&self.workflows, self.store.read())
+    }
+}
+
 /// A namespace has one, from [`Runs::start`] to [`Runs::stop`].
 pub struct Runs {
     pub namespace: Namespace,
@@ -45,8 +53,14 @@ pub struct Runs {
     pub registry: Arc<Registry<ActorRef<Message>>>,
     pub(super) supervisor: OnceLock<ActorCell>,
     pub(super) key_locks: KeyLocks,
-    /// Held while a run that has ended is resumed or deleted.
-    pub(super) rewriting: tokio::sync::Mutex<()>,
+    pub counts: Counts,
+    pub(super) quota: Mutex<Arc<Quota>>,
+    /// How many callers are sending the rows of each.
+    pub(super) open_batches: Mutex<HashMap<String, usize>>,
+    /// It is written while runs are deleted, and read while one is resumed.
+    pub(super) rewriting: tokio::sync::RwLock<()>,
+    /// For what follows a commit, on the writer's own thread.
+    pub(super) runtime: tokio::runtime::Handle,
     /// Bounds the mailboxes. Beside requests, they hold only notices, of which each leased task has two.
     pub(super) request_places: Arc<Semaphore>,
 }

@@ -136,10 +136,10 @@ impl Corrections {
     /// `inputs` are the run's, as JSON. They may hold a path for the node.
     pub fn content_of(&self, node: &Node, inputs: &str) -> machine::Content {
         let other_if = |differs| if differs { machine::Content::Other } else { machine::Content::Same };
-        let Some(image) = node.image() else {
+        if !node.has_container() {
             return other_if(node.hands_on_values() && self.names_a_change(node, inputs));
-        };
-        let mut images = [image].into_iter().chain(node.service_images().map(|(_, image)| image));
+        }
+        let mut images = node.images().iter().map(String::as_str).chain(node.service_images().map(|(_, image)| image));
         if images.any(|image| self.old.images.get(image) != self.new.images.get(image)) {
             return machine::Content::Other;
         }

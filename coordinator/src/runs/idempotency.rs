@@ -1,7 +1,6 @@
 //! Idempotency keys: a submission under a key that has runs must be the same as the first, but for the times of files.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use super::context::Shared;
@@ -17,6 +16,18 @@ const NAMED_FILES_MAX: usize = 5;
 
 fn conflict(run: &str, difference: &str) -> Error {
     Error::Conflict(format!("this key was used for the run {run} with {difference}; use a new key"))
+}
+
+/// That run would stand for the batch's first row, and be in none of its counts.
+pub async fn refuse_the_key_of_a_single(shared: &Shared, checked: &CheckedSubmission) -> Result<()> {
+    let storage = shared.store.read();
+    if !checked.has_agreed
+        && let Some(used) = storage.first_key_use(&checked.key).await?
+        && storage.summary(&used.run.parse()?).await?.batch.is_empty()
+    {
+        return Err(conflict(&used.run, "no batch"));
+    }
+    Ok(())
 }
 
 /// Gives the submission what it has in common with the first run under its key, which further runs are then made from.
@@ -61,7 +72,7 @@ pub async fn agree_with_first_use(shared: &Shared, checked: &mut CheckedSubmissi
             )));
         }
     }
-    if checked.keeps_source {
+    if checked.keeps_source || first.calls != checked.workflow.calls {
         checked.workflow = first;
     }
     checked.files = header.files;
@@ -96,12 +107,13 @@ fn named(folder: &str, paths: BTreeSet<PathBuf>) -> Option<String> {
 pub async fn earlier_uses(
     shared: &Shared,
     checked: &CheckedSubmission,
-    positions: RangeInclusive<u64>,
+    first_position: u64,
+    count: usize,
 ) -> Result<BTreeMap<u64, KeyUse>> {
     if !checked.has_agreed {
         return Ok(BTreeMap::new());
     }
-    shared.store.read().key_uses(&checked.key, positions).await
+    shared.store.read().key_uses(&checked.key, first_position, count).await
 }
 
 /// The run that this one's key and position already have.

@@ -15,19 +15,21 @@ use crate::{Error, Result};
 /// Bounds the memory that large inputs take while they are checked.
 static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(2);
 
-/// What becomes of an input that the workflow does not have.
+/// Whose inputs they are.
 #[derive(Clone, Copy, PartialEq)]
-pub enum UnknownInputs {
-    Refuse,
-    /// For those of a stored run, whose workflow may have been corrected.
-    Drop,
+pub enum InputsOf {
+    Submission,
+    /// Its numbers have the spelling that a workflow gave them, which must not be lost.
+    Call,
+    /// Its workflow may have been corrected, so an input that it does not have is dropped.
+    StoredRun,
 }
 
 pub async fn bind_inputs(
     shared: &Shared,
     workflow: &Arc<Compiled>,
     inputs: Option<Value>,
-    unknown: UnknownInputs,
+    whose: InputsOf,
 ) -> Result<Data> {
     let blobs = shared.blobs.of(&workflow.namespace);
     let form = inputs.and_then(|inputs| inputs.form).unwrap_or_else(|| value::Form::Json("{}".to_owned()));
@@ -36,26 +38,30 @@ pub async fn bind_inputs(
     let json = match form {
         value::Form::Json(json) => Bytes::from(json),
         value::Form::Blob(blob) => match blobs.read(&blob.digest, "the run's input", shared.limits.value_bytes).await {
-            Err(error) if unknown == UnknownInputs::Drop => return Err(blobs.if_named(&blob.digest, error)),
+            Err(error) if whose == InputsOf::StoredRun => return Err(blobs.if_named(&blob.digest, error)),
             read => read?,
         },
     };
     let mut bound = if is_small {
-        bind(&workflow.workflow, &json, unknown)?
+        bind(&workflow.workflow, &json, whose)?
     } else {
         let compiled = Arc::clone(workflow);
-        tokio::task::spawn_blocking(move || bind(&compiled.workflow, &json, unknown)).await??
+        tokio::task::spawn_blocking(move || bind(&compiled.workflow, &json, whose)).await??
     };
     blobs.spill(&mut bound).await?;
     Ok(bound)
 }
 
-fn bind(workflow: &Workflow, json: &[u8], unknown: UnknownInputs) -> Result<Data> {
+fn bind(workflow: &Workflow, json: &[u8], whose: InputsOf) -> Result<Data> {
+    if whose == InputsOf::Call {
+        let given = workflow.inputs_from_json(&String::from_utf8_lossy(json), |_| false);
+        return given.and_then(|given| workflow.bind_inputs(given)).map_err(Error::invalid);
+    }
     let mut given: serde_json::Map<_, _> = serde_json::from_slice(json)
         .map_err(|cause| Error::Invalid(format!("the inputs must be a JSON object: {cause}")))?;
     json::check_digits(&String::from_utf8_lossy(json))
         .map_err(|lost| Error::Invalid(format!("in the inputs, {lost}")))?;
-    if unknown == UnknownInputs::Drop {
+    if whose == InputsOf::StoredRun {
         given.retain(|name, _| workflow.check_input_name(name).is_ok());
     }
     workflow.bind_inputs(given).map_err(Error::invalid)

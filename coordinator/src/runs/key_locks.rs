@@ -3,7 +3,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::lock;
 
-/// Two submissions under one key take turns, from looking the key up to the commit.
+/// Two submissions under one key take turns, from looking the key up to the commit. So do two resumes of one run, and two
+/// changes of the quota.
 #[derive(Default)]
 pub struct KeyLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 

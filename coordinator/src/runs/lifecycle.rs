@@ -7,9 +7,8 @@ use std::time::Duration;
 use ractor::{Actor, ActorRef};
 use tokio::sync::Semaphore;
 
-use super::actor::Begin;
 use super::context::{Runs, Shared};
-use super::message::Message;
+use super::message::{Begin, Message};
 use super::registry::{BusyLimits, Registry};
 use super::supervisor::Supervisor;
 use crate::dispatch::{Notice, Recipient, Tenure};
@@ -41,7 +40,11 @@ impl Runs {
             registry: Arc::new(Registry::new(BusyLimits::default())),
             supervisor: OnceLock::new(),
             key_locks: Default::default(),
+            counts: Default::default(),
+            quota: Default::default(),
+            open_batches: Default::default(),
             rewriting: Default::default(),
+            runtime: tokio::runtime::Handle::current(),
             request_places: Arc::new(Semaphore::new(REQUESTS_MAX)),
         });
         runs.shared.dispatcher.attach(&runs.namespace, tenure, runs.registry.clone());
@@ -58,6 +61,7 @@ impl Runs {
         let (supervisor, _) =
             Actor::spawn(None, Supervisor(Arc::clone(self)), ()).await.map_err(|_| Error::Stopping)?;
         self.supervisor.get_or_init(|| supervisor.get_cell());
+        self.load_quota().await?;
         for start in store.read().rate_starts(&self.namespace).await? {
             dispatcher.with(|board, now| board.note_start(start, now_ms(), now));
         }

@@ -4,16 +4,21 @@ use std::sync::Arc;
 
 use droveway_proto::v1::ExchangeRequest;
 use droveway_workflow::conversation::Instruction;
-use droveway_workflow::machine::{Attempt, Decision};
+use droveway_workflow::machine::{Attempt, ChildEnding, Decision};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::new_run::NewRun;
 use crate::Result;
 use crate::dispatch::Notice;
+use crate::run_id::RunId;
 use crate::store::Act;
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Message {
     Notice(Notice),
     Request(Box<Request>, Reply),
+    /// The run of a `call` may have ended. Whoever gives this to the driver first reads from the store how it has.
+    ChildEnded(RunId, Option<Box<ChildEnding>>),
     /// The run's timer has gone off.
     Wake,
     /// Go on with the evaluations that are waiting.
@@ -68,4 +73,12 @@ impl Reply {
         // The caller may have hung up.
         let _ = self.sender.send(result);
     }
+}
+
+/// What a run's actor starts from.
+pub enum Begin {
+    New(Box<NewRun>),
+    FromStore,
+    /// For a run that is admitted only to be cancelled.
+    ToCancel(Box<Cancel>),
 }

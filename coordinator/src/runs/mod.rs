@@ -4,16 +4,20 @@
 
 mod actor;
 mod cache;
+mod calls;
 mod context;
 mod corrections;
+mod deletion;
 mod driver;
 mod evaluate;
 mod idempotency;
 mod inputs;
 mod key_locks;
 mod lifecycle;
+mod lines;
 mod message;
 mod new_run;
+mod quota;
 mod registry;
 mod replay;
 mod requests;
@@ -24,15 +28,15 @@ mod supervisor;
 
 pub use cache::{Cache, SharedCache};
 pub use context::{Runs, Shared};
-pub use inputs::{UnknownInputs, bind_inputs};
+pub use inputs::{InputsOf, bind_inputs};
 pub use message::{Cancel, Request};
 pub use new_run::{NewRun, SESSION_NODE, new_session};
 pub use resume::Resume;
 pub use submission::CheckedSubmission;
-pub use submit::Batch;
+pub use submit::{Batch, ROWS_A_COMMIT, Row};
 #[cfg(test)]
 pub use {
-    driver::{Driver, Stored, World},
+    driver::{ChildOrder, Driver, Stored, World, read_ending},
     message::{Message, Reply},
     registry::{BusyLimits, Registry},
 };

@@ -26,12 +26,7 @@ impl NewRun {
     pub fn add_to(&self, commit: &mut Commit, is_admitted: bool) {
         let Self { id, header, summary, .. } = self;
         commit.note(self.act.clone());
-        commit.add(Mutation::AddRun {
-            run: id.clone(),
-            header: Box::new(header.clone()),
-            summary: summary.clone(),
-            is_admitted,
-        });
+        commit.add_run(id.clone(), header.clone(), summary.clone(), is_admitted);
         if !summary.owner.is_empty() {
             commit.add(Mutation::PutSession { run: id.clone(), session: new_session(summary, header.ttl_ms) });
         }

@@ -1,10 +1,12 @@
 //! The runs that have not ended: those with an actor, and those that wait in the store for their turn to get one.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
+use super::lines;
 use crate::dispatch::Group;
 use crate::run_id::RunId;
 use crate::{Error, Result, lock};
@@ -102,14 +104,27 @@ pub struct Failed {
     pub restarts: u32,
 }
 
+/// Room for runs that are on their way into the registry.
+pub struct Places {
+    count: usize,
+    promised: Arc<AtomicUsize>,
+}
+
+impl Drop for Places {
+    fn drop(&mut self) {
+        self.promised.fetch_sub(self.count, Ordering::SeqCst);
+    }
+}
+
 pub struct Registry<Mailbox> {
     lists: Mutex<Lists<Mailbox>>,
+    promised: Arc<AtomicUsize>,
     limits: BusyLimits,
 }
 
 impl<Mailbox> Registry<Mailbox> {
     pub fn new(limits: BusyLimits) -> Self {
-        Self { lists: Mutex::new(Lists::new(false)), limits }
+        Self { lists: Mutex::new(Lists::new(false)), promised: Arc::default(), limits }
     }
 
     /// Does nothing if the run has no actor.
@@ -157,16 +172,26 @@ impl<Mailbox> Registry<Mailbox> {
         if lock(&self.lists).is_stopped { Err(Error::Stopping) } else { Ok(()) }
     }
 
-    /// Submissions that are not on disk yet do not count, so together they can pass the bound by their own size.
-    pub fn check_room_for(&self, new_runs: usize) -> Result<()> {
-        let active = self.count();
-        if new_runs > 0 && active + new_runs > ACTIVE_RUNS_MAX {
-            return Err(Error::Invalid(format!(
-                "the namespace has {active} runs that have not ended, and {new_runs} more would pass the limit of \
-                 {ACTIVE_RUNS_MAX}; submit them when some have ended"
-            )));
+    pub fn places_for(&self, new_runs: usize, quota: Option<u64>) -> Result<Places> {
+        let lists = lock(&self.lists);
+        let active = lists.active.len() + self.promised.load(Ordering::SeqCst);
+        let passing = |limit: &str| {
+            format!(
+                "the namespace has {active} runs that have not ended, and {new_runs} more would pass {limit}; submit them when some have ended"
+            )
+        };
+        match quota {
+            _ if new_runs == 0 => {}
+            Some(most) if (active + new_runs) as u64 > most => {
+                return Err(Error::OverQuota(passing(&format!("its quota `active-runs` of {most}"))));
+            }
+            _ if active + new_runs > ACTIVE_RUNS_MAX => {
+                return Err(Error::Invalid(passing(&format!("the limit of {ACTIVE_RUNS_MAX}"))));
+            }
+            _ => {}
         }
-        Ok(())
+        self.promised.fetch_add(new_runs, Ordering::SeqCst);
+        Ok(Places { count: new_runs, promised: Arc::clone(&self.promised) })
     }
 
     pub fn add_waiting(&self, batch: &Group, runs: impl IntoIterator<Item = RunId>) {
@@ -196,6 +221,7 @@ impl<Mailbox> Registry<Mailbox> {
         let lists = &mut *lock(&self.lists);
         let share = self.limits.all_batches_min.max(2 * worker_slots) / lists.batches.len().max(1);
         let busy_max = if batch.is_empty() { self.limits.singles } else { share.max(self.limits.each_batch_min) };
+        let busy_max = lines::limit_of(batch).unwrap_or(busy_max);
         loop {
             let line = lists.batches.get_mut(batch).filter(|line| line.busy < busy_max)?;
             let Some(run) = line.waiting.pop_front() else {
@@ -269,10 +295,11 @@ mod tests {
         let registry = Registry::<()>::new(BusyLimits::default());
         let run: RunId = "00000000001-aaaaaa".parse().unwrap();
         registry.add_waiting(&Group::default(), [run.clone()]);
-        registry.check_room_for(ACTIVE_RUNS_MAX - 1).unwrap();
-        let refusal = registry.check_room_for(ACTIVE_RUNS_MAX).unwrap_err().to_string();
+        let promised = registry.places_for(ACTIVE_RUNS_MAX - 1, None).unwrap();
+        let refusal = registry.places_for(1, None).err().unwrap().to_string();
         assert!(refusal.contains("the limit of 5000000"), "{refusal}");
         registry.forget(&run);
-        registry.check_room_for(ACTIVE_RUNS_MAX).unwrap();
+        drop(promised);
+        registry.places_for(ACTIVE_RUNS_MAX, None).unwrap();
     }
 }

@@ -3,20 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_proto::v1::RunSummary;
 use droveway_workflow::machine::{Decision, Refusal};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::actor::Begin;
 use super::context::Runs;
-use super::message::{Cancel, Message, PendingReply, Reply, Request};
+use super::message::{Begin, Cancel, Message, PendingReply, Reply, Request};
 use crate::dispatch::Group;
 use crate::run_id::RunId;
-use crate::store::{Act, Commit};
+use crate::store::Act;
 use crate::{Error, Result};
 
 /// A run is in the store a moment before it is listed, and an actor that is ending or restarting answers nothing.
-const ASK_AGAIN: Duration = Duration::from_millis(10);
+pub(super) const ASK_AGAIN: Duration = Duration::from_millis(10);
 
 impl Runs {
     pub(super) async fn has_ended(&self, run: &RunId) -> Result<bool> {
@@ -75,35 +73,18 @@ impl Runs {
         Ok(())
     }
 
+    pub(super) async fn cancel_child(self: Arc<Self>, child: RunId, force: bool) {
+        match self.cancel(&child, Cancel { force, act: None }).await {
+            Ok(()) | Err(Error::Stopping | Error::NotFound(_)) => {}
+            Err(error) => tracing::error!(%child, %error, "cannot cancel a run that was called"),
+        }
+    }
+
     pub async fn decide(&self, run: &RunId, decision: Decision, act: Act) -> Result<()> {
         let path = decision.path.clone();
         if self.ask(run, Request::Decide { decision, act }).await? {
             return Ok(());
         }
         Err(Error::invalid(Refusal::NotWaiting(path)))
-    }
-
-    /// Deletes those of the runs that have ended and are still `is_due`, and returns how many. Their blobs go with the
-    /// next sweep. It must not be dropped halfway.
-    pub async fn delete<Due: Future<Output = Result<bool>>>(
-        &self,
-        runs: Vec<RunId>,
-        is_due: impl Fn(RunId, RunSummary) -> Due,
-        act: Option<Act>,
-    ) -> Result<usize> {
-        let _alone = self.rewriting.lock().await;
-        let mut commit = Commit::default();
-        let mut deleted = Vec::new();
-        for run in runs {
-            let summary = self.shared.store.read().summary(&run).await?;
-            if summary.status().has_ended() && is_due(run.clone(), summary).await? {
-                commit.remove_run(&self.namespace, run.clone());
-                deleted.push(run);
-            }
-        }
-        commit.note(act.filter(|_| !deleted.is_empty()));
-        self.store.commit_and_wait(commit).await?;
-        self.shared.live_logs.discard_runs(|run| deleted.contains(run));
-        Ok(deleted.len())
     }
 }

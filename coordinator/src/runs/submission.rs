@@ -7,9 +7,11 @@ use droveway_proto::v1::{RunSummary, Status, Submission};
 use droveway_workflow::{Data, Workflow};
 use prost::Message;
 
-use super::context::Shared;
+use super::context::{Runs, Shared};
+use super::lines;
 use super::new_run::NewRun;
 use crate::access::{Caller, Sealed};
+use crate::content::stored::find_version;
 use crate::content::workflows::Compiled;
 use crate::convert::{few_and_short, to_value};
 use crate::digest::{digest_of_key, short_digest};
@@ -22,6 +24,9 @@ const LABELS_MAX: usize = 64;
 /// A checked submission, from which any number of runs can be made.
 pub struct CheckedSubmission {
     pub workflow: Arc<Compiled>,
+    /// Of a stored workflow; otherwise 0.
+    pub version: u32,
+    pub scheduled_at_ms: Option<u64>,
     pub(super) files: BTreeMap<String, String>,
     pub(super) labels: BTreeMap<String, String>,
     pub(super) secrets: Sealed,
@@ -40,18 +45,31 @@ pub struct CheckedSubmission {
 }
 
 impl CheckedSubmission {
-    pub async fn check(shared: &Shared, caller: &Caller, mut submission: Submission) -> Result<Self> {
-        let workflow =
-            shared.workflows.register(&caller.namespace, submission.workflow.take().unwrap_or_default()).await?;
-        Self::check_for(shared, caller, workflow, submission).await
+    pub async fn check(runs: &Runs, caller: &Caller, mut submission: Submission) -> Result<Self> {
+        let Shared { workflows, store, .. } = &*runs.shared;
+        let (workflow, version) = match (submission.workflow.take(), submission.stored.as_str()) {
+            (submitted, "") => (workflows.register(&runs.namespace, submitted.unwrap_or_default()).await?, 0),
+            (None, reference) => {
+                let version = find_version(store.read(), &runs.namespace, reference).await?;
+                (workflows.load(&runs.namespace, &version.workflow).await?, version.number)
+            }
+            (Some(_), _) => {
+                return Err(Error::invalid("a submission has either `workflow` or `stored`, and this has both"));
+            }
+        };
+        Self::check_for(runs, caller, workflow, version, submission).await
     }
 
     pub async fn check_for(
-        shared: &Shared,
+        runs: &Runs,
         caller: &Caller,
         workflow: Arc<Compiled>,
+        version: u32,
         rest: Submission,
     ) -> Result<Self> {
+        let shared = &*runs.shared;
+        runs.check_demands(&workflow.workflow)?;
+        let workflow = shared.linker().link(workflow).await?;
         let Submission { key, files, labels, secrets, warnings, uncompared, keep_source, .. } = rest;
         let namespace = &caller.namespace;
         let used = secrets.into_iter().filter(|(name, _)| workflow.secrets.contains(name));
@@ -80,6 +98,7 @@ impl CheckedSubmission {
             keeps_source: keep_source,
             has_agreed: false,
             trace: caller.trace,
+            version,
             ..Self::of(workflow, labels)?
         })
     }
@@ -112,6 +131,8 @@ impl CheckedSubmission {
         }
         Ok(Self {
             workflow,
+            version: 0,
+            scheduled_at_ms: None,
             files: BTreeMap::new(),
             labels,
             secrets: Sealed::new(),
@@ -126,7 +147,7 @@ impl CheckedSubmission {
         })
     }
 
-    pub fn new_run(&self, shared: &Shared, inputs: &Data, batch: &str, position: u64) -> NewRun {
+    pub fn new_run(&self, shared: &Shared, inputs: &Data, line: &str, position: u64) -> NewRun {
         let now = now_ms();
         let id = shared.ids.next(now);
         let trace = self.trace.or_else(|| shared.traces.as_ref().map(|_| TraceContext::beginning_with(&id)));
@@ -137,8 +158,8 @@ impl CheckedSubmission {
                 map_items: shared.limits.map_items,
                 value_bytes: shared.limits.value_bytes,
                 files: self.files.clone(),
-                scheduled_at_ms: None,
-                batch: batch.to_owned(),
+                scheduled_at_ms: self.scheduled_at_ms,
+                batch: line.to_owned(),
                 key: self.key.clone(),
                 position,
                 namespace: self.workflow.namespace.to_string(),
@@ -147,6 +168,7 @@ impl CheckedSubmission {
                 traceparent: trace.map(TraceContext::traceparent).unwrap_or_default(),
                 warnings: self.warnings.clone(),
                 first_workflow: None,
+                mounts: Vec::new(),
             },
             summary: RunSummary {
                 id: id.to_string(),
@@ -156,6 +178,10 @@ impl CheckedSubmission {
                 ended_at_ms: 0,
                 labels: self.labels.clone(),
                 owner: self.owner.clone(),
+                batch: lines::batch_of(line).to_owned(),
+                parent: String::new(),
+                version: self.version,
+                cause: None,
                 namespace: self.workflow.namespace.to_string(),
             },
             act: None,

@@ -8,11 +8,12 @@ use droveway_proto::v1::{Failure, RunSummary, Status};
 use droveway_workflow::code;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 
-use super::actor::Begin;
 use super::context::Runs;
+use super::driver::World;
+use super::message::Begin;
 use super::registry::Failed;
 use crate::run_id::RunId;
-use crate::store::{Change, Commit, Mutation};
+use crate::store::{Change, Commit};
 use crate::{Error, Result, now_ms};
 
 const RESTARTS_MAX: u32 = 4;
@@ -61,18 +62,23 @@ async fn restart(runs: Arc<Runs>, Failed { run, batch, restarts }: Failed, error
     runs.admit(&batch)
 }
 
-async fn give_up(runs: &Runs, run: &RunId, summary: RunSummary, error: ActorProcessingErr) -> Result<()> {
+async fn give_up(runs: &Arc<Runs>, run: &RunId, mut summary: RunSummary, error: ActorProcessingErr) -> Result<()> {
     let code = if let Some(Error::Damaged(_)) = error.downcast_ref() { code::DAMAGED } else { code::INTERNAL };
     let failure = Failure { code: code.to_owned(), message: format!("the run cannot go on: {error}"), exit_code: None };
     let at_ms = now_ms();
     let status = Status::Failed.into();
     let last = runs.shared.store.read().last_sequence(run).await?;
+    // They are cancelled as far as its records can be read, which may be the very fault.
+    for child in runs.children_of(run).await.unwrap_or_default() {
+        tokio::spawn(Arc::clone(runs).cancel_child(child, false));
+    }
     let mut commit = Commit::default();
     let ending = Change { at_ms, status, error: Some(failure), ..Change::default() };
+    commit.end_run(run.clone(), &mut summary, &ending);
     commit.add_changes(&summary.namespace, run, last, vec![ending]);
-    commit.add(Mutation::EndRun { run: run.clone(), summary: RunSummary { status, ended_at_ms: at_ms, ..summary } });
     runs.store.commit_and_wait(commit).await?;
     runs.shared.dispatcher.with(|board, now| board.drop_run(run, now));
     runs.registry.forget(run);
+    summary.parent.parse().iter().for_each(|parent| runs.child_ended(parent, run));
     Ok(())
 }

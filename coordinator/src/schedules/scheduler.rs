@@ -11,31 +11,38 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::timetable::{Launcher, Timetable};
 use crate::access::{Caller, Sealed};
+use crate::content::stored::{find_version, split};
 use crate::content::workflows::Compiled;
 use crate::dispatch::Group;
 use crate::run_id::RunId;
-use crate::runs::{Cancel, CheckedSubmission, NewRun, Runs, Shared, UnknownInputs, bind_inputs};
+use crate::runs::{Cancel, CheckedSubmission, InputsOf, NewRun, Runs, Shared, bind_inputs};
 use crate::store::{Act, Commit};
 use crate::{Error, Result, now_ms};
 
 const TICK: Duration = Duration::from_millis(200);
+/// Each of a schedule's runs has its name under this label.
+pub(super) const LABEL: &str = "schedule";
 
 /// What a workflow is stored for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Registration {
     Schedule,
     /// It need not have a `schedule`.
-    Webhook,
+    Workflow,
 }
 
 pub struct Scheduler {
-    runs: Arc<Runs>,
-    timetable: Mutex<Timetable>,
+    pub(super) runs: Arc<Runs>,
+    pub(super) timetable: Mutex<Timetable>,
     applied: Notify,
 }
 
 fn submission_of(workflow: &Arc<Compiled>) -> Result<CheckedSubmission> {
-    CheckedSubmission::of(Arc::clone(workflow), [("schedule".to_owned(), workflow.workflow.name().to_owned())].into())
+    CheckedSubmission::of(Arc::clone(workflow), [(LABEL.to_owned(), workflow.workflow.name().to_owned())].into())
+}
+
+pub(super) fn inputs_of(schedule: &Schedule) -> v1::Value {
+    v1::Value::json(serde_json::Value::Object(schedule.inputs.clone()).to_string())
 }
 
 impl Scheduler {
@@ -71,14 +78,13 @@ impl Scheduler {
         self.timetable.lock().await.list()
     }
 
-    pub async fn registered(&self, name: &str) -> Result<Option<Arc<Compiled>>> {
+    pub async fn registered(&self, name: &str) -> Result<Option<(Arc<Compiled>, u32)>> {
         self.timetable.lock().await.registered(name)
     }
 
     pub async fn apply(&self, caller: &Caller, submitted: v1::Workflow, purpose: Registration) -> Result<v1::Schedule> {
         let Shared { workflows, secrets, .. } = &*self.runs.shared;
         let workflow = workflows.register(&caller.namespace, submitted).await?;
-        secrets.check(&caller.namespace, &workflow.secrets, &Sealed::new())?;
         let name = workflow.workflow.name();
         if purpose == Registration::Schedule && workflow.workflow.schedule().is_none() {
             return Err(Error::Invalid(format!("the workflow {name} has no `schedule`")));
@@ -89,9 +95,13 @@ impl Scheduler {
             )));
         }
         submission_of(&workflow)?;
+        self.runs.check_demands(&workflow.workflow)?;
+        // Only as a check: each run chooses the versions that it calls.
+        let linked = self.runs.shared.linker().for_the_next_version_of(name).link(Arc::clone(&workflow)).await?;
+        secrets.check(&caller.namespace, &linked.secrets, &Sealed::new())?;
         let action = if purpose == Registration::Schedule { "schedule.apply" } else { "register" };
         let act = caller.act(action, Vec::new(), name);
-        self.change(act, |timetable| Ok(timetable.apply(workflow, now_ms()))).await
+        self.change(act, |timetable| Ok(timetable.apply(workflow, caller.name(), now_ms()))).await
     }
 
     pub async fn pause(&self, caller: &Caller, name: &str, paused: bool) -> Result<v1::Schedule> {
@@ -100,7 +110,13 @@ impl Scheduler {
     }
 
     pub async fn delete(&self, caller: &Caller, name: &str) -> Result<v1::Schedule> {
-        self.change(caller.act("schedule.delete", Vec::new(), name), |timetable| timetable.delete(name)).await
+        let act = caller.act("schedule.delete", Vec::new(), name);
+        let is_a_version = split(name).is_some() && !self.timetable.lock().await.has(name);
+        if !is_a_version {
+            return self.change(act, |timetable| timetable.delete(name)).await;
+        }
+        let version = find_version(self.runs.shared.store.read(), &caller.namespace, name).await?;
+        self.change(act, |timetable| timetable.delete_version(version)).await
     }
 
     /// It must not be dropped halfway, or the store would never get the change.
@@ -135,11 +151,11 @@ impl Launcher for RunLauncher {
 
     async fn new_run(&self, workflow: &Arc<Compiled>, schedule: &Schedule) -> Result<NewRun> {
         // Before the timetable takes the time for handled, so that it is tried again.
-        self.runs.registry.check_room_for(1)?;
+        self.runs.places_for(1)?;
         let shared = &self.runs.shared;
-        let inputs = v1::Value::json(serde_json::Value::Object(schedule.inputs.clone()).to_string());
-        let inputs = bind_inputs(shared, workflow, Some(inputs), UnknownInputs::Refuse).await?;
-        Ok(submission_of(workflow)?.new_run(shared, &inputs, "", 0))
+        let inputs = bind_inputs(shared, workflow, Some(inputs_of(schedule)), InputsOf::Submission).await?;
+        let linked = shared.linker().link(Arc::clone(workflow)).await?;
+        Ok(submission_of(&linked)?.new_run(shared, &inputs, "", 0))
     }
 
     async fn commit(&self, commit: Commit, run: Option<NewRun>) -> Result<()> {

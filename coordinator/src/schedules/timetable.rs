@@ -9,11 +9,12 @@ use droveway_workflow::{Due, Schedule};
 use crate::content::workflows::Compiled;
 use crate::run_id::RunId;
 use crate::runs::NewRun;
-use crate::store::{Commit, Mutation, ScheduleState};
+use crate::store::{Commit, Mutation, ScheduleState, Version};
 use crate::{Error, Result};
 
 /// A gap this long between ticks, as when the host was suspended, counts as having been down.
 const ABSENCE_MS: u64 = 60_000;
+const LOG_INTERVAL_MS: u64 = 60_000;
 
 /// The coordinator, or a simulation.
 pub trait Launcher {
@@ -31,6 +32,8 @@ struct Entry {
     workflow: Arc<Compiled>,
     /// Kept so that a tick need not search the calendar.
     next_at_ms: Option<u64>,
+    /// Why its run could not start at the last tick.
+    error: String,
 }
 
 /// A schedule whose workflow cannot be read.
@@ -48,7 +51,7 @@ impl Entry {
     fn new(state: ScheduleState, workflow: Arc<Compiled>) -> Self {
         let schedule = workflow.workflow.schedule().filter(|_| !state.paused);
         let next_at_ms = schedule.and_then(|schedule| schedule.next_after(state.handled_ms));
-        Self { state, workflow, next_at_ms }
+        Self { state, workflow, next_at_ms, error: String::new() }
     }
 
     fn describe(&self) -> v1::Schedule {
@@ -61,6 +64,8 @@ impl Entry {
             next_at_ms: self.next_at_ms.unwrap_or(0),
             last_run: self.state.last_run.clone(),
             replaced: false,
+            error: self.error.clone(),
+            version: self.state.newest().number,
         }
     }
 
@@ -85,6 +90,7 @@ impl Entry {
                 (Due::Start(at), _) => {
                     let mut run = launcher.new_run(&workflow, schedule).await?;
                     run.header.scheduled_at_ms = Some(at);
+                    run.summary.version = self.state.newest().number;
                     let commit = self.change(|state| {
                         state.handled_ms = at;
                         state.last_run = run.id.to_string();
@@ -114,6 +120,8 @@ pub struct Timetable {
     /// Both are by name.
     entries: BTreeMap<String, Entry>,
     damaged: BTreeMap<String, Damaged>,
+    /// When each of those that cannot start their run was last logged.
+    logged_at_ms: BTreeMap<String, u64>,
     up_since_ms: u64,
     last_tick_ms: u64,
 }
@@ -131,7 +139,13 @@ impl Damaged {
 
 impl Timetable {
     pub fn new(now_ms: u64) -> Self {
-        Self { entries: BTreeMap::new(), damaged: BTreeMap::new(), up_since_ms: now_ms, last_tick_ms: now_ms }
+        Self {
+            entries: BTreeMap::new(),
+            damaged: BTreeMap::new(),
+            logged_at_ms: BTreeMap::new(),
+            up_since_ms: now_ms,
+            last_tick_ms: now_ms,
+        }
     }
 
     /// For a coordinator that was up while another had the namespace. A time that fell in the change was not missed.
@@ -157,8 +171,14 @@ impl Timetable {
         if now.abs_diff(std::mem::replace(&mut self.last_tick_ms, now)) > ABSENCE_MS {
             self.up_since_ms = now;
         }
+        self.logged_at_ms.retain(|_, at| now.abs_diff(*at) < LOG_INTERVAL_MS);
         for (name, entry) in &mut self.entries {
-            if let Err(error) = entry.fire(launcher, self.up_since_ms).await {
+            let fired = entry.fire(launcher, self.up_since_ms).await;
+            entry.error = fired.as_ref().err().map(Error::to_string).unwrap_or_default();
+            if let Err(error) = fired
+                && !self.logged_at_ms.contains_key(name)
+            {
+                self.logged_at_ms.insert(name.clone(), now);
                 tracing::error!(schedule = name, %error, "a scheduled run cannot start yet");
             }
         }
@@ -175,16 +195,30 @@ impl Timetable {
         self.damaged.get(name).map_or(Ok(()), |damaged| Err(damaged.error()))
     }
 
-    /// `None` if no workflow has that name.
-    pub fn registered(&self, name: &str) -> Result<Option<Arc<Compiled>>> {
+    /// With the number of its version.
+    pub fn newest(&self, name: &str) -> Result<(Arc<Compiled>, u32)> {
+        self.check(name)?;
+        let entry = self.entries.get(name).ok_or_else(|| unknown(name))?;
+        Ok((Arc::clone(&entry.workflow), entry.state.newest().number))
+    }
+
+    /// The same for a webhook. `None` if no workflow has that name.
+    pub fn registered(&self, name: &str) -> Result<Option<(Arc<Compiled>, u32)>> {
         self.check(name)?;
         match self.entries.get(name) {
             Some(entry) if entry.state.paused => Err(Error::Conflict(format!("the workflow {name} is paused"))),
-            entry => Ok(entry.map(|entry| Arc::clone(&entry.workflow))),
+            entry => entry.map(|_| self.newest(name)).transpose(),
         }
     }
 
-    pub fn apply(&mut self, workflow: Arc<Compiled>, now_ms: u64) -> (Commit, v1::Schedule) {
+    /// A run that was started by hand counts as the last for `overlap`, unless the last is still active.
+    pub fn note_run(&mut self, name: &str, run: &RunId, is_active: impl Fn(&RunId) -> bool) -> Option<Commit> {
+        let entry = self.entries.get_mut(name)?;
+        let is_busy = entry.state.last_run.parse().is_ok_and(|last| is_active(&last));
+        (!is_busy).then(|| entry.change(|state| state.last_run = run.to_string()))
+    }
+
+    pub fn apply(&mut self, workflow: Arc<Compiled>, actor: &str, now_ms: u64) -> (Commit, v1::Schedule) {
         if self.is_empty() {
             // There were no ticks, as there was nothing to do. None has noticed if the clock was set back.
             self.last_tick_ms = now_ms;
@@ -199,13 +233,18 @@ impl Timetable {
         let entry = self.entries.entry(name).or_insert_with(|| Entry::new(state, Arc::clone(&workflow)));
         let has_new_times = times_of(&entry.workflow) != times_of(&workflow);
         entry.workflow = Arc::clone(&workflow);
-        let commit = entry.change(|state| {
+        let earlier = replaced.then(|| entry.state.newest());
+        let mut commit = entry.change(|state| {
             state.workflow = workflow.digest.clone();
+            state.earlier_versions += u32::from(replaced);
+            state.registered_at_ms = now_ms;
+            state.registered_by = actor.to_owned();
             // Under other times, what has passed was never due.
             if has_new_times {
                 state.handled_ms = now_ms;
             }
         });
+        earlier.into_iter().for_each(|version| commit.add(Mutation::AddVersion(version)));
         (commit, v1::Schedule { replaced, ..entry.describe() })
     }
 
@@ -219,6 +258,22 @@ impl Timetable {
             state.paused = paused;
         });
         Ok((commit, entry.describe()))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.entries.contains_key(name) || self.damaged.contains_key(name)
+    }
+
+    pub fn delete_version(&self, version: Version) -> Result<(Commit, v1::Schedule)> {
+        let Version { name, number, .. } = &version;
+        self.check(name)?;
+        let described = self.entries.get(name).ok_or_else(|| unknown(name))?.describe();
+        if described.version == *number {
+            return Err(Error::Invalid(format!(
+                "{number} is the newest version of {name}; register another first, or remove all with `workflow rm {name}`"
+            )));
+        }
+        Ok((Commit::of([Mutation::RemoveVersion(version)]), described))
     }
 
     pub fn delete(&mut self, name: &str) -> Result<(Commit, v1::Schedule)> {
@@ -244,7 +299,7 @@ mod tests {
         let compiled = Compiled::new(name, v1::Workflow::from_text(text), &Default::default(), false);
         let compiled = Arc::new(compiled.unwrap());
         let mut timetable = Timetable::new(NOW_MS + 3_600_000);
-        timetable.apply(Arc::clone(&compiled), NOW_MS);
+        timetable.apply(Arc::clone(&compiled), "admin", NOW_MS);
         let due = compiled.workflow.schedule().unwrap().due(NOW_MS, timetable.up_since_ms, NOW_MS + 60_000, false);
         assert!(matches!(due, Due::Start(at) if at == NOW_MS + 60_000));
     }

@@ -25,6 +25,8 @@ pub fn scope_of(request: &Parts) -> Option<Scope> {
             Scope::Anywhere
         }
         "Operations/ListCoordinators" | "Operations/ListWorkers" | "Operations/DrainWorker" => Scope::Anywhere,
+        "Batches/List" | "Batches/Get" | "Batches/Export" | "Operations/ListQuotas" => Scope::Anywhere,
+        "Operations/ListWorkflows" | "Operations/GetWorkflow" => Scope::Anywhere,
         "Blobs/Download" if !request.headers.contains_key(LEASE_KEY) => Scope::Anywhere,
         "/api/me" | "/api/sessions" | "/api/cluster" | "/api/events" => Scope::Anywhere,
         path if path.starts_with("/api/blobs/") => Scope::Anywhere,
@@ -33,6 +35,7 @@ pub fn scope_of(request: &Parts) -> Option<Scope> {
         "Workers/Session" => member().map_or(Scope::Anywhere, Scope::Member),
         "Runs/Get" | "Runs/Wait" | "Runs/Watch" | "Runs/Logs" | "Runs/ListArtifacts" | "Runs/GetTask" => Scope::Runs,
         "Runs/Cancel" | "Runs/Resume" | "Runs/Decide" | "Runs/Delete" => Scope::Runs,
+        "Runs/CancelMany" | "Runs/ResumeMany" | "Runs/DeleteMany" | "Batches/Watch" => Scope::Runs,
         path if path.starts_with("/api/runs") => Scope::Runs,
         path if is_grpc(request) || path.starts_with("/api/") || path.starts_with("/hooks/") => Scope::Namespace,
         _ => return None,

@@ -17,6 +17,7 @@ use crate::content::workflows::Compiled;
 use crate::convert::to_data;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
+use crate::sync::uncancellable;
 use crate::{Error, Result};
 
 /// An S3 server chooses its own chunks, and a client takes 4 MiB at a time.
@@ -25,7 +26,7 @@ const CHUNK_BYTES_MAX: usize = 1 << 20;
 /// The task that a worker asks on behalf of.
 struct LeasedTask {
     workflow: Arc<Compiled>,
-    plan: Plan,
+    plan: Box<Plan>,
     node: Arc<Node>,
     run: RunId,
     digest: String,
@@ -77,7 +78,7 @@ impl Service {
     async fn names(&self, task: &LeasedTask, digest: &str) -> Result<bool> {
         let LeasedTask { workflow, plan, node, run, .. } = task;
         let values = [&plan.task, &plan.input].into_iter().chain(&plan.files).map(Data::identity);
-        let content = workflow.content_of(node);
+        let content = workflow.content_of(node, plan);
         if values.chain(content.into_iter().flatten()).any(|named| named == digest)
             || self.input_archives(task).await?.contains(digest)
         {
@@ -129,8 +130,11 @@ impl Service {
         if blob.size > limit {
             return Err(Error::too_large("the blob", blob.size, limit));
         }
+        // That loads its quota.
+        self.tenants.get_or_start(&namespace).await?;
         let content = stream::iter([Ok(data)]).chain(parts.map_ok(|part| part.data));
-        self.shared.blobs.of(&namespace).receive(&blob, content).await
+        let blobs = Arc::clone(&self.shared.blobs);
+        uncancellable(async move { blobs.of(&namespace).receive(&blob, content).await }).await
     }
 
     pub async fn download(&self, caller: &Caller, lease: Option<Lease>, digest: &str) -> Result<Items<Bytes>> {

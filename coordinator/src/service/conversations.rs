@@ -30,7 +30,7 @@ impl Agent {
         let OwnRun { id, summary, runs } = &self.run;
         let act = caller.act(action, vec![id.to_string()], &self.path);
         if matches!(instruction, Instruction::Send { .. }) && self.is_in_a_session() && summary.status().has_ended() {
-            uncancellable(Arc::clone(runs).resume(id.clone(), Resume::default(), act.clone())).await?;
+            uncancellable(Arc::clone(runs).resume(id.clone(), Resume::default(), Some(act.clone()))).await?;
         }
         if runs.ask(id, Request::Instruct { path: self.path.into(), instruction, act }).await? {
             return Ok(());

@@ -1,23 +1,17 @@
-//! Reads and follows the log of a task. The live log is always the beginning of the whole one, so a reader changes from
-//! one to the other at the same offset.
+//! Reads and follows the log of a task.
 
-use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
-use droveway_proto::v1::{LogChunk, LogsRequest, Status, log};
+use droveway_proto::v1::{LogChunk, LogsRequest, Status};
 use droveway_workflow::machine::Attempt;
 use droveway_workflow::path;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
-use prost::Message;
-use tokio::sync::mpsc;
 
-use crate::content::blobs::file_from;
+use super::log_cursor::LogCursor;
+use super::streams::{Output, send};
 use crate::run_id::RunId;
 use crate::runs::Runs;
-use crate::store::{Change, log_name};
+use crate::store::Change;
 use crate::{Error, Result};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
@@ -25,7 +19,7 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 pub struct LogReader {
     runs: Arc<Runs>,
     run: RunId,
-    attempt: Attempt,
+    cursor: LogCursor,
     follow: bool,
     /// The path's latest change, as of this sequence number of the run.
     latest: Option<Change>,
@@ -33,9 +27,6 @@ pub struct LogReader {
     run_has_ended: bool,
     /// The path of a task inside this one, if there is any.
     inner_task: String,
-    offset: u64,
-    /// The start of a chunk whose end has not been read.
-    partial: BytesMut,
 }
 
 impl LogReader {
@@ -48,14 +39,12 @@ impl LogReader {
         let mut reader = Self {
             runs,
             run,
-            attempt,
+            cursor: LogCursor::new(attempt, request.offset),
             follow: request.follow,
             latest: None,
             sequence: 0,
             run_has_ended: false,
             inner_task: String::new(),
-            offset: request.offset,
-            partial: BytesMut::new(),
         };
         reader.catch_up().await?;
 
@@ -68,12 +57,15 @@ impl LogReader {
                     reader.inner_task
                 )));
             }
-            Some(change) if !path.is_empty() && change.items.is_some() => {
+            Some(Change { child: Some(child), .. }) => {
+                return Err(Error::Invalid(format!("`{path}` is a call, and its logs are those of the run {child}")));
+            }
+            Some(change) if change.items.is_some() => {
                 return Err(Error::Invalid(format!(
                     "`{path}` is a map, and each item has its own log: name one, such as '{path}[0]'"
                 )));
             }
-            Some(change) if !path.is_empty() => change.attempts,
+            Some(change) => change.attempts,
             None if may_come => 0,
             _ => {
                 let known: Vec<_> = workflow.workflow.nodes().map(|node| node.id()).take(20).collect();
@@ -84,34 +76,25 @@ impl LogReader {
             return Err(Error::NotFound(format!("`{path}` has no attempt {}; it has had {attempts}", request.attempt)));
         }
         if request.attempt == 0 {
-            reader.attempt.number = attempts.max(1);
+            reader.cursor.attempt.number = attempts.max(1);
         }
         Ok(reader)
     }
 
     /// The channel is small, so a follower that does not read holds back only its own reader.
-    pub async fn send(mut self, chunks: &mpsc::Sender<Result<LogChunk>>) -> Result<()> {
-        while !chunks.is_closed() {
-            let mut bytes = self.unread().await?;
-            while let Some(more) = bytes.try_next().await? {
-                self.offset += more.len() as u64;
-                self.partial.extend_from_slice(&more);
-                while let Some(chunk) = take_chunk(&mut self.partial)? {
-                    let next_offset = self.offset - self.partial.len() as u64;
-                    let chunk = LogChunk { attempt: self.attempt.number, next_offset, ..chunk };
-                    if chunks.send(Ok(chunk)).await.is_err() {
-                        return Ok(());
-                    }
-                }
+    pub async fn send(mut self, chunks: &Output<LogChunk>) -> Result<()> {
+        loop {
+            let mut unread = self.cursor.unread(&self.runs, &self.run).await?;
+            while let Some(chunk) = self.cursor.next_chunk(&mut unread).await? {
+                send(chunks, chunk).await?;
             }
             let (attempts, status) =
                 self.latest.as_ref().map_or((0, Status::Pending), |change| (change.attempts, change.status()));
-            if self.follow && attempts > self.attempt.number {
-                self.attempt.number += 1;
-                self.offset = 0;
-                self.partial = BytesMut::new();
+            let attempt = &self.cursor.attempt;
+            if self.follow && attempts > attempt.number {
+                self.cursor = LogCursor::new(Attempt { number: attempt.number + 1, ..attempt.clone() }, 0);
             } else if !self.follow || status.has_ended() || self.run_has_ended {
-                break;
+                return Ok(());
             } else {
                 tokio::time::sleep(FOLLOW_INTERVAL).await;
                 // The live log goes on at the namespace's next owner.
@@ -119,12 +102,11 @@ impl LogReader {
                 self.catch_up().await?;
             }
         }
-        Ok(())
     }
 
     async fn catch_up(&mut self) -> Result<()> {
         let after = self.sequence;
-        let own_path = &*self.attempt.path;
+        let own_path = &*self.cursor.attempt.path;
         let note = |sequence, change: Change| {
             self.sequence = sequence;
             self.run_has_ended = change.path.is_empty() && change.status().has_ended();
@@ -136,45 +118,4 @@ impl LogReader {
         };
         self.runs.shared.store.read().visit_changes(&self.run, after, note).await
     }
-
-    async fn unread(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
-        // Opened first: the live log is removed only after the whole one is stored.
-        let path = self.runs.shared.live_logs.path(&self.run, &self.attempt);
-        let live = File::open(&path).ok();
-        let name = log_name(&self.attempt.path, self.attempt.number);
-        let whole = self.runs.shared.store.read().log(&self.run, &name).await?;
-        match (whole.and_then(|whole| whole.form), live) {
-            (Some(log::Form::Inline(bytes)), _) => {
-                Ok(stream::iter([Ok(bytes.slice((self.offset as usize).min(bytes.len())..))]).boxed())
-            }
-            (Some(log::Form::Blob(blob)), _) if blob.size > self.offset => {
-                // It is read from its start, or it could not be checked.
-                let mut skipped = self.offset as usize;
-                let skip = move |mut bytes: Bytes| {
-                    skipped -= bytes.split_to(skipped.min(bytes.len())).len();
-                    bytes
-                };
-                Ok(self
-                    .runs
-                    .shared
-                    .blobs
-                    .of(&self.runs.namespace)
-                    .stream_named(&blob.digest)
-                    .await?
-                    .map_ok(skip)
-                    .boxed())
-            }
-            (None, Some(file)) => file_from(file, path, self.offset).await,
-            _ => Ok(stream::empty().boxed()),
-        }
-    }
-}
-
-fn take_chunk(bytes: &mut BytesMut) -> Result<Option<LogChunk>> {
-    let mut rest = &bytes[..];
-    let Some(length) = prost::decode_length_delimiter(&mut rest).ok().filter(|length| *length <= rest.len()) else {
-        return Ok(None);
-    };
-    bytes.advance(bytes.len() - rest.len());
-    Ok(Some(LogChunk::decode(bytes.split_to(length).freeze())?))
 }

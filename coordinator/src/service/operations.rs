@@ -1,19 +1,17 @@
-//! Coordinators, workers, schedules, secrets, tokens, the audit record and backups.
+//! Coordinators, workers, secrets, tokens, the audit record and backups.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1::{
     AuditEntry, BackupResponse, Coordinator, CreateTokenRequest, CreateTokenResponse, DrainWorkerRequest,
-    ListCoordinatorsResponse, PauseScheduleRequest, ReinstateTokensRequest, Schedule, Secret, SetSecretRequest, Token,
-    Worker, Workflow,
+    ListCoordinatorsResponse, ReinstateTokensRequest, Secret, SetSecretRequest, Token, Worker,
 };
 
 use super::context::Service;
 use super::streams::{Items, Output, produced, send};
 use crate::access::{Caller, Right};
 use crate::namespace::Namespace;
-use crate::schedules::Registration;
 use crate::store::{Commit, Store};
 use crate::sync::uncancellable;
 use crate::{Error, Result};
@@ -58,29 +56,6 @@ impl Service {
             workers.retain(|worker| named.iter().any(|one| one.id == worker.id));
         }
         Ok(workers)
-    }
-
-    pub async fn register(&self, caller: Caller, workflow: Workflow, purpose: Registration) -> Result<Schedule> {
-        let scheduler = self.tenant(&caller, Right::Submit).await?.scheduler;
-        uncancellable(async move { scheduler.apply(&caller, workflow, purpose).await }).await
-    }
-
-    pub async fn list_schedules(&self, caller: &Caller) -> Result<Vec<Schedule>> {
-        caller.check(Right::Read)?;
-        match self.tenants.if_it_has_anything(&caller.namespace)? {
-            Some(tenant) => tenant.scheduler.list().await,
-            None => self.shared.dispatcher.check_open().map(|()| Vec::new()),
-        }
-    }
-
-    pub async fn pause_schedule(&self, caller: Caller, request: PauseScheduleRequest) -> Result<Schedule> {
-        let scheduler = self.tenant(&caller, Right::Submit).await?.scheduler;
-        uncancellable(async move { scheduler.pause(&caller, &request.name, !request.undo).await }).await
-    }
-
-    pub async fn delete_schedule(&self, caller: Caller, name: String) -> Result<Schedule> {
-        let scheduler = self.tenant(&caller, Right::Submit).await?.scheduler;
-        uncancellable(async move { scheduler.delete(&caller, &name).await }).await
     }
 
     pub async fn set_secret(&self, caller: Caller, request: SetSecretRequest) -> Result<Secret> {

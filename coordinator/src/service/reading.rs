@@ -12,9 +12,9 @@ use droveway_workflow::{Outline, path};
 
 use super::context::{OwnRun, Service};
 use super::log_reader::LogReader;
+use super::run_log::send_run_log;
 use super::streams::{Items, Output, listed, produced, send};
 use crate::access::{Caller, Right};
-use crate::digest::digest_of_key;
 use crate::history::level::Level;
 use crate::history::{ArtifactList, NodeView, RunView, event};
 use crate::run_id::RunId;
@@ -23,7 +23,7 @@ use crate::store::RunFilter;
 use crate::{Error, Result, now_ms};
 
 const LIST_DEFAULT: usize = 50;
-const LIST_MAX: usize = 1000;
+pub(super) const LIST_MAX: usize = 1000;
 /// A run is in the store a moment before it can be followed.
 const FOLLOW_AGAIN: Duration = Duration::from_millis(10);
 
@@ -88,7 +88,7 @@ impl Service {
         let workflow = self.shared.workflows.load(&header.namespace, &header.workflow).await?;
         let warnings = workflow.warnings.iter().cloned().chain(header.warnings).collect();
         let reason = |view: &NodeView| self.reason(id, &view.node, view.wake_at_ms);
-        Ok(view.into_run(summary, &workflow.workflow, warnings, reason))
+        Ok(Run { inputs: header.inputs, ..view.into_run(summary, &workflow.workflow, warnings, reason) })
     }
 
     /// Why a node is queued or waiting; empty otherwise.
@@ -103,6 +103,7 @@ impl Service {
                 });
                 reason.unwrap_or_else(|| "about to start".to_owned())
             }
+            (Status::Running, _) if !node.child.is_empty() => format!("waiting for the run {}", node.child),
             (Status::Waiting, None) if node.approval.is_some() => "waiting for approval".to_owned(),
             (Status::Waiting, Some(left)) if node.approval.is_some() => {
                 format!("waiting for approval, for another {left}")
@@ -147,15 +148,22 @@ impl Service {
         is_wanted: impl Fn(&RunSummary) -> bool,
     ) -> Result<RunPage> {
         caller.check(Right::Read)?;
-        let ListRequest { limit, status, labels, before, name, batch } = request;
+        let ListRequest { limit, status, labels, before, name, batch, since_ms } = request;
         let given = |text: String| Some(text).filter(|text| !text.is_empty());
         let status = Status::try_from(status).map_err(|_| Error::Invalid(format!("{status} is no status")))?;
+        let batch = match given(batch) {
+            None => None,
+            Some(named) => match self.get_batch(caller, &named).await {
+                Err(Error::NotFound(_)) => return Ok(RunPage { runs: Vec::new(), next: String::new() }),
+                batch => Some(batch?.id),
+            },
+        };
         let filter = RunFilter {
             namespace: caller.namespace.clone(),
             status: Some(status).filter(|status| *status != Status::Unspecified),
             name: given(name),
             labels,
-            batch: given(batch).map(|key| digest_of_key(&caller.namespace, &key)),
+            batch,
         };
         let limit = if limit == 0 { LIST_DEFAULT } else { LIST_MAX.min(limit as usize) };
         let mut before: Option<RunId> = given(before).map(|id| id.parse()).transpose()?;
@@ -164,9 +172,10 @@ impl Service {
         let mut runs = Vec::new();
         while runs.len() <= limit {
             let found = self.storage().runs(&filter, before.as_ref(), to_read).await?;
-            let is_last = found.len() < to_read;
+            let is_recent = |run: &RunSummary| run.created_at_ms >= since_ms;
+            let is_last = found.len() < to_read || !found.iter().any(is_recent);
             before = found.last().map(|run| run.id.parse()).transpose()?;
-            runs.extend(found.into_iter().filter(|run| caller.may_see(run) && is_wanted(run)));
+            runs.extend(found.into_iter().filter(|run| caller.may_see(run) && is_recent(run) && is_wanted(run)));
             if is_last {
                 break;
             }
@@ -184,7 +193,7 @@ impl Service {
     }
 
     async fn send_events(self: Arc<Self>, own: OwnRun, request: WatchRequest, events: Output<Event>) -> Result<()> {
-        let OwnRun { id, runs, .. } = own;
+        let OwnRun { id, runs, summary } = own;
         let mut after = request.after;
         loop {
             // Followed before reading, so that no commit falls between the two.
@@ -197,7 +206,7 @@ impl Service {
             let page = self.storage().changes(&id, after.saturating_add(1)..=u64::MAX).await?;
             self.shared.store.settle().await?;
             for (sequence, change) in page.items {
-                let mut event = event(&runs.namespace, &id, sequence, &change);
+                let mut event = event(&summary, sequence, &change);
                 if let Some(node) = &mut event.node {
                     node.reason = self.reason(&id, node, change.wake_at_ms);
                 }
@@ -216,6 +225,9 @@ impl Service {
 
     pub async fn logs(&self, caller: &Caller, request: LogsRequest) -> Result<Items<LogChunk>> {
         let own = self.own_run(caller, Right::Read, &request.id).await?;
+        if request.path.is_empty() {
+            return Ok(produced(caller, 8, |chunks| send_run_log(own.runs, own.id, request.follow, chunks)));
+        }
         let reader = LogReader::open(own.runs, own.id, request).await?;
         Ok(produced(caller, 8, |chunks| async move { reader.send(&chunks).await }))
     }

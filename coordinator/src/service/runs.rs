@@ -13,19 +13,17 @@ use super::context::Service;
 use super::streams::{Items, Output, produced, send};
 use crate::access::{Caller, Right};
 use crate::content::blobs::BlobStore;
+use crate::content::stored::not_registered;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
-use crate::runs::{Batch, Cancel, CheckedSubmission, Resume};
+use crate::runs::{Batch, Cancel, CheckedSubmission, ROWS_A_COMMIT, Resume, Row};
 use crate::sync::uncancellable;
 use crate::{Error, Result};
-
-/// So many inputs of a batch share a commit.
-const INPUTS_A_COMMIT: usize = 256;
 
 impl Service {
     pub async fn submit(&self, caller: &Caller, SubmitRequest { submission, inputs }: SubmitRequest) -> Result<RunId> {
         let runs = self.tenant(caller, Right::Submit).await?.runs;
-        let checked = CheckedSubmission::check(&self.shared, caller, submission.unwrap_or_default()).await?;
+        let checked = CheckedSubmission::check(&runs, caller, submission.unwrap_or_default()).await?;
         uncancellable(runs.submit(caller.clone(), checked, inputs)).await
     }
 
@@ -45,12 +43,10 @@ impl Service {
         inputs: impl Future<Output = Result<Value, E>>,
     ) -> Result<RunId, E> {
         let tenant = self.tenant(caller, Right::Submit).await?;
-        let workflow = tenant.scheduler.registered(&name).await?.ok_or_else(|| {
-            Error::NotFound(format!("no workflow {name:?} is registered; `droveway register FILE` adds one"))
-        })?;
+        let (workflow, version) = tenant.scheduler.registered(&name).await?.ok_or_else(|| not_registered(&name))?;
         let inputs = inputs.await?;
         let submission = Submission { key, labels: [("hook".to_owned(), name)].into(), ..Submission::default() };
-        let checked = CheckedSubmission::check_for(&self.shared, caller, workflow, submission).await?;
+        let checked = CheckedSubmission::check_for(&tenant.runs, caller, workflow, version, submission).await?;
         Ok(uncancellable(tenant.runs.submit(caller.clone(), checked, Some(inputs))).await?)
     }
 
@@ -64,11 +60,11 @@ impl Service {
         else {
             return Err(Error::invalid("a batch opens with `start`"));
         };
-        let checked = CheckedSubmission::check(&self.shared, caller, start.submission.unwrap_or_default()).await?;
-        let batch = Batch::new(runs, caller.clone(), checked, start.first_position);
+        let checked = CheckedSubmission::check(&runs, caller, start.submission.unwrap_or_default()).await?;
+        let batch = Batch::new(runs, caller.clone(), checked, start.first_position, None);
         let blobs = Arc::clone(&self.shared.blobs);
         let namespace = caller.namespace.clone();
-        Ok(produced(caller, INPUTS_A_COMMIT, |answers| feed_batch(batch, blobs, namespace, requests, answers)))
+        Ok(produced(caller, ROWS_A_COMMIT, |answers| feed_batch(batch, blobs, namespace, requests, answers)))
     }
 
     pub async fn cancel(&self, caller: &Caller, CancelRequest { id, force }: CancelRequest) -> Result<()> {
@@ -80,23 +76,24 @@ impl Service {
     pub async fn resume(&self, caller: &Caller, ResumeRequest { id, workflow, from }: ResumeRequest) -> Result<u64> {
         let own = self.own_run(caller, Right::Submit, &id).await?;
         let act = caller.act("resume", vec![id], "");
-        uncancellable(own.runs.resume(own.id, Resume { corrected: workflow, from }, act)).await
+        uncancellable(own.runs.resume(own.id, Resume { corrected: workflow, from, ..Resume::default() }, Some(act)))
+            .await
     }
 
     pub async fn decide(&self, caller: &Caller, request: DecideRequest) -> Result<()> {
-        let DecideRequest { id, path, approve, digest, comment } = request;
+        let DecideRequest { id, path, approve, digest, comment, value } = request;
         let own = self.own_run(caller, Right::Approve, &id).await?;
         let act = caller.act(if approve { "approve" } else { "reject" }, vec![id], &path);
         let digest = Some(digest).filter(|digest| !digest.is_empty());
-        let decision = Decision { path, actor: caller.name().to_owned(), approves: approve, digest, comment };
+        let decision = Decision { path, actor: caller.name().to_owned(), approves: approve, digest, comment, value };
         own.runs.decide(&own.id, decision, act).await
     }
 
     pub async fn delete_run(&self, caller: &Caller, id: &str) -> Result<()> {
         let own = self.own_run(caller, Right::Administer, id).await?;
-        let act = caller.act("delete", vec![id.to_owned()], "");
+        let act = caller.act("delete", Vec::new(), "");
         let delete = async move { own.runs.delete(vec![own.id], |_, _| std::future::ready(Ok(true)), Some(act)).await };
-        match uncancellable(delete).await? {
+        match uncancellable(delete).await?.len() {
             0 => Err(Error::Invalid(format!("the run {id} has not ended; cancel it first"))),
             _ => Ok(()),
         }
@@ -112,10 +109,10 @@ async fn feed_batch(
 ) -> Result<()> {
     // The next row may come long after the last run that named these has gone.
     let mut _pin = blobs.pin(&namespace, batch.checked.blobs());
-    let mut chunks = requests.ready_chunks(INPUTS_A_COMMIT);
+    let mut chunks = requests.ready_chunks(ROWS_A_COMMIT);
     while let Some(chunk) = chunks.next().await {
         let inputs = chunk.into_iter().map(|request| match request?.kind {
-            Some(batch_request::Kind::Inputs(inputs)) => Ok(inputs),
+            Some(batch_request::Kind::Inputs(inputs)) => Ok(Row { inputs, scheduled_at_ms: None }),
             _ => Err(Error::invalid("after `start`, each message of a batch holds `inputs`")),
         });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
@@ -126,8 +123,8 @@ async fn feed_batch(
         for answer in submitted.answers {
             send(&answers, answer).await?;
         }
-        if let Some(conflict) = submitted.conflict {
-            return Err(conflict);
+        if let Some(refusal) = submitted.refusal {
+            return Err(refusal);
         }
     }
     Ok(())

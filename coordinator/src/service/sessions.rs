@@ -28,7 +28,7 @@ impl Service {
     pub async fn create_session(&self, caller: &Caller, request: CreateSessionRequest) -> Result<Session> {
         let CreateSessionRequest { submission, inputs, ttl_ms } = request;
         let runs = self.tenant(caller, Right::Submit).await?.runs;
-        let mut checked = CheckedSubmission::check(&self.shared, caller, submission.unwrap_or_default()).await?;
+        let mut checked = CheckedSubmission::check(&runs, caller, submission.unwrap_or_default()).await?;
         let outline = checked.workflow.workflow.outline();
         if !matches!(&outline[..], [only] if only.id == SESSION_NODE && only.traits == ["agent"]) {
             return Err(Error::invalid("a session's workflow has one node, an `agent` that is named agent"));

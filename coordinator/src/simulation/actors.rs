@@ -7,7 +7,7 @@ use super::tenant::{Actor, Stage, Tenant, finish_turn};
 use super::world::{PendingReply, Simulated, at_once};
 use crate::lock;
 use crate::run_id::RunId;
-use crate::runs::{Driver, Message, Reply, Stored};
+use crate::runs::{Driver, Message, Reply, Stored, read_ending};
 
 impl Simulation {
     pub(super) fn restore(&self, tenant: &Tenant, run: RunId) -> (Driver<Simulated>, PendingReply) {
@@ -26,7 +26,10 @@ impl Simulation {
                 lock(mailbox).push_back(Message::Wake);
             }
             while !driver.machine().has_ended() {
-                let Some(message) = lock(mailbox).pop_front_if(|_| self.rng.u32(..4) > 0) else { break };
+                let Some(mut message) = lock(mailbox).pop_front_if(|_| self.rng.u32(..4) > 0) else { break };
+                if let Message::ChildEnded(child, ending) = &mut message {
+                    *ending = at_once(read_ending(&*self.disk, child)).map(Box::new);
+                }
                 driver.handle(message);
                 if may_fail && self.fault(100, "an actor fails") {
                     tenant.failed.push(run.clone());

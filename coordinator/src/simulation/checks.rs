@@ -1,12 +1,12 @@
 //! The promises. They are judged by what workers really ran, and by what is on the disk.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use droveway_proto::v1::{Status, Task, value};
+use droveway_proto::v1::{RunSummary, Status, Task, value};
 use serde_json::Value;
 
 use super::process::Process;
-use super::state::Simulation;
+use super::state::{Simulation, Weather};
 use super::tenant::Tenant;
 use super::worker_state::Execution;
 use super::workflows::{BEGINNING_MS, RATE_LIMIT, RATE_PERIOD_MS, SCHEDULE_ENDS_MS};
@@ -14,6 +14,8 @@ use super::world::at_once;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::store::{Change, CommitId, Storage};
+
+pub const AT_ITS_QUOTA: &str = "a namespace runs as many tasks as its quota allows";
 
 /// Its beginning, its end and its share.
 type Holding = (u64, u64, u64);
@@ -34,7 +36,9 @@ impl Usage {
             .for_each(|limit| self.add(format!("{what} {}", keyed["key"]), limit, time, 1));
     }
 
-    fn check(&self) {
+    /// Returns the limits that were reached.
+    fn check(&self) -> BTreeSet<&str> {
+        let mut reached = BTreeSet::new();
         for ((what, limit), holders) in &self.0 {
             for (at, ..) in holders {
                 let in_use: u64 = holders
@@ -47,8 +51,10 @@ impl Usage {
                     "a limit was exceeded: {what} has {in_use} of {limit} at {}",
                     at - BEGINNING_MS
                 );
+                reached.extend((in_use == *limit).then_some(what.as_str()));
             }
         }
+        reached
     }
 }
 
@@ -123,23 +129,27 @@ impl Simulation {
         );
     }
 
-    pub(super) fn check_history(&self) {
+    pub(super) fn check_history(&mut self) {
         let mut usage = Usage::default();
         let stored = self.disk.all_runs();
         for run in &self.witness.accepted {
             assert!(stored.iter().any(|summary| summary.id == run.as_str()), "the accepted run {run} is lost");
         }
         let mut last_published = self.check_events();
-        for summary in stored {
+        for summary in &stored {
             let run: RunId = summary.id.parse().unwrap();
             let changes = self.changes(&run);
             assert!(summary.status().has_ended(), "{run} has not ended");
             assert_eq!(last_published.remove(&summary.id), Some(changes.len() as u64), "events of {run} are missing");
             self.check_results(&run, &changes);
+            self.check_children(summary, &changes, &stored);
             self.add_usage(&run, &changes, &mut usage);
         }
         assert!(last_published.is_empty(), "events were published of runs that are not stored");
-        usage.check();
+        if usage.check().iter().any(|what| what.starts_with("the quota of tasks")) {
+            self.count(AT_ITS_QUOTA);
+        }
+        self.check_tallies(&stored);
         self.check_schedule();
         self.check_that_handovers_repeated_nothing();
     }
@@ -148,9 +158,23 @@ impl Simulation {
         &*self.disk
     }
 
+    fn check_tallies(&self, stored: &[RunSummary]) {
+        let tallies = self.case.namespaces.iter().flat_map(|namespace| at_once(self.disk.tallies(namespace, None)));
+        let mut counted = BTreeMap::<_, i64>::new();
+        for tally in tallies {
+            *counted.entry((tally.batch, tally.status)).or_default() += tally.runs;
+        }
+        let mut real = BTreeMap::<_, i64>::new();
+        for run in stored.iter().filter(|run| !run.batch.is_empty()) {
+            for status in [Status::Unspecified.into(), run.status] {
+                *real.entry((run.batch.clone(), status)).or_default() += 1;
+            }
+        }
+        assert_eq!(counted, real, "the tallies of the batches are wrong");
+    }
+
     fn check_schedule(&self) {
-        let time_of =
-            |run: &droveway_proto::v1::RunSummary| at_once(self.disk.header(&run.id.parse().unwrap())).scheduled_at_ms;
+        let time_of = |run: &RunSummary| at_once(self.disk.header(&run.id.parse().unwrap())).scheduled_at_ms;
         let times: Vec<u64> = self.disk.all_runs().iter().filter_map(time_of).collect();
         assert!(times.is_sorted_by(|earlier, later| earlier < later), "a time of the schedule fired twice: {times:?}");
         if self.case.scheduled.1["schedule"]["overlap"] == "allow"
@@ -243,6 +267,19 @@ impl Simulation {
                 usage.add(format!("the slots of worker {}", hello.id), hello.slots.into(), time, 1);
                 let memory = hello.capacity.unwrap().memory_bytes;
                 usage.add(format!("the memory of worker {}", hello.id), memory, time, execution.reserves.memory_bytes);
+                // After a crash, a task whose start was not recorded is adopted whatever the quota.
+                if self.weather == Weather::Calm && was_recorded {
+                    let quota = &self.case.quotas[namespace];
+                    let memory = (quota.memory_bytes, execution.reserves.memory_bytes);
+                    for (what, (limit, share)) in [("tasks", (quota.running_tasks, 1)), ("memory", memory)] {
+                        usage.add(
+                            format!("the quota of {what} in {namespace}"),
+                            limit.unwrap_or(u64::MAX),
+                            time,
+                            share,
+                        );
+                    }
+                }
             }
             if node.get("rate").is_some() {
                 let claimed_at = self.witness.claimed_at[&execution.held.lease.unwrap()];

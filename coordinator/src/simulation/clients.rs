@@ -60,6 +60,7 @@ impl Simulation {
                 approves: self.rng.bool(),
                 digest: None,
                 comment: String::new(),
+                value: None,
             };
             Request::Decide { decision, act: Act { namespace: Namespace::default(), entry: Default::default() } }
         } else {
@@ -76,7 +77,7 @@ impl Simulation {
             Scheduling::Idle(mut timetable) => {
                 let listed = timetable.list().unwrap();
                 if listed.is_empty() && self.now < SCHEDULE_ENDS_MS - 4000 {
-                    let (commit, _) = timetable.apply(Arc::clone(&self.case.scheduled.0), self.now);
+                    let (commit, _) = timetable.apply(Arc::clone(&self.case.scheduled.0), "admin", self.now);
                     tenant.world.commit(commit);
                 } else if listed.first().is_some_and(|schedule| schedule.next_at_ms > SCHEDULE_ENDS_MS) {
                     tenant.world.commit(timetable.delete(SCHEDULE).unwrap().0);

@@ -128,6 +128,7 @@ impl Simulation {
                 self.restart_failed(tenant);
             }
             self.admit_runs(tenant);
+            self.obey_parents(tenant);
         }
     }
 

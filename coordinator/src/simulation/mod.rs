@@ -5,6 +5,7 @@
 
 mod actors;
 mod checks;
+mod children;
 mod clients;
 mod committing;
 mod coordinator;
@@ -12,6 +13,7 @@ mod database;
 mod database_state;
 mod disk;
 mod dispatching;
+mod fairness;
 mod fence_checks;
 mod going_back;
 mod hearing;

@@ -3,13 +3,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::state::Simulation;
 use super::{
-    clients, committing, coordinator, database, dispatching, going_back, hearing, links, tenures, watch, worker,
+    checks, children, clients, committing, coordinator, database, dispatching, going_back, hearing, links, tenures,
+    watch, worker,
 };
 
 const SEEDS: u64 = 400;
 
 /// A simulation in which one of these never happens has stopped testing something.
 const COVERED: &[&str] = &[
+    checks::AT_ITS_QUOTA,
+    children::STARTED,
+    children::FOUND_ENDED,
+    children::CANCELLED,
     clients::WAITS,
     clients::CANCELLED_WAITING,
     committing::FOUND_APPLIED,
@@ -34,6 +39,7 @@ const COVERED: &[&str] = &[
     watch::REBALANCED,
     worker::FROZEN_TOO_LONG,
     worker::WAITS_FOR_ROOM,
+    worker::TAKES_A_TURN,
 ];
 
 fn setting(name: &str) -> Option<u64> {

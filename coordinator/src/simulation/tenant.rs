@@ -80,6 +80,7 @@ impl Tenant {
         self.is_open()
             && self.actors.is_empty()
             && self.failed.is_empty()
+            && lock(&self.world.own).child_orders.is_empty()
             && self.world.registry.count() == 0
             && self.scheduling.as_ref().is_none_or(is_empty)
     }
@@ -95,7 +96,16 @@ impl Tenant {
 
 pub fn finish_turn(world: &Simulated, driver: &mut Driver<Simulated>) {
     while let Some(evaluation) = driver.next_evaluation() {
-        driver.evaluated(evaluation.run(), None);
+        let mut evaluated = evaluation.run();
+        let called = evaluated.call().filter(|call| !call.has_begun).map(|call| call.workflow.clone());
+        let callee = lock(&world.own).callees.iter().find(|callee| Some(&callee.digest) == called.as_ref()).cloned();
+        match callee {
+            Some(callee) => {
+                let place = world.registry.places_for(1, None).unwrap();
+                driver.evaluated_with_child(evaluated, world.make_run(&callee, ""), place)
+            }
+            None => driver.evaluated(evaluated, None),
+        }
     }
     world.registry.set_busy(&driver.id, driver.is_busy());
     if !driver.is_busy() {

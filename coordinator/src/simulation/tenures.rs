@@ -81,6 +81,8 @@ impl Simulation {
         self.tell(format_args!("coordinator {} loads {namespace}: {:?}", process.epoch, tenant.tenure));
         at_once(self.disk.newest_run()).inspect(|newest| lock(&process.shared).ids.follow(newest));
         lock(&process.shared).board.load_namespace(namespace, tenant.tenure);
+        process.with_board(|board, now| board.set_quota(namespace, self.case.quotas[namespace].clone(), now));
+        lock(&tenant.world.own).callees = self.case.callees.iter().map(|(callee, _)| Arc::clone(callee)).collect();
         for start in at_once(self.disk.rate_starts(namespace)) {
             process.with_board(|board, now| board.note_start(start, self.now, now));
         }

@@ -7,12 +7,13 @@ use droveway_proto::v1::*;
 
 use super::links::{ALONE, SILENT};
 use super::state::Simulation;
-use super::worker_state::{FREEZE_MS, Worker};
+use super::worker_state::{FREEZE_MS, Session, Worker};
 use super::workflows::SEATS_MAX;
 
 const PUT_BACK_MS: u64 = 100;
 
 pub const FROZEN_TOO_LONG: &str = "a task is frozen for too long";
+pub const TAKES_A_TURN: &str = "a worker passes a ticket over, and turns to another member";
 pub const WAITS_FOR_ROOM: &str = "a granted task waits for room";
 
 impl Simulation {
@@ -112,14 +113,36 @@ impl Simulation {
 
     fn pull(&mut self, worker: &mut Worker) {
         let Some(lane) = self.choose_a_lane(worker) else { return };
-        let ticket = match self.offer_in(worker, &lane.name) {
+        let offer = self.offer_in(worker, &lane.name);
+        let is_an_offer = offer.is_some();
+        let ticket = match offer {
             Some((epoch, position)) => worker.open(epoch).unwrap().offers.remove(position).1,
             None => {
                 let position = self.ticket_in(worker, &lane.name).unwrap();
                 self.lanes.get_mut(&lane.name).unwrap().remove(position).1
             }
         };
-        self.claim(worker, lane, ticket);
+        if is_an_offer || !self.take_a_turn(worker, &lane, ticket) {
+            self.claim(worker, lane, ticket);
+        }
+    }
+
+    /// A real worker goes by the weights. Any choice must be safe.
+    fn take_a_turn(&mut self, worker: &mut Worker, lane: &lanes::Lane, passed: Ticket) -> bool {
+        let waits_there = |(epoch, session): &(u64, &Session)| {
+            let has_tasks = session.lanes.lanes.iter().any(|own| own.name == lane.name && own.weight > 0);
+            *epoch != passed.epoch && has_tasks && !worker.is_silent(session, self.now)
+        };
+        let other = worker.sessions().find(waits_there).map(|(epoch, _)| epoch);
+        let Some(epoch) = other.filter(|_| self.rng.bool()) else { return false };
+        self.count(TAKES_A_TURN);
+        self.lanes.entry(lane.name.clone()).or_default().insert(0, (self.now, passed));
+        self.tell_of_elsewhere(worker, epoch);
+        let ticket = Ticket { epoch: 0, number: self.now };
+        let session = worker.open(epoch).unwrap();
+        session.claims.push((self.now, ticket, lane.reserves.unwrap()));
+        self.say(session.stream, Said::Turn(Turn { lane: lane.name.clone(), ticket: Some(ticket) }));
+        true
     }
 
     /// Of those that a coordinator names. While one saves room for a task, only its lanes may reserve any.

@@ -1,8 +1,9 @@
 //! The random workflows of one case, and when they are submitted.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use droveway_proto::v1;
+use droveway_proto::v1::{self, Quota};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -18,12 +19,16 @@ pub const SCHEDULE_ENDS_MS: u64 = BEGINNING_MS + 8000;
 pub const RATE_LIMIT: usize = 2;
 pub const RATE_PERIOD_MS: u64 = 700;
 pub const MEMORY_UNIT: u64 = 1 << 20;
+const FIRST_CALLEE: usize = 4;
 
 pub struct Case {
     /// Each beside the JSON that it was read from.
     pub workflows: Vec<(Arc<Compiled>, Value)>,
     pub scheduled: (Arc<Compiled>, Value),
+    /// One for each of `workflows` to call.
+    pub callees: Vec<(Arc<Compiled>, Value)>,
     pub namespaces: Vec<Namespace>,
+    pub quotas: BTreeMap<Namespace, Quota>,
     /// The latest first.
     pub submissions: Vec<u64>,
 }
@@ -36,6 +41,7 @@ fn keyed(rng: &mut Rng) -> Value {
 
 fn task(rng: &mut Rng) -> Value {
     let mut node = match rng.u32(..4) {
+        0 if rng.u32(..3) == 0 => json!({"shell": "true", "resources": {"memory": "${{ 1 + attempt % 3 }}MiB"}}),
         0 => json!({"shell": "true", "resources": {"memory": format!("{}MiB", rng.u32(1..=3))}}),
         _ => json!({"echo": 1}),
     };
@@ -59,12 +65,26 @@ fn task(rng: &mut Rng) -> Value {
     node
 }
 
-fn workflow(rng: &mut Rng) -> Value {
+fn quota(rng: &mut Rng) -> Quota {
+    Quota {
+        weight: Some(rng.u64(1..=3)),
+        running_tasks: (rng.u32(..3) == 0).then(|| rng.u64(1..=3)),
+        // The largest task then fails.
+        memory_bytes: (rng.u32(..4) == 0).then(|| MEMORY_UNIT * rng.u64(2..=4)),
+        ..Quota::default()
+    }
+}
+
+/// A call names its workflow by its digest.
+fn workflow(rng: &mut Rng, callee: Option<usize>) -> Value {
     let mut workflow = json!({"nodes": {}, "fail_fast": rng.u32(..5) == 0});
-    for index in 0..rng.u32(1..=5) {
+    for index in 0..rng.u32(1..=if callee.is_some() { 5 } else { 2 }) {
         let mut node = match rng.u32(..10) {
             0 => json!({"sleep": "300ms"}),
             1 => json!({"approval": {"timeout": "3s"}}),
+            2 if callee.is_some() => {
+                json!({"call": callee.unwrap().to_string(), "map": (0..rng.u32(1..=2)).collect::<Vec<_>>()})
+            }
             _ => task(rng),
         };
         node["needs"] = (0..index).filter(|_| rng.bool()).map(|need| format!("n{need}")).collect();
@@ -74,6 +94,10 @@ fn workflow(rng: &mut Rng) -> Value {
     let options =
         [(4, ("concurrency", keyed(rng))), (4, ("finally", json!({"last": task(rng)}))), (8, ("timeout", json!("4s")))];
     options.into_iter().filter(|(times, _)| rng.u32(..times) == 0).for_each(|(_, (key, value))| workflow[key] = value);
+    if callee.is_none() {
+        // Its parent may hold the key.
+        workflow.as_object_mut().unwrap().remove("concurrency");
+    }
     workflow
 }
 
@@ -88,7 +112,11 @@ impl Case {
     pub fn new(rng: &mut Rng, is_alone: bool) -> Self {
         let names = if is_alone || rng.u32(..3) == 0 { ["a", "a", "b", "b"] } else { ["a", "b", "c", "d"] };
         let mut namespaces = names.map(Namespace::stored).to_vec();
-        let workflows = (0..3).map(|index| compiled(index, &namespaces[index], workflow(rng))).collect();
+        let workflows = (0..3)
+            .map(|index| compiled(index, &namespaces[index], workflow(rng, Some(FIRST_CALLEE + index))))
+            .collect();
+        let callees =
+            (0..3).map(|index| compiled(FIRST_CALLEE + index, &namespaces[index], workflow(rng, None))).collect();
         let overlap = rng.choice(["allow", "allow", "skip", "cancel"]);
         let schedule = json!({"cron": "*/2 * * * * *", "overlap": overlap, "catch_up": "all"});
         let scheduled =
@@ -97,10 +125,12 @@ impl Case {
             (0..rng.usize(4..=12)).map(|_| rng.u64(BEGINNING_MS..FAULTS_END_MS - 3000)).collect();
         submissions.sort_by(|a, b| b.cmp(a));
         namespaces.dedup();
-        Self { workflows, scheduled, namespaces, submissions }
+        let quotas = namespaces.iter().map(|namespace| (namespace.clone(), quota(rng))).collect();
+        Self { workflows, scheduled, callees, namespaces, quotas, submissions }
     }
 
     pub fn named(&self, digest: &str) -> &(Arc<Compiled>, Value) {
-        self.workflows.get(digest.parse::<usize>().unwrap()).unwrap_or(&self.scheduled)
+        let mut all = self.workflows.iter().chain([&self.scheduled]).chain(&self.callees);
+        all.nth(digest.parse().unwrap()).unwrap()
     }
 }

@@ -14,7 +14,7 @@ use crate::access::TaskSecrets;
 use crate::content::workflows::Compiled;
 use crate::dispatch::{Board, Command, Group, Now};
 use crate::run_id::{Generator, RunId};
-use crate::runs::{BusyLimits, Cancel, Message, NewRun, Registry, Reply, Request, World};
+use crate::runs::{BusyLimits, Cancel, ChildOrder, Message, NewRun, Registry, Reply, Request, World};
 use crate::schedules::Launcher;
 use crate::store::fence::AUTHORITY;
 use crate::store::{CachedResult, Commit, Header};
@@ -61,6 +61,9 @@ pub struct Own {
     pub to_admit: Vec<Group>,
     /// Its handle on the store drops every commit.
     pub is_revoked: bool,
+    /// Each with its parent and its child.
+    pub child_orders: Vec<(RunId, RunId, ChildOrder)>,
+    pub callees: Vec<Arc<Compiled>>,
 }
 
 #[derive(Clone)]
@@ -91,6 +94,7 @@ impl Simulated {
             id: id.to_string(),
             status: Status::Running.into(),
             namespace: namespace.clone(),
+            batch: batch.to_owned(),
             ..RunSummary::default()
         };
         let header = Header {
@@ -148,6 +152,14 @@ impl World for Simulated {
         for command in commands {
             self.with_board(|board, now| command.apply(board, run, now));
         }
+    }
+
+    fn order_child(&self, parent: &RunId, child: RunId, order: ChildOrder) {
+        lock(&self.own).child_orders.push((parent.clone(), child, order));
+    }
+
+    fn child_ended(&self, parent: &RunId, child: &RunId) {
+        self.send(parent, Message::ChildEnded(child.clone(), None));
     }
 
     fn committed(&self, run: &RunId, has_ended: bool) {

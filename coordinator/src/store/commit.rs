@@ -1,9 +1,10 @@
 //! Changes that become durable together, and what to do once they have.
 
-use droveway_proto::v1::AuditEntry;
+use droveway_proto::v1::{AuditEntry, RunSummary, Status};
 
 use super::mutation::Mutation;
-use super::records::Change;
+use super::records::{Change, Header, Tally};
+use super::tallies::cause_of;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 
@@ -32,9 +33,10 @@ pub(super) struct RemovedRun {
 #[derive(Default)]
 pub struct Commit {
     pub(super) mutations: Vec<Mutation>,
-    /// These three are apart from the mutations, since the writer joins them with those of other commits.
+    /// These four are apart from the mutations, since the writer joins them with those of other commits.
     pub(super) changes: Vec<NewChanges>,
     pub(super) removed_runs: Vec<RemovedRun>,
+    pub(super) tallies: Vec<Tally>,
     pub(super) acts: Vec<Act>,
     pub(super) callbacks: Vec<Callback>,
     /// Somebody waits for it, so it does not wait for other commits to share its sync.
@@ -66,9 +68,32 @@ impl Commit {
         }
     }
 
+    /// A run that is not admitted waits in the store for its turn to get an actor.
+    pub fn add_run(&mut self, run: RunId, header: Header, summary: RunSummary, is_admitted: bool) {
+        self.tallies.extend(Tally::of_all(&summary));
+        self.add(Mutation::AddRun { run, header: Box::new(header), summary, is_admitted });
+    }
+
+    /// Brings the summary up to date with `ending`, which is the run's last change.
+    pub fn end_run(&mut self, run: RunId, summary: &mut RunSummary, ending: &Change) {
+        summary.status = ending.status;
+        summary.ended_at_ms = ending.at_ms;
+        summary.cause = cause_of(summary, ending);
+        self.tallies.extend(Tally::of_ended(summary, Some(ending)));
+        self.add(Mutation::EndRun { run, summary: summary.clone() });
+    }
+
+    pub fn reopen_run(&mut self, run: RunId, header: Header, ended: RunSummary, is_admitted: bool) {
+        self.tallies.extend(Tally::of_ended(&ended, None).map(Tally::taken_back));
+        let summary = RunSummary { status: Status::Running.into(), ended_at_ms: 0, cause: None, ..ended };
+        self.add(Mutation::ReopenRun { run, header: Box::new(header), summary, is_admitted });
+    }
+
     /// Its changes go once their events are published.
-    pub fn remove_run(&mut self, namespace: &str, run: RunId) {
-        self.removed_runs.push(RemovedRun { run, namespace: namespace.to_owned() });
+    pub fn remove_run(&mut self, run: RunId, ended: RunSummary) {
+        let counted = Tally::of_all(&ended).into_iter().chain(Tally::of_ended(&ended, None));
+        self.tallies.extend(counted.map(Tally::taken_back));
+        self.removed_runs.push(RemovedRun { run, namespace: ended.namespace });
     }
 
     /// Runs on the writer's thread, in the order of commits, so it must not block. It never runs if the commit fails.

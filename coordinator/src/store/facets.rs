@@ -17,8 +17,9 @@ pub fn facet(namespace: &str, kind: &str, value: &str) -> Facet {
 }
 
 /// Those that never change: its name, its labels and its batch.
-pub fn of_run(summary: &RunSummary, batch: &str) -> BTreeSet<Facet> {
-    all_of(&summary.namespace, Some(&summary.name), &summary.labels, Some(batch).filter(|batch| !batch.is_empty()))
+pub fn of_run(summary: &RunSummary) -> BTreeSet<Facet> {
+    let batch = Some(summary.batch.as_str()).filter(|batch| !batch.is_empty());
+    all_of(&summary.namespace, Some(&summary.name), &summary.labels, batch)
 }
 
 /// The same, of a filter.

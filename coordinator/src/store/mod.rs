@@ -18,6 +18,7 @@ mod reading;
 mod records;
 pub mod sled;
 mod storage;
+mod tallies;
 #[cfg(test)]
 pub mod tests;
 mod writer;
@@ -31,8 +32,8 @@ pub use membership::Member;
 pub use membership::{Membership, Ownership, View};
 pub use mutation::{CommitId, Mutation};
 pub use records::{
-    CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, conversation_name,
-    log_name,
+    CachedResult, Change, Header, KeyUse, PassedMount, RateStart, ScheduleState, Span, StoredSecret, StoredToken,
+    Tally, Version, conversation_name, log_name,
 };
 pub use storage::{ActiveRun, Named, RunFilter, Storage};
 #[cfg(test)]

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, RunSummary, Session, Value};
+use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, Quota, RunSummary, Session, Value};
 
-use super::records::{CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken};
+use super::records::{
+    CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, Tally, Version,
+};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 
@@ -33,17 +35,20 @@ pub enum Mutation {
         namespace: String,
         batch: String,
     },
-    /// The summary differs from the stored one only in its status and its end.
+    /// The summary differs from the stored one only in its status, its end and its cause.
     EndRun {
         run: RunId,
         summary: RunSummary,
     },
-    /// Makes a run that has ended active and admitted again.
+    /// Makes a run that has ended active again.
     ReopenRun {
         run: RunId,
         header: Box<Header>,
         summary: RunSummary,
+        is_admitted: bool,
     },
+    /// It is added to the stored one of the same key, which goes if it comes to 0. A commit has at most one for each key.
+    AddToTally(Tally),
     /// Of a run that has ended: its idempotency key, and all that it owns but its changes.
     RemoveRun {
         run: RunId,
@@ -108,10 +113,14 @@ pub enum Mutation {
         lease: Lease,
     },
     PutSchedule(ScheduleState),
+    /// With the earlier versions of its workflow.
     RemoveSchedule {
         namespace: String,
         name: String,
     },
+    AddVersion(Version),
+    RemoveVersion(Version),
+    PutQuota(Quota),
     PutSecret(StoredSecret),
     RemoveSecret {
         namespace: String,

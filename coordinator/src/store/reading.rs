@@ -23,6 +23,12 @@ impl dyn Storage {
         }
     }
 
+    /// For a run that has ended, it is the record of its end.
+    pub async fn last_change(&self, run: &RunId) -> Result<Option<Change>> {
+        let last = self.last_sequence(run).await?;
+        Ok(self.changes(run, last..=last).await?.items.pop().map(|(_, change)| change))
+    }
+
     /// The latest change of each path of a run, and the sequence number of the last of all.
     pub async fn latest(&self, run: &RunId) -> Result<(Vec<Change>, u64)> {
         let mut latest = HashMap::new();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use droveway_proto::digest_of;
 use droveway_proto::v1::{
-    Approval, AuditEntry, Entry, Failure, Lease, Log, RunSummary, Status, Token, Usage, Value, log, value,
+    Approval, AuditEntry, Cause, Entry, Failure, Lease, Log, RunSummary, Status, Token, Usage, Value, log, value,
 };
 use prost::Message;
 
@@ -26,7 +26,7 @@ pub struct Header {
     pub files: BTreeMap<String, String>,
     #[prost(uint64, optional, tag = 6)]
     pub scheduled_at_ms: Option<u64>,
-    /// Empty for a run that was submitted alone.
+    /// The line in which it waits for its turn: its batch's, or that of the run which called it. Empty for a single run.
     #[prost(string, tag = 7)]
     pub batch: String,
     /// A digest of its idempotency key, or empty; and its position under that key.
@@ -51,6 +51,19 @@ pub struct Header {
     /// The workflow that it was submitted with, if a resume has brought another.
     #[prost(string, optional, tag = 15)]
     pub first_workflow: Option<String>,
+    /// What the run that called it has passed down for `/in`.
+    #[prost(message, repeated, tag = 16)]
+    pub mounts: Vec<PassedMount>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PassedMount {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(btree_map = "string, string", tag = 2)]
+    pub artifacts: BTreeMap<String, String>,
+    #[prost(string, tag = 3)]
+    pub within: String,
 }
 
 impl Header {
@@ -60,7 +73,8 @@ impl Header {
 
     /// The digests of those that it names, but for its workflows.
     pub fn blobs(&self) -> impl Iterator<Item = String> {
-        self.inputs.iter().filter_map(blob_of).chain(self.files.values().cloned())
+        let archives = self.files.values().chain(self.mounts.iter().flat_map(|mount| mount.artifacts.values()));
+        self.inputs.iter().filter_map(blob_of).chain(archives.cloned())
     }
 }
 
@@ -121,6 +135,9 @@ pub struct Change {
     /// It is set when an attempt ends.
     #[prost(message, tag = 25)]
     pub usage: Option<Usage>,
+    /// The run that a `call` has made.
+    #[prost(string, optional, tag = 26)]
+    pub child: Option<String>,
 }
 
 impl Change {
@@ -245,6 +262,7 @@ pub struct RateStart {
     pub namespace: String,
 }
 
+/// The newest version of a stored workflow, and how far its schedule has come if it has one.
 #[derive(Clone, Message)]
 pub struct ScheduleState {
     #[prost(string, tag = 1)]
@@ -260,6 +278,67 @@ pub struct ScheduleState {
     pub last_run: String,
     #[prost(string, tag = 6)]
     pub namespace: String,
+    #[prost(uint32, tag = 7)]
+    pub earlier_versions: u32,
+    #[prost(uint64, tag = 8)]
+    pub registered_at_ms: u64,
+    #[prost(string, tag = 9)]
+    pub registered_by: String,
+}
+
+impl ScheduleState {
+    pub fn newest(&self) -> Version {
+        Version {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            number: self.earlier_versions + 1,
+            workflow: self.workflow.clone(),
+            registered_at_ms: self.registered_at_ms,
+            registered_by: self.registered_by.clone(),
+        }
+    }
+}
+
+/// Of a stored workflow. It gets a record of its own when a newer one comes.
+#[derive(Clone, Message)]
+pub struct Version {
+    #[prost(string, tag = 1)]
+    pub namespace: String,
+    #[prost(string, tag = 2)]
+    pub name: String,
+    /// From 1.
+    #[prost(uint32, tag = 3)]
+    pub number: u32,
+    #[prost(string, tag = 4)]
+    pub workflow: String,
+    #[prost(uint64, tag = 5)]
+    pub registered_at_ms: u64,
+    #[prost(string, tag = 6)]
+    pub registered_by: String,
+}
+
+/// How many runs of a batch there are in all, or have ended in one way. The rest are running.
+#[derive(Clone, Message)]
+pub struct Tally {
+    #[prost(string, tag = 1)]
+    pub namespace: String,
+    #[prost(string, tag = 2)]
+    pub batch: String,
+    /// Unspecified in the one that counts all.
+    #[prost(enumeration = "Status", tag = 3)]
+    pub status: i32,
+    #[prost(message, tag = 4)]
+    pub cause: Option<Cause>,
+    #[prost(sint64, tag = 5)]
+    pub runs: i64,
+    /// When the first and the last of them were created, or ended.
+    #[prost(uint64, tag = 6)]
+    pub first_at_ms: u64,
+    #[prost(uint64, tag = 7)]
+    pub last_at_ms: u64,
+    /// Of the first: the workflow's name, or the message of its failure.
+    #[prost(string, tag = 8)]
+    pub text: String,
 }
 
 #[derive(Clone, Message)]

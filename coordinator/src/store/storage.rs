@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use droveway_proto::v1::{AuditEntry, Entry, Log, RunSummary, Session, Status, Value};
+use droveway_proto::v1::{AuditEntry, Entry, Log, Quota, RunSummary, Session, Status, Value};
 
 use super::mutation::{CommitId, Mutation};
-use super::records::{CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken};
+use super::records::{
+    CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, Tally, Version,
+};
 use crate::Result;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -39,7 +41,7 @@ pub struct Page<T> {
 
 pub struct ActiveRun {
     pub id: RunId,
-    /// Empty for a run that was submitted alone.
+    /// As in its [`Header`].
     pub batch: Arc<str>,
     /// Whether it has had an actor.
     pub is_admitted: bool,
@@ -88,6 +90,17 @@ pub trait Storage: Send + Sync {
 
     async fn schedules(&self, namespace: &Namespace) -> Result<Vec<ScheduleState>>;
 
+    async fn schedule(&self, namespace: &Namespace, name: &str) -> Result<Option<ScheduleState>>;
+
+    /// Those of a stored workflow's earlier versions that have these numbers, in order.
+    async fn versions(&self, namespace: &Namespace, name: &str, numbers: RangeInclusive<u32>) -> Result<Vec<Version>>;
+
+    /// Of one namespace, or of all.
+    async fn quotas(&self, only: Option<&Namespace>) -> Result<Vec<Quota>>;
+
+    /// Of one batch, or of all in the namespace.
+    async fn tallies(&self, namespace: &Namespace, only: Option<&str>) -> Result<Vec<Tally>>;
+
     async fn rate_starts(&self, namespace: &Namespace) -> Result<Vec<RateStart>>;
 
     /// Oldest first.
@@ -126,8 +139,8 @@ pub trait Storage: Send + Sync {
     /// Of all namespaces.
     async fn sessions(&self) -> Result<Vec<Session>>;
 
-    /// By position.
-    async fn key_uses(&self, key: &str, positions: RangeInclusive<u64>) -> Result<BTreeMap<u64, KeyUse>>;
+    /// The first `limit` from this position on, by position.
+    async fn key_uses(&self, key: &str, first_position: u64, limit: usize) -> Result<BTreeMap<u64, KeyUse>>;
 
     /// The one at the lowest position.
     async fn first_key_use(&self, key: &str) -> Result<Option<KeyUse>>;
@@ -164,8 +177,8 @@ impl NamedBlobs {
         self.blobs.extend(digests.into_iter().map(|digest| (namespace.clone(), digest)));
     }
 
-    pub(super) fn add_schedule(&mut self, schedule: ScheduleState) {
-        self.workflows.insert((Namespace::stored(&schedule.namespace), schedule.workflow));
+    pub(super) fn add_version(&mut self, version: Version) {
+        self.workflows.insert((Namespace::stored(&version.namespace), version.workflow));
     }
 
     pub(super) fn add_header(&mut self, header: &Header) {

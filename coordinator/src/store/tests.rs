@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_proto::v1::{AuditEntry, Blob, Entry, Lease, Log, RunSummary, Session, Status, Token, Value, log};
+use droveway_proto::v1::{
+    AuditEntry, Blob, Cause, Entry, Lease, Log, Quota, RunSummary, Session, Status, Token, Value, log,
+};
 use fastrand::Rng;
 
 use super::Mutation::*;
@@ -44,6 +46,9 @@ for_every_backend!(
     a_record_that_is_put_again_replaces_a_longer_one,
     the_journal_and_the_audit_record_follow_the_order_of_commits,
     only_what_has_expired_is_offered_for_removal,
+    tallies_add_up_by_their_keys_and_go_at_zero,
+    earlier_versions_keep_their_blobs_and_go_with_their_workflow,
+    a_quota_is_replaced_whole,
 );
 
 pub struct Tester {
@@ -106,6 +111,7 @@ pub async fn random_runs(tester: &mut Tester, seed: u64, count: usize) -> Vec<(S
         let mut pick = |choices: &[&str]| rng.choice(choices).unwrap().to_string();
         let header = Header { batch: pick(&["", "first", "second"]), ..Header::default() };
         let (run, header, mut summary) = tester.new_run(&pick(&["a", "a", "ab"]), header);
+        summary.batch.clone_from(&header.batch);
         summary.name = pick(&["build", "test"]);
         summary.labels = [("team".to_owned(), pick(&["x", "y"])), (pick(&["os", "db"]), pick(&["x", "y"]))].into();
         let mut steps =
@@ -116,7 +122,11 @@ pub async fn random_runs(tester: &mut Tester, seed: u64, count: usize) -> Vec<(S
             let run = run.clone();
             let header = header.clone();
             let summary = summary.clone();
-            steps.push(if step == 1 { ReopenRun { run, header, summary } } else { EndRun { run, summary } });
+            steps.push(if step == 1 {
+                ReopenRun { run, header, summary, is_admitted: true }
+            } else {
+                EndRun { run, summary }
+            });
         }
         if summary.status().has_ended() && rng.u8(..4) == 0 {
             steps.push(RemoveRun { run });
@@ -155,8 +165,8 @@ async fn a_run_is_active_until_it_ends_and_again_once_it_is_reopened(mut tester:
     assert_eq!(tester.storage.newest_run().await.unwrap(), Some(other));
 
     let header = Box::new(Header { workflow: "short".to_owned(), ..tester.storage.header(&run).await.unwrap() });
-    tester.apply([ReopenRun { run: run.clone(), header, summary }]).await;
-    assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), true)]);
+    tester.apply([ReopenRun { run: run.clone(), header, summary, is_admitted: false }]).await;
+    assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), false)]);
     assert_eq!(tester.storage.header(&run).await.unwrap().workflow, "short");
     assert_eq!(tester.storage.namespaces().await.unwrap().len(), 2);
 }
@@ -257,15 +267,13 @@ async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
     assert!(storage.entries_name(&run, "layer").await.unwrap() && storage.sessions().await.unwrap().len() == 1);
     assert_eq!(storage.first_key_use("k").await.unwrap().unwrap().run, run.as_str());
 
-    assert!(storage.key_uses("k", 2..=u64::MAX).await.unwrap().into_keys().eq([2]));
-    assert!(storage.key_uses("k", 0..=1).await.unwrap().is_empty());
+    assert!(storage.key_uses("k", 2, 1).await.unwrap().into_keys().eq([2]));
+    assert!(storage.key_uses("k", 3, 10).await.unwrap().is_empty());
 
     tester.end_run(&run, 5).await;
     tester.apply([RemoveRun { run: id() }]).await;
     assert!(matches!(storage.header(&run).await, Err(Error::NotFound(_))));
-    assert!(
-        storage.key_uses("k", 0..=u64::MAX).await.unwrap().is_empty() && storage.session(&run).await.unwrap().is_none()
-    );
+    assert!(storage.key_uses("k", 0, 10).await.unwrap().is_empty() && storage.session(&run).await.unwrap().is_none());
     assert!(
         storage.checkpoints(&run, "t").await.unwrap().is_empty() && !storage.entries_name(&run, "layer").await.unwrap()
     );
@@ -382,4 +390,59 @@ async fn only_what_has_expired_is_offered_for_removal(mut tester: Tester) {
     assert!(storage.expired(20, 12, 100).await.unwrap().is_empty());
     assert_eq!(storage.cached("k").await.unwrap().unwrap().at_ms, 30);
     assert_eq!(storage.rate_starts(&Namespace::stored("a")).await.unwrap().len(), 1);
+}
+
+async fn tallies_add_up_by_their_keys_and_go_at_zero(mut tester: Tester) {
+    let tally = |namespace: &str, batch: &str, code: &str, runs, at_ms| {
+        AddToTally(Tally {
+            namespace: namespace.to_owned(),
+            batch: batch.to_owned(),
+            status: Status::Failed.into(),
+            cause: Some(Cause { code: code.to_owned(), ..Cause::default() }),
+            runs,
+            first_at_ms: at_ms,
+            last_at_ms: at_ms,
+            text: format!("\0 at {at_ms}"),
+        })
+    };
+    tester.apply([tally("a", "b", "exit", 2, 1), tally("a", "b", "http", 1, 1), tally("a", "bb", "exit", 1, 1)]).await;
+    tester.apply([tally("a", "b", "exit", 3, 5), tally("a", "b", "http", -1, 5), tally("ab", "b", "exit", 1, 5)]).await;
+    let namespace = Namespace::stored("a");
+    let [only] = &tester.storage.tallies(&namespace, Some("b")).await.unwrap()[..] else { panic!("not one") };
+    assert_eq!((only.runs, only.first_at_ms, only.last_at_ms, only.text.as_str()), (5, 1, 5, "\0 at 1"));
+    assert_eq!(tester.storage.tallies(&namespace, None).await.unwrap().len(), 2);
+}
+
+async fn earlier_versions_keep_their_blobs_and_go_with_their_workflow(mut tester: Tester) {
+    let state = |name: &str, earlier_versions| ScheduleState {
+        namespace: "a".to_owned(),
+        name: name.to_owned(),
+        workflow: format!("{name} {earlier_versions}"),
+        earlier_versions,
+        ..ScheduleState::default()
+    };
+    for name in ["n", "nn"] {
+        let earlier = (0..300).map(|earlier_versions| AddVersion(state(name, earlier_versions).newest()));
+        tester.apply(earlier.chain([PutSchedule(state(name, 300))])).await;
+    }
+    let (storage, namespace) = (Arc::clone(&tester.storage), Namespace::stored("a"));
+    let versions = storage.versions(&namespace, "n", 9..=299).await.unwrap();
+    assert!(versions.iter().map(|version| version.number).eq(9..=299));
+    assert_eq!(storage.named_blobs().await.unwrap().workflows.len(), 602);
+    tester.apply([RemoveVersion(versions[1].clone())]).await;
+    assert!(storage.versions(&namespace, "n", 9..=11).await.unwrap().iter().map(|version| version.number).eq([9, 11]));
+    tester.apply([RemoveSchedule { namespace: "a".to_owned(), name: "n".to_owned() }]).await;
+    assert!(storage.schedule(&namespace, "n").await.unwrap().is_none());
+    assert!(storage.versions(&namespace, "n", 0..=u32::MAX).await.unwrap().is_empty());
+    assert_eq!(storage.schedule(&namespace, "nn").await.unwrap().unwrap().earlier_versions, 300);
+    assert_eq!(storage.named_blobs().await.unwrap().workflows.len(), 301);
+}
+
+async fn a_quota_is_replaced_whole(mut tester: Tester) {
+    let of = |namespace: &str| Quota { namespace: namespace.to_owned(), ..Quota::default() };
+    tester.apply([PutQuota(Quota { weight: Some(2), ..of("a") }), PutQuota(of("ab"))]).await;
+    let new = Quota { active_runs: Some(0), ..of("a") };
+    tester.apply([PutQuota(new.clone())]).await;
+    assert_eq!(tester.storage.quotas(Some(&Namespace::stored("a"))).await.unwrap(), [new]);
+    assert_eq!(tester.storage.quotas(None).await.unwrap().len(), 2);
 }

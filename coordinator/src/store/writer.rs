@@ -10,8 +10,9 @@ use tokio::sync::watch;
 
 use super::commit::{Callback, Commit, NewChanges, RemovedRun};
 use super::mutation::{CommitId, Mutation};
-use super::records::Span;
+use super::records::{Span, Tally};
 use super::storage::Storage;
+use super::tallies::TallyKey;
 use crate::Result;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -26,6 +27,8 @@ pub struct CommitGroup {
     /// One entry for each run, so that its turns in a group cost one write.
     changes: BTreeMap<RunId, NewChanges>,
     removed_runs: Vec<RemovedRun>,
+    /// By their keys.
+    tallies: BTreeMap<TallyKey, Tally>,
     audit: BTreeMap<Namespace, Vec<AuditEntry>>,
     callbacks: Vec<Callback>,
     size: usize,
@@ -43,6 +46,9 @@ impl CommitGroup {
         self.mutations.extend(commit.mutations);
         self.removed_runs.extend(commit.removed_runs);
         self.callbacks.extend(commit.callbacks);
+        for tally in commit.tallies {
+            self.tallies.entry(tally.key()).and_modify(|earlier| earlier.add(&tally)).or_insert(tally);
+        }
         for act in commit.acts {
             self.audit.entry(act.namespace).or_default().push(act.entry);
         }
@@ -113,6 +119,7 @@ impl Writer {
 
     fn mutations_of(&self, commit: CommitId, group: CommitGroup) -> Vec<Mutation> {
         let mut mutations = group.mutations;
+        mutations.extend(group.tallies.into_values().map(Mutation::AddToTally));
         let mut spans = Vec::new();
         for (run, new) in group.changes {
             let last = new.last();

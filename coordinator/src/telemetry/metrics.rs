@@ -15,7 +15,7 @@ use crate::{lock, now_ms};
 const SAMPLING: Duration = Duration::from_secs(2);
 const SAMPLES: usize = 450;
 const OUTCOMES: [&str; 5] = ["succeeded", "failed", "lost", "handed_back", "paused"];
-const ENDINGS: [Status; 3] = [Status::Succeeded, Status::Failed, Status::Cancelled];
+pub(super) const ENDINGS: [Status; 3] = [Status::Succeeded, Status::Failed, Status::Cancelled];
 const RUN_SECONDS: [f64; 12] = [0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0];
 
 #[derive(Clone, serde::Serialize)]

@@ -14,6 +14,9 @@ pub enum Error {
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
+    /// The request would pass a quota of its namespace, which the message names.
+    #[error("{0}")]
+    OverQuota(String),
     /// Its disk or its blob store failed. Trying again may help.
     #[error("the coordinator cannot use its storage: {0}")]
     Storage(String),
@@ -52,6 +55,7 @@ impl Error {
             (Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange | Code::AlreadyExists, _) => {
                 Self::Invalid(message)
             }
+            (Code::ResourceExhausted, _) => Self::OverQuota(message),
             (Code::Aborted, _) => Self::Storage(message),
             (Code::DataLoss, _) => Self::Damaged(message),
             (Code::NotFound, _) => Self::NotFound(message),

@@ -1,3 +1,4 @@
+mod batches;
 mod blobs;
 mod checkpoints;
 mod error;
@@ -21,6 +22,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, ClientTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
+pub use batches::Action;
 pub use error::{Error, HOW_TO_MEND_A_BLOB};
 
 use self::servers::Servers;

@@ -2,6 +2,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 
+use super::submit::or_random;
 use super::{Client, Connection, Result};
 use crate::v1::operations_client::OperationsClient;
 use crate::v1::*;
@@ -28,9 +29,40 @@ impl Client {
         self.answer(self.operations().apply_schedule(workflow).await)
     }
 
-    /// Lets `POST /hooks/NAME` submit the workflow.
+    /// Stores the workflow's next version, which `Submission::stored`, a `call` and `POST /hooks/NAME` can start.
     pub async fn register(&self, workflow: Workflow) -> Result<Schedule> {
         self.answer(self.operations().register(workflow).await)
+    }
+
+    /// The newest version of each; or, unless `name` is empty, all versions of that one.
+    pub async fn list_workflows(&self, name: &str) -> Result<Vec<StoredWorkflow>> {
+        let request = ListWorkflowsRequest { name: name.to_owned() };
+        self.items(self.answer(self.operations().list_workflows(request).await)?).try_collect().await
+    }
+
+    /// `name` is `NAME` or `NAME:VERSION`.
+    pub async fn get_workflow(&self, name: &str) -> Result<StoredWorkflow> {
+        let mut operations = self.operations().max_decoding_message_size(usize::MAX);
+        self.answer(operations.get_workflow(GetWorkflowRequest { name: name.to_owned() }).await)
+    }
+
+    /// Returns the run's id.
+    pub async fn run_schedule(&self, name: &str) -> Result<String> {
+        let request = RunScheduleRequest { name: name.to_owned(), key: or_random(String::new())? };
+        Ok(self.persist(|| async { self.answer(self.operations().run_schedule(request.clone()).await) }).await?.id)
+    }
+
+    pub async fn backfill_schedule(&self, request: BackfillRequest) -> Result<BackfillResponse> {
+        let request = BackfillRequest { key: or_random(request.key)?, ..request };
+        self.persist(|| async { self.answer(self.operations().backfill_schedule(request.clone()).await) }).await
+    }
+
+    pub async fn set_quota(&self, request: SetQuotaRequest) -> Result<Quota> {
+        self.answer(self.operations().set_quota(request).await)
+    }
+
+    pub async fn list_quotas(&self) -> Result<Vec<Quota>> {
+        Ok(self.answer(self.operations().list_quotas(ListQuotasRequest {}).await)?.quotas)
     }
 
     pub async fn list_schedules(&self) -> Result<Vec<Schedule>> {

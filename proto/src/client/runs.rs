@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use tonic::Streaming;
@@ -116,15 +118,26 @@ impl Client {
         self.answer(self.runs().delete(GetRequest { id: id.to_owned() }).await).map(drop)
     }
 
-    /// Once it has begun, it goes on through outages.
+    /// Once it has begun, it goes on through outages. With an empty path, it gives the logs of the whole run.
     pub async fn logs(&self, request: LogsRequest) -> Result<BoxStream<'static, Result<LogChunk>>> {
+        let is_of_the_run = request.path.is_empty();
         let first = (request.attempt, request.offset);
         let open = move |client: Client, (attempt, offset)| {
             let request = LogsRequest { attempt, offset, ..request.clone() };
             async move { client.answer(client.runs().logs(request).await) }
         };
         let opened = self.unless_stuck(|| open(self.clone(), first)).await?;
-        Ok(self.resuming(first, Some(opened), open, |chunk| (chunk.attempt, chunk.next_offset)))
+        let chunks = self.resuming(first, Some(opened), open, |chunk| (chunk.attempt, chunk.next_offset));
+        if !is_of_the_run {
+            return Ok(chunks);
+        }
+        // After an outage they come again from their start.
+        let mut offsets = HashMap::new();
+        let is_new = move |chunk: &LogChunk| {
+            let offset = offsets.entry((chunk.path.clone(), chunk.attempt)).or_insert(0);
+            std::future::ready(std::mem::replace(offset, chunk.next_offset.max(*offset)) < chunk.next_offset)
+        };
+        Ok(chunks.try_filter(is_new).boxed())
     }
 
     pub async fn artifacts(&self, id: &str) -> Result<Vec<Artifact>> {

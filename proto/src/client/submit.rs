@@ -18,13 +18,17 @@ use crate::v1::*;
 /// Inputs that are sent and not yet answered.
 const UNANSWERED_MAX: usize = 2048;
 
-fn keyed(mut submission: Submission) -> Result<Submission> {
-    if submission.key.is_empty() {
-        let mut random = [0; 16];
-        SystemRandom::new().fill(&mut random).map_err(|_| io::Error::other("the system gave no random bytes"))?;
-        submission.key = hex::encode(random);
+pub(super) fn or_random(key: String) -> Result<String> {
+    if !key.is_empty() {
+        return Ok(key);
     }
-    Ok(submission)
+    let mut random = [0; 16];
+    SystemRandom::new().fill(&mut random).map_err(|_| io::Error::other("the system gave no random bytes"))?;
+    Ok(hex::encode(random))
+}
+
+fn keyed(submission: Submission) -> Result<Submission> {
+    Ok(Submission { key: or_random(submission.key)?, ..submission })
 }
 
 impl Client {

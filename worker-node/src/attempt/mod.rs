@@ -130,7 +130,7 @@ impl Attempt {
         let lease_state = *self.lease_state.borrow();
         // If its lease still counts after it has expired here, it is the coordinator that was away.
         let orderly = lease_state.has_expired() || matches!(lease_state.stop, Some(Stop::Shutdown));
-        let warnings: Vec<String> = self.warnings.take().iter().map(|warning| self.mask().text(warning)).collect();
+        let mut warnings: Vec<String> = self.warnings.take().iter().map(|warning| self.mask().text(warning)).collect();
         warnings.iter().for_each(|warning| self.note(warning));
         if let Some(failure) = output.as_ref().err().filter(|failure| failure.code == code::WORKER_LOST) {
             tracing::warn!(run = self.held.run, node = self.held.path, "handing a task back: {failure}");
@@ -139,6 +139,10 @@ impl Attempt {
         let log = self.log.into_inner().unwrap_or_else(PoisonError::into_inner);
         let (output, log) = match log.finish(&self.client).await {
             Ok(log) => (output, log),
+            Err(failure) if failure.code == code::QUOTA => {
+                warnings.push(format!("its log was not kept: {}", failure.message));
+                (output, None)
+            }
             Err(failure) => (output.and(Err(failure)), None),
         };
         let archive_of_failure = if output.is_err() { std::mem::take(&mut self.archive) } else { String::new() };

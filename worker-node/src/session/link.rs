@@ -161,6 +161,10 @@ impl Stream {
         Err(Error::Server(fault.to_owned()))
     }
 
+    pub fn has_tasks_waiting(&self) -> bool {
+        self.lanes.lanes.iter().any(|lane| lane.weight > 0)
+    }
+
     pub fn is_silent(&self) -> bool {
         self.claims.front().is_some_and(|(claimed_at, _)| claimed_at.elapsed() > CLAIM_PATIENCE)
     }

@@ -4,6 +4,7 @@
 mod directory;
 mod holdings;
 mod link;
+mod turns;
 mod working;
 
 pub use working::serve;

@@ -16,6 +16,7 @@ use tokio_stream::StreamMap;
 use super::directory::{ALONE, Directory, members_of};
 use super::holdings::Holdings;
 use super::link::{Event, Events, Link, Stream};
+use super::turns::{Contender, Turns};
 use crate::Shared;
 use crate::lease::{LeaseState, Stop};
 use crate::tickets::{Delivery, Free, Tickets, Transport};
@@ -49,6 +50,7 @@ pub async fn serve(
         links: BTreeMap::new(),
         events: StreamMap::new(),
         tickets: Tickets::new(&mut transport),
+        turns: Turns::default(),
         phase,
     };
     let served = tokio::select! {
@@ -76,6 +78,7 @@ struct Working<'a> {
     links: BTreeMap<u64, Link>,
     events: StreamMap<u64, Events>,
     tickets: Tickets<'a>,
+    turns: Turns,
     phase: watch::Receiver<Phase>,
 }
 
@@ -231,9 +234,13 @@ impl Working<'_> {
         self.follow_links();
     }
 
+    fn saver(&self) -> Option<u64> {
+        self.streams().find(|(_, stream)| stream.lanes.is_saving).map(|(epoch, _)| epoch)
+    }
+
     /// It pulls from every lane that a coordinator names. While one saves room for a task, only its lanes may reserve any.
     fn follow_links(&mut self) {
-        let saver = self.streams().find(|(_, stream)| stream.lanes.is_saving).map(|(epoch, _)| epoch);
+        let saver = self.saver();
         let mut lanes = Vec::new();
         for (epoch, stream) in self.streams() {
             let may_reserve = saver.is_none_or(|saver| saver == epoch);
@@ -336,6 +343,10 @@ impl Working<'_> {
         let Some(stream) = self.links.get_mut(&epoch).and_then(Link::open) else { return };
         let claim = stream.claims.iter().position(|(_, claim)| Some(claim.ticket) == ticket);
         let Some((claimed_at, claim)) = claim.and_then(|index| stream.claims.remove(index)) else { return };
+        if task.is_none() && Turns::is_its_own(claim.ticket) {
+            // The coordinator says so again if tasks still wait there.
+            stream.lanes.lanes.iter_mut().filter(|lane| lane.name == claim.lane).for_each(|lane| lane.weight = 0);
+        }
         self.tickets.acknowledge(claim.reply);
         let (Some(task), Some(welcome)) = (task, stream.welcome) else { return };
         let freeze_max = Duration::from_millis(welcome.freeze_ms);
@@ -361,21 +372,51 @@ impl Working<'_> {
         }
     }
 
-    /// A ticket names its coordinator, and those of all share the lanes, so the coordinators take turns.
+    /// `None` unless tasks wait at the ticket's coordinator, and it is another's turn.
+    fn turn_before(&mut self, delivery: &Delivery, free: Free) -> Option<(u64, Delivery)> {
+        let saver = self.saver();
+        let contender = |(epoch, stream): (u64, &Stream)| {
+            let room = if saver.is_none_or(|saver| saver == epoch) { free.room } else { Room::default() };
+            let lane = stream.lanes.waiting_beside(&delivery.lane, room).filter(|_| !stream.is_silent())?.clone();
+            let running = self.uses().filter(|(coordinator, _)| *coordinator == Some(epoch)).count();
+            Some(Contender { epoch, lane, running })
+        };
+        let contenders = self.streams().filter_map(contender).collect();
+        self.turns.before(delivery, contenders)
+    }
+
+    /// A ticket names its coordinator. Where tasks wait at several, their weights decide whose the slot is.
     fn claim(&mut self, mut taken: Vec<Delivery>) {
         let claimed_at = Instant::now();
         let is_alone = self.links.contains_key(&ALONE);
         let has_others = self.links.len() > 1;
         taken.sort_by_key(|delivery| delivery.ticket.epoch);
         let mut told = None;
-        for delivery in taken {
-            let epoch = if is_alone { ALONE } else { delivery.ticket.epoch };
+        let mut has_taken_a_turn = false;
+        for mut delivery in taken {
+            let mut epoch = if is_alone { ALONE } else { delivery.ticket.epoch };
+            // An offer cannot be given back.
+            if has_others
+                && delivery.reply.is_some()
+                && self.stream(epoch).is_some_and(|stream| stream.has_tasks_waiting())
+            {
+                let free = self.free();
+                if has_taken_a_turn && free.fits(delivery.reserves) == 0 {
+                    self.tickets.pass_over(delivery.reply);
+                    continue;
+                }
+                if let Some((other, turn)) = self.turn_before(&delivery, free) {
+                    self.tickets.pass_over(std::mem::replace(&mut delivery, turn).reply);
+                    epoch = other;
+                    has_taken_a_turn = true;
+                }
+            }
             if told.replace(epoch) != Some(epoch) {
                 self.tell_of_elsewhere(epoch);
             }
             match self.links.get_mut(&epoch).map(Link::open) {
                 Some(Some(stream)) if !(has_others && stream.is_silent()) => {
-                    stream.say(Said::Claim(delivery.ticket));
+                    stream.say(Turns::claim_of(&delivery));
                     stream.claims.push_back((claimed_at, delivery));
                 }
                 Some(_) => self.tickets.put_back(delivery.reply),

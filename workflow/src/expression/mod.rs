@@ -200,6 +200,21 @@ impl Template {
         Self::Map(Vec::new())
     }
 
+    /// Its value, unless it holds an expression.
+    pub fn constant(&self) -> Option<Value> {
+        let budget = Budget::heavy(crate::Limits::default().value_bytes);
+        self.is_constant().then(|| self.evaluate(&().into(), &budget).ok())?
+    }
+
+    fn is_constant(&self) -> bool {
+        match self {
+            Self::Constant(_) => true,
+            Self::Whole(_) => false,
+            Self::Text(parts) | Self::List(parts) => parts.iter().all(Self::is_constant),
+            Self::Map(entries) => entries.iter().all(|(_, value)| value.is_constant()),
+        }
+    }
+
     /// For a text that only people read, in which null is spelled out.
     pub fn evaluate_message(&self, context: &Value, budget: &Budget) -> Result<String, Failure> {
         let parts = if let Self::Text(parts) = self { parts } else { std::slice::from_ref(self) };

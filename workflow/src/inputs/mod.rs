@@ -44,6 +44,14 @@ impl InputType {
 }
 
 impl Input {
+    /// The error says what is wrong with it.
+    pub fn bind(&self, mut value: Value) -> Result<Value, String> {
+        self.objection(&value).map_or(Ok(()), Err)?;
+        integers::normalise(&self.schema, &mut value)
+            .map_err(|float| format!("{float:e} is not an exact integer; write all its digits"))?;
+        Ok(value)
+    }
+
     /// What is wrong with `value`, if anything.
     pub fn objection(&self, value: &Value) -> Option<String> {
         // An empty default is how a date or an address is made optional.
@@ -98,14 +106,8 @@ impl Inputs {
         let mut bound = Map::new();
         for (name, input) in &self.0 {
             let value = given.swap_remove(name).or_else(|| input.default.clone());
-            let mut value = value.ok_or_else(|| InputError::Missing { name: name.clone() })?;
-            if let Some(cause) = input.objection(&value) {
-                return Err(InputError::Wrong { name: name.clone(), cause });
-            }
-            integers::normalise(&input.schema, &mut value).map_err(|float| InputError::Wrong {
-                name: name.clone(),
-                cause: format!("{float:e} is not an exact integer; write all its digits"),
-            })?;
+            let value = value.ok_or_else(|| InputError::Missing { name: name.clone() })?;
+            let value = input.bind(value).map_err(|cause| InputError::Wrong { name: name.clone(), cause })?;
             bound.insert(name.clone(), value);
         }
         Ok(Data::inline(Value::Object(bound).to_string()))

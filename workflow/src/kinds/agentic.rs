@@ -5,6 +5,7 @@ use serde_json::json;
 use super::kind::{Kind, Place, Row, Source};
 use super::program::Program;
 use crate::agent::Family;
+use crate::choice::ImageChoice;
 use crate::expression::OPEN;
 use crate::expression::Template;
 use crate::machine::{Answer, Evaluator};
@@ -135,7 +136,7 @@ impl Kind for Agentic {
         Some(&self.program)
     }
 
-    fn image(&self) -> Option<&str> {
+    fn image(&self) -> Option<&ImageChoice> {
         self.has_container.then_some(&self.program.image)
     }
 

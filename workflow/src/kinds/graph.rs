@@ -1,13 +1,11 @@
 use std::sync::Arc;
 
-use minijinja::value::ValueKind;
 use serde_json::json;
 
 use super::kind::{Kind, Place, Row, Source};
 use crate::Data;
 use crate::definition::Graph;
 use crate::expression::Template;
-use crate::expression::Type;
 use crate::inputs::Inputs;
 use crate::json::check_digits;
 use crate::machine::{Answer, Evaluator};
@@ -37,10 +35,7 @@ fn read(source: Source) -> Read<Box<dyn Kind>> {
 
 impl Nested {
     fn bind_inputs(&self, evaluator: &Evaluator) -> Result<Data, Failure> {
-        let with = evaluator.value("with", &self.with)?;
-        if with.kind() != ValueKind::Map {
-            return Err(Failure::expression(format!("`with` gave {}, not a map", Type::of(&with))));
-        }
+        let with = evaluator.map("with", &self.with)?;
         let json = evaluator.json("with", &with)?;
         let Some(inputs) = &self.inputs else { return Ok(Data::inline(json)) };
         let wrong = |cause: &dyn std::fmt::Display| Failure::expression(format!("`with`: {cause}"));
@@ -52,7 +47,8 @@ impl Nested {
 
 impl Kind for Nested {
     fn evaluate(&self, evaluator: &Evaluator, node: &Node) -> Result<Answer, Failure> {
-        Ok(Answer::Graph { inputs: self.bind_inputs(evaluator)?, mounts: evaluator.mounts(node)? })
+        let inputs = self.bind_inputs(evaluator)?;
+        Ok(Answer::Graph { inputs, mounts: evaluator.mounts(node)?, timeout: evaluator.timeout(node)? })
     }
 
     /// The nodes inside it are compared one by one.

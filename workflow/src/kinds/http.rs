@@ -138,7 +138,7 @@ impl Evaluator<'_> {
             headers,
             save,
             network: http.network.clone(),
-            timeout: node.timeout,
+            timeout: self.timeout(node)?,
         };
         Ok((request, self.as_data("body", &body)?))
     }

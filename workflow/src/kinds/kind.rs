@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use super::call::Call;
 use super::graph::Nested;
 use super::program::Program;
 use crate::agent::Family;
+use crate::choice::ImageChoice;
+use crate::inputs::Input;
 use crate::machine::{Answer, Evaluator};
 use crate::parse::document::Item;
 use crate::parse::reader::Read;
@@ -62,8 +65,8 @@ pub trait Kind: Send + Sync {
         None
     }
 
-    fn image(&self) -> Option<&str> {
-        self.program().map(|program| &*program.image)
+    fn image(&self) -> Option<&ImageChoice> {
+        self.program().map(|program| &program.image)
     }
 
     fn secrets(&self) -> Vec<&str> {
@@ -91,6 +94,15 @@ pub trait Kind: Send + Sync {
     }
 
     fn nested(&self) -> Option<&Nested> {
+        None
+    }
+
+    fn call(&self) -> Option<&Call> {
+        None
+    }
+
+    /// For an approval that takes a value.
+    fn approval_schema(&self) -> Option<&Input> {
         None
     }
 

@@ -4,6 +4,7 @@ mod agentic;
 mod airalogy;
 mod approval;
 mod args;
+mod call;
 mod echo;
 mod graph;
 mod http;
@@ -17,6 +18,7 @@ mod sleep;
 mod value;
 mod variables;
 
+pub use call::Call;
 pub use graph::Nested;
 pub use kind::{Kind, Place, Row, Source};
 
@@ -38,4 +40,5 @@ pub const KINDS: &[Row] = &[
     sleep::ROW,
     approval::ROW,
     graph::ROW,
+    call::ROW,
 ];

@@ -5,24 +5,24 @@ use std::sync::Arc;
 use super::kind::Source;
 use super::services::Service;
 use super::variables::with_variables;
-use crate::definition::Variable;
+use crate::choice::{Choice, ImageChoice, ResourceChoices, Variable};
 use crate::expression::{OPEN, Template};
 use crate::machine::{Answer, Evaluator};
 use crate::network::Rule;
 use crate::parse::Problem;
 use crate::parse::reader::{Read, optional};
-use crate::task::{Container, Resources, Task};
+use crate::task::{Container, Task};
 use crate::{Failure, Node};
 
 pub struct Program {
-    pub image: String,
+    pub image: ImageChoice,
     /// The task's input.
     pub with: Template,
     /// Those of `defaults` first, since the last of a name counts.
     env: Vec<Arc<Variable>>,
     pub secrets: Vec<String>,
     network: Vec<Rule>,
-    pub resources: Resources,
+    resources: ResourceChoices,
     volumes: Vec<(String, String)>,
     user: Option<String>,
     workdir: Option<Arc<Variable>>,
@@ -34,17 +34,21 @@ impl Program {
     pub fn read(source: &mut Source, usual_image: Option<&str>) -> Read<Self> {
         let Source { node, settings, templates, volumes, .. } = source;
         templates.uses.inputs.extend(settings.env.iter().filter_map(|variable| variable.inputs_depth));
-        let own_image = optional(node, "image", |item| templates.reader.fixed(item))?;
-        let image = usual_image.map_or(settings.image.as_str(), |usual| own_image.unwrap_or(usual));
+        let image = match usual_image {
+            Some(usual) if node.get("image").is_none() => ImageChoice::named(usual),
+            _ => settings.image.clone(),
+        };
+        image.name.add_to(&mut templates.uses);
+        settings.resources.add_to(&mut templates.uses);
         // A kind that does not take the image of `defaults` does not take its user either.
         let has_user = usual_image.is_none() || node.get("user").is_some();
         Ok(Self {
-            image: image.to_owned(),
+            image,
             with: optional(node, "with", |item| templates.value(item))?.unwrap_or_else(Template::empty_map),
             env: settings.env.clone(),
             secrets: settings.secrets.clone(),
             network: settings.network.clone().unwrap_or_default(),
-            resources: settings.resources,
+            resources: settings.resources.clone(),
             volumes: std::mem::take(volumes),
             user: settings.user.clone().filter(|_| has_user),
             workdir: None,
@@ -72,10 +76,10 @@ impl Program {
         names
     }
 
-    /// What it and its services declare of one resource.
-    pub fn reserved(&self, part: fn(&Resources) -> Option<u64>) -> u64 {
+    /// What it and its services declare of one resource with no expression.
+    pub fn reserved(&self, part: fn(&ResourceChoices) -> &Option<Choice<u64>>) -> u64 {
         let all = [&self.resources].into_iter().chain(self.services.iter().map(|service| &service.resources));
-        all.filter_map(part).fold(0, u64::saturating_add)
+        all.filter_map(|resources| part(resources).as_ref()?.fixed().copied()).fold(0, u64::saturating_add)
     }
 
     /// `task` says what is to run in the container.
@@ -96,8 +100,8 @@ impl Program {
             secrets: self.secrets.clone(),
             network: self.network.clone(),
             volumes: self.volumes.clone(),
-            resources: self.resources,
-            timeout: node.timeout,
+            resources: evaluator.resources(&self.resources)?,
+            timeout: evaluator.timeout(node)?,
             user: self.user.clone(),
             workdir: workdir.flatten(),
             services: self.services.iter().map(|service| service.evaluate(evaluator)).collect::<Result<_, _>>()?,
@@ -113,6 +117,7 @@ impl Program {
     pub fn fingerprint_without_input(&self) -> String {
         let Self { image, env, secrets, volumes, user, workdir, .. } = self;
         let services: Vec<String> = self.services.iter().map(Service::fingerprint).collect();
+        let image = &image.name;
         format!("{image:?} {env:?} {secrets:?} {volumes:?} {user:?} {workdir:?} {}", services.join(" "))
     }
 }

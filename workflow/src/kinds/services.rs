@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::variables::with_variables;
 use crate::Failure;
-use crate::definition::Variable;
+use crate::choice::{ResourceChoices, Variable};
 use crate::expression::{OPEN, Template};
 use crate::machine::Evaluator;
 use crate::parse::Problem;
@@ -13,7 +13,7 @@ use crate::parse::document::{Entry, Item, Tree};
 use crate::parse::reader::{Read, check_name, count, entries, only_keys_like, optional};
 use crate::parse::settings::Settings;
 use crate::parse::templates::Templates;
-use crate::task::{self, Container, Resources};
+use crate::task::{self, Container};
 
 const KEYS: [&str; 7] = ["image", "args", "env", "secrets", "resources", "user", "ready"];
 const SERVICES_MAX: usize = 16;
@@ -24,7 +24,7 @@ pub struct Service {
     args: Template,
     env: Vec<Arc<Variable>>,
     pub secrets: Vec<String>,
-    pub resources: Resources,
+    pub resources: ResourceChoices,
     user: Option<String>,
     ready: Option<Ready>,
     ready_timeout: Option<Duration>,
@@ -48,13 +48,14 @@ impl Service {
     fn read<'a>(entry: &'a Entry, templates: &mut Templates<'a, '_>) -> Read<Self> {
         check_name(&entry.key, &entry.key_span)?;
         let item = &entry.value;
-        if item.get("image").is_none() {
+        let Some(image) = item.get("image") else {
             return Err(Problem::new(&entry.key_span, format!("the service `{}` has no `image`", entry.key))
                 .help("write it like {image: \"postgres:17\", ready: {port: 5432}}"));
-        }
+        };
         only_keys_like(item, &KEYS, "{image: \"postgres:17\"}")?;
+        let image = templates.reader.fixed(image)?.to_owned();
         // It takes nothing from `defaults`, which are meant for tasks.
-        let Settings { image, env, secrets, resources, user, .. } = Settings::usual(0).under(item, templates, false)?;
+        let Settings { env, secrets, resources, user, .. } = Settings::usual(0).under(item, templates, false)?;
         let args = optional(item, "args", |item| templates.arguments(item, "write `args: [one, two]`"))?;
         let ready = item.get("ready");
         let timeout = ready.and_then(|ready| ready.get("timeout"));
@@ -80,7 +81,7 @@ impl Service {
             };
             let container = Container {
                 secrets: self.secrets.clone(),
-                resources: self.resources,
+                resources: evaluator.resources(&self.resources)?,
                 user: self.user.clone(),
                 ..with_variables(&self.env, evaluator)?
             };

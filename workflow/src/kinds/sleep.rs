@@ -2,10 +2,9 @@ use super::kind::{Kind, Place, Row, Source};
 use crate::expression::OPEN;
 use crate::expression::Template;
 use crate::machine::{Answer, Evaluator};
-use crate::parse::DURATION_MAX;
 use crate::parse::reader::Read;
 use crate::parse::shapes;
-use crate::{Failure, Node};
+use crate::{Failure, Node, units};
 
 pub const ROW: Row = Row {
     name: "sleep",
@@ -28,9 +27,8 @@ fn read(Source { body, templates, .. }: Source) -> Read<Box<dyn Kind>> {
 impl Kind for Sleep {
     fn evaluate(&self, evaluator: &Evaluator, _: &Node) -> Result<Answer, Failure> {
         let text = evaluator.text("sleep", &self.0)?;
-        let time = humantime::parse_duration(&text).ok().filter(|time| *time <= DURATION_MAX);
-        time.map(Answer::Sleep)
-            .ok_or_else(|| Failure::expression(format!("`sleep` gave {text:?}, not a duration such as 30s")))
+        let wrong = |_| Failure::expression(format!("`sleep` gave {text:?}, not a duration such as 30s"));
+        units::duration(&text).map(Answer::Sleep).map_err(wrong)
     }
 
     fn fingerprint(&self) -> String {

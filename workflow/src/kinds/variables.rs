@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Failure;
-use crate::definition::Variable;
+use crate::choice::Variable;
 use crate::machine::Evaluator;
 use crate::task::Container;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use minijinja::Value;
 
+use super::calls::Call;
 use super::evaluator::Evaluator;
 use super::files::Mount;
 use super::map::Items;
@@ -39,12 +40,14 @@ pub(crate) enum Answer {
     },
     /// The state for another round.
     State(Data),
-    Task(Plan),
+    Task(Box<Plan>),
+    Call(Box<Call>),
     Sleep(Duration),
     Approval(Approval),
     Graph {
         inputs: Data,
         mounts: Vec<Mount>,
+        timeout: Option<Duration>,
     },
     Output(Data),
 }
@@ -55,6 +58,12 @@ pub struct Evaluation {
     pub(super) question: Question,
     pub(super) scope: Scope,
     pub(super) limits: Limits,
+    /// One more than the tries that have failed. A lost worker is no reason to ask for more, and a resume begins anew.
+    pub(super) attempt: u32,
+    /// These three are from the work's record.
+    pub(super) child: Option<Arc<str>>,
+    pub(super) is_running: bool,
+    pub(super) is_spent: bool,
 }
 
 pub struct Evaluated {
@@ -81,6 +90,11 @@ impl Evaluated {
         }
     }
 
+    /// Its run is still to be made or found.
+    pub fn call(&mut self) -> Option<&mut Call> {
+        if let Ok(Answer::Call(call)) = &mut self.answer { Some(call) } else { None }
+    }
+
     pub fn fail(self, failure: Failure) -> Self {
         Self { answer: Err(failure), ..self }
     }
@@ -89,6 +103,7 @@ impl Evaluated {
     pub fn values_mut(&mut self) -> Vec<&mut Data> {
         match &mut self.answer {
             Ok(Answer::Task(plan)) => [&mut plan.task, &mut plan.input].into_iter().chain(&mut plan.files).collect(),
+            Ok(Answer::Call(call)) => vec![&mut call.inputs],
             Ok(Answer::Items { shared_files, .. }) => shared_files.iter_mut().collect(),
             Ok(
                 Answer::Output(data)
@@ -135,7 +150,12 @@ impl Evaluation {
         self.ending_in(Err(failure))
     }
 
-    fn ending_in(&self, answer: Result<Answer, Failure>) -> Evaluated {
+    fn ending_in(&self, mut answer: Result<Answer, Failure>) -> Evaluated {
+        if let Ok(Answer::Call(call)) = &mut answer {
+            call.child.clone_from(&self.child);
+            call.has_begun = self.is_running;
+            call.is_spent = self.is_spent;
+        }
         let node = match &self.question {
             Question::Node(node) | Question::Item(node) | Question::Round(node) => Some(Arc::clone(node)),
             _ => None,
@@ -144,7 +164,7 @@ impl Evaluation {
     }
 
     fn answer(&self, budget: &Budget) -> Result<Answer, Failure> {
-        let with = |uses| Evaluator::new(&self.scope, uses, &self.limits, budget);
+        let with = |uses| Evaluator::new(&self.scope, uses, &self.limits, budget, self.attempt);
         let json = |value: &Value| to_json(value, "the output", self.limits.value_bytes);
         match &self.question {
             Question::Permit(keyed) => with(&keyed.1)?.permit("concurrency", &keyed.0).map(Answer::Permit),
@@ -153,12 +173,18 @@ impl Evaluation {
             Question::Round(node) => with(&node.uses)?.body(node),
             Question::Update(node, result) => with(&node.uses)?.update(node, result),
             Question::Outputs(graph) => with(&graph.outputs_use)?.data("outputs", &graph.outputs).map(Answer::Output),
-            Question::Approved(Approval { payload, digest, actor }) => {
-                let fields = [
+            Question::Approved(Approval { payload, digest, actor, value, comment, .. }) => {
+                let mut fields = vec![
                     ("actor", Value::from(actor.clone())),
                     ("payload", payload.value()?),
                     ("digest", digest.clone().into()),
                 ];
+                if let Some(value) = value {
+                    fields.push(("value", Data::inline(value.as_str()).value()?));
+                }
+                if value.is_some() || !comment.is_empty() {
+                    fields.push(("comment", comment.clone().into()));
+                }
                 Ok(Answer::Output(Data::inline(json(&Value::from_pairs(fields))?)))
             }
             Question::Collect(outputs) => {

@@ -8,7 +8,8 @@ use super::files::Mount;
 use super::map::Items;
 use super::scope::Scope;
 use super::{CacheUse, Permit, Plan};
-use crate::definition::{Assert, Cache, Keyed, Node, Over, Variable};
+use crate::choice::{ATTEMPT, Variable};
+use crate::definition::{Assert, Cache, Keyed, Node, Over};
 use crate::expression::{Budget, Template, Type, Uses};
 use crate::json::{to_json, to_text};
 use crate::task::Task;
@@ -22,12 +23,23 @@ pub(crate) struct Evaluator<'a> {
     context: Value,
     limits: &'a Limits,
     budget: &'a Budget,
+    attempt: u32,
 }
 
 impl<'a> Evaluator<'a> {
-    pub(super) fn new(scope: &'a Scope, uses: &Uses, limits: &'a Limits, budget: &'a Budget) -> Result<Self, Failure> {
+    pub(super) fn new(
+        scope: &'a Scope,
+        uses: &Uses,
+        limits: &'a Limits,
+        budget: &'a Budget,
+        attempt: u32,
+    ) -> Result<Self, Failure> {
         let names = scope.names(uses)?;
-        Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits, budget })
+        Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits, budget, attempt })
+    }
+
+    pub(super) fn seeing_the_attempt(&self) -> Self {
+        self.seeing(ATTEMPT, self.attempt.into())
     }
 
     fn seeing(&self, name: &'static str, value: Value) -> Self {
@@ -90,8 +102,15 @@ impl<'a> Evaluator<'a> {
 
     /// The answer of a kind whose work a worker does. `files` is for one that may run in a container.
     pub fn task(&self, node: &Node, task: Task, input: Data, files: Option<Data>) -> Result<Answer, Failure> {
-        Ok(Answer::Task(Plan {
+        let demand = self.demand(node, &task)?;
+        let without_limits = node.varies_by_attempt().then(|| self.digest(&task.clone().without_limits()));
+        Ok(Answer::Task(Box::new(Plan {
+            attempt: self.attempt,
             task: self.serialized(&task, "the task's arguments and variables")?,
+            without_limits: without_limits.transpose()?,
+            image: node.kind.image().map(|image| self.image(image)).transpose()?,
+            demand,
+            retry: self.retry(&node.retry)?,
             input,
             files,
             concurrency: node.concurrency.as_ref().map(|keyed| self.permit("concurrency", keyed)).transpose()?,
@@ -101,15 +120,19 @@ impl<'a> Evaluator<'a> {
                 .map(|(keyed, per)| self.permit("rate", keyed).map(|permit| (permit, *per)))
                 .transpose()?,
             cache: node.cache.as_ref().map(|cache| self.cache_use(cache, task)).transpose()?,
-        }))
+        })))
+    }
+
+    fn digest(&self, task: &impl serde::Serialize) -> Result<String, Failure> {
+        let task = self.serialized(task, "the task's arguments and variables")?;
+        Ok(hex::encode(ring::digest::digest(&ring::digest::SHA256, task.identity().as_bytes())))
     }
 
     fn cache_use(&self, cache: &Cache, task: Task) -> Result<Box<CacheUse>, Failure> {
         let version = cache.key.as_ref().map(|key| self.text("cache.key", key)).transpose()?;
-        let task = self.serialized(&(task.without_limits(), version), "the task's arguments and variables")?;
         Ok(Box::new(CacheUse {
             ttl: cache.ttl,
-            task: hex::encode(ring::digest::digest(&ring::digest::SHA256, task.identity().as_bytes())),
+            task: self.digest(&(task.without_limits(), version))?,
             may_hit: !self.scope.skips_cache,
             key: String::new(),
             secrets: String::new(),
@@ -176,6 +199,14 @@ impl<'a> Evaluator<'a> {
 
     pub fn value(&self, key: &str, template: &Template) -> Result<Value, Failure> {
         template.evaluate(&self.context, self.budget).map_err(|failure| failure.within(&format!("`{key}`")))
+    }
+
+    pub fn map(&self, key: &str, template: &Template) -> Result<Value, Failure> {
+        let value = self.value(key, template)?;
+        if value.kind() != ValueKind::Map {
+            return Err(Failure::expression(format!("`{key}` gave {}, not a map", Type::of(&value))));
+        }
+        Ok(value)
     }
 
     pub fn data(&self, key: &str, template: &Template) -> Result<Data, Failure> {

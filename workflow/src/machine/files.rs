@@ -11,10 +11,10 @@ use crate::{Failure, code};
 
 /// One name under `/in`: the part `within` of some node's artifacts.
 #[derive(Clone)]
-pub(crate) struct Mount {
-    name: String,
-    artifacts: Option<Arc<Artifacts>>,
-    within: String,
+pub struct Mount {
+    pub name: String,
+    pub artifacts: Option<Arc<Artifacts>>,
+    pub within: String,
 }
 
 fn joined(first: &str, second: &str) -> String {

@@ -11,6 +11,7 @@ use super::scope::{Scope, Seen, error_fields};
 use super::work::{Child, Stage, Winding, blame};
 use super::{Record, Run, Status, Stopping, WorkId};
 use crate::definition::{Graph, Join};
+use crate::parse::templates::RUN_KEYS;
 use crate::{Failure, code};
 
 pub(super) struct GraphStage {
@@ -76,7 +77,7 @@ impl GraphStage {
         let errors = errors.map(|(node, error)| {
             Value::from_pairs([("node", Value::from(node))].into_iter().chain(error_fields(&error)))
         });
-        let known = ["id", "scheduled_at", "scheduled_date"].map(|key| (key, run.get_attr(key).unwrap_or_default()));
+        let known = RUN_KEYS.map(|key| (key, run.get_attr(key).unwrap_or_default()));
         Value::from_pairs(known.into_iter().chain([("status", status.name().into()), ("errors", errors.collect())]))
     }
 }

@@ -6,6 +6,8 @@
 //! A run is restored by starting it again beside its records: work that has ended is taken as it ended, and the rest is
 //! brought to the stage it was in. So the store holds facts, and never a history that must replay alike in every release.
 
+mod calls;
+mod choosing;
 mod evaluation;
 mod evaluator;
 mod files;
@@ -27,7 +29,9 @@ use std::time::Duration;
 
 use minijinja::Value;
 
+pub use calls::{Call, ChildEnding};
 pub use evaluation::{CachedTask, Evaluated, Evaluation};
+pub use files::Mount;
 pub use record::{Approval, Artifacts, Millis, Record, Status, Stopping};
 pub use reopening::{leads_to, reopened_down_to};
 pub use resume::{Content, Reset, ResumeRefusal, Resumption};
@@ -37,7 +41,6 @@ pub use waiting::{Decision, Refusal};
 pub(crate) use self::evaluation::Answer;
 use self::evaluation::Question;
 pub(crate) use self::evaluator::Evaluator;
-use self::files::Mount;
 use self::scope::Scope;
 use self::work::{ChildEnded, Stage, Winding, Work};
 use crate::definition::Graph;
@@ -53,6 +56,8 @@ pub struct Start {
     pub inputs: Data,
     /// For each name under `/in`, an archive that holds a file or folder of that name.
     pub files: BTreeMap<String, String>,
+    /// What the run that calls it passes down for `/in`.
+    pub mounts: Vec<Mount>,
     pub scheduled_at: Option<Millis>,
     pub limits: Limits,
 }
@@ -76,6 +81,8 @@ pub enum Event {
     StartSubagent(Arc<str>, u32),
     /// Cancels the sub-agent at this path.
     CancelSubagent(Arc<str>),
+    /// The run with this id, which a `call` has made.
+    ChildEnded(Arc<str>, ChildEnding),
     /// The time of [`Run::next_wake`] has come.
     Wake,
     /// With `force`, the nodes of `finally` are cancelled too.
@@ -85,6 +92,7 @@ pub enum Event {
 }
 
 /// All but `Record` and `Evaluate` must wait until the records before them are stored.
+#[expect(clippy::large_enum_variant, reason = "each step has one of the large kind, and none is kept")]
 pub enum Effect {
     Record(Arc<Record>),
     Evaluate(Evaluation),
@@ -100,6 +108,12 @@ pub enum Effect {
         task: Arc<str>,
         number: u32,
         subagent: Arc<Record>,
+    },
+    /// Answer with [`Event::ChildEnded`] once the run with this id has ended, which it may have already.
+    FollowChild(Arc<str>),
+    CancelChild {
+        child: Arc<str>,
+        force: bool,
     },
     /// Withdraw the attempt; or, if it is `running`, have its worker stop it and report.
     Stop {
@@ -127,6 +141,8 @@ pub struct Run {
     timers: BTreeSet<(Millis, WorkId)>,
     /// Tasks and approvals, which are addressed from outside.
     by_path: HashMap<Arc<str>, WorkId>,
+    /// Calls, by the ids of their runs.
+    by_child: BTreeMap<Arc<str>, WorkId>,
     dispatched: HashSet<WorkId>,
     open_maps: usize,
     /// Records from before a restart that no work has taken yet.
@@ -148,6 +164,7 @@ impl Run {
             agenda: VecDeque::new(),
             timers: BTreeSet::new(),
             by_path: HashMap::new(),
+            by_child: BTreeMap::new(),
             dispatched: HashSet::new(),
             open_maps: 0,
             recorded_subagents: subagents::under_way(&records),
@@ -162,9 +179,11 @@ impl Run {
                 let zone = workflow.schedule().map_or(jiff::tz::TimeZone::UTC, |schedule| schedule.zone.clone());
                 at.to_zoned_datetime(zone).date().to_string()
             });
+            let files = start.files.iter().map(|(name, archive)| Mount::of_run(name, archive));
             let scope = Scope {
                 run: Value::from_pairs([
                     ("id", Value::from(start.id)),
+                    ("name", workflow.name().into()),
                     ("scheduled_at", scheduled_at.map(|at| at.to_string()).into()),
                     ("scheduled_date", scheduled_date.into()),
                 ]),
@@ -172,7 +191,7 @@ impl Run {
                 nodes: Arc::new([]),
                 item: None,
                 state: None,
-                mounts: start.files.iter().map(|(name, archive)| Mount::of_run(name, archive)).collect(),
+                mounts: files.chain(start.mounts).collect(),
                 shared_files: None,
                 lineage: 0,
                 skips_cache: false,
@@ -200,9 +219,13 @@ impl Run {
             Event::ResumeTask(path) => self.resume_task(&path),
             Event::StartSubagent(path, number) => self.open_subagent(&path, number),
             Event::CancelSubagent(path) => self.cancel_subagent(&path),
+            Event::ChildEnded(child, ending) => self.child_ended(&child, ending),
             Event::Wake => self.wake(),
             Event::Cancel { force } => {
                 self.stop_graph(ROOT, if force { Stopping::Forced } else { Stopping::Cancelled });
+                if force {
+                    self.cancel_all_children();
+                }
                 if self.awaits_permit() {
                     self.end_without_permit();
                 }
@@ -292,8 +315,13 @@ impl Run {
 
     fn evaluated(&mut self, Evaluated { work: id, answer, .. }: Evaluated) {
         let Some(work) = self.works.get_mut(&id) else { return };
-        if id != ROOT && work.winding != Winding::No && work.record.status == Status::Pending {
+        let has_begun =
+            work.record.status != Status::Pending || matches!(&answer, Ok(Answer::Call(call)) if call.has_begun);
+        if id != ROOT && work.winding != Winding::No && !has_begun {
             return self.end_unstarted(id);
+        }
+        if matches!(work.stage, Stage::Closing(_)) {
+            return;
         }
         let node = work.node.clone();
         match answer {
@@ -307,9 +335,10 @@ impl Run {
             Ok(Answer::Task(plan)) => self.open_task(id, plan),
             Ok(Answer::Sleep(time)) => self.wait(id, Stage::Sleep, Some(time)),
             Ok(Answer::Approval(approval)) => self.open_approval(id, approval),
-            Ok(Answer::Graph { inputs, mounts }) => {
-                let nested = node.as_deref().and_then(|node| Some((node.kind.nested()?, node.timeout)));
-                let Some((nested, timeout)) = nested else { unreachable!("only a `graph` evaluates to a graph") };
+            Ok(Answer::Call(call)) => self.open_call(id, *call),
+            Ok(Answer::Graph { inputs, mounts, timeout }) => {
+                let nested = node.as_deref().and_then(|node| node.kind.nested());
+                let Some(nested) = nested else { unreachable!("only a `graph` evaluates to a graph") };
                 work.scope.inputs = work.scope.inputs.iter().cloned().chain([inputs]).collect();
                 work.scope.mounts = mounts.into();
                 self.open_graph(id, Arc::clone(&nested.graph), timeout);

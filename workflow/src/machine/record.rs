@@ -95,10 +95,12 @@ pub struct Record {
     pub needs_before: Option<u64>,
     /// How often its earlier work has ceased to hold. It is part of the lineage of the work inside it.
     pub generation: u32,
-    /// It is `at_most_once`, and has succeeded before.
+    /// It is `at_most_once`, and has succeeded before or has had a child.
     pub is_spent: bool,
     /// It runs again on request.
     pub skips_cache: bool,
+    /// The id of the run that a `call` has made.
+    pub child: Option<Arc<str>>,
 }
 
 impl Record {
@@ -109,11 +111,13 @@ impl Record {
 
     /// The same work without its result.
     pub(super) fn pending_again(&self, node: Option<&Node>) -> Self {
-        let has_had_its_once = self.output.is_some() && node.is_some_and(|node| node.placement.at_most_once);
+        let has_had_its_once =
+            (self.output.is_some() || self.child.is_some()) && node.is_some_and(Node::is_at_most_once);
         Self {
             generation: self.generation,
             is_spent: self.is_spent || has_had_its_once,
             skips_cache: self.skips_cache && self.output.is_none(),
+            child: self.child.clone().filter(|_| self.output.is_none()),
             ..Self::anew(self.path.clone(), self.attempts, self.lineage)
         }
     }
@@ -133,14 +137,20 @@ pub(super) fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 /// Covers all that a node can see of its needs, each with its id, in whatever order they come.
 pub(super) fn digest_of_needs<'a>(node: &Node, needs: impl Iterator<Item = (&'a str, &'a Record)>) -> u64 {
     let of_need = |(id, need): (&str, &Record)| {
-        // An approval of the same payload is the same result, whoever gives it.
+        // An approval of the same payload with the same value is the same result, whoever gives it.
+        let value = need.approval.as_ref().and_then(|approval| approval.value.as_deref());
         let approved = need.approval.as_ref().map(|approval| approval.digest.as_str());
         let output = need.output.as_ref().map(|output| approved.unwrap_or(output.identity()));
         let status = if output.is_some() { Status::Succeeded } else { need.status };
         let error = need.error.iter().flat_map(|error| [error.code.as_str(), &error.message]);
         let files = need.artifacts_for(node).into_iter().flat_map(|files| files.iter());
         let parts = [id, status.name(), if need.after_failure { "after a failure" } else { "" }];
-        let parts = parts.into_iter().chain(output).chain(error).chain(files.flat_map(|(at, files)| [&**at, files]));
+        let parts = parts
+            .into_iter()
+            .chain(output)
+            .chain(value)
+            .chain(error)
+            .chain(files.flat_map(|(at, files)| [&**at, files]));
         hash(parts.flat_map(|part| part.bytes().chain([0])))
     };
     needs.map(of_need).fold(1, u64::wrapping_add)
@@ -164,6 +174,10 @@ pub struct Approval {
     pub digest: String,
     /// Who decided, once someone has.
     pub actor: Option<String>,
+    /// These two are JSON: what a value must fit, and the value that was given.
+    pub schema: Option<String>,
+    pub value: Option<String>,
+    pub comment: String,
 }
 
 impl Approval {
@@ -171,7 +185,8 @@ impl Approval {
     pub fn of(json: String) -> Self {
         let sorted = parse(&json).ok().and_then(|payload| canonical(&payload, "the payload", u64::MAX).ok());
         let digest = ring::digest::digest(&ring::digest::SHA256, sorted.as_ref().unwrap_or(&json).as_bytes());
-        Self { payload: Data::inline(json), digest: hex::encode(digest), actor: None }
+        let digest = hex::encode(digest);
+        Self { payload: Data::inline(json), digest, actor: None, schema: None, value: None, comment: String::new() }
     }
 
     /// Whether a decision that names this digest, or none, is about this payload.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::evaluation::Question;
 use super::work::{Stage, Winding, Work};
 use super::{Approval, Artifacts, Effect, Millis, Record, Run, Status, WorkId};
-use crate::{Data, Failure, Node, code};
+use crate::retry::Retry;
+use crate::{Data, Demand, Failure, Node, code};
 
 /// A task that loses this many workers is likely what kills them.
 const LOSSES_MAX: u32 = 3;
@@ -27,14 +29,29 @@ pub struct Permit {
 /// A task with its expressions evaluated.
 #[derive(Clone)]
 pub struct Plan {
+    /// The one that it was evaluated for. It serves the others too, unless the node reads `attempt`.
+    pub(super) attempt: u32,
     /// A [`crate::task::Task`].
     pub task: Data,
+    /// A digest of that, if its limits differ from attempt to attempt.
+    pub(super) without_limits: Option<String>,
+    /// Its name in the workflow.
+    pub image: Option<String>,
+    pub demand: Demand,
+    pub(super) retry: Retry,
     pub input: Data,
     /// A list of [`crate::task::InputFiles`], for a task in a container.
     pub files: Option<Data>,
     pub concurrency: Option<Permit>,
     pub rate: Option<(Permit, Duration)>,
     pub cache: Option<Box<CacheUse>>,
+}
+
+impl Plan {
+    /// It stands for the task, and is the same in all attempts.
+    pub fn task_identity(&self) -> &str {
+        self.without_limits.as_deref().unwrap_or(self.task.identity())
+    }
 }
 
 /// How a task with `cache` uses it.
@@ -54,7 +71,7 @@ pub struct CacheUse {
 pub struct Assignment {
     pub attempt: Attempt,
     pub node: Arc<Node>,
-    pub plan: Plan,
+    pub plan: Box<Plan>,
     /// A worker held it before the restart, and may still.
     pub running: bool,
 }
@@ -115,7 +132,7 @@ impl Work {
 }
 
 impl Run {
-    pub(super) fn open_task(&mut self, id: WorkId, plan: Plan) {
+    pub(super) fn open_task(&mut self, id: WorkId, plan: Box<Plan>) {
         let Some(work) = self.works.get_mut(&id) else { return };
         if work.record.is_spent && work.node.as_ref().is_some_and(|node| node.placement.at_most_once) {
             let message = format!(
@@ -141,7 +158,13 @@ impl Run {
         self.update(id, |record| {
             (record.status, record.wake_at, record.approval, record.is_paused) = (Status::Queued, None, None, false)
         });
-        self.dispatch(id);
+        let Some(Work { stage: Stage::Task(plan), node: Some(node), record, .. }) = self.works.get(&id) else { return };
+        if node.varies_by_attempt() && plan.attempt != record.failures + 1 {
+            // It keeps its stage meanwhile, since its sub-agents may end.
+            self.evaluate(id, Question::Round(Arc::clone(node)));
+        } else {
+            self.dispatch(id);
+        }
     }
 
     fn dispatch(&mut self, id: WorkId) {
@@ -189,7 +212,10 @@ impl Run {
         self.task_started(attempt);
         let Some(id) = self.current(attempt) else { return };
         self.dispatched.remove(&id);
-        let Some(Work { record, node: Some(node), winding, .. }) = self.works.get_mut(&id) else { return };
+        let Some(Work { record, node: Some(node), winding, stage: Stage::Task(plan), .. }) = self.works.get_mut(&id)
+        else {
+            return;
+        };
         match outcome {
             Outcome::Succeeded { output, produced } => self.task_succeeded(id, output, produced),
             _ if *winding == Winding::Cancelled => self.end(id, Status::Cancelled),
@@ -222,7 +248,7 @@ impl Run {
             }
             Outcome::Failed { failure, produced, retry_after } => {
                 record.failures += 1;
-                let Some(pause) = node.retry.pause_after(record.failures, &failure, retry_after) else {
+                let Some(pause) = plan.retry.pause_after(record.failures, &failure, retry_after) else {
                     produced.add_to(record);
                     return self.fail(id, failure);
                 };

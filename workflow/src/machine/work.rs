@@ -30,11 +30,12 @@ pub(super) enum Stage {
     Evaluating,
     /// The root, until the workflow's concurrency key lets it begin.
     Permit,
-    Task(Plan),
+    Task(Box<Plan>),
     /// A task that ends like this once its sub-agents have.
     Closing(Status),
     Sleep,
     Approval,
+    Call,
     Graph(Box<GraphStage>),
     Map(Box<MapStage>),
     /// From the first round to the last update.
@@ -120,7 +121,7 @@ impl Run {
         if earlier.lineage != scope.lineage || !has_same_needs {
             self.effects.extend(node.has_conversation().then(|| Effect::ForgetConversation(earlier.path.clone())));
             let pending = earlier.pending_again(Some(node));
-            return Record { lineage: scope.lineage, generation: pending.generation + 1, ..pending };
+            return Record { lineage: scope.lineage, generation: pending.generation + 1, child: None, ..pending };
         }
         if earlier.output.is_none() {
             return earlier.pending_again(Some(node));
@@ -134,7 +135,17 @@ impl Run {
         let Some(work) = self.works.get(&id) else { return };
         let path = work.record.path.clone();
         let scope = work.scope.clone();
-        self.effects.push(Effect::Evaluate(Evaluation { work: id, path, question, scope, limits: self.limits }));
+        self.effects.push(Effect::Evaluate(Evaluation {
+            work: id,
+            path,
+            question,
+            scope,
+            limits: self.limits,
+            attempt: work.record.failures + 1,
+            child: work.record.child.clone(),
+            is_running: work.record.status == Status::Running,
+            is_spent: work.record.is_spent,
+        }));
     }
 
     /// Changes a work's record, and reports it if that made a difference: after a restart it often does not.
@@ -169,13 +180,14 @@ impl Run {
         children.into_iter().for_each(|child| self.wind_down(child, winding));
     }
 
-    /// Ends a task, sleep or approval as far as its winding asks. Other work ends when its children have.
+    /// Ends a task, call, sleep or approval as far as its winding asks. Other work ends when its children have.
     pub(super) fn apply_winding(&mut self, id: WorkId) {
         let Some(work) = self.works.get(&id) else { return };
         let is_untried = work.record.status == Status::Queued && work.record.error.is_none();
         match (&work.stage, work.winding) {
             (Stage::Task(_), Winding::Halted) if is_untried => self.stop_task(id),
             (Stage::Task(_), Winding::Cancelled) => self.stop_task(id),
+            (Stage::Call, Winding::Cancelled) => self.cancel_child(id),
             (Stage::Sleep | Stage::Approval, Winding::Halted | Winding::Cancelled) => self.end(id, Status::Cancelled),
             _ => {}
         }

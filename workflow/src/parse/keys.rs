@@ -44,11 +44,11 @@ pub const OF_A_NODE: &[Key] = &[
     key("retry", ON_A_WORKER, "How often a failed task is tried, and after which failures"),
     key("at_most_once", ON_A_WORKER, "A lost worker ends it as outcome_unknown, and it is not repeated"),
     key("queue", ON_A_WORKER, "Only workers that serve this queue take it"),
-    key("priority", ON_A_WORKER, "Higher goes first"),
+    key("priority", ON_A_WORKER, "Higher goes first, within the namespace"),
     key("concurrency", ON_A_WORKER, "At most `limit` tasks with this key run at a time, across all runs"),
     key("rate", ON_A_WORKER, "At most `limit` tasks with this key start in any period, across all runs"),
     key("cache", BY_KIND, "Reuses a result with the same definition, image, source, input, input files and secrets"),
-    key("with", BY_KIND, "The JSON in the file $DROVEWAY_INPUT, a script's `input`, or a graph's inputs"),
+    key("with", BY_KIND, "The JSON in the file $DROVEWAY_INPUT, a script's `input`, or the inputs of a graph or a call"),
     key("files", IN_A_CONTAINER, "What appears under /in, in place of all that its needs made"),
     key("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], an archive or a registry reference"),
     key("user", IN_A_CONTAINER, "USER or USER:GROUP, by name or number, in place of the image's"),
@@ -78,15 +78,16 @@ pub const OF_DEFAULTS: &[&str] = &[
 ];
 pub const OF_A_GRAPH: &[&str] = &["nodes", "outputs", "artifacts", "fail_fast"];
 pub const OF_ANY_FILE: &[&str] =
-    &["name", "description", "inputs", "defaults", "nodes", "outputs", "fail_fast", "artifacts", "$schema"];
+    &["name", "description", "inputs", "images", "defaults", "nodes", "outputs", "fail_fast", "artifacts", "$schema"];
 pub const OF_A_WORKFLOW: &[&str] = &["finally", "timeout", "concurrency", "priority", "labels", "schedule"];
 
 fn shape(key: &str) -> Value {
     let list = || any_of([json!({"type": "array"}), expression()]);
     let keyed = || [("key", scalar()), ("limit", count())];
+    let or_computed = |fixed| any_of([fixed, expression()]);
     match key {
         "network" => object([("allow", one_or_many())], &["allow"]),
-        "needs" | "secrets" => one_or_many(),
+        "needs" | "secrets" | "images" => one_or_many(),
         "join" => json!({"enum": ["all", "any", "always"]}),
         "when" => condition(),
         "assert" => object([("that", condition()), ("message", text())], &["that"]),
@@ -97,11 +98,11 @@ fn shape(key: &str) -> Value {
         }
         "loop" => object([("state", any()), ("update", any()), ("until", condition()), ("max", count())], &["until"]),
         "allow_failure" | "at_most_once" | "fail_fast" => flag(),
-        "timeout" => duration(),
-        "retry" => object(
-            [("attempts", count()), ("backoff", duration()), ("max_backoff", duration()), ("on", one_or_many())],
-            &[],
-        ),
+        "timeout" => or_computed(duration()),
+        "retry" => {
+            let pauses = ["backoff", "max_backoff"].map(|key| (key, or_computed(duration())));
+            object(pauses.into_iter().chain([("attempts", or_computed(count())), ("on", one_or_many())]), &[])
+        }
         "priority" => json!({"type": "integer"}),
         "concurrency" => object(keyed(), &["key"]),
         "rate" => object(keyed().into_iter().chain([("per", duration())]), &["key", "limit", "per"]),
@@ -109,7 +110,9 @@ fn shape(key: &str) -> Value {
         "files" | "volumes" => map_of(text()),
         "env" | "labels" => map_of(scalar()),
         "capture" => json!({"enum": ["text", "json", "lines"]}),
-        "resources" => object([("memory", scalar()), ("disk", scalar()), ("cpu", scalar()), ("pids", count())], &[]),
+        "resources" => {
+            object([("memory", scalar()), ("disk", scalar()), ("cpu", scalar()), ("pids", or_computed(count()))], &[])
+        }
         "inputs" => map_of(json!({"type": "object", "description": "A JSON Schema; required unless it has a default"})),
         "defaults" => object(OF_DEFAULTS.iter().map(|key| (*key, shape(key))), &[]),
         "nodes" | "finally" => map_of(json!({"$ref": "#/$defs/node"})),
@@ -119,7 +122,7 @@ fn shape(key: &str) -> Value {
             let catch_up = json!({"enum": ["none", "latest", "all", true, false]});
             object(
                 [
-                    ("cron", text()),
+                    ("cron", one_or_many()),
                     ("timezone", text()),
                     ("overlap", overlap),
                     ("catch_up", catch_up),
@@ -150,7 +153,8 @@ pub fn json_schema() -> Value {
     let mut node = object(kinds.chain(others), &[]);
     node["oneOf"] = KINDS.iter().map(|row| json!({"required": [row.name]})).collect();
     let mut schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Droveway workflow"});
-    let file = object(OF_ANY_FILE.iter().chain(OF_A_WORKFLOW).map(|key| (*key, shape(key))), &["nodes"]);
+    let mut file = object(OF_ANY_FILE.iter().chain(OF_A_WORKFLOW).map(|key| (*key, shape(key))), &["nodes"]);
+    file["properties"]["timeout"] = duration();
     file.as_object().into_iter().flatten().for_each(|(key, value)| schema[key] = value.clone());
     schema["patternProperties"] = json!({"^x-": {"description": "Ignored; a place for YAML anchors"}});
     schema["$defs"] =

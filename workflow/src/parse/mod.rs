@@ -1,6 +1,7 @@
 //! From the text of a file to a checked [`Workflow`].
 
 mod cache;
+mod choices;
 mod control;
 pub(crate) mod document;
 mod graph;
@@ -10,7 +11,7 @@ mod node;
 mod problem;
 pub(crate) mod reader;
 mod schedule;
-mod schemas;
+pub(crate) mod schemas;
 pub(crate) mod settings;
 pub(crate) mod shapes;
 pub(crate) mod templates;
@@ -22,11 +23,10 @@ use indexmap::IndexSet;
 pub use keys::json_schema;
 pub(crate) use problem::suggest;
 pub use problem::{Invalid, Problem};
-pub(crate) use reader::DURATION_MAX;
 
 use self::document::{Entry, Item, Tree};
 use self::graph::Setting;
-use self::reader::{Read, Reader, check_name, entries, integer, only_keys, optional};
+use self::reader::{Read, Reader, check_name, entries, integer, one_or_many, only_keys, optional};
 use self::settings::Settings;
 use crate::inputs::Inputs;
 use crate::{Limits, Workflow};
@@ -164,7 +164,7 @@ impl<'a> Parser<'a, '_, '_> {
         })
     }
 
-    /// Reads a file's `inputs` and `defaults`.
+    /// Reads a file's `inputs`, `images` and `defaults`.
     fn file_setting(&self, root: &'a Item, outer: Setting<'a>) -> Read<(Inputs, Setting<'a>)> {
         let declared = optional(root, "inputs", entries)?.unwrap_or_default();
         let mut inputs = Inputs::default();
@@ -173,6 +173,11 @@ impl<'a> Parser<'a, '_, '_> {
             inputs.0.insert(entry.key.clone(), schemas::input(&entry.value, self.reader)?);
         }
         let mut setting = Setting { inputs: Some(declared.iter().map(|entry| entry.key.as_str()).collect()), ..outer };
+        let mut images = setting.defaults.image.listed.to_vec();
+        for image in root.get("images").map(one_or_many).unwrap_or_default() {
+            images.push(self.reader.fixed(image)?.to_owned());
+        }
+        setting.defaults.image.listed = images.into();
         if let Some(item) = root.get("defaults") {
             setting.defaults = setting.defaults.under(
                 only_keys(item, keys::OF_DEFAULTS)?,
@@ -203,6 +208,11 @@ fn is_short_line(text: &str) -> bool {
 impl Workflow {
     pub fn is_secret_name(name: &str) -> bool {
         (1..=128).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    }
+
+    /// Whether a queue or a volume can have it.
+    pub fn is_name(name: &str) -> bool {
+        crate::units::name(name).is_ok()
     }
 
     /// Whether these can be a label's name and value.

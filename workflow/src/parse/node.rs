@@ -10,7 +10,7 @@ use super::templates::Templates;
 use super::{Parser, Problem, cache, control};
 use crate::definition::{Join, Node, Placement};
 use crate::expression::Template;
-use crate::kinds::{KINDS, Row, Source};
+use crate::kinds::{KINDS, Place, Row, Source};
 
 /// Droveway's own folders in a container.
 const RESERVED_FOLDERS: [&str; 6] = ["src", "in", "out", "droveway", "proc", "dev"];
@@ -42,9 +42,14 @@ impl<'a> Parser<'a, '_, '_> {
         let read_graph =
             &mut |templates: &mut Templates<'a, '_>| self.nested(body, item.get("with"), around, templates);
         let kind = (row.read)(Source { body, node: item, settings: &settings, volumes, templates, read_graph })?;
-        let reserved = |part| kind.program().map_or(0, |program| program.reserved(part));
-        let memory_bytes = reserved(|resources| resources.memory_bytes);
-        let cpu_millis = reserved(|resources| resources.cpu_millis);
+        // The default is for one attempt of a task, which says nothing of a whole graph.
+        let has_tasks = row.place > Place::Coordinator;
+        let timeout = settings.timeout.filter(|_| has_tasks || item.get("timeout").is_some());
+        if has_tasks {
+            timeout.iter().for_each(|timeout| timeout.add_to(&mut templates.uses));
+            settings.queue.add_to(&mut templates.uses);
+            settings.retry.add_to(&mut templates.uses);
+        }
         let joins = [("all", Join::All), ("any", Join::Any), ("always", Join::Always)];
         Ok(Node {
             id: entry.key.as_str().into(),
@@ -59,18 +64,16 @@ impl<'a> Parser<'a, '_, '_> {
             files: optional(item, "files", |item| files(item, templates))?,
             allow_failure: optional(item, "allow_failure", flag)?.unwrap_or(false),
             retry: settings.retry,
-            // The default is for one attempt of a task, which says nothing of a whole graph.
-            timeout: settings.timeout.filter(|_| kind.nested().is_none() || item.get("timeout").is_some()),
+            timeout,
+            has_tasks,
+            queue: settings.queue,
             kind_name: row.name,
             kind,
             concurrency: optional(item, "concurrency", |item| control::concurrency(item, templates))?,
             rate: optional(item, "rate", |item| control::rate(item, templates))?,
             placement: Placement {
-                queue: settings.queue,
                 priority: settings.priority,
                 volumes: volume_names,
-                memory_bytes,
-                cpu_millis,
                 at_most_once: optional(item, "at_most_once", flag)?.unwrap_or(false),
             },
             uses: std::mem::take(&mut templates.uses),

@@ -7,12 +7,9 @@ use super::{Problem, suggest};
 use crate::InputType;
 use crate::expression::OPEN;
 use crate::json;
+use crate::units::{self, Parse, Unreadable};
 
 pub type Read<T> = Result<T, Problem>;
-
-const NAME_BYTES_MAX: usize = 64;
-/// A hundred years: times plus durations stay far from overflow.
-pub const DURATION_MAX: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
@@ -72,14 +69,12 @@ pub fn one_or_many(item: &Item) -> &[Item] {
     }
 }
 
-/// Names become parts of paths and of NATS subjects.
+fn placed(Unreadable { message, help }: Unreadable, span: &std::ops::Range<usize>) -> Problem {
+    Problem { help, ..Problem::new(span, message) }
+}
+
 pub fn check_name(name: &str, span: &std::ops::Range<usize>) -> Read<()> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
-    if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.bytes().all(allowed) && !name.starts_with('-') {
-        return Ok(());
-    }
-    Err(Problem::new(span, format!("{name:?} cannot be a name"))
-        .help(format!("use 1 to {NAME_BYTES_MAX} ASCII letters, digits, `_` and `-`")))
+    units::name(name).map(drop).map_err(|unreadable| placed(unreadable, span))
 }
 
 pub fn count(item: &Item) -> Read<u64> {
@@ -110,11 +105,6 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn name(self, item: &'a Item) -> Read<&'a str> {
-        let name = self.fixed(item)?;
-        check_name(name, &item.span).map(|()| name)
-    }
-
     pub fn choice<T: Copy>(self, item: &'a Item, choices: &[(&str, T)]) -> Read<T> {
         let word = self.fixed(item)?;
         let unknown = || {
@@ -124,38 +114,16 @@ impl<'a> Reader<'a> {
         choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(unknown)
     }
 
+    pub fn parsed<T>(self, item: &'a Item, parse: Parse<T>) -> Read<T> {
+        parse(self.fixed(item)?).map_err(|unreadable| placed(unreadable, &item.span))
+    }
+
     pub fn duration(self, item: &'a Item) -> Read<Duration> {
-        let text = self.fixed(item)?;
-        let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= DURATION_MAX);
-        duration.ok_or_else(|| {
-            Problem::new(&item.span, format!("`{text}` is not a duration"))
-                .help("write it with a unit: 500ms, 30s, 10m, 1h30m, 7d")
-        })
+        self.parsed(item, units::duration)
     }
 
     pub fn period(self, item: &'a Item) -> Read<Duration> {
-        Some(self.duration(item)?)
-            .filter(|time| time.as_millis() > 0)
-            .ok_or_else(|| Problem::new(&item.span, "this must be longer than 0"))
-    }
-
-    pub fn bytes(self, item: &'a Item) -> Read<u64> {
-        let text = self.fixed(item)?;
-        let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()).filter(|bytes| *bytes >= 1 << 20);
-        size.ok_or_else(|| {
-            Problem::new(&item.span, format!("`{text}` is not a size of 1MiB or more"))
-                .help("write it with a unit: 64MiB, 2GiB")
-        })
-    }
-
-    /// Cores, as `0.5` or `500m`, in thousandths.
-    pub fn cpu_millis(self, item: &'a Item) -> Read<u64> {
-        let text = self.fixed(item)?;
-        let millis = text.strip_suffix('m').map_or_else(|| text.parse().map(|cores: f64| cores * 1000.0), str::parse);
-        let millis = millis.ok().filter(|millis| (10.0..=4_096_000.0).contains(millis));
-        millis
-            .map(|millis| millis.round() as u64)
-            .ok_or_else(|| Problem::new(&item.span, format!("`{text}` is not a number of cores from 0.01 to 4096")))
+        self.parsed(item, units::period)
     }
 
     pub fn number(self, item: &'a Item, number: &Option<serde_json::Number>) -> Read<serde_json::Number> {

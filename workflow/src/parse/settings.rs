@@ -4,64 +4,45 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Problem;
-use super::document::{Item, Tree};
-use super::reader::{Read, Reader, count, entries, integer, one_or_many, only_keys_like, optional, required};
+use super::choices::{Choices, variable};
+use super::document::Item;
+use super::reader::{Read, Reader, entries, integer, one_or_many, only_keys_like, optional, required};
 use super::templates::Templates;
-use crate::definition::{Retry, Variable};
+use crate::choice::{Choice, ImageChoice, ResourceChoices, RetryChoices, Variable};
 use crate::network::{BadRule, Rule};
-use crate::task::{Capture, Resources};
-use crate::{Workflow, code};
-
-const RETRIED_CODES: [&str; 15] = [
-    code::EXIT,
-    code::TIMEOUT,
-    code::HTTP,
-    code::NETWORK,
-    code::OUT_OF_MEMORY,
-    code::OUT_OF_DISK,
-    code::OUTPUT,
-    code::START,
-    code::IMAGE,
-    code::INTERNAL,
-    code::AIRALOGY,
-    code::SCRIPT,
-    code::MODEL,
-    code::MCP,
-    code::AGENT,
-];
+use crate::task::Capture;
+use crate::{Workflow, units};
 
 #[derive(Clone)]
 pub struct Settings {
-    pub image: String,
+    pub image: ImageChoice,
     pub user: Option<String>,
     pub workdir: Option<Arc<Variable>>,
     pub env: Vec<Arc<Variable>>,
     pub secrets: Vec<String>,
     pub network: Option<Vec<Rule>>,
     pub capture: Option<Capture>,
-    pub resources: Resources,
-    pub retry: Retry,
-    pub timeout: Option<Duration>,
-    pub queue: String,
+    pub resources: ResourceChoices,
+    pub retry: RetryChoices,
+    pub timeout: Option<Choice<Duration>>,
+    pub queue: Choice<String>,
     pub priority: i32,
 }
 
 impl Settings {
     pub fn usual(priority: i32) -> Self {
-        let image = "base".to_owned();
-        let queue = "default".to_owned();
         Self {
-            image,
+            image: ImageChoice::named("base"),
             user: None,
             workdir: None,
             env: Vec::new(),
             secrets: Vec::new(),
             network: None,
             capture: None,
-            resources: Resources::default(),
-            retry: Retry::default(),
+            resources: ResourceChoices::default(),
+            retry: RetryChoices::default(),
             timeout: None,
-            queue,
+            queue: Choice::Fixed("default".to_owned()),
             priority,
         }
     }
@@ -78,8 +59,9 @@ impl Settings {
         }
         let workdir = optional(item, "workdir", |item| variable("", item, templates, are_defaults))?;
         let captures = [("text", Capture::Text), ("json", Capture::Json), ("lines", Capture::Lines)];
+        let mut choices = Choices { templates, are_defaults };
         Ok(Self {
-            image: optional(item, "image", |item| reader.fixed(item))?.unwrap_or(&self.image).to_owned(),
+            image: choices.image(item, &self.image)?,
             user: optional(item, "user", |item| user(item, reader))?.or_else(|| self.user.clone()),
             workdir: workdir.or_else(|| self.workdir.clone()),
             env,
@@ -89,28 +71,14 @@ impl Settings {
             .unwrap_or_else(|| self.secrets.clone()),
             network: optional(item, "network", |item| network(item, reader))?.or_else(|| self.network.clone()),
             capture: optional(item, "capture", |item| reader.choice(item, &captures))?.or(self.capture),
-            resources: optional(item, "resources", |item| resources(item, reader, self.resources))?
-                .unwrap_or(self.resources),
-            retry: optional(item, "retry", |item| retry(item, reader))?.unwrap_or_else(|| self.retry.clone()),
-            timeout: optional(item, "timeout", |item| reader.period(item))?.or(self.timeout),
-            queue: optional(item, "queue", |item| reader.name(item))?.unwrap_or(&self.queue).to_owned(),
+            resources: optional(item, "resources", |item| choices.resources(item, &self.resources))?
+                .unwrap_or_else(|| self.resources.clone()),
+            retry: optional(item, "retry", |item| choices.retry(item))?.unwrap_or_else(|| self.retry.clone()),
+            timeout: choices.read(item, "timeout", units::period)?.or_else(|| self.timeout.clone()),
+            queue: choices.read(item, "queue", units::name)?.unwrap_or_else(|| self.queue.clone()),
             priority: optional(item, "priority", integer)?.unwrap_or(self.priority),
         })
     }
-}
-
-fn variable<'a>(
-    name: &str,
-    item: &'a Item,
-    templates: &mut Templates<'a, '_>,
-    is_a_default: bool,
-) -> Read<Arc<Variable>> {
-    if is_a_default {
-        templates.uses.inputs.clear();
-    }
-    let value = templates.text_or_null(item)?;
-    let inputs_depth = templates.uses.inputs.first().copied().filter(|_| is_a_default);
-    Ok(Arc::new(Variable { name: name.to_owned(), value, inputs_depth }))
 }
 
 fn user<'a>(item: &'a Item, reader: Reader<'a>) -> Read<String> {
@@ -137,32 +105,4 @@ fn network<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Vec<Rule>> {
         reader.fixed(item)?.parse().map_err(|cause: BadRule| Problem::new(&item.span, cause.to_string()))
     };
     one_or_many(allow).iter().map(rule).collect()
-}
-
-fn resources<'a>(item: &'a Item, reader: Reader<'a>, outer: Resources) -> Read<Resources> {
-    only_keys_like(item, &["memory", "cpu", "pids", "disk"], "{memory: 2GiB, cpu: 0.5}")?;
-    Ok(Resources {
-        memory_bytes: optional(item, "memory", |item| reader.bytes(item))?.or(outer.memory_bytes),
-        cpu_millis: optional(item, "cpu", |item| reader.cpu_millis(item))?.or(outer.cpu_millis),
-        pids: optional(item, "pids", count)?.or(outer.pids),
-        disk_bytes: optional(item, "disk", |item| reader.bytes(item))?.or(outer.disk_bytes),
-    })
-}
-
-fn retry<'a>(item: &'a Item, reader: Reader<'a>) -> Read<Retry> {
-    only_keys_like(item, &["attempts", "backoff", "max_backoff", "on"], "{attempts: 3, backoff: 1s}")?;
-    let usual = Retry::default();
-    let duration = |key| optional(item, key, |item| reader.duration(item));
-    let backoff = duration("backoff")?.unwrap_or(usual.backoff);
-    let cause = |item: &'a Item| match item.tree {
-        Tree::Number(_) => count(item).map(|exit_code| exit_code.to_string()),
-        _ => reader.choice(item, &RETRIED_CODES.map(|code| (code, code))).map(str::to_owned),
-    };
-    Ok(Retry {
-        attempts: optional(item, "attempts", count)?
-            .map_or(usual.attempts, |count| count.try_into().unwrap_or(u32::MAX)),
-        backoff,
-        max_backoff: duration("max_backoff")?.unwrap_or(usual.max_backoff.max(backoff)),
-        on: optional(item, "on", |item| one_or_many(item).iter().map(cause).collect())?,
-    })
 }

@@ -10,12 +10,13 @@ use minijinja::value::Serde;
 use super::document::{Item, Tree};
 use super::reader::{Read, Reader, expected};
 use super::{Problem, suggest};
+use crate::choice::ATTEMPT;
 use crate::expression::{self, Expression, Mention, OPEN, Piece, Template, Uses};
 
 /// Longer ones nest deeply enough to endanger the stack, and belong in a program.
 const EXPRESSION_BYTES_MAX: usize = 4096;
 const RESULT_KEYS: [&str; 3] = ["output", "status", "error"];
-const RUN_KEYS: [&str; 3] = ["id", "scheduled_at", "scheduled_date"];
+pub const RUN_KEYS: [&str; 4] = ["id", "name", "scheduled_at", "scheduled_date"];
 const RUN_KEYS_AT_THE_END: [&str; 2] = ["status", "errors"];
 
 pub struct Templates<'a, 's> {
@@ -200,6 +201,8 @@ impl<'a> Templates<'a, '_> {
                 .help(
                     "a node with `loop` sees `state` and `iteration`, and its `update` and `until` also see `result`",
                 )),
+            [ATTEMPT, ..] => Err(unplaced(format!("`{ATTEMPT}` is not known here"))
+                .help("it exists in `queue`, `resources`, `timeout`, `retry` and `image`")),
             [name @ ("item" | "index"), ..] => Err(unplaced(format!("`{name}` is not known here"))
                 .help("it exists in a node with `map`, but not in its `when` or `map`")),
             [name, ..] => {

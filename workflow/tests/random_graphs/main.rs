@@ -37,6 +37,7 @@ impl Harness<'_> {
             id: "run".to_owned(),
             inputs: Data::inline(r#"{"x":1}"#),
             files: BTreeMap::new(),
+            mounts: Vec::new(),
             scheduled_at: None,
             limits: Limits::default(),
         };
@@ -72,6 +73,7 @@ impl Harness<'_> {
                 Effect::Evaluate(evaluation) => self.evaluations.push_back(evaluation),
                 Effect::Dispatch(assignment) => self.tasks.push(assignment),
                 Effect::Stop { attempt, running } => self.tasks.retain(|task| running || task.attempt != attempt),
+                Effect::FollowChild(_) | Effect::CancelChild { .. } => unreachable!("no graph here has a call"),
                 Effect::Acquire { .. } => unreachable!("no workflow here has a key"),
             }
         }
@@ -145,6 +147,7 @@ impl Harness<'_> {
                     actor: "test".to_owned(),
                     digest: None,
                     comment: String::new(),
+                    value: None,
                 };
                 return Some(run.decide(decision, self.now).unwrap());
             }

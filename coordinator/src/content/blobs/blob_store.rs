@@ -51,6 +51,14 @@ pub struct BlobStore {
     pub(super) wanted_at: Mutex<HashMap<Name, u64>>,
     /// Write-held from the last look at `wanted_at` to the removal of a blob.
     pub(super) sweeping: RwLock<()>,
+    pub(super) allowances: Mutex<HashMap<Namespace, Arc<Allowance>>>,
+}
+
+/// A namespace's quota of stored bytes.
+pub(super) struct Allowance {
+    pub bytes_max: u64,
+    /// `None` until its blobs have been listed.
+    pub used: tokio::sync::Mutex<Option<u64>>,
 }
 
 /// The blobs of one namespace. Another's cannot be reached from here, whatever their digest.
@@ -129,6 +137,7 @@ impl BlobStore {
             pinned: Mutex::default(),
             wanted_at: Mutex::default(),
             sweeping: RwLock::default(),
+            allowances: Mutex::default(),
         })
     }
 
@@ -316,6 +325,7 @@ impl Blobs<'_> {
         } else {
             digest_of(&bytes)
         };
+        self.all.add_to_count(self.namespace, self.bytes_to_count(&blob).await? as i64).await?;
         self.all.objects.put(&self.wanted_key(&blob.digest).await?, bytes.into()).await?;
         self.all.findings.note_sound(self.name(&blob.digest), SystemTime::now());
         Ok(blob)
@@ -332,8 +342,26 @@ impl Blobs<'_> {
         Ok(())
     }
 
-    /// Keeps the content only if it is what `expected` says.
+    /// What it would add to the namespace's count.
+    async fn bytes_to_count(&self, blob: &Blob) -> Result<u64> {
+        let counts = self.all.has_a_quota(self.namespace) && self.size(&blob.digest).await?.is_none();
+        Ok(if counts { blob.size } else { 0 })
+    }
+
+    /// Keeps the content only if it is what `expected` says, and the quota has room. It must not be dropped halfway.
     pub async fn receive(&self, expected: &Blob, content: impl Stream<Item = Result<Bytes>>) -> Result<()> {
+        let bytes = self.bytes_to_count(expected).await?;
+        if bytes > 0 {
+            self.all.take_room(self.namespace, bytes).await?;
+        }
+        let written = self.write(expected, content).await;
+        if written.is_err() {
+            self.all.add_to_count(self.namespace, -(bytes as i64)).await?;
+        }
+        written
+    }
+
+    async fn write(&self, expected: &Blob, content: impl Stream<Item = Result<Bytes>>) -> Result<()> {
         let mut writer = BufWriter::with_capacity(
             Arc::clone(&self.all.objects),
             self.wanted_key(&expected.digest).await?,

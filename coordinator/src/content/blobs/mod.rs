@@ -3,6 +3,7 @@
 mod blob_store;
 mod checking;
 mod objects;
+mod quota;
 
 mod sweeping;
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
-use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Task, TaskResult, Ticket, worker_message};
+use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Task, TaskResult, Ticket, Turn, worker_message};
 use droveway_workflow::machine::{Attempt, Outcome};
 
 use super::state::{Action, Board, Entry, Number, Phase, State};
@@ -20,9 +20,16 @@ impl Board {
     pub fn receive(&mut self, id: &WorkerId, message: worker_message::Kind, now: Now) {
         match message {
             worker_message::Kind::Heartbeat(heartbeat) => self.heartbeat(id, heartbeat, now),
-            worker_message::Kind::Claim(ticket) => self.claim(id, ticket, now),
+            worker_message::Kind::Claim(ticket) => {
+                let number = self.redeem(id, ticket, now);
+                self.answer_claim(id, ticket, number, now);
+            }
+            worker_message::Kind::Turn(Turn { lane, ticket }) => {
+                let number = self.take_turn(id, &lane, now);
+                self.answer_claim(id, ticket.unwrap_or_default(), number, now);
+            }
             worker_message::Kind::Result(result @ TaskResult { lease: Some(lease), .. }) => {
-                self.report(id, lease, result)
+                self.report(id, lease, result, now)
             }
             worker_message::Kind::Elsewhere(elsewhere) => {
                 if let Some(worker) = self.workers.0.get_mut(id) {
@@ -39,8 +46,8 @@ impl Board {
         }
     }
 
-    fn claim(&mut self, id: &WorkerId, ticket: Ticket, now: Now) {
-        let Some(number) = self.redeem(id, ticket, now) else { return self.refuse_claim(id, ticket) };
+    fn answer_claim(&mut self, id: &WorkerId, ticket: Ticket, number: Option<Number>, now: Now) {
+        let Some(number) = number else { return self.refuse_claim(id, ticket) };
         let entry = self.entry(number);
         // Where a second holder would break a promise, a restart must know of the first.
         let must_be_recorded = entry.job.assignment.node.placement().at_most_once || entry.gates().next().is_some();
@@ -49,6 +56,10 @@ impl Board {
             self.grant(number, id, lease, ticket);
         }
         self.lease(number, id, lease, must_be_recorded.then_some(ticket), now);
+        let namespace = self.entry(number).job.namespace().clone();
+        // Its lane needs another ticket, and those for which the quota was being saved may go on.
+        self.use_freed_quota(&namespace, now);
+        self.publish(&self.entry(number).shape.lane_name(), now);
     }
 
     fn refuse_claim(&mut self, id: &WorkerId, ticket: Ticket) {
@@ -131,6 +142,7 @@ impl Board {
             worker.reserve(&entry.shape);
         }
         if matches!(before, State::Queued) {
+            self.accounts.entry(entry.job.namespace().clone()).and_modify(|account| account.add(&entry.shape));
             if let Some((permit, period)) = &entry.job.assignment.plan.rate {
                 let key = Key::Rate(entry.job.namespace().clone(), permit.key.clone());
                 self.gates.leave(&key, &Party::Task(number));
@@ -199,7 +211,7 @@ impl Board {
     }
 
     /// A result counts once, and only under the current lease.
-    fn report(&mut self, id: &WorkerId, lease: Lease, mut result: TaskResult) {
+    fn report(&mut self, id: &WorkerId, lease: Lease, mut result: TaskResult, now: Now) {
         let Some(number) = self.leased_to(id, lease) else { return self.answer_for_unknown(id, lease) };
         let entry = self.entry_mut(number);
         let finished = Finished {
@@ -213,6 +225,10 @@ impl Board {
         if let Some(worker) = self.workers.0.get_mut(id) {
             worker.release(&self.entries[&number].shape);
         }
+        let Entry { job, shape, .. } = &self.entries[&number];
+        let namespace = job.namespace().clone();
+        self.accounts.entry(namespace.clone()).and_modify(|account| account.remove(shape));
+        self.use_freed_quota(&namespace, now);
         self.notify_run(number);
     }
 

@@ -12,7 +12,7 @@ impl Board {
     /// more of a lane until it has claimed what it has: one that is frozen holds up nobody.
     pub(super) fn make_offers(&mut self) {
         for (name, lane) in self.lanes.iter().filter(|(_, lane)| lane.is_stalled) {
-            let mut waiting = lane.line.len();
+            let mut waiting = lane.backlog(&self.accounts);
             let mut open: Vec<_> = self.workers.0.iter_mut().filter(|(_, worker)| !worker.has_offer(name)).collect();
             open.sort_by_key(|(_, worker)| std::cmp::Reverse(worker.room_for(&lane.shape)));
             for (id, worker) in open {

@@ -1,17 +1,17 @@
 //! The way of a task from its dispatch to its claim.
 
-use std::cmp::Reverse;
-
+use droveway_proto::subjects::queue_of;
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
-use droveway_proto::v1::{Lanes, Room, Ticket, lanes};
+use droveway_proto::v1::{Lanes, Ticket, lanes};
 use droveway_workflow::machine::Attempt;
 
 use super::state::{Action, Board, Number, Phase, State};
 use crate::dispatch::gates::{Key, Party};
 use crate::dispatch::job::RunPermit;
-use crate::dispatch::lane::{Lane, Shape};
+use crate::dispatch::lane::{Lane, STARVED_MS};
 use crate::dispatch::notice::Notice;
 use crate::dispatch::roster::WorkerId;
+use crate::dispatch::shape::Shape;
 use crate::dispatch::time::Now;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -19,8 +19,6 @@ use crate::store::RateStart;
 
 /// How long workers go on pulling from an empty lane that is not a queue's own.
 const LANE_IDLE_MS: u64 = 60_000;
-/// How long smaller reservations may overtake a larger one.
-const STARVED_MS: u64 = 5000;
 
 impl Board {
     pub fn acquire(&mut self, run: &RunId, request: RunPermit, now: Now) {
@@ -78,15 +76,23 @@ impl Board {
         if self.phase(entry.job.namespace()) != Some(Phase::Open) {
             return;
         }
+        let namespace = entry.job.namespace().clone();
         let name = entry.shape.lane_name();
         if !self.lanes.contains_key(&name) {
             self.add_lane(entry.shape.clone(), now);
-            self.actions.push_back(Action::Declare { lane: name.clone() });
-            self.tell_all_their_lanes();
+            // Otherwise the transport and the workers hear of it when one comes that can serve it.
+            if self.lanes[&name].slots > 0 {
+                self.actions.push_back(Action::Declare { lane: name.clone() });
+                self.tell_all_their_lanes();
+            }
         }
-        if let Some(lane) = self.lanes.get_mut(&name) {
-            lane.line.push(number, priority, &group);
-            lane.used_at = now;
+        let Some(lane) = self.lanes.get_mut(&name) else { return };
+        lane.push(&namespace, number, priority, &group, now);
+        // Its ticket is behind those of the other coordinators, and must not wait for the next tick to overtake them.
+        let is_news = !self.is_alone && lane.told_weight == Some(0) && !self.is_fenced;
+        let is_crowded_out = is_news && !self.workers.0.values().any(|worker| worker.has_room_for(&lane.shape));
+        if is_crowded_out && self.weigh_lanes() {
+            self.tell_all_their_lanes();
         }
         self.publish(&name, now);
     }
@@ -94,31 +100,33 @@ impl Board {
     /// Takes a task that is queued out of its lane.
     pub(super) fn leave_lane(&mut self, number: Number) {
         let queued = self.entries.get(&number).filter(|entry| matches!(entry.state(), State::Queued));
-        if let Some(lane) = queued.and_then(|entry| self.lanes.get_mut(&entry.shape.lane_name())) {
-            lane.line.remove(&number);
+        if let Some(entry) = queued
+            && let Some(lane) = self.lanes.get_mut(&entry.shape.lane_name())
+        {
+            lane.remove(entry.job.namespace(), number);
         }
     }
 
-    /// Spends a ticket, and takes the first task of its queue that this worker has room for.
+    /// Spends a ticket, and takes the next task of its queue that this worker has room for.
     pub(super) fn redeem(&mut self, id: &WorkerId, ticket: Ticket, now: Now) -> Option<Number> {
         let number = (ticket.epoch == self.epoch).then_some(ticket.number)?;
         let name = self.take_offer(id, number).or_else(|| self.take_published(number, now))?;
-        let queue = self.lanes.get(&name)?.shape.queue.clone();
-        let worker = self.workers.0.get(id).filter(|_| !self.is_fenced);
-        let open = self
-            .lanes
-            .values_mut()
-            .filter(|lane| lane.shape.queue == queue && worker.is_some_and(|worker| worker.has_room_for(&lane.shape)));
-        let best = open
-            .filter_map(|lane| Some(((Reverse(lane.line.first()?.0), lane.served_as), lane)))
-            .min_by_key(|(rank, _)| *rank);
-        let number = best.and_then(|(_, lane)| {
-            self.last_number += 1;
-            lane.served_as = self.last_number;
-            lane.waiting_since = now;
-            lane.line.pop()
-        });
-        self.publish(&name, now);
+        let number = self.take_next(queue_of(&name), id, now);
+        // Otherwise that follows the lease, which changes what the quota allows.
+        if number.is_none_or(|number| self.entry(number).shape.lane_name() != name) {
+            self.publish(&name, now);
+        }
+        number
+    }
+
+    /// The same, for a worker that has passed another coordinator's ticket over.
+    pub(super) fn take_turn(&mut self, id: &WorkerId, name: &str, now: Now) -> Option<Number> {
+        let number = self.take_next(queue_of(name), id, now);
+        // The lane may have closed meanwhile, and the task be from another.
+        if let Some(lane) = self.lanes.get_mut(name) {
+            lane.note_turn(now);
+            lane.told_weight = lane.told_weight.filter(|_| number.is_some());
+        }
         number
     }
 
@@ -132,9 +140,9 @@ impl Board {
         Some(name.clone())
     }
 
-    fn publish(&mut self, name: &str, now: Now) {
+    pub(super) fn publish(&mut self, name: &str, now: Now) {
         let Some(lane) = self.lanes.get_mut(name).filter(|_| !self.is_fenced) else { return };
-        while lane.lacks_a_ticket() {
+        for _ in 0..lane.tickets_lacking(&self.accounts) {
             self.last_number += 1;
             lane.note_ticket(self.last_number, now);
             let ticket = Ticket { epoch: self.epoch, number: self.last_number };
@@ -163,7 +171,11 @@ impl Board {
             .iter()
             .filter(|(_, lane)| worker.slots_for(&lane.shape) > 0 && !worker.is_saving_against(&lane.shape));
         let lanes = served
-            .map(|(name, lane)| lanes::Lane { name: name.clone(), reserves: Some(worker.share(&lane.shape)) })
+            .map(|(name, lane)| lanes::Lane {
+                name: name.clone(),
+                reserves: Some(worker.share(&lane.shape)),
+                weight: lane.told_weight.unwrap_or(0),
+            })
             .collect();
         Some(Lanes { lanes, is_saving: worker.saving_for.is_some() })
     }
@@ -200,22 +212,31 @@ impl Board {
         }
         let before = self.lanes.len();
         self.lanes.retain(|_, lane| {
-            lane.line.len() > 0 || now < lane.used_at + LANE_IDLE_MS || (lane.shape.is_plain() && lane.slots > 0)
+            !lane.lines.is_empty() || (lane.slots > 0 && (lane.shape.is_plain() || now < lane.used_at + LANE_IDLE_MS))
         });
-        if self.save_room(now) || self.lanes.len() < before {
+        self.shares.retain(|queue, _| self.lanes.contains_key(queue));
+        self.save_quota(now);
+        let have_weights_changed = self.weigh_lanes();
+        if self.save_room(now) || have_weights_changed || self.lanes.len() < before {
             self.tell_all_their_lanes();
         }
     }
 
     /// Has one worker save its room for each lane that is starved of it. Returns whether anything changed.
     fn save_room(&mut self, now: Now) -> bool {
-        self.lanes.values_mut().filter(|lane| lane.line.len() == 0).for_each(|lane| lane.waiting_since = now);
-        let reserving = || self.lanes.values().filter(|lane| lane.shape.reserves != Room::default());
-        let priority = |lane: &Lane| lane.line.first().map(|(priority, _)| priority);
+        let accounts = &self.accounts;
+        let idle = self.lanes.values_mut().filter(|lane| lane.ready(accounts).next().is_none());
+        idle.for_each(|lane| lane.waiting_since = now);
+        let reserving = || self.lanes.values().filter(|lane| lane.shape.reserves_room());
+        // Priority counts only within a namespace.
+        let is_outranked = |lane: &Lane, namespace, priority| {
+            let beside = reserving().filter(|other| other.shape.queue == lane.shape.queue);
+            beside.filter_map(|other| other.lines.get(namespace)).any(|line| line.priority() > priority)
+        };
         let starved: Vec<&Shape> = reserving()
             .filter(|lane| now >= lane.waiting_since + STARVED_MS)
             .filter(|lane| {
-                !reserving().any(|other| other.shape.queue == lane.shape.queue && priority(other) > priority(lane))
+                lane.ready(accounts).any(|(namespace, line, _)| !is_outranked(lane, namespace, line.priority()))
             })
             .map(|lane| &lane.shape)
             .collect();
@@ -246,6 +267,7 @@ impl Board {
         entry
             .gates()
             .find_map(|(key, _)| self.gates.reason(&key, &Party::Task(*number)))
+            .or_else(|| self.accounts.get(entry.job.namespace())?.reason(&entry.shape))
             .or_else(|| Some(self.workers.reason(&entry.shape)))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
+use droveway_proto::shares::Shares;
 use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{self, Grant, Hello, Lease, Ticket};
 use droveway_workflow::machine::Attempt;
@@ -10,9 +11,10 @@ use droveway_workflow::machine::Attempt;
 use crate::access::TaskSecrets;
 use crate::dispatch::gates::{Gates, Key, Party};
 use crate::dispatch::job::Job;
-use crate::dispatch::lane::{Lane, Shape};
+use crate::dispatch::lane::{Accounts, Lane};
 use crate::dispatch::notice::{Finished, Notice};
 use crate::dispatch::roster::{Roster, Worker, WorkerId};
+use crate::dispatch::shape::Shape;
 use crate::dispatch::time::Now;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -226,6 +228,9 @@ pub struct Board {
     pub(super) gates: Gates,
     pub(super) run_keys: HashMap<RunId, Key>,
     pub(super) lanes: BTreeMap<String, Lane>,
+    pub(super) accounts: Accounts,
+    /// By queue.
+    pub(super) shares: HashMap<String, Shares<Namespace>>,
     pub(super) workers: Roster,
     pub offers_taken: u64,
     pub(super) actions: VecDeque<Action>,
@@ -292,16 +297,23 @@ impl Board {
         if matches!(self.phase(job.namespace()), None | Some(Phase::Closing)) {
             return;
         }
+        let shape = Shape::of(&job.assignment);
+        let objection = || self.objection_to(&job).or_else(|| self.objection_to_a_lane(job.namespace(), &shape));
+        if !job.assignment.running
+            && let Some(objection) = objection()
+        {
+            return self.refuse(job, objection);
+        }
         self.last_number += 1;
         let number = self.last_number;
         let until = now + self.await_ms_in(job.namespace());
         let was_running = job.assignment.running;
         let state = if was_running { State::Awaited { until } } else { State::Queued };
         let earlier_leases_end = now + self.tenure(job.namespace()).earlier_leases.as_millis() as u64;
-        let shape = Shape::of(job.assignment.node.placement());
         let entry = Entry { shape, job, state, must_stop: false, earlier_leases_end, hello_sent_at_ms: 0 };
         if was_running {
             self.awaited.insert(number);
+            self.accounts.entry(entry.job.namespace().clone()).and_modify(|account| account.add(&entry.shape));
             for (key, _) in entry.gates().filter(|(key, _)| matches!(key, Key::Tasks(..))) {
                 self.gates.hold(&key, Party::Task(number));
             }
@@ -386,7 +398,7 @@ impl Board {
     pub fn queues(&self) -> BTreeMap<String, Load> {
         let mut queues = BTreeMap::<String, Load>::new();
         for lane in self.lanes.values() {
-            queues.entry(lane.shape.queue.clone()).or_default().backlog += lane.line.len();
+            queues.entry(lane.shape.queue.clone()).or_default().backlog += lane.backlog(&self.accounts);
         }
         for worker in self.workers() {
             for queue in worker.queues {
@@ -398,7 +410,12 @@ impl Board {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.by_lease.is_empty() && self.run_keys.is_empty() && self.gates.is_empty()
+        let is_unused = self.accounts.values().all(|account| account.running == 0);
+        is_unused
+            && self.entries.is_empty()
+            && self.by_lease.is_empty()
+            && self.run_keys.is_empty()
+            && self.gates.is_empty()
     }
 
     /// Its own tasks on connected workers.
@@ -449,6 +466,10 @@ impl Board {
         self.by_attempt.remove(&(entry.job.run.clone(), entry.job.assignment.attempt.clone()));
         self.awaited.remove(&number);
         self.end_lease(&entry);
+        if matches!(entry.state(), State::Awaited { .. } | State::Leased { .. }) {
+            self.accounts.entry(entry.job.namespace().clone()).and_modify(|account| account.remove(&entry.shape));
+            self.use_freed_quota(entry.job.namespace(), now);
+        }
         for (key, _) in entry.gates() {
             self.gates.leave(&key, &Party::Task(number));
         }

@@ -16,6 +16,7 @@ fn is_queued_in(entry: &Entry, namespace: &Namespace) -> bool {
 impl Board {
     pub fn load_namespace(&mut self, namespace: &Namespace, tenure: Tenure) {
         self.tenures.insert(namespace.clone(), (tenure, Phase::Loading));
+        self.accounts.insert(namespace.clone(), Default::default());
     }
 
     /// All of its active runs are restored.
@@ -46,6 +47,7 @@ impl Board {
     pub fn drop_namespace(&mut self, namespace: &Namespace, now: Now) {
         self.tenures.remove(namespace);
         self.remove_where(|entry| entry.job.namespace() == namespace, now);
+        self.accounts.remove(namespace);
         self.run_keys.retain(|_, key| key.namespace() != namespace);
         self.gates.drop_namespace(namespace);
     }

@@ -7,7 +7,7 @@ use droveway_proto::v1;
 use droveway_workflow::Data;
 use droveway_workflow::machine::{Effect, Event, Run, Start};
 
-use super::{Action, Board, Leasing, Tenure};
+use super::state::{Action, Board, Leasing, Tenure};
 use crate::content::workflows::Compiled;
 use crate::dispatch::job::{Holder, Job, Origin};
 use crate::dispatch::notice::Notice;
@@ -16,13 +16,14 @@ use crate::run_id::RunId;
 use crate::store::RateStart;
 
 /// The first task of a new run of this workflow.
-fn job(run: &RunId, text: &str) -> Job {
-    let name = (Namespace::stored("a"), "digest".to_owned());
+pub fn first_job(namespace: &Namespace, run: &RunId, text: &str) -> Job {
+    let name = (namespace.clone(), "digest".to_owned());
     let workflow = Arc::new(Compiled::new(name, v1::Workflow::from_text(text), &Default::default(), false).unwrap());
     let start = Start {
         id: run.to_string(),
         inputs: Data::inline("{}"),
         files: Default::default(),
+        mounts: Vec::new(),
         scheduled_at: None,
         limits: Default::default(),
     };
@@ -50,10 +51,10 @@ fn a_task_that_is_cancelled_between_two_gates_leaves_both() {
     let earlier = RateStart { namespace: "a".to_owned(), key: "r".to_owned(), until_ms: 1000 };
     board.note_start(earlier, 0, 0);
     board.open_namespace(&namespace, 0);
-    let first = job(&cancelled, text);
+    let first = first_job(&namespace, &cancelled, text);
     let attempt = first.assignment.attempt.clone();
     board.add(first, 0);
-    board.add(job(&next, text), 0);
+    board.add(first_job(&namespace, &next, text), 0);
     assert!(board.queues().is_empty());
 
     // The rate limit has a free place by now, and no tick has given it away.
@@ -67,10 +68,11 @@ fn a_task_whose_grant_died_with_its_coordinator_is_lost_once_its_worker_answers_
     let lease = Duration::from_secs(30);
     let mut board = Board::new(Leasing { epoch: 2, is_alone: false, lease, longest_lease: Some(lease) });
     let (holder, another) = ("holder.token".into(), "another.token".into());
-    board.connect(&holder, v1::Hello::default(), 0);
-    board.connect(&another, v1::Hello::default(), 0);
+    let hello = v1::Hello { protocol: droveway_proto::WORKER_PROTOCOL, ..v1::Hello::default() };
+    board.connect(&holder, hello.clone(), 0);
+    board.connect(&another, hello, 0);
     board.load_namespace(&namespace, Tenure { epoch: 2, previous_epoch: 1, earlier_leases: lease });
-    let mut restored = job(&"00000000001-aaaaaa".parse().unwrap(), "nodes: {a: {echo: 1}}");
+    let mut restored = first_job(&namespace, &"00000000001-aaaaaa".parse().unwrap(), "nodes: {a: {echo: 1}}");
     restored.assignment.running = true;
     let recorded = Holder { worker: Arc::clone(&holder), lease: v1::Lease { epoch: 1, number: 7 } };
     restored.origin = Origin::Restored(Some(recorded));

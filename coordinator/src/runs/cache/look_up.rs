@@ -29,7 +29,7 @@ impl CacheLookUp<'_> {
     /// Fills in the task's key, and returns the newest result under it, expired or not.
     pub async fn find(&self, CachedTask { path, node, plan }: CachedTask<'_>) -> Result<Option<CachedResult>> {
         let Self { blobs, workflow, .. } = *self;
-        let [image, source] = workflow.content_of(node).unwrap_or_default();
+        let [image, source] = workflow.content_of(node, plan).unwrap_or_default();
         let source = self.cache.of_archive(blobs, source, workflow.selection_for(node)).await?;
         let files = match &plan.files {
             Some(list) => self.cache.of_input_files(blobs, list).await?,

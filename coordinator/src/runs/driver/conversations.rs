@@ -78,6 +78,9 @@ impl<W: World> Driver<W> {
             return Err(Error::invalid(Refusal::NotWaiting(decision.path)));
         };
         approval.check(decision.digest).map_err(Error::invalid)?;
+        if decision.value.is_some() {
+            return Err(Error::invalid(Refusal::TakesNoValue(decision.path)));
+        }
         let answer = Answer { approve: decision.approves, reason: decision.comment, ..Answer::default() };
         self.instruct(&path, Instruction::Answer(answer), act)
     }

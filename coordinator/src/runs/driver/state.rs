@@ -7,12 +7,13 @@ use droveway_proto::v1::{RunSummary, Status};
 use droveway_workflow::machine::{CacheUse, Evaluation, Run};
 
 use super::stored::{Conversations, Stored};
-use super::world::{Observation, World};
+use super::world::{ChildOrder, Observation, World};
 use crate::access::{Sealed, TaskSecrets};
 use crate::content::workflows::Compiled;
 use crate::convert::{to_record, to_start};
 use crate::dispatch::{Command, Group, Holder};
 use crate::run_id::RunId;
+use crate::runs::lines;
 use crate::runs::message::Reply;
 use crate::runs::new_run::NewRun;
 use crate::store::{CachedResult, Change, Commit, Mutation};
@@ -66,6 +67,9 @@ pub(super) struct Turn {
     pub evaluations: usize,
     /// What the cache has for the task that was just evaluated.
     pub cached: Option<CachedResult>,
+    /// The run for the call that was just evaluated.
+    pub new_child: Option<NewRun>,
+    pub child_orders: Vec<(RunId, ChildOrder)>,
     /// In the first turn of a run that is restored: the starts that were recorded, by path.
     pub recorded_holders: Option<HashMap<String, Holder>>,
 }
@@ -83,10 +87,12 @@ impl<W: World> Driver<W> {
 
     pub fn of_stored(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, reply: Reply) -> Self {
         let mut turn = Turn { reply: Some(reply), ..Turn::default() };
-        if stored.sequence == 0 {
+        // It has not begun, or has not since it was resumed.
+        if stored.latest.iter().all(|change| !change.path.is_empty() || change.status() == Status::Pending) {
             let namespace = stored.header.namespace.clone();
             turn.commit.add(Mutation::AdmitRun { run: id.clone(), namespace, batch: stored.header.batch.clone() });
-        } else {
+        }
+        if stored.sequence > 0 {
             let holder =
                 |change: &Change| Some(Holder { lease: change.lease?, worker: change.worker_id.as_str().into() });
             let holders = stored.latest.iter().filter_map(|change| Some((change.path.clone(), holder(change)?)));
@@ -142,7 +148,8 @@ impl<W: World> Driver<W> {
 
     /// A run that is not busy holds no other run back.
     pub fn is_busy(&self) -> bool {
-        !self.machine.is_idle() || self.has_evaluations()
+        let keeps_its_place = lines::limit_of(&self.batch).is_some();
+        !self.machine.is_idle() || self.has_evaluations() || (keeps_its_place && !self.machine.has_ended())
     }
 
     pub fn take_unloaded_conversations(&mut self) -> Vec<Arc<str>> {

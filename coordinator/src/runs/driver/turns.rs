@@ -5,9 +5,10 @@ use std::sync::Arc;
 use droveway_workflow::machine::{Assignment, Decision, Effect, Evaluated, Evaluation, Event, Millis};
 
 use super::state::{Driver, Turn, awaits_approval};
-use super::world::{Observation, World};
+use super::world::{ChildOrder, Observation, World};
 use crate::convert::to_change;
 use crate::dispatch::{Command, Finished, Job, Notice, Origin, RunPermit, Started};
+use crate::run_id::RunId;
 use crate::runs::message::{Cancel, Message, Request};
 use crate::store::{Act, CachedResult, Change, Mutation, RateStart, log_name};
 use crate::{Error, Result};
@@ -26,8 +27,9 @@ impl<W: World> Driver<W> {
                 Ok(()) => self.turn.reply = Some(reply),
                 refused => reply.send(refused),
             },
+            Message::ChildEnded(child, Some(ending)) => self.apply(Event::ChildEnded(child.as_str().into(), *ending)),
             Message::Wake => self.apply(Event::Wake),
-            Message::Continue => {}
+            Message::Continue | Message::ChildEnded(_, None) => {}
         }
     }
 
@@ -126,6 +128,8 @@ impl<W: World> Driver<W> {
                     None => self.dispatch(assignment),
                 },
                 Effect::Stop { attempt, running } => self.turn.commands.push(Command::Stop { attempt, running }),
+                Effect::FollowChild(child) => self.follow_child(&child),
+                Effect::CancelChild { child, force } => self.order_child(&child, ChildOrder::Cancel { force }),
                 Effect::ForgetConversation(path) => self.forget_conversation(&path),
                 Effect::SubagentEnded { task, number, subagent } => ended_subagents.push((task, number, subagent)),
             }
@@ -191,13 +195,11 @@ impl<W: World> Driver<W> {
     }
 
     pub fn commit_turn(&mut self) {
-        let Turn { mut commit, changes, mut commands, reply, .. } = std::mem::take(&mut self.turn);
+        let Turn { mut commit, changes, mut commands, reply, child_orders, .. } = std::mem::take(&mut self.turn);
         let has_ended = self.machine.has_ended();
         if let Some(ending) = changes.last().filter(|change| change.path.is_empty() && change.status().has_ended()) {
             assert!(has_ended, "{} goes on after the record of its end", self.id);
-            self.summary.status = ending.status;
-            self.summary.ended_at_ms = ending.at_ms;
-            commit.add(Mutation::EndRun { run: self.id.clone(), summary: self.summary.clone() });
+            commit.end_run(self.id.clone(), &mut self.summary, ending);
             self.world.observe(&self.id, Observation::RunEnded(&self.summary));
         }
         if has_ended {
@@ -208,13 +210,19 @@ impl<W: World> Driver<W> {
         self.sequence += changes.len() as u64;
         commit.add_changes(&self.summary.namespace, &self.id, after, changes);
 
-        let is_urgent = reply.is_some() || !commands.is_empty();
+        let is_urgent = reply.is_some() || !commands.is_empty() || !child_orders.is_empty();
+        let parent: Option<RunId> =
+            Some(&self.summary.parent).filter(|id| has_ended && !id.is_empty()).and_then(|id| id.parse().ok());
         let world = self.world.clone();
         let run = self.id.clone();
         // The store's writer calls this after the sync. From here the commands reach `Dispatcher::execute`.
         let announce = move || {
             world.dispatch(&run, commands);
+            for (child, order) in child_orders {
+                world.order_child(&run, child, order);
+            }
             world.committed(&run, has_ended);
+            parent.inspect(|parent| world.child_ended(parent, &run));
             if let Some(reply) = reply {
                 reply.send(Ok(()));
             }

@@ -2,7 +2,7 @@ use droveway_proto::v1::RunSummary;
 use droveway_workflow::machine::{Attempt, Millis, Outcome};
 
 use crate::access::TaskSecrets;
-use crate::dispatch::Command;
+use crate::dispatch::{Command, Group};
 use crate::run_id::RunId;
 use crate::store::{CachedResult, Commit};
 
@@ -17,7 +17,23 @@ pub trait World: Clone + Send + 'static {
     fn log_is_stored(&self, run: &RunId, attempt: &Attempt);
     fn result_is_cached(&self, key: &str, result: &CachedResult);
     fn dispatch(&self, run: &RunId, commands: Vec<Command>);
+    fn order_child(&self, parent: &RunId, child: RunId, order: ChildOrder);
     fn committed(&self, run: &RunId, has_ended: bool);
+    /// Sends the parent a `Message::ChildEnded`.
+    fn child_ended(&self, parent: &RunId, child: &RunId);
+}
+
+/// About the run of a `call`.
+pub enum ChildOrder {
+    /// It is stored, and gets an actor at once.
+    Start {
+        line: Group,
+    },
+    /// Unless it is active, its parent is told now that it has ended.
+    Follow,
+    Cancel {
+        force: bool,
+    },
 }
 
 /// For those who watch the cluster. Nothing that a run does depends on it.

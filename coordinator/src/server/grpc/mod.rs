@@ -1,5 +1,6 @@
 //! The gRPC services.
 
+mod batches;
 mod blobs;
 mod call;
 mod operations;

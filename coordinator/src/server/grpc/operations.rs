@@ -29,7 +29,39 @@ impl Operations for Api {
 
     async fn register(&self, request: Request<Workflow>) -> Reply<Schedule> {
         let (caller, request) = open(request)?;
-        reply(self.0.register(caller, request, Registration::Webhook).await?)
+        reply(self.0.register(caller, request, Registration::Workflow).await?)
+    }
+
+    type ListWorkflowsStream = Outgoing<StoredWorkflow>;
+
+    async fn list_workflows(&self, request: Request<ListWorkflowsRequest>) -> Reply<Self::ListWorkflowsStream> {
+        let (caller, request) = open(request)?;
+        reply_with_all(self.0.list_workflows(&caller, &request.name).await?)
+    }
+
+    async fn get_workflow(&self, request: Request<GetWorkflowRequest>) -> Reply<StoredWorkflow> {
+        let (caller, request) = open(request)?;
+        reply(self.0.get_workflow(&caller, &request.name).await?)
+    }
+
+    async fn run_schedule(&self, request: Request<RunScheduleRequest>) -> Reply<SubmitResponse> {
+        let (caller, request) = open(request)?;
+        reply(SubmitResponse { id: self.0.run_schedule(caller, request).await?.to_string() })
+    }
+
+    async fn backfill_schedule(&self, request: Request<BackfillRequest>) -> Reply<BackfillResponse> {
+        let (caller, request) = open(request)?;
+        reply(self.0.backfill_schedule(caller, request).await?)
+    }
+
+    async fn set_quota(&self, request: Request<SetQuotaRequest>) -> Reply<Quota> {
+        let (caller, request) = open(request)?;
+        reply(self.0.set_quota(&caller, request).await?)
+    }
+
+    async fn list_quotas(&self, request: Request<ListQuotasRequest>) -> Reply<ListQuotasResponse> {
+        let (caller, _) = open(request)?;
+        reply(ListQuotasResponse { quotas: self.0.list_quotas(&caller).await? })
     }
 
     async fn list_schedules(&self, request: Request<ListSchedulesRequest>) -> Reply<ListSchedulesResponse> {

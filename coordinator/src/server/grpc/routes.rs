@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use droveway_proto::v1::batches_server::BatchesServer;
 use droveway_proto::v1::blobs_server::BlobsServer;
 use droveway_proto::v1::operations_server::OperationsServer;
 use droveway_proto::v1::runs_server::RunsServer;
@@ -62,6 +63,7 @@ pub async fn routes(service: Arc<Service>) -> Result<Routes> {
             OperationsServer::new(api.clone()).max_decoding_message_size(request_bytes),
             with_token.clone(),
         ))
+        .add_service(BatchesServer::with_interceptor(api.clone(), with_token.clone()))
         .add_service(BlobsServer::with_interceptor(api.clone(), with_token.clone()))
         .add_service(InterceptedService::new(
             SessionsServer::new(api.clone()).max_decoding_message_size(request_bytes),

@@ -1,3 +1,4 @@
+use droveway_proto::Action;
 use droveway_proto::v1::runs_server::Runs;
 use droveway_proto::v1::*;
 use tonic::{Request, Streaming};
@@ -71,6 +72,27 @@ impl Runs for Api {
         let (caller, request) = open(request)?;
         self.0.delete_run(&caller, &request.id).await?;
         reply(DeleteResponse {})
+    }
+
+    type CancelManyStream = Outgoing<ManyProgress>;
+
+    async fn cancel_many(&self, request: Request<ManyRequest>) -> Reply<Self::CancelManyStream> {
+        let (caller, request) = open(request)?;
+        reply_with_all(self.0.act_on_many(&caller, Action::Cancel, request).await?)
+    }
+
+    type ResumeManyStream = Outgoing<ManyProgress>;
+
+    async fn resume_many(&self, request: Request<ManyRequest>) -> Reply<Self::ResumeManyStream> {
+        let (caller, request) = open(request)?;
+        reply_with_all(self.0.act_on_many(&caller, Action::Resume, request).await?)
+    }
+
+    type DeleteManyStream = Outgoing<ManyProgress>;
+
+    async fn delete_many(&self, request: Request<ManyRequest>) -> Reply<Self::DeleteManyStream> {
+        let (caller, request) = open(request)?;
+        reply_with_all(self.0.act_on_many(&caller, Action::Delete, request).await?)
     }
 
     type LogsStream = Outgoing<LogChunk>;

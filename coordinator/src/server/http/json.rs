@@ -65,6 +65,7 @@ struct Approval {
     payload: Option<Value>,
     digest: String,
     actor: String,
+    schema: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -84,6 +85,7 @@ pub struct Step {
     error: Option<Failure>,
     output: Option<Value>,
     approval: Option<Approval>,
+    child: String,
 }
 
 impl From<Node> for Step {
@@ -102,11 +104,13 @@ impl From<Node> for Step {
             failed: node.items_failed,
             error: node.error.map(Failure::from),
             output: Value::of(node.output),
-            approval: node.approval.map(|v1::Approval { payload, digest, actor }| Approval {
+            approval: node.approval.map(|v1::Approval { payload, digest, actor, schema, .. }| Approval {
                 payload: Value::of(payload),
                 digest,
                 actor,
+                schema,
             }),
+            child: node.child,
         }
     }
 }

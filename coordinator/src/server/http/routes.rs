@@ -1,11 +1,12 @@
 use axum::Router;
 use axum::extract::State;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
-use super::call::Api;
+use super::call::{Api, Reply};
 use super::{assets, hooks, overview, run, streams};
+use crate::server::credentials::credentials_in;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -59,6 +60,11 @@ async fn readiness(State(service): State<Api>) -> (StatusCode, &'static str) {
     }
 }
 
-async fn metrics(State(service): State<Api>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], service.metrics())
+/// A token adds the figures that name namespaces.
+async fn metrics(State(service): State<Api>, headers: HeaderMap) -> Reply<impl IntoResponse> {
+    let mut text = service.metrics();
+    // The route is open, so other credentials, such as a proxy's own, are no reason to refuse.
+    let named = service.authenticate(credentials_in(&headers)).and_then(|caller| service.metrics_by_namespace(&caller));
+    text.extend(named.ok());
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

@@ -217,13 +217,15 @@ pub struct Decision {
     approve: bool,
     digest: String,
     comment: String,
+    /// The text of some JSON.
+    value: Option<String>,
 }
 
 pub async fn decide(
     State(service): State<Api>,
     Call(caller): Call,
     Path(id): Path<String>,
-    Json(Decision { path, approve, digest, comment }): Json<Decision>,
+    Json(Decision { path, approve, digest, comment, value }): Json<Decision>,
 ) -> Reply<()> {
-    Ok(service.decide(&caller, DecideRequest { id, path, approve, digest, comment }).await?)
+    Ok(service.decide(&caller, DecideRequest { id, path, approve, digest, comment, value }).await?)
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, RunSummary, Session, Value};
+use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, Quota, RunSummary, Session, Value};
 use prost::Message;
 
 use super::tables::{Owned, Run, Tables};
@@ -99,11 +99,11 @@ fn in_namespace<T: Clone>(table: &BTreeMap<(String, String), T>, namespace: &str
     table.iter().filter(|((own, _), _)| own == namespace).map(|(_, record)| record.clone()).collect()
 }
 
-fn is_taken(filter: &RunFilter, Run { header, summary, .. }: &Run) -> bool {
+fn is_taken(filter: &RunFilter, Run { summary, .. }: &Run) -> bool {
     summary.namespace == *filter.namespace
         && filter.status.is_none_or(|status| status == summary.status())
         && filter.name.as_ref().is_none_or(|name| *name == summary.name)
-        && filter.batch.as_ref().is_none_or(|batch| *batch == header.batch)
+        && filter.batch.as_ref().is_none_or(|batch| *batch == summary.batch)
         && filter.labels.iter().all(|(name, value)| summary.labels.get(name) == Some(value))
 }
 
@@ -154,6 +154,26 @@ impl Storage for Memory {
 
     async fn schedules(&self, namespace: &Namespace) -> Result<Vec<ScheduleState>> {
         Ok(in_namespace(&self.tables().schedules, namespace))
+    }
+
+    async fn schedule(&self, namespace: &Namespace, name: &str) -> Result<Option<ScheduleState>> {
+        Ok(self.tables().schedules.get(&(namespace.to_string(), name.to_owned())).cloned())
+    }
+
+    async fn versions(&self, namespace: &Namespace, name: &str, numbers: RangeInclusive<u32>) -> Result<Vec<Version>> {
+        let all = self.tables().versions.get(&(namespace.to_string(), name.to_owned())).cloned().unwrap_or_default();
+        Ok(all.into_iter().filter(|version| numbers.contains(&version.number)).collect())
+    }
+
+    async fn quotas(&self, only: Option<&Namespace>) -> Result<Vec<Quota>> {
+        let is_wanted = |quota: &&Quota| only.is_none_or(|namespace| quota.namespace == **namespace);
+        Ok(self.tables().quotas.values().filter(is_wanted).cloned().collect())
+    }
+
+    async fn tallies(&self, namespace: &Namespace, only: Option<&str>) -> Result<Vec<Tally>> {
+        let is_wanted =
+            |tally: &&Tally| tally.namespace == **namespace && only.is_none_or(|batch| tally.batch == batch);
+        Ok(self.tables().tallies.values().filter(is_wanted).cloned().collect())
     }
 
     async fn rate_starts(&self, namespace: &Namespace) -> Result<Vec<RateStart>> {
@@ -227,9 +247,15 @@ impl Storage for Memory {
         Ok(self.tables().owned.values().filter_map(|owned| owned.session.clone()).collect())
     }
 
-    async fn key_uses(&self, key: &str, positions: RangeInclusive<u64>) -> Result<BTreeMap<u64, KeyUse>> {
-        let own = (key.to_owned(), *positions.start())..=(key.to_owned(), *positions.end());
-        Ok(self.tables().key_uses.range(own).map(|((_, position), used)| (*position, used.clone())).collect())
+    async fn key_uses(&self, key: &str, first_position: u64, limit: usize) -> Result<BTreeMap<u64, KeyUse>> {
+        let own = (key.to_owned(), first_position)..=(key.to_owned(), u64::MAX);
+        Ok(self
+            .tables()
+            .key_uses
+            .range(own)
+            .take(limit)
+            .map(|((_, position), used)| (*position, used.clone()))
+            .collect())
     }
 
     async fn first_key_use(&self, key: &str) -> Result<Option<KeyUse>> {
@@ -299,7 +325,8 @@ impl Storage for Memory {
     async fn named_blobs(&self) -> Result<NamedBlobs> {
         let tables = self.tables();
         let mut named = NamedBlobs::default();
-        tables.schedules.values().for_each(|schedule| named.add_schedule(schedule.clone()));
+        tables.schedules.values().for_each(|schedule| named.add_version(schedule.newest()));
+        tables.versions.values().flatten().for_each(|version| named.add_version(version.clone()));
         tables.cached.values().for_each(|result| named.add(&result.namespace, result.blobs()));
         for (id, Run { header, .. }) in &tables.runs {
             named.add_header(header);

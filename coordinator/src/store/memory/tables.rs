@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use droveway_proto::v1::{AuditEntry, Entry, Log, RunSummary, Session, Value};
+use droveway_proto::v1::{AuditEntry, Entry, Log, Quota, RunSummary, Session, Value};
 
 use super::roll::Roll;
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::store::mutation::{CommitId, Mutation};
 use crate::store::records::*;
+use crate::store::tallies::TallyKey;
 
 #[derive(Clone)]
 pub struct Run {
@@ -40,6 +41,9 @@ pub struct Tables {
     pub cached: BTreeMap<(String, u64), CachedResult>,
     pub rate_starts: BTreeMap<(u64, u64), RateStart>,
     pub schedules: BTreeMap<(String, String), ScheduleState>,
+    pub versions: BTreeMap<(String, String), Vec<Version>>,
+    pub quotas: BTreeMap<String, Quota>,
+    pub tallies: BTreeMap<TallyKey, Tally>,
     pub secrets: BTreeMap<(String, String), StoredSecret>,
     pub tokens: BTreeMap<(String, String), StoredToken>,
     /// In the order in which the commits were applied.
@@ -61,8 +65,12 @@ impl Tables {
             }
             AdmitRun { run, .. } => self.runs.get_mut(&run).unwrap().is_admitted = true,
             EndRun { run, summary } => self.runs.get_mut(&run).unwrap().summary = summary,
-            ReopenRun { run, header, summary } => {
-                self.runs.insert(run, Run { header: *header, summary, is_admitted: true });
+            ReopenRun { run, header, summary, is_admitted } => {
+                self.runs.insert(run, Run { header: *header, summary, is_admitted });
+            }
+            AddToTally(added) => {
+                self.tallies.entry(added.key()).and_modify(|stored| stored.add(&added)).or_insert(added);
+                self.tallies.retain(|_, tally| tally.runs != 0);
             }
             RemoveRun { run } => {
                 self.owned.remove(&run);
@@ -92,7 +100,18 @@ impl Tables {
             PutRateStart { lease, start } => drop(self.rate_starts.insert((lease.epoch, lease.number), start)),
             RemoveRateStart { lease } => drop(self.rate_starts.remove(&(lease.epoch, lease.number))),
             PutSchedule(state) => drop(self.schedules.insert((state.namespace.clone(), state.name.clone()), state)),
-            RemoveSchedule { namespace, name } => drop(self.schedules.remove(&(namespace, name))),
+            RemoveSchedule { namespace, name } => {
+                let key = (namespace, name);
+                self.schedules.remove(&key);
+                self.versions.remove(&key);
+            }
+            AddVersion(version) => {
+                self.versions.entry((version.namespace.clone(), version.name.clone())).or_default().push(version)
+            }
+            RemoveVersion(Version { namespace, name, number, .. }) => {
+                self.versions.entry((namespace, name)).or_default().retain(|version| version.number != number)
+            }
+            PutQuota(quota) => drop(self.quotas.insert(quota.namespace.clone(), quota)),
             PutSecret(secret) => drop(self.secrets.insert((secret.namespace.clone(), secret.name.clone()), secret)),
             RemoveSecret { namespace, name } => drop(self.secrets.remove(&(namespace, name))),
             PutToken(stored) => {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, RunSummary, Session, Value};
+use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, Quota, RunSummary, Session, Value};
 use prometheus::{Histogram, HistogramOpts};
 use tokio_postgres::Row;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,7 @@ use super::numbers::{of_position, position_of, signed, unsigned};
 use super::reading::Reads;
 use super::recent::{Recent, RecentRun};
 use super::url::DatabaseUrl;
-use super::writes::{may_be_a_digest, writes_of};
+use super::writes::{may_be_a_digest, name_digest, writes_of};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
 use crate::store::facets;
@@ -103,6 +103,10 @@ pub(super) fn namespace_in(row: &Row) -> Result<Namespace> {
     Ok(Namespace::stored(row.try_get("namespace")?))
 }
 
+pub(super) fn tally_in(row: &Row) -> Result<Tally> {
+    Ok(Tally { runs: row.try_get("runs")?, last_at_ms: unsigned(row, "last_at_ms")?, ..decode(row, "record")? })
+}
+
 pub(super) fn run_in(row: &Row) -> Result<RunId> {
     row.try_get::<_, &str>("run")?.parse()
 }
@@ -150,6 +154,39 @@ impl Storage for Postgres {
 
     async fn schedules(&self, namespace: &Namespace) -> Result<Vec<ScheduleState>> {
         self.pool.records("SELECT record FROM schedule WHERE namespace = $1", &[&&**namespace]).await
+    }
+
+    async fn schedule(&self, namespace: &Namespace, name: &str) -> Result<Option<ScheduleState>> {
+        let sql = "SELECT record FROM schedule WHERE namespace = $1 AND name_digest = $2";
+        Ok(self.pool.records(sql, &[&&**namespace, &name_digest(name)]).await?.pop())
+    }
+
+    async fn versions(&self, namespace: &Namespace, name: &str, numbers: RangeInclusive<u32>) -> Result<Vec<Version>> {
+        let sql = "SELECT record FROM workflow_version
+                   WHERE namespace = $1 AND name_digest = $2 AND number BETWEEN $3 AND $4 ORDER BY number";
+        let [first, last] = [numbers.start(), numbers.end()].map(|number| i64::from(*number));
+        self.pool.records(sql, &[&&**namespace, &name_digest(name), &first, &last]).await
+    }
+
+    async fn quotas(&self, only: Option<&Namespace>) -> Result<Vec<Quota>> {
+        match only {
+            Some(namespace) => {
+                self.pool.records("SELECT record FROM quota WHERE namespace = $1", &[&&**namespace]).await
+            }
+            None => self.pool.records("SELECT record FROM quota", &[]).await,
+        }
+    }
+
+    async fn tallies(&self, namespace: &Namespace, only: Option<&str>) -> Result<Vec<Tally>> {
+        let namespace = &&**namespace;
+        let rows = match only {
+            Some(batch) if !may_be_a_digest(batch) => Vec::new(),
+            Some(batch) => {
+                self.pool.query("SELECT * FROM tally WHERE namespace = $1 AND batch = $2", &[namespace, &batch]).await?
+            }
+            None => self.pool.query("SELECT * FROM tally WHERE namespace = $1", &[namespace]).await?,
+        };
+        rows.iter().map(tally_in).collect()
     }
 
     async fn rate_starts(&self, namespace: &Namespace) -> Result<Vec<RateStart>> {
@@ -265,10 +302,9 @@ impl Storage for Postgres {
         self.pool.records("SELECT record FROM session", &[]).await
     }
 
-    async fn key_uses(&self, key: &str, positions: RangeInclusive<u64>) -> Result<BTreeMap<u64, KeyUse>> {
-        let sql = "SELECT position, record FROM key_use WHERE key = $1 AND position BETWEEN $2 AND $3";
-        let rows =
-            self.pool.query(sql, &[&key, &of_position(*positions.start()), &of_position(*positions.end())]).await?;
+    async fn key_uses(&self, key: &str, first_position: u64, limit: usize) -> Result<BTreeMap<u64, KeyUse>> {
+        let sql = "SELECT position, record FROM key_use WHERE key = $1 AND position >= $2 ORDER BY position LIMIT $3";
+        let rows = self.pool.query(sql, &[&key, &of_position(first_position), &signed(limit as u64)]).await?;
         rows.iter().map(|row| Ok((position_of(row.try_get("position")?), decode(row, "record")?))).collect()
     }
 
@@ -347,8 +383,10 @@ impl Storage for Postgres {
                 set.insert((namespace_in(&row)?, row.try_get("digest")?));
             }
         }
-        for schedule in self.pool.records("SELECT record FROM schedule", &[]).await? {
-            named.add_schedule(schedule);
+        let schedules: Vec<ScheduleState> = self.pool.records("SELECT record FROM schedule", &[]).await?;
+        let earlier = self.pool.records("SELECT record FROM workflow_version", &[]).await?;
+        for version in schedules.iter().map(ScheduleState::newest).chain(earlier) {
+            named.add_version(version);
         }
         for result in self.pool.records::<CachedResult>("SELECT record FROM cached", &[]).await? {
             named.add(&result.namespace, result.blobs());

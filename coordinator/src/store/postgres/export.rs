@@ -6,7 +6,7 @@ use droveway_proto::v1::RunSummary;
 use futures_util::TryStreamExt;
 use tokio_postgres::Row;
 
-use super::backend::{Postgres, commit_in, lease_in, namespace_in, run_in};
+use super::backend::{Postgres, commit_in, lease_in, namespace_in, run_in, tally_in};
 use super::connection::{Connection, decode};
 use super::numbers::{position_of, unsigned};
 use crate::Result;
@@ -16,7 +16,7 @@ use crate::store::records::{AuditEntries, Changes, JournalEntry};
 type Read = fn(&Row) -> Result<Mutation>;
 
 /// Other stores order the journal and the audit record by commit, so their positions become the numbers of commits.
-const TABLES: [(&str, Read); 14] = [
+const TABLES: [(&str, Read); 17] = [
     ("SELECT run, last, record FROM change", |row| {
         let Changes { changes } = decode(row, "record")?;
         let after = unsigned(row, "last")?.saturating_sub(changes.len() as u64);
@@ -49,6 +49,9 @@ const TABLES: [(&str, Read); 14] = [
     ("SELECT * FROM cached", |row| Ok(PutCached { key: row.try_get("key")?, result: decode(row, "record")? })),
     ("SELECT * FROM rate_start", |row| Ok(PutRateStart { lease: lease_in(row)?, start: decode(row, "record")? })),
     ("SELECT record FROM schedule", |row| Ok(PutSchedule(decode(row, "record")?))),
+    ("SELECT record FROM workflow_version", |row| Ok(AddVersion(decode(row, "record")?))),
+    ("SELECT record FROM quota", |row| Ok(PutQuota(decode(row, "record")?))),
+    ("SELECT * FROM tally", |row| Ok(AddToTally(tally_in(row)?))),
     ("SELECT record FROM secret", |row| Ok(PutSecret(decode(row, "record")?))),
     ("SELECT record FROM token", |row| Ok(PutToken(decode(row, "record")?))),
     ("SELECT 0::int8 AS epoch, position AS number, record FROM journal", |row| {

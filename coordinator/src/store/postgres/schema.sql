@@ -219,6 +219,31 @@ CREATE TABLE schedule (
     PRIMARY KEY (namespace, name_digest)
 );
 
+-- All but the newest, which is in `schedule`.
+CREATE TABLE workflow_version (
+    namespace text,
+    name_digest text,
+    number bigint,
+    record bytea NOT NULL,
+    PRIMARY KEY (namespace, name_digest, number)
+);
+
+CREATE TABLE quota (
+    namespace text PRIMARY KEY,
+    record bytea NOT NULL
+);
+
+-- The two numbers go before those in the record. A row changes with many commits, so its page keeps room for that.
+CREATE TABLE tally (
+    namespace text,
+    batch text,
+    ending text,
+    runs bigint NOT NULL,
+    last_at_ms bigint NOT NULL,
+    record bytea NOT NULL,
+    PRIMARY KEY (namespace, batch, ending)
+) WITH (fillfactor = 50);
+
 CREATE TABLE secret (
     namespace text,
     name text,

@@ -37,13 +37,17 @@ pub enum Statement {
     PutCached,
     PutRateStart,
     PutSchedule,
+    AddVersion,
+    PutQuota,
+    AddToTally,
     PutSecret,
     PutToken,
     PutLongestLease,
     PutBlobGeneration,
     AddToJournal,
     AddAudit,
-    /// Its entries are never added again, so nothing that follows has to wait for it.
+    /// No commit adds again what these two remove, so nothing that follows has to wait for them.
+    RemoveEmptyTally,
     RemoveFromJournal,
     /// It undoes an end, and so counts as a removal.
     ReopenRun,
@@ -54,6 +58,8 @@ pub enum Statement {
     RemoveCached,
     RemoveRateStart,
     RemoveSchedule,
+    RemoveVersion,
+    RemoveVersions,
     RemoveSecret,
     RemoveBlobGeneration,
     RemoveAudit,
@@ -119,6 +125,23 @@ impl Statement {
                 "INSERT INTO schedule SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[])
                  ON CONFLICT (namespace, name_digest) DO UPDATE SET record = excluded.record"
             }
+            Self::AddVersion => {
+                "INSERT INTO workflow_version SELECT * FROM unnest($1::text[], $2::text[], $3::int8[], $4::bytea[])"
+            }
+            Self::PutQuota => {
+                "INSERT INTO quota SELECT * FROM unnest($1::text[], $2::bytea[])
+                 ON CONFLICT (namespace) DO UPDATE SET record = excluded.record"
+            }
+            Self::AddToTally => {
+                "INSERT INTO tally SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::int8[], $5::int8[], $6::bytea[])
+                 ON CONFLICT (namespace, batch, ending) DO UPDATE
+                 SET runs = tally.runs + excluded.runs, last_at_ms = greatest(tally.last_at_ms, excluded.last_at_ms)"
+            }
+            Self::RemoveEmptyTally => {
+                "DELETE FROM tally WHERE ctid = ANY(ARRAY(
+                     SELECT (SELECT CASE runs WHEN 0 THEN ctid END FROM tally WHERE (namespace, batch, ending) = ROW(old.*))
+                     FROM unnest($1::text[], $2::text[], $3::text[]) old))"
+            }
             Self::PutSecret => {
                 "INSERT INTO secret SELECT * FROM unnest($1::text[], $2::text[], $3::bytea[])
                  ON CONFLICT (namespace, name) DO UPDATE SET record = excluded.record"
@@ -142,10 +165,10 @@ impl Statement {
             }
             Self::RemoveFromJournal => delete_by_key!("journal", "epoch, number, namespace", "$1::int8[], $2::int8[], $3::text[]"),
             Self::ReopenRun => {
-                "UPDATE run SET status = 3, ended_at_ms = 0, is_admitted = true, workflow = new.workflow,
+                "UPDATE run SET status = 3, ended_at_ms = 0, is_admitted = new.is_admitted, workflow = new.workflow,
                      first_workflow = new.first_workflow, header = new.header, summary = new.summary
-                 FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::bytea[])
-                     new (id, workflow, first_workflow, header, summary),
+                 FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::bytea[], $6::bool[])
+                     new (id, workflow, first_workflow, header, summary, is_admitted),
                      LATERAL (SELECT ctid FROM run WHERE id = new.id LIMIT 1) found
                  WHERE run.ctid = found.ctid"
             }
@@ -168,6 +191,10 @@ impl Statement {
             Self::RemoveCached => delete_by_key!("cached", "key, at_ms", "$1::text[], $2::int8[]"),
             Self::RemoveRateStart => delete_by_key!("rate_start", "epoch, number", "$1::int8[], $2::int8[]"),
             Self::RemoveSchedule => delete_by_key!("schedule", "namespace, name_digest", "$1::text[], $2::text[]"),
+            Self::RemoveVersion => {
+                delete_by_key!("workflow_version", "namespace, name_digest, number", "$1::text[], $2::text[], $3::int8[]")
+            }
+            Self::RemoveVersions => delete_by_key!("workflow_version", "namespace, name_digest", "$1::text[], $2::text[]"),
             Self::RemoveSecret => delete_by_key!("secret", "namespace, name", "$1::text[], $2::text[]"),
             Self::RemoveBlobGeneration => delete_by_key!("blob_generation", "namespace, digest", "$1::text[], $2::text[]"),
             Self::RemoveAudit => delete_by_key!("audit", "namespace, epoch, number", "$1::text[], $2::int8[], $3::int8[]"),

@@ -16,6 +16,7 @@ use crate::store::facets;
 use crate::store::mutation::{CommitId, Mutation};
 use crate::store::records::*;
 use crate::store::storage::PAGE_BYTES;
+use crate::store::tallies::TallyKey;
 
 /// The server takes at most 1 GiB in one message, and a peer takes a statement that lasts for a stuck one.
 const ROUND_BYTES_MAX: usize = 8 << 20;
@@ -77,7 +78,7 @@ fn status(summary: &RunSummary) -> Cell {
 }
 
 /// A workflow's name is the user's text.
-fn name_digest(name: &str) -> Cell {
+pub fn name_digest(name: &str) -> Cell {
     Cell::Text(digest_of(name.as_bytes()).digest)
 }
 
@@ -154,10 +155,16 @@ impl Writes {
             EndRun { run, summary } => {
                 self.row(Statement::EndRun, [id(run)], [status(summary), number(summary.ended_at_ms), record(summary)])
             }
-            ReopenRun { run, header, summary } => {
+            AddToTally(tally) => self.add_to_tally(tally),
+            ReopenRun { run, header, summary, is_admitted } => {
                 self.name_blobs(run, header.blobs(), false);
-                let values =
-                    [text(&header.workflow), text(header.submitted_workflow()), record(&**header), record(summary)];
+                let values = [
+                    text(&header.workflow),
+                    text(header.submitted_workflow()),
+                    record(&**header),
+                    record(summary),
+                    Cell::Bool(*is_admitted),
+                ];
                 self.row(Statement::ReopenRun, [id(run)], values);
             }
             RemoveRun { run } => self.row(Statement::RemoveRun, [id(run)], []),
@@ -200,8 +207,18 @@ impl Writes {
                 self.row(Statement::PutSchedule, [text(&state.namespace), name_digest(&state.name)], [record(state)])
             }
             RemoveSchedule { namespace, name } => {
-                self.row(Statement::RemoveSchedule, [text(namespace), name_digest(name)], [])
+                self.row(Statement::RemoveSchedule, [text(namespace), name_digest(name)], []);
+                self.row(Statement::RemoveVersions, [text(namespace), name_digest(name)], []);
             }
+            AddVersion(version) => {
+                let key = [text(&version.namespace), name_digest(&version.name), number(version.number.into())];
+                self.row(Statement::AddVersion, key, [record(version)]);
+            }
+            RemoveVersion(version) => {
+                let key = [text(&version.namespace), name_digest(&version.name), number(version.number.into())];
+                self.row(Statement::RemoveVersion, key, []);
+            }
+            PutQuota(quota) => self.row(Statement::PutQuota, [text(&quota.namespace)], [record(quota)]),
             PutSecret(secret) => {
                 self.row(Statement::PutSecret, [text(&secret.namespace), text(&secret.name)], [record(secret)])
             }
@@ -253,12 +270,21 @@ impl Writes {
             Cell::Number(of_position(header.position)),
             text(&header.workflow),
             text(header.submitted_workflow()),
-            Cell::Bytes(facets::of_run(summary, &header.batch).into_iter().flatten().collect()),
+            Cell::Bytes(facets::of_run(summary).into_iter().flatten().collect()),
             record(header),
             record(summary),
         ];
         self.row(Statement::AddRun, [id(run)], values);
         self.name_blobs(run, header.blobs(), false);
+    }
+
+    fn add_to_tally(&mut self, tally: &Tally) {
+        let TallyKey { namespace, batch, ending } = tally.key();
+        let key = || [text(&namespace), text(&batch), text(&ending)];
+        self.row(Statement::AddToTally, key(), [Cell::Number(tally.runs), number(tally.last_at_ms), record(tally)]);
+        if tally.runs <= 0 {
+            self.row(Statement::RemoveEmptyTally, key(), []);
+        }
     }
 
     /// Many changes take several rows, each of about a page.

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use droveway_proto::v1::{AuditEntry, Entry, Log, RunSummary, Session, Value};
+use droveway_proto::v1::{AuditEntry, Entry, Log, Quota, RunSummary, Session, Value};
 
 use super::batch::Batch;
 use super::integrity::Ledger;
@@ -149,6 +149,25 @@ impl Storage for Sled {
         self.in_namespace(keys::SCHEDULE, namespace, |schedule: &ScheduleState| &schedule.namespace).await
     }
 
+    async fn schedule(&self, namespace: &Namespace, name: &str) -> Result<Option<ScheduleState>> {
+        self.tree.get(&keys::named(keys::SCHEDULE, namespace, name))
+    }
+
+    async fn versions(&self, namespace: &Namespace, name: &str, numbers: RangeInclusive<u32>) -> Result<Vec<Version>> {
+        let start = keys::version(namespace, name, *numbers.start());
+        let end = keys::under(keys::version(namespace, name, *numbers.end())).end;
+        self.scan(move |tree| tree.range(start..end).map(|found| found.map(|(_, version)| version)).collect()).await
+    }
+
+    async fn quotas(&self, only: Option<&Namespace>) -> Result<Vec<Quota>> {
+        self.tree.values(keys::of_texts(keys::QUOTA, only.map(|namespace| &**namespace)))
+    }
+
+    async fn tallies(&self, namespace: &Namespace, only: Option<&str>) -> Result<Vec<Tally>> {
+        let prefix = keys::of_texts(keys::TALLY, [&**namespace].into_iter().chain(only));
+        self.scan(move |tree| tree.values(prefix)).await
+    }
+
     async fn rate_starts(&self, namespace: &Namespace) -> Result<Vec<RateStart>> {
         self.in_namespace(keys::RATE_START, namespace, |start: &RateStart| &start.namespace).await
     }
@@ -218,10 +237,9 @@ impl Storage for Sled {
         self.scan(|tree| tree.values([keys::SESSION])).await
     }
 
-    async fn key_uses(&self, key: &str, positions: RangeInclusive<u64>) -> Result<BTreeMap<u64, KeyUse>> {
-        let end = keys::under(keys::key_use(key, *positions.end())).end;
-        let found = self.tree.range(keys::key_use(key, *positions.start())..end);
-        found.map(|found| found.map(|(key, used)| (keys::number_in(&key), used))).collect()
+    async fn key_uses(&self, key: &str, first_position: u64, limit: usize) -> Result<BTreeMap<u64, KeyUse>> {
+        let found = self.tree.range(keys::key_use(key, first_position)..keys::under(keys::key_uses(key)).end);
+        found.take(limit).map(|found| found.map(|(key, used)| (keys::number_in(&key), used))).collect()
     }
 
     async fn first_key_use(&self, key: &str) -> Result<Option<KeyUse>> {

@@ -45,6 +45,9 @@ pub fn mutations(tree: &Tree) -> Result<impl Iterator<Item = Result<Mutation>>> 
             Ok(PutRateStart { lease: Lease { epoch, number }, start })
         }),
         each(tree, keys::SCHEDULE, |_, state| Ok(PutSchedule(state))),
+        each(tree, keys::VERSION, |_, version| Ok(AddVersion(version))),
+        each(tree, keys::QUOTA, |_, quota| Ok(PutQuota(quota))),
+        each(tree, keys::TALLY, |_, tally| Ok(AddToTally(tally))),
         each(tree, keys::SECRET, |_, secret| Ok(PutSecret(secret))),
         each(tree, keys::TOKEN, |_, token| Ok(PutToken(token))),
         each(tree, keys::AUDIT, |key, AuditEntries { entries }| {

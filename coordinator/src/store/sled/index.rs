@@ -35,8 +35,8 @@ fn key(prefix: &[u8], run: &RunId) -> Vec<u8> {
 }
 
 /// The keys that a run has for as long as it is stored.
-pub fn lasting_keys(run: &RunId, summary: &RunSummary, batch: &str) -> Vec<Vec<u8>> {
-    let prefixes = facets::of_run(summary, batch).into_iter().map(prefix);
+pub fn lasting_keys(run: &RunId, summary: &RunSummary) -> Vec<Vec<u8>> {
+    let prefixes = facets::of_run(summary).into_iter().map(prefix);
     prefixes.chain([of_all(&summary.namespace)]).map(|prefix| key(&prefix, run)).collect()
 }
 

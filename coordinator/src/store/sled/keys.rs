@@ -46,6 +46,12 @@ pub const CACHED: u8 = b'k';
 pub const RATE_START: u8 = b'r';
 /// Digest of the namespace and name → `ScheduleState`, in parts.
 pub const SCHEDULE: u8 = b'z';
+/// Digest of the namespace and name, number → `Version`, in parts.
+pub const VERSION: u8 = b'v';
+/// Namespace, 0 → `droveway.v1.Quota`, in parts.
+pub const QUOTA: u8 = b'q';
+/// Namespace, 0, batch, 0, digest of the ending → `Tally`, in parts.
+pub const TALLY: u8 = b'g';
 /// Epoch, commit number → `JournalEntry`, in parts.
 pub const JOURNAL: u8 = b'j';
 /// Run, digest of the path, attempt → `droveway.v1.Log`, in parts.
@@ -158,6 +164,15 @@ pub fn digest_in_cached(key: &[u8]) -> String {
 
 pub fn named(kind: u8, namespace: &str, name: &str) -> Vec<u8> {
     [&[kind], digest_of(format!("{namespace}/{name}").as_bytes()).digest.as_bytes()].concat()
+}
+
+pub fn version(namespace: &str, name: &str, number: u32) -> Vec<u8> {
+    [named(VERSION, namespace, name), number.to_be_bytes().into()].concat()
+}
+
+/// Its kind, and then each text with a 0 after it.
+pub fn of_texts<'a>(kind: u8, texts: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
+    [kind].into_iter().chain(texts.into_iter().flat_map(|text| text.bytes().chain([0]))).collect()
 }
 
 pub fn audit_of(namespace: &str) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! Brings a store of format 1 to format 2, which adds the indexes and keeps active runs by namespace.
+//! Brings a store of format 1 to format 2, which adds the indexes and the tallies of batches, and keeps active runs by namespace.
 //!
 //! The first commit marks the store as format 2, so that no earlier release opens it half done. Each later one does some
 //! runs and notes the last of them, so a kill at any point loses nothing, and the next start goes on from there.
@@ -9,11 +9,13 @@ use droveway_proto::v1::RunSummary;
 
 use super::batch::Batch;
 use super::integrity::Ledger;
+use super::mutating::add_to_tally;
 use super::tree::Tree;
 use super::{index, keys};
 use crate::Result;
 use crate::run_id::RunId;
-use crate::store::records::Header;
+use crate::store::records::{Changes, Header, KeyUse, Tally};
+use crate::store::tallies::cause_of;
 
 const RUNS_A_COMMIT: usize = 2000;
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -65,7 +67,7 @@ pub fn step(tree: &Tree, ledger: &mut Ledger, runs_max: usize) -> Result<usize> 
     for found in tree.range::<RunSummary>(runs_left(tree)?).take(runs_max) {
         let (_, summary) = found?;
         let run: RunId = summary.id.parse()?;
-        index_run(&mut batch, tree, &run, &summary)?;
+        index_run(&mut batch, tree, &run, summary)?;
         batch.set(keys::MIGRATED, run.as_str());
         runs += 1;
     }
@@ -74,9 +76,38 @@ pub fn step(tree: &Tree, ledger: &mut Ledger, runs_max: usize) -> Result<usize> 
     Ok(runs)
 }
 
-fn index_run(batch: &mut Batch, tree: &Tree, run: &RunId, summary: &RunSummary) -> Result<()> {
+fn add_to_its_batch(
+    batch: &mut Batch,
+    tree: &Tree,
+    run: &RunId,
+    header: Header,
+    summary: &mut RunSummary,
+) -> Result<()> {
+    let last_key = tree.last_key(keys::of_run(keys::CHANGES, run))?.filter(|_| summary.status().has_ended());
+    let last: Option<Changes> = last_key.map_or(Ok(None), |key| tree.get(&key))?;
+    let ending = last.and_then(|mut last| last.changes.pop());
+    summary.batch.clone_from(&header.batch);
+    summary.cause = ending.as_ref().and_then(|ending| cause_of(summary, ending));
+    batch.put(&keys::of_run(keys::SUMMARY, run), summary);
+    for tally in Tally::of_all(summary).into_iter().chain(Tally::of_ended(summary, ending.as_ref())) {
+        add_to_tally(batch, tree, tally)?;
+    }
+    // The rows of a batch are found by its key, and format 1 has batches with none.
+    if header.key.is_empty() {
+        let used = KeyUse { run: run.to_string(), ..KeyUse::default() };
+        batch.put(&keys::key_use(&header.batch, header.position), &used);
+        batch.put(&keys::of_run(keys::HEADER, run), &Header { key: header.batch.clone(), ..header });
+    }
+    Ok(())
+}
+
+fn index_run(batch: &mut Batch, tree: &Tree, run: &RunId, mut summary: RunSummary) -> Result<()> {
     let header: Header = tree.get(&keys::of_run(keys::HEADER, run))?.unwrap_or_default();
-    for key in index::lasting_keys(run, summary, &header.batch) {
+    if !header.batch.is_empty() {
+        add_to_its_batch(batch, tree, run, header, &mut summary)?;
+    }
+    let summary = &summary;
+    for key in index::lasting_keys(run, summary) {
         batch.set(key, []);
     }
     let old_key = keys::of_run(keys::ACTIVE_IN_FORMAT_1, run);

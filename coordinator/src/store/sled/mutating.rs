@@ -9,7 +9,8 @@ use super::keys;
 use super::tree::Tree;
 use crate::run_id::RunId;
 use crate::store::mutation::Mutation;
-use crate::store::records::{AuditEntries, Changes, Header, JournalEntry, blobs_of_entry};
+use crate::store::records::{AuditEntries, Changes, Header, JournalEntry, Tally, blobs_of_entry};
+use crate::store::tallies::TallyKey;
 use crate::{Error, Result};
 
 /// The kinds of keys that go with their run. Its changes go later.
@@ -35,7 +36,7 @@ fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
             batch.put_new(&keys::of_run(keys::HEADER, &run), &*header);
             batch.put_new(&keys::of_run(keys::SUMMARY, &run), &summary);
             batch.set_new(keys::active(&summary.namespace, &run), activity(is_admitted, &header.batch));
-            for key in index::lasting_keys(&run, &summary, &header.batch) {
+            for key in index::lasting_keys(&run, &summary) {
                 batch.set_new(key, Vec::new());
             }
         }
@@ -45,14 +46,15 @@ fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
             batch.unset(keys::active(&summary.namespace, &run));
             batch.set(index::status_key(&run, &summary), []);
         }
-        ReopenRun { run, header, summary } => {
+        ReopenRun { run, header, summary, is_admitted } => {
             if let Some(ended) = batch.get::<RunSummary>(tree, &keys::of_run(keys::SUMMARY, &run))? {
                 batch.unset(index::status_key(&run, &ended));
             }
             batch.replace(tree, &keys::of_run(keys::HEADER, &run), &*header)?;
             batch.replace(tree, &keys::of_run(keys::SUMMARY, &run), &summary)?;
-            batch.set(keys::active(&summary.namespace, &run), activity(true, &header.batch));
+            batch.set(keys::active(&summary.namespace, &run), activity(is_admitted, &header.batch));
         }
+        AddToTally(tally) => add_to_tally(batch, tree, tally)?,
         RemoveRun { run } => remove_run(batch, tree, &run)?,
         AddChanges { run, after, changes } => {
             batch.put(&keys::changes(&run, after + changes.len() as u64), &Changes { changes });
@@ -86,8 +88,14 @@ fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
             batch.replace(tree, &keys::named(keys::SCHEDULE, &state.namespace, &state.name), &state)?
         }
         RemoveSchedule { namespace, name } => {
-            batch.remove_under(tree, keys::named(keys::SCHEDULE, &namespace, &name))?
+            batch.remove_under(tree, keys::named(keys::SCHEDULE, &namespace, &name))?;
+            batch.remove_under(tree, keys::named(keys::VERSION, &namespace, &name))?;
         }
+        AddVersion(version) => batch.put(&keys::version(&version.namespace, &version.name, version.number), &version),
+        RemoveVersion(version) => {
+            batch.remove_under(tree, keys::version(&version.namespace, &version.name, version.number))?
+        }
+        PutQuota(quota) => batch.replace(tree, &keys::of_texts(keys::QUOTA, [&*quota.namespace]), &quota)?,
         PutSecret(secret) => {
             batch.replace(tree, &keys::named(keys::SECRET, &secret.namespace, &secret.name), &secret)?
         }
@@ -109,7 +117,15 @@ fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
     Ok(())
 }
 
-/// For what is hardly ever written twice. A scan for old parts costs several times as much as a look for the second.
+pub fn add_to_tally(batch: &mut Batch, tree: &Tree, added: Tally) -> Result<()> {
+    let TallyKey { namespace, batch: id, ending } = added.key();
+    let key = keys::of_texts(keys::TALLY, [&*namespace, &id, &ending]);
+    let mut sum = batch.get(tree, &key)?.unwrap_or_else(|| Tally { runs: 0, ..added.clone() });
+    sum.add(&added);
+    if sum.runs == 0 { batch.remove_under(tree, key) } else { replace_cheaply(batch, tree, &key, &sum) }
+}
+
+/// For what is hardly ever written twice, or hardly ever has two parts. A scan for old parts costs several times as much as a look for the second.
 fn replace_cheaply(batch: &mut Batch, tree: &Tree, key: &[u8], value: &impl Message) -> Result<()> {
     if batch.has_second_part(tree, key)? {
         return batch.replace(tree, key, value);
@@ -123,7 +139,7 @@ fn remove_run(batch: &mut Batch, tree: &Tree, run: &RunId) -> Result<()> {
     let summary = batch.get::<RunSummary>(tree, &keys::of_run(keys::SUMMARY, run))?;
     let (Some(header), Some(summary)) = (header, summary) else { return Ok(()) };
     batch.unset(index::status_key(run, &summary));
-    for key in index::lasting_keys(run, &summary, &header.batch) {
+    for key in index::lasting_keys(run, &summary) {
         batch.unset(key);
     }
     if !header.key.is_empty() {

@@ -145,8 +145,9 @@ pub fn expired(tree: &Tree, time_ms: u64, audit_time_ms: u64, limit: usize) -> R
 
 pub fn named_blobs(tree: &Tree) -> Result<NamedBlobs> {
     let mut named = NamedBlobs::default();
-    for schedule in tree.values([keys::SCHEDULE])? {
-        named.add_schedule(schedule);
+    let newest = tree.values([keys::SCHEDULE])?.into_iter().map(|schedule: ScheduleState| schedule.newest());
+    for version in newest.chain(tree.values([keys::VERSION])?) {
+        named.add_version(version);
     }
     for found in tree.under::<CachedResult>(vec![keys::CACHED]) {
         let (_, result) = found?;

@@ -11,6 +11,7 @@ use super::integrity::Ledger;
 use super::tree::Tree;
 use super::{Sled, keys, migration, opening};
 use crate::Error;
+use crate::namespace::Namespace;
 use crate::store::tests::{Tester, random_runs};
 use crate::store::{Change, CommitId, Mutation, Storage};
 
@@ -103,7 +104,8 @@ async fn a_migration_that_is_killed_after_any_commit_ends_with_the_same_store() 
     let (tree, mut ledger) = open_raw(old.path());
     let wanted = content(&tree);
     let mut to_format_1 = Batch::default();
-    for (key, value) in wanted.iter().filter(|(key, _)| [keys::INDEX, keys::ACTIVE].contains(&key[0])) {
+    let is_listing = |(key, _): &(&Vec<u8>, &Vec<u8>)| [keys::INDEX, keys::ACTIVE].contains(&key[0]);
+    for (key, value) in wanted.iter().filter(is_listing) {
         to_format_1.unset(key.clone());
         if key[0] == keys::ACTIVE {
             to_format_1.set(keys::of_run(keys::ACTIVE_IN_FORMAT_1, &keys::run_in(key).unwrap()), value.clone());
@@ -112,6 +114,7 @@ async fn a_migration_that_is_killed_after_any_commit_ends_with_the_same_store() 
     to_format_1.set(keys::FORMAT, 1_u64.to_be_bytes());
     ledger.apply(to_format_1).and_then(|()| ledger.sync()).unwrap();
 
+    let mut first = None;
     for steps in 0..=5 {
         let killed = copy_of(old.path());
         let (tree, mut ledger) = open_raw(killed.path());
@@ -120,9 +123,17 @@ async fn a_migration_that_is_killed_after_any_commit_ends_with_the_same_store() 
             assert!(migration::step(&tree, &mut ledger, 5).unwrap() > 0);
         }
         let restarted = copy_of(killed.path());
-        let _sled = open(restarted.path()).unwrap();
+        let sled = open(restarted.path()).unwrap();
+        let tallies = sled.tallies(&Namespace::stored("a"), Some("first")).await.unwrap();
+        let counted = tallies.iter().find(|tally| tally.status() == Status::Unspecified).unwrap().runs;
+        assert_eq!(
+            counted as usize,
+            runs.iter().filter(|(batch, run)| batch == "first" && run.namespace == "a").count()
+        );
         let finished = copy_of(restarted.path());
         let (tree, _) = open_raw(finished.path());
-        assert!(content(&tree) == wanted && !tree.0.contains_key(keys::MIGRATED).unwrap(), "after {steps} steps");
+        let found = content(&tree);
+        assert!(found.iter().filter(is_listing).eq(wanted.iter().filter(is_listing)), "after {steps} steps");
+        assert!(*first.get_or_insert_with(|| found.clone()) == found && !tree.0.contains_key(keys::MIGRATED).unwrap());
     }
 }

@@ -38,7 +38,7 @@ pub struct Reset {
 pub enum ResumeRefusal {
     #[error("the run has no work at `{0}` to run again")]
     NoSuchWork(String),
-    #[error("`{0}` has changed, but it has succeeded and is `at_most_once`; to run it again, add --from '{0}'")]
+    #[error("`{0}` has changed, but it has run and is `at_most_once`; to run it again, add --from '{0}'")]
     AtMostOnce(String),
 }
 
@@ -123,7 +123,7 @@ impl<'a> Planner<'a> {
         let has_succeeded = |path: &str| self.records.get(path).is_some_and(|record| record.output.is_some());
         let is_in_an_open_map = path::maps_above(path).any(|map| !has_succeeded(map));
         let has_done_items = self.beneath(path, '[').any(|(_, item)| item.output.is_some());
-        node.placement.at_most_once && if has_succeeded(path) { is_in_an_open_map } else { has_done_items }
+        node.is_at_most_once() && if has_succeeded(path) { is_in_an_open_map } else { has_done_items }
     }
 
     /// Of the work at or beneath `path` that keeps its result.
@@ -225,7 +225,8 @@ impl<'a> Planner<'a> {
                 return Err(ResumeRefusal::AtMostOnce(inner.to_owned()));
             }
             let needs_before = (inner == path).then_some(ALWAYS_DIFFERENT);
-            self.reset.insert(inner, Record { needs_before, is_spent: false, skips_cache: is_requested, ..pending });
+            let anew = Record { needs_before, is_spent: false, skips_cache: is_requested, child: None, ..pending };
+            self.reset.insert(inner, anew);
         }
         Ok(())
     }

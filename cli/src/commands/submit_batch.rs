@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use droveway_proto::v1::{Status, Submission};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
 use crate::args::Global;
 use crate::batch::BatchFile;
 use crate::engine::Engine;
-use crate::output::{duration, now_ms, plain, tell, written};
+use crate::output::{bar, duration, now_ms, plain, tell, written};
 use crate::report::verdict;
 use crate::run_json::print_json;
 use crate::submission::WorkflowFile;
@@ -29,12 +28,6 @@ pub struct Batch {
     common: Map<String, Value>,
     /// The line of each row.
     lines: Vec<u64>,
-}
-
-fn bar(doing: &'static str, length: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{prefix} {bar:30.cyan/dim} {human_pos}/{human_len}  {eta} left  {msg}");
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("━━─");
-    ProgressBar::new(length as u64).with_style(style).with_prefix(doing).with_finish(ProgressFinish::AndClear)
 }
 
 impl Batch {
@@ -74,13 +67,14 @@ impl Batch {
                 .try_for_each(|inputs| sender.blocking_send(inputs).ok())
         });
         let mut ids = Vec::new();
+        let mut batch = String::new();
         let mut existed = 0;
         let sent = crate::interruptible(async {
             let mut answers = engine
                 .client
                 .batch(submission, stream::poll_fn(move |context| receiver.poll_recv(context)).take(lines.len()))
                 .ready_chunks(1024);
-            let progress = bar("submitting", lines.len());
+            let progress = bar("submitting", lines.len() as u64);
             while let Some(some) = answers.next().await {
                 let mut out = Vec::new();
                 let taken = some.into_iter().try_for_each(|answer| {
@@ -89,11 +83,12 @@ impl Batch {
                     })?;
                     existed += usize::from(answer.existed);
                     out.push(if global.json {
-                        serde_json::json!({"id": answer.id}).to_string()
+                        serde_json::json!({"id": answer.id, "batch": answer.batch}).to_string()
                     } else {
                         answer.id.clone()
                     });
                     ids.push(answer.id);
+                    batch = answer.batch;
                     Ok::<_, Error>(())
                 });
                 if !(wait && global.json) {
@@ -128,6 +123,7 @@ impl Batch {
             ids.len(),
             if existed > 0 { format!("; {existed} had their runs already") } else { String::new() }
         );
+        tell!("the batch is {batch}");
         if !wait && !engine.is_in_this_process() {
             return Ok(());
         }
@@ -141,7 +137,7 @@ impl Batch {
 /// It is an error unless every run succeeds.
 async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64], began_ms: u64) -> Result<()> {
     let mut worst = Ok(());
-    let progress = bar("running", ids.len());
+    let progress = bar("running", ids.len() as u64);
     let mut others = Vec::new();
     let mut cancelled = 0;
     let mut runs = stream::iter(ids.iter().zip(lines))
