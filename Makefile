@@ -1,9 +1,9 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
 	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime uidmap zstd \
-	postgresql nginx-light
+	postgresql nginx-light libreoffice-writer-nogui
 # The end-to-end tests that run a second time, on PostgreSQL.
-OF_THE_CLUSTER := access api batch_commands batches cache calls choices control dashboard faults inspection outages \
+OF_THE_CLUSTER := access agent_features api batch_commands batches cache calls choices control dashboard faults inspection outages \
 	quotas resuming retention routes schedules scheduling secrets sessions tls values web
 VENV := target/venv
 NODE := target/node

@@ -1,8 +1,12 @@
 //! Reads some of the settings in a `.env` file. The lines of other programs cannot be in the way.
+//!
+//! Nothing is expanded, as in Aether. The Rust crates for this format all take `$` for the start of a variable.
 
 use std::collections::BTreeMap;
 
 use crate::{Error, Result};
+
+const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 pub fn read(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<String, String>> {
     let mut settings = BTreeMap::new();
@@ -11,11 +15,13 @@ pub fn read(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<Str
         let line = line.trim_start();
         let line =
             line.strip_prefix("export").filter(|rest| rest.starts_with([' ', '\t'])).map_or(line, str::trim_start);
-        let (name, value) = line.split_once(['=', ':', ' ']).unwrap_or((line, ""));
-        let value = value.trim_start_matches(['=', ' ', '\t']);
+        let (name, rest) = line.split_at(line.find(['=', ':', ' ', '\t']).unwrap_or(line.len()));
+        let value = rest.trim_start().strip_prefix(['=', ':']);
         if is_wanted(name) {
-            settings.extend([setting(line, name, value)?]);
-        } else if let Some(quote) = open_quote(value).filter(|_| !name.starts_with('#')) {
+            let unreadable =
+                || Error::input(format!(".env: the line that sets {name} needs `=` and a value on one line"));
+            settings.insert(name.to_owned(), value.and_then(unquoted).ok_or_else(unreadable)?.to_owned());
+        } else if let Some(quote) = value.and_then(open_quote).filter(|_| !name.starts_with('#')) {
             let mut rest = lines.clone();
             if rest
                 .find(|line| line.contains(quote))
@@ -30,28 +36,26 @@ pub fn read(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<Str
 
 /// The quote that a value starts with, if it goes on in later lines.
 fn open_quote(value: &str) -> Option<char> {
-    value.chars().next().filter(|first| "\"'`".contains(*first) && !value[1..].contains(*first))
+    let value = value.trim_start();
+    value.chars().next().filter(|first| QUOTES.contains(first) && !value[1..].contains(*first))
 }
 
-fn setting(line: &str, name: &str, value: &str) -> Result<(String, String)> {
-    let refused = |cause: &str| Error::input(format!(".env: the line that sets {name} {cause}"));
-    let before_comment = if value.starts_with('"') { value } else { value.split(" #").next().unwrap_or_default() };
-    // Readers of such files disagree on all of these.
-    let has_inner_quote = !value.starts_with('"') && before_comment.contains(['"', '\'']);
-    if !value.starts_with('\'') && (before_comment.contains(['$', '\\', '`']) || has_inner_quote) {
-        return Err(refused("holds `$`, a backslash or a quote; write the value itself, in single quotes"));
-    }
-    dotenvy::from_read_iter(line.as_bytes())
-        .next()
-        .and_then(Result::ok)
-        .ok_or_else(|| refused("cannot be read; quote its value"))
+/// Without its quotes and its comment.
+fn unquoted(value: &str) -> Option<&str> {
+    let Some(quote) = value.trim_start().chars().next().filter(|first| QUOTES.contains(first)) else {
+        let comment = value.find(" #").into_iter().chain(value.find("\t#")).min();
+        return Some(value[..comment.unwrap_or(value.len())].trim());
+    };
+    let (inside, after) = value.trim_start()[1..].split_once(quote)?;
+    (after.trim().is_empty() || after.trim().starts_with('#')).then_some(inside)
 }
 
 #[test]
 fn a_value_is_read_as_it_is_written_or_refused() {
-    let key = |text| read(text, |name| name == "KEY").map(|mut settings| settings.remove("KEY"));
+    let key = |text: &str| read(text, |name| name == "KEY").map(|mut settings| settings.remove("KEY"));
     let clean = [
         "KEY=a1",
+        "KEY: a1",
         "export \tKEY = \"a1\" # it's mine",
         "KEY=a1 # costs $5",
         "OTHER=\"x\nKEY=no\ny\"\r\nKEY='a1'",
@@ -62,8 +66,12 @@ fn a_value_is_read_as_it_is_written_or_refused() {
     for text in clean {
         assert_eq!(key(text).unwrap().as_deref(), Some("a1"), "{text}");
     }
-    assert_eq!(key("KEY='ab$cd\\e'").unwrap().as_deref(), Some("ab$cd\\e"));
-    for text in ["KEY=ab$cd", "KEY=\"${OTHER}\"", "KEY=a\\\\b", "KEY=a'b'c", "KEY=`a`", "KEY: a1", "KEY=\"a\nb\""] {
+    for value in ["ab$cd", "${OTHER}", "a\\\\b", "a#b", "a=b=="] {
+        for quote in ["", "'", "\""] {
+            assert_eq!(key(&format!("KEY={quote}{value}{quote}")).unwrap().as_deref(), Some(value));
+        }
+    }
+    for text in ["KEY", "KEY=\"a\"b", "KEY=\"a\nb\""] {
         assert!(key(text).unwrap_err().to_string().contains("the line that sets KEY"), "{text}");
     }
 }

@@ -359,6 +359,7 @@ pub fn local_worker(data: PathBuf) -> Result<droveway_worker::Settings> {
         cpu_millis: None,
         allow_net: Vec::new(),
         variables: BTreeMap::new(),
+        model_namespaces: vec!["*".to_owned()],
         http: None,
         grace: Duration::ZERO,
     })

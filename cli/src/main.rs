@@ -8,6 +8,7 @@ mod dotenv;
 mod engine;
 mod error;
 mod images;
+mod keyboard;
 mod limits;
 mod nats;
 mod output;

@@ -71,7 +71,7 @@ pub async fn build(store: &ImageStore, name: &str, extras: &Extras, progress: im
         "office" | "agent" => {
             progress("fetching JavaScript libraries");
             install_libraries(scratch.path()).await?;
-            let packages = &["python3", "libc-bin", "ca-certificates", "git"];
+            let packages = &["python3", "libc-bin", "ca-certificates", "git", "bash", "coreutils", "ripgrep"];
             Recipe { files: Some(scratch.path()), ..if name == "agent" { Recipe { packages, ..python } } else { base } }
         }
         _ if extras.pip.is_empty() => Recipe { packages: &own, ..python },

@@ -100,6 +100,8 @@ fn told(event: &Event) -> Option<String> {
         }
         Event::ModelChange(change) => dim(line(&format!("falling back on {}", change.model))),
         Event::HarnessNote(note) => dim(format!("(context: {})", note.kind())),
+        Event::Check(check) if check.ok => dim(line(&format!("the final check passed: {}", check.command))),
+        Event::Check(check) => style(line(&format!("the final check failed: {}", check.output))).red().to_string(),
         Event::Interrupted => dim("interrupted".to_owned()),
         Event::Request(asked) => request(asked),
         Event::ApprovalTimeout(_) | Event::PlanTimeout(_) | Event::AskUserTimeout(_) => {

@@ -81,6 +81,7 @@ impl Belongings {
             ("Sessions/ChangeQueue", submitters, true, ChangeQueueRequest { target: target(), ..Default::default() }.encode_to_vec()),
             ("Sessions/Answer", "root admin approve", true, AnswerRequest { target: target(), ..Default::default() }.encode_to_vec()),
             ("Sessions/Stop", submitters, true, StopRequest { target: target(), flush: false }.encode_to_vec()),
+            ("Sessions/Fork", submitters, true, run.clone()),
             ("Sessions/Delete", submitters, true, run.clone()),
             ("Runs/Decide", "root admin approve", true, DecideRequest { id: self.waiting.clone(), path: path(), ..Default::default() }.encode_to_vec()),
             ("Runs/Resume", submitters, true, run.clone()),
@@ -123,6 +124,7 @@ impl Belongings {
             ("Workers/AppendLog", "worker", false, vec![]),
             ("Workers/Record", "worker", false, vec![]),
             ("Workers/Recall", "worker", false, vec![]),
+            ("Workers/RecallSessions", "worker", false, vec![]),
             ("Workers/Exchange", "worker", false, vec![]),
         ]
     }
@@ -181,7 +183,7 @@ fn every_call_is_tried_with_every_kind_of_token() {
                     _ if method == "Runs/GetTask" => Code::InvalidArgument,
                     _ if method.starts_with("Workers/Rec") || method == "Workers/Exchange" => Code::Unavailable,
                     // They are let in, and find no agent.
-                    _ if ["Create", "Send", "ChangeQueue", "Answer", "Stop", "Delete"]
+                    _ if ["Create", "Send", "ChangeQueue", "Answer", "Stop", "Fork", "Delete"]
                         .iter()
                         .any(|name| method == format!("Sessions/{name}")) =>
                     {

@@ -14,12 +14,22 @@ pub fn events(place: &Place, id: &str, name: &str) -> Vec<Value> {
     all.into_iter().filter(|event| event["name"] == name).map(|mut event| event["data"].take()).collect()
 }
 
-fn submit(cluster: &Cluster, mut agent: Value) -> String {
+pub fn patch(body: &str) -> Value {
+    call("apply_patch", json!({"patch": format!("*** Begin Patch\n{body}\n*** End Patch")}))
+}
+
+/// One pixel.
+pub fn dot_png() -> Vec<u8> {
+    let text = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
+    base64::Engine::decode(&base64::engine::general_purpose::STANDARD, text).unwrap()
+}
+
+pub fn submit(cluster: &Cluster, mut agent: Value) -> String {
     agent["prompt"] = json!("go");
     cluster.submit(&json!({"nodes": {"agent": {"agent": agent}}}).to_string())
 }
 
-fn file(cluster: &Cluster, id: &str, path: &str) -> String {
+pub fn file(cluster: &Cluster, id: &str, path: &str) -> String {
     cluster.cli(&["artifacts", id, "--to", "got"]).ok();
     cluster.read(&format!("got/{path}"))
 }

@@ -1,6 +1,8 @@
 //! End-to-end tests, all through the binary or the client. One test binary keeps linking short.
 
 mod access;
+mod agent_features;
+mod agent_guards;
 mod agents;
 mod aimd;
 mod api;
@@ -45,6 +47,7 @@ mod outages;
 mod processes;
 mod programs;
 mod protocols;
+mod providers;
 mod quotas;
 mod raw;
 mod registries;

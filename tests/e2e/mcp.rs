@@ -1,6 +1,7 @@
 //! Against the protocol's reference server.
 
-use droveway_tests::{Hosts, Model, Place, call, tool, words};
+use base64::Engine;
+use droveway_tests::{Hosts, Model, Place, call, free_port, tool, words};
 use serde_json::json;
 
 use crate::{files_that_hold, installed};
@@ -57,10 +58,55 @@ nodes:
         let mut model = model;
         model.load(json!([call("mcp_github_echo", json!({"message": "hi"})), call("mcp_github_toggle-simulated-logging", json!({})), {"text": "done"}]));
         let github = "GITHUB_MCP_URL=http://127.0.0.1:3001/mcp\nGITHUB_PERSONAL_ACCESS_TOKEN=a-github-token\nGITHUB_MCP_AUTH_MODE=pat";
-        place.write(".env", github);
+        place.write(".env", format!("{github}\nAETHER_LLM_API_KEY=k\nAETHER_LLM_MODEL=m\nAETHER_LLM_BASE_URL={}", model.url));
         place.write(".aether/workflows/w/w.workflow.yaml", "{name: w, stages: [{id: a, prompt: go, tools: ['mcp:github']}]}");
         place.hand_over();
         place.cli(&["stages", "run", "w"]).exits(0, &["[tool.finished] a OK mcp.github.echo"]);
         model.saw_results(&["Echo: hi", "not active"]);
     });
+}
+
+#[test]
+fn the_model_gets_every_kind_of_result_and_a_schema_that_it_takes() {
+    let mut place = Place::new();
+    let port = free_port().to_string();
+    let image = base64::engine::general_purpose::STANDARD.encode(crate::agents::dot_png());
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/e2e/mcp_server.cjs");
+    let modules = format!("NODE_PATH={}", installed("node/node_modules"));
+    let mut server = place
+        .daemon("mcp", &words(&["env", &modules, "node", "--experimental-global-webcrypto", script, &port, &image]));
+    server.until_it_says("listening");
+    let mut model = Model::start(&mut place, "[]");
+    place.write("stages.yaml", "{name: s, stages: [{id: a, prompt: go}]}");
+    let mcp = json!({"all": {"url": format!("http://127.0.0.1:{port}/mcp")}});
+    for node in [
+        json!({"agent": {"prompt": "go", "mode": "auto", "mcp": mcp}}),
+        json!({"stages": {"path": "stages.yaml", "model": "main", "mcp": mcp}}),
+    ] {
+        model.load(json!([call("mcp_all_find", json!({"name": "a"}))]));
+        place.run(&json!({"nodes": {"a": node}}).to_string(), &["--allow-net", "127.0.0.1"]).ok();
+        let request = model.requests().pop().unwrap();
+        let [.., result, shown] = &request["messages"].as_array().unwrap()[..] else { panic!("{request}") };
+        for text in ["successfully downloaded", "the file itself", "repo://b.txt", "42"] {
+            assert!(result["content"].as_str().unwrap().contains(text), "{result}");
+        }
+        assert_eq!(shown["content"][1]["image_url"]["url"], format!("data:image/png;base64,{image}"));
+        assert!(!result.to_string().contains(&image) && model.seen("system")[0].contains("Find first."));
+        let offered = |name: &str| {
+            request["tools"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|tool| &tool["function"])
+                .find(|tool| tool["name"] == name)
+                .unwrap()["parameters"]
+                .clone()
+        };
+        let find = offered("mcp_all_find");
+        assert_eq!(
+            json!([find["anyOf"], find["properties"]]),
+            json!([null, {"id": {"type": "string"}, "name": {"type": "string"}}])
+        );
+        assert_eq!(offered("mcp_all_bare"), json!({"type": "object", "properties": {}}));
+    }
 }

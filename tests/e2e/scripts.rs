@@ -80,6 +80,13 @@ fn a_script_that_fails_says_why_and_leaves_the_folder_as_it_was() {
         ("null.x", "script", "of null"),
         ("doc_write('link/x', '')", "script", "leads outside"),
         ("await new ExcelJS.Workbook().xlsx.readFile('bad.xlsx')", "script", "bad.xlsx is corrupt"),
+        ("Promise.reject(new Error('nobody waits')); return 1", "script", "nobody waits"),
+        (
+            r"const children = [new docx.Paragraph('a\u000bb')];
+            docx.Packer.toBuffer(new docx.Document({sections: [{children}]})).then((all) => fs.writeFileSync('a.docx', all))",
+            "script",
+            "word/document.xml:1 [xml.01]",
+        ),
         ("const f = () => f() + 1; f()", "script", "stack"),
         ("for (;;) new Promise(() => { for (;;); }).catch(() => {})", "timeout", "script timeout"),
         (
@@ -122,4 +129,42 @@ nodes:
         assert!(error["code"] == "script" && error["message"].as_str().unwrap().contains(said), "{error}");
     }
     place().run("nodes: {a: {script: 'return ${{ 1 }}'}}", &[]).exits(2, &["cannot hold an expression", "`with`"]);
+}
+
+#[test]
+fn a_script_that_returns_nothing_and_streams_its_files_has_them_saved() {
+    let place = place();
+    let code = "const document = new docx.Document({sections: [{children: [new docx.Paragraph('a')]}]});
+        docx.Packer.toStream(document).pipe(fs.createWriteStream(path.resolve(process.cwd(), 'a.docx')));
+        const book = new ExcelJS.Workbook();
+        book.addWorksheet('S').addRow([1]);
+        book.xlsx.write(fs.createWriteStream('b.xlsx')).then(() => book.csv.write(fs.createWriteStream('c.csv')));";
+    let reply = script(&place, code, &[]).ok().json();
+    assert_eq!(reply, json!({"result": null, "written_paths": ["a.docx", "b.xlsx", "c.csv"]}));
+    let code = "const book = new ExcelJS.Workbook();
+        await book.xlsx.read(fs.createReadStream('b.xlsx'));
+        return [book.worksheets[0].getCell('A1').value, fs.statSync('c.csv').size]";
+    assert_eq!(script(&place, code, &[]).ok().json()["result"], json!([1, 1]));
+}
+
+#[test]
+fn a_phrase_that_word_has_split_is_patched_and_libreoffice_shows_it() {
+    let place = place();
+    let project = place.path("project");
+    let make = r#"import docx, docx.oxml
+letter = docx.Document()
+paragraph = letter.add_paragraph()
+for number, text in enumerate(["Dear ", "S", "ir,"]):
+    paragraph.add_run(text).element.set(docx.oxml.ns.qn("w:rsidR"), f"0000000{number}")
+    paragraph._p.append(docx.oxml.OxmlElement("w:proofErr", {docx.oxml.ns.qn("w:type"): "spellStart"}))
+paragraph.add_run(" welcome").bold = True
+letter.save("letter.docx")"#;
+    tool(&project, &[&installed("venv/bin/python"), "-c", make]);
+    let code = "const {out_dir} = ooxml_unpack('letter.docx');
+        fs_patch(`${out_dir}/word/document.xml`, [{old: 'Dear Sir', new: 'Dear Madam'}]);
+        ooxml_pack(out_dir, 'new.docx')";
+    script(&place, code, &[]).ok();
+    let profile = format!("-env:UserInstallation=file://{}", place.path("office").display());
+    tool(&project, &["soffice", &profile, "--headless", "--convert-to", "pdf", "new.docx"]);
+    assert_eq!(tool(&project, &["pdftotext", "new.pdf", "-"]).trim(), "Dear Madam, welcome");
 }

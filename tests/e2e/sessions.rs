@@ -9,21 +9,21 @@ use serde_json::{Value, json};
 use crate::agents::{events, sh};
 use crate::{sleeping, unique_seconds};
 
-struct Session<'a>(&'a Place, String);
+pub struct Session<'a>(pub &'a Place, pub String);
 
 impl<'a> Session<'a> {
-    fn new(place: &'a Place, agent: Value, options: &[&str]) -> Self {
+    pub fn new(place: &'a Place, agent: Value, options: &[&str]) -> Self {
         place.write("agent.json", json!({"nodes": {"agent": {"agent": agent}}}).to_string());
         Self(place, place.cli(&[&["session", "create", "agent.json"], options].concat()).ok().stdout.trim().to_owned())
     }
 
-    fn cli(&self, verb: &str, args: &[&str]) -> Ran {
+    pub fn cli(&self, verb: &str, args: &[&str]) -> Ran {
         self.0.cli(&[&["session", verb, &self.1], args].concat())
     }
 
     /// Returns the request that is waiting, once it is in this state and holds no worker.
     #[track_caller]
-    fn until(&self, state: &str) -> Value {
+    pub fn until(&self, state: &str) -> Value {
         let mut got = Value::Null;
         eventually(&format!("the session is {state}"), || {
             got = self.cli("get", &["--json"]).ok().json();
@@ -33,7 +33,7 @@ impl<'a> Session<'a> {
     }
 
     #[track_caller]
-    fn act(&self, verb: &str, args: &[&str], then: &str) -> Value {
+    pub fn act(&self, verb: &str, args: &[&str], then: &str) -> Value {
         self.cli(verb, args).ok();
         self.until(then)
     }
@@ -256,7 +256,7 @@ fn a_message_that_is_accepted_while_sessions_expire_keeps_its_session() {
         let send = async |id: &String| {
             let target = Some(v1::Target { id: id.clone(), path: String::new() });
             client
-                .send(v1::SendRequest { target, text: "wait".to_owned(), mode: String::new() })
+                .send(v1::SendRequest { target, text: "wait".to_owned(), ..Default::default() })
                 .await
                 .ok()
                 .map(|()| id.clone())

@@ -14,7 +14,7 @@ fn an_aether_project_runs_and_leaves_its_records() {
         {"calls": [{"name": "read", "arguments": {"path": "x"}}], "times": 24},
     ]);
     let model = Model::start(&mut place, replies);
-    place.env.retain(|(name, _)| !name.starts_with("OPENAI"));
+
     place.cli(&["stages", "run", "tides"]).exits(2, &[FILE]);
     let stages = json!([
         {"id": "collect", "prompt": "Tides of {{ harbour }} go in {{sharedDir}}"},
@@ -24,14 +24,15 @@ fn an_aether_project_runs_and_leaves_its_records() {
     ]);
     place.write(FILE, json!({"name": "other", "stages": stages}).to_string());
     place.hand_over();
-    place.write(".env", "\u{feff}AETHER_LLM_API_KEY=k\r\nOTHER=it's\rAETHER_OUTPUT_FORMAT= JSON\r\n");
-    place.cli(&["stages", "run", "tides"]).exits(1, &["set AETHER_LLM_BASE_URL, AETHER_LLM_MODEL"]);
-    let env = [
-        ("AETHER_LLM_BASE_URL", model.url.trim_end_matches("/v1")),
-        ("AETHER_LLM_MODEL", "m"),
-        ("AETHER_LOG_LEVEL", "verbose"),
-    ];
+    place.cli(&["stages", "run", "tides"]).exits(1, &["set AETHER_LLM_API_KEY, AETHER_LLM_BASE_URL, AETHER_LLM_MODEL"]);
+    place.write(
+        ".env",
+        "\u{feff}AETHER_LLM_MODEL=ab$cd\nAETHER_LLM_API_KEY=k\r\nOTHER=it's\rAETHER_OUTPUT_FORMAT= JSON\r\n",
+    );
+    place.cli(&["stages", "run", "tides"]).exits(1, &["set AETHER_LLM_BASE_URL"]);
+    let env = [("AETHER_LLM_BASE_URL", model.url.trim_end_matches("/v1")), ("AETHER_LOG_LEVEL", "verbose")];
     let ran = place.cli_with(&env, "", &["stages", "run", "tides", "--var", "harbour={{Brest}}"]).exits(1, &[]);
+    assert_eq!(model.requests()[0]["model"], "ab$cd");
     let (result, folder) = (ran.json(), ran.stderr.rsplit("Run directory: ").next().unwrap().trim());
     assert_eq!(
         json!([result["name"], result["stages"][0], result["stages"][2]["output"]]),
@@ -86,7 +87,7 @@ fn a_stage_outlives_its_worker_and_no_earlier_one_is_repeated() {
         "three.yaml",
         "{name: t, stages: [{id: a, prompt: A}, {id: b, prompt: B}, {id: c, prompt: 'C{{previous}}{{n}}'}]}",
     );
-    let id = cluster.submit("nodes: {all: {stages: {path: three.yaml, vars: {n: 7}}}}");
+    let id = cluster.submit("nodes: {all: {stages: {path: three.yaml, model: main, vars: {n: 7}}}}");
     model.until_requests(4);
     cluster.worker_of(&id, "all").kill();
     let node = cluster.wait(&id)["nodes"]["all"].take();
@@ -100,4 +101,21 @@ fn a_stage_outlives_its_worker_and_no_earlier_one_is_repeated() {
     cluster.cli(&["artifacts", &id, "--to", "got"]).ok();
     assert_eq!(cluster.read("got/all/workspace/shared/two"), "two");
     assert!(cluster.read("got/all/aether/stages/1/turns.json").contains("\"assistantText\": \"2\""));
+}
+
+#[test]
+fn a_reply_that_was_cut_short_fails_its_stage() {
+    let mut place = Place::new();
+    let write = call("write", json!({"path": "a", "content": "half"}));
+    let model = Model::start(
+        &mut place,
+        json!([{"text": "half", "finish": "length"}, {"calls": write["calls"], "finish": "length"}]),
+    );
+    place.write("two.yaml", "{name: t, stages: [{id: a, prompt: A}, {id: b, prompt: B}]}");
+    let run = place.run("nodes: {all: {stages: {path: two.yaml, model: main, lenient: true}}}", &[]).ok().json();
+    let stages = run["nodes"]["all"]["output"]["stages"].as_array().unwrap();
+    assert!(
+        stages.iter().all(|stage| stage["error"] == "the model's reply was cut off") && model.requests().len() == 2,
+        "{run}"
+    );
 }

@@ -3,11 +3,8 @@
 use droveway_tests::{MODEL_KEY, Model, Place, call, free_port, tool, words};
 use serde_json::{Value, json};
 
+use crate::agents::{patch, sh};
 use crate::{files_that_hold, installed};
-
-fn sh(command: &str) -> Value {
-    call("run_command", json!({"command": command}))
-}
 
 /// Runs an agent that makes these calls, checks what it was told of each, and saves its workspace in got/agent.
 #[track_caller]
@@ -28,13 +25,12 @@ fn try_calls(mut place: Place, mut agent: Value, calls: Vec<(Value, &str)>) -> (
 fn files_and_commands_stay_in_the_workspace_and_see_no_key() {
     let place = Place::new();
     place.write("seed/a.txt", "one\r\ntwo\r\nthree\r\n");
-    let patch = |body: &str| call("apply_patch", json!({"patch": format!("*** Begin Patch\n{body}\n*** End Patch")}));
     let search = format!(
         "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>&1; grep -rs '{}[{}]' /droveway /out /src /tmp /etc; echo searched",
         &MODEL_KEY[..9],
         &MODEL_KEY[9..10]
     );
-    let meet = |own, other| json!({"name": "run_command", "arguments": {"command": format!("touch /tmp/{own}; until [ -e /tmp/{other} ]; do sleep 0.05; done")}});
+    let meet = |own, other| json!({"name": own, "description": "", "behaviour": "read", "run": ["sh", "-c", format!("touch /tmp/{own}; until [ -e /tmp/{other} ]; do sleep 0.05; done")]});
     let (custom, time) = (
         json!({"name": "shout", "description": "d", "run": ["tr", "a-z", "A-Z"], "schema": {"required": ["w"]}}),
         call("get_current_time", json!({})),
@@ -87,9 +83,10 @@ fn files_and_commands_stay_in_the_workspace_and_see_no_key() {
         "a.txt\nd\nlocked\none\r\n2\r\nthree\r\nkept"
     );
 
-    model.load(json!([{"calls": [meet("a", "b"), meet("b", "a")]}]));
-    place.run("nodes: {a: {agent: {prompt: go, mode: auto}}}", &[]).ok();
-    model.saw_results(&[r#""exit_code":0"#; 2]);
+    model.load(json!([{"calls": [{"name": "a"}, {"name": "b"}]}]));
+    let readers = json!({"prompt": "go", "tools": [meet("a", "b"), meet("b", "a")]});
+    place.run(&json!({"nodes": {"a": {"agent": readers}}}).to_string(), &[]).ok();
+    model.saw_results(&[r#""ok":true"#; 2]);
     model.load(json!([patch("*** Add File: a\n+1"), sh("cat a; touch b")]));
     place.run("nodes: {a: {agent: {prompt: go, mode: auto, sandbox: {mode: read-only}}}}", &[]).ok();
     model.saw_results(&["added", "1\\ntouch: b: Read-only file system"]);

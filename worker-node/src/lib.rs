@@ -11,7 +11,6 @@ mod lease;
 mod linking;
 mod live_log;
 mod log;
-mod mask;
 mod metrics;
 mod notes;
 mod pipes;
@@ -87,6 +86,8 @@ pub struct Settings {
     pub allow_net: Vec<IpNet>,
     /// Those that set up models and MCP servers count, and no task sees any.
     pub variables: BTreeMap<String, String>,
+    /// The namespaces that those serve. `*` is all.
+    pub model_namespaces: Vec<String>,
     /// How long its tasks may go on once it is told to shut down.
     pub grace: Duration,
     /// For `/metrics`, `/healthz` and `/readyz`.
@@ -105,6 +106,7 @@ struct Shared {
     shells: quick_cache::sync::Cache<String, shell::Shell>,
     opened: Arc<[IpNet]>,
     variables: BTreeMap<String, String>,
+    model_namespaces: Vec<String>,
     volumes: BTreeMap<String, PathBuf>,
     metrics: Metrics,
 }
@@ -138,6 +140,7 @@ impl Shared {
             shells: quick_cache::sync::Cache::new(256),
             opened: settings.allow_net.as_slice().into(),
             variables: settings.variables.clone(),
+            model_namespaces: settings.model_namespaces.clone(),
             volumes: volumes.clone(),
             metrics: Metrics::new(*slots).map_err(|cause| Error::Metrics(cause.to_string()))?,
         }))

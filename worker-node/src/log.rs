@@ -15,7 +15,7 @@ use prost::Message;
 use tempfile::NamedTempFile;
 
 use crate::failures::{of_disk, of_transfer};
-use crate::mask::{Mask, Pending};
+use droveway_workflow::mask::{Mask, Pending};
 
 pub struct Log {
     folder: PathBuf,
@@ -79,7 +79,7 @@ impl Log {
     }
 
     pub fn note(&mut self, line: &str) -> io::Result<()> {
-        self.write_masked(Stream::Stderr, format!("droveway: {}\n", self.mask.text(line)).as_bytes())
+        self.write_masked(Stream::Stderr, format!("droveway: {}\n", self.mask.shortened(line)).as_bytes())
     }
 
     /// Up to `max` bytes of the head from `offset` on. They will stand at the same place in the finished log.

@@ -45,6 +45,8 @@ pub enum Effort {
 #[serde(default, deny_unknown_fields)]
 pub struct Model {
     pub prompt: Option<String>,
+    /// Files that go with the last message of the user.
+    pub images: Vec<String>,
     pub messages: Vec<Message>,
     pub system: Option<String>,
     pub schema: Option<Value>,
@@ -135,6 +137,8 @@ pub enum Mode {
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     pub prompt: Option<String>,
+    /// Files that go with the prompt.
+    pub images: Vec<String>,
     pub instruction: Option<String>,
     pub model: Option<String>,
     pub fallback: Vec<String>,
@@ -162,6 +166,17 @@ pub struct Agent {
     pub topology: Option<Topology>,
     pub agents: Vec<Member>,
     pub max_subagents: Option<usize>,
+    pub check: Option<NameOr<Check>>,
+    pub recall: bool,
+}
+
+/// A command that must succeed before a turn may end.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    pub run: String,
+    /// How often the agent is sent back to work.
+    pub retries: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -246,14 +261,14 @@ impl Family {
     #[rustfmt::skip]
     pub(crate) fn keys(self) -> &'static [&'static str] {
         match self {
-            Self::Model => &["prompt", "messages", "system", "schema", "constrain", "model", "fallback", "effort", "max_tokens", "temperature"],
+            Self::Model => &["prompt", "images", "messages", "system", "schema", "constrain", "model", "fallback", "effort", "max_tokens", "temperature"],
             Self::Mcp => &["server", "tool", "arguments"],
             Self::Stages => &["path", "vars", "model", "mcp", "lenient", "place"],
             Self::Agent => &[
                 "prompt", "instruction", "model", "fallback", "effort", "max_tokens", "temperature", "mode", "tools",
                 "deny_tools", "dynamic_tools", "mcp", "always_ask", "approval_timeout", "sandbox", "workspace", "keep",
                 "repos", "skills", "context_window", "summary_model", "max_calls", "budget", "spawn", "topology",
-                "agents", "max_subagents",
+                "agents", "max_subagents", "images", "check", "recall",
             ],
         }
     }

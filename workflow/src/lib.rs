@@ -15,6 +15,7 @@ pub mod json;
 mod kinds;
 mod limits;
 pub mod machine;
+pub mod mask;
 pub mod network;
 mod outline;
 mod parse;

@@ -70,6 +70,12 @@ pub fn split_subagent(path: &str) -> Option<(&str, u32)> {
     Some((task, number.parse().ok()?))
 }
 
+/// The path of the work that the message of a graph's failure begins with, if it names any.
+pub fn blamed_in(message: &str) -> Option<&str> {
+    let is_of_a_path = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.[]".contains(&byte);
+    message.split_once(": ").map(|(path, _)| path).filter(|path| path.bytes().all(is_of_a_path))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -83,10 +89,4 @@ mod tests {
         assert!(is_inside(path, "outer") && !is_inside(path, "out") && !is_inside(path, path));
         assert_eq!(split_subagent(&of_subagent("a[1]", 3)), Some(("a[1]", 3)));
     }
-}
-
-/// The path of the work that the message of a graph's failure begins with, if it names any.
-pub fn blamed_in(message: &str) -> Option<&str> {
-    let is_of_a_path = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.[]".contains(&byte);
-    message.split_once(": ").map(|(path, _)| path).filter(|path| path.bytes().all(is_of_a_path))
 }

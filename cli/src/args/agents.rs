@@ -22,6 +22,9 @@ pub struct NewSession {
     /// With no FILE: a folder whose copy the workspace starts as
     #[arg(long, conflicts_with = "workflow", value_name = "DIR")]
     pub workspace: Option<String>,
+    /// With no FILE: let it search your other sessions
+    #[arg(long, conflicts_with = "workflow")]
+    pub recall: bool,
     #[command(flatten)]
     pub given: Given,
     /// How long it is kept when it is idle
@@ -33,8 +36,8 @@ pub struct NewSession {
 pub struct AgentArgs {
     #[command(flatten)]
     pub new: NewSession,
-    /// Go on with this session
-    #[arg(long, value_name = "ID", conflicts_with = "workflow")]
+    /// Go on with this session. With --model, your next message changes its model
+    #[arg(long, value_name = "ID", conflicts_with_all = ["workflow", "image", "workspace", "recall", "ttl"])]
     pub resume: Option<String>,
     /// Ask before each write, once for a plan, or never [default: the agent's]
     #[arg(long, value_parser = MODES)]
@@ -64,6 +67,12 @@ pub enum SessionCommand {
         text: String,
         #[arg(long, value_parser = MODES)]
         mode: Option<String>,
+        /// The model, from now on
+        #[arg(long)]
+        model: Option<String>,
+        /// A PNG, JPEG, GIF or WebP file to send with it; give it once for each
+        #[arg(long = "attach", value_name = "FILE")]
+        images: Vec<PathBuf>,
         /// Print the events until the agent waits again. With no server, it always does
         #[arg(long)]
         wait: bool,
@@ -138,6 +147,8 @@ pub enum SessionCommand {
         #[arg(long, default_value_t = 50)]
         most: u32,
     },
+    /// Copy an idle session, with its conversation and its workspace, and print the id of the copy
+    Fork { id: String },
     /// Remove a session and its workspace
     Delete { id: String },
 }

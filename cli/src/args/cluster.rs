@@ -169,6 +169,9 @@ pub struct OfferArgs {
     /// A private or local range that tasks may reach; give it once for each
     #[arg(long, value_name = "CIDR", value_parser = range)]
     pub allow_net: Vec<IpNet>,
+    /// A namespace beside `default` that may use the worker's model and MCP keys, or `*`; give it once for each
+    #[arg(long = "model-namespace", env = "DROVEWAY_MODEL_NAMESPACES", value_delimiter = ',', value_name = "NAME")]
+    pub model_namespaces: Vec<String>,
 }
 
 impl OfferArgs {
@@ -188,6 +191,7 @@ impl OfferArgs {
             cpu_millis,
             allow_net: self.allow_net.clone(),
             variables: crate::engine::model_settings(),
+            model_namespaces: self.model_namespaces.iter().cloned().chain(["default".to_owned()]).collect(),
             grace,
             http: None,
         }

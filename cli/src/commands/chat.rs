@@ -1,23 +1,22 @@
 //! `agent`: a session at a terminal.
 
-use std::io::{IsTerminal, Write};
-
 use console::style;
 use droveway_proto::Client;
 use droveway_proto::v1::{AnswerRequest, SendRequest, StopRequest, Target, answer_request};
 use droveway_workflow::conversation::data::{AskedItem, Subject};
 use droveway_workflow::conversation::{Event, Phase, Request, RequestKind};
 use futures_util::TryStreamExt;
-use tokio::sync::mpsc;
 
-use super::session::{LOOK_AGAIN, create, events, is_at_rest, of, save_files, with_sessions};
+use super::session::{LOOK_AGAIN, create, events, is_at_rest, of, read_image, save_files, with_sessions};
 use crate::args::{AgentArgs, Global};
+use crate::keyboard::{Input, Keyboard};
 use crate::output::tell;
 use crate::transcript::Transcript;
 use crate::{Error, Result, interruptible, interruption};
 
 const HELP: &str = "Type to talk, or to steer while it works. Ctrl-C stops a turn, and Ctrl-D leaves.
-/mode manual|plan|auto   /flush (start anew from the queue)   /stop   /files DIR   /quit";
+/mode manual|plan|auto   /model NAME   /attach IMAGE   /files DIR   /fork
+/flush (start anew from the queue)   /stop   /quit";
 
 /// A request, and whose it is.
 struct Asked {
@@ -28,7 +27,10 @@ struct Asked {
 struct Chat<'a> {
     client: &'a Client,
     target: Target,
-    mode: String,
+    /// What is to go with the next message.
+    next: SendRequest,
+    /// What the user has said in the session before.
+    history: Vec<String>,
     asked: Vec<Asked>,
     is_resting: bool,
     transcript: Transcript,
@@ -42,10 +44,17 @@ pub async fn chat(global: &Global, args: &AgentArgs) -> Result<()> {
         };
         tell!("{}", style(format!("Session {id}\n{HELP}")).for_stderr().dim());
         let mode = args.mode.clone().unwrap_or_default();
-        let transcript = Transcript::default();
-        Chat { client: &engine.client, target: of(&id), mode, asked: Vec::new(), is_resting: false, transcript }
-            .run()
-            .await?;
+        let model = args.new.model.clone().filter(|_| args.resume.is_some()).unwrap_or_default();
+        let mut chat = Chat {
+            client: &engine.client,
+            target: of(&id),
+            next: SendRequest { mode, model, ..SendRequest::default() },
+            history: Vec::new(),
+            asked: Vec::new(),
+            is_resting: false,
+            transcript: Transcript::default(),
+        };
+        chat.run().await?;
         tell!("Go on with: droveway agent --resume {id}");
         Ok(())
     })
@@ -81,15 +90,12 @@ fn answer_to(Asked { target, request }: &Asked, line: &str) -> AnswerRequest {
 }
 
 impl Chat<'_> {
-    async fn run(mut self) -> Result<()> {
-        let (typed, mut lines) = mpsc::channel(1);
-        let is_typed = std::io::stdin().is_terminal();
-        std::thread::spawn(move || {
-            std::io::stdin().lines().map_while(|line| line.ok()).try_for_each(|line| typed.blocking_send(line))
-        });
+    async fn run(&mut self) -> Result<()> {
         let mut after = 0;
         let mut interrupted = Box::pin(interruption()?);
         self.catch_up(&mut after).await?;
+        let mut keyboard = Keyboard::open(std::mem::take(&mut self.history))?;
+        let is_typed = keyboard.is_a_terminal();
         self.transcript.hides_own_messages = is_typed;
         let mut live = events(self.client, &self.target, after, true);
         let mut look = tokio::time::interval(LOOK_AGAIN);
@@ -106,11 +112,15 @@ impl Chat<'_> {
                 _ = look.tick(), if !self.is_resting => if is_at_rest(self.client, &self.target).await? {
                     self.catch_up(&mut after).await?;
                     self.is_resting = true;
-                    self.prompt(is_typed);
+                    keyboard.prompt(self.prompt());
                 },
                 // Piped lines are not meant to steer.
-                line = lines.recv(), if is_typed || self.is_resting => {
-                    let Some(line) = line.filter(|line| line.trim() != "/quit") else { return Ok(()) };
+                input = keyboard.next(), if is_typed || self.is_resting => {
+                    let line = match input {
+                        Some(Input::Line(line)) if line.trim() != "/quit" => line,
+                        Some(Input::Interrupt) if !self.is_resting || !self.asked.is_empty() => "/stop".to_owned(),
+                        _ => return Ok(()),
+                    };
                     match self.obey(line.trim()).await {
                         Err(error @ Error::Input(_)) => error.print(),
                         done => done?,
@@ -142,6 +152,7 @@ impl Chat<'_> {
         self.transcript.show(&event)?;
         self.is_resting = false;
         match event {
+            Event::UserMessage(message) if message.actor.is_some() => self.history.push(message.text),
             Event::Subagent(Phase::Asks(asks)) => {
                 let target = Target { path: asks.path, ..self.target.clone() };
                 self.asked.push(Asked { target, request: asks.request });
@@ -161,21 +172,14 @@ impl Chat<'_> {
         Ok(())
     }
 
-    fn prompt(&self, is_typed: bool) {
+    fn prompt(&self) -> String {
         let hint = match self.asked.last().map(|asked| asked.request.kind()) {
             None => "",
             Some(RequestKind::AskUser) => "a number, or your answer ",
             Some(RequestKind::Plan) => "y, n, or what to change ",
             Some(RequestKind::Approval) => "y, n, the numbers to allow, or why not ",
         };
-        if is_typed {
-            let _ = write!(
-                std::io::stderr(),
-                "\n{}{} ",
-                style(hint).for_stderr().yellow(),
-                style(">").for_stderr().cyan().bold()
-            );
-        }
+        format!("{}{} ", style(hint).for_stderr().yellow(), style(">").for_stderr().cyan().bold())
     }
 
     async fn obey(&mut self, line: &str) -> Result<()> {
@@ -184,17 +188,24 @@ impl Chat<'_> {
         match (word, self.asked.last()) {
             ("", _) => {}
             ("/stop" | "/flush", _) => self.client.stop_agent(StopRequest { target, flush: word == "/flush" }).await?,
-            ("/mode", _) if ["manual", "plan", "auto"].contains(&rest) => self.mode = rest.to_owned(),
+            ("/mode", _) if ["manual", "plan", "auto"].contains(&rest) => self.next.mode = rest.to_owned(),
+            ("/model", _) if !rest.is_empty() => self.next.model = rest.trim().to_owned(),
+            ("/attach", _) if !rest.is_empty() => self.next.images.push(read_image(rest.trim().as_ref())?.into()),
+            ("/fork", _) => {
+                let fork = self.client.fork_session(&self.target.id).await?;
+                tell!("Go on in the copy with: droveway agent --resume {}", fork.id);
+            }
             ("/files", _) if !rest.is_empty() => save_files(self.client, &self.target, rest.as_ref()).await?,
-            ("/help" | "/mode" | "/files", _) => tell!("{HELP}"),
+            ("/help" | "/mode" | "/model" | "/attach" | "/files", _) => tell!("{HELP}"),
             (_, Some(asked)) => {
                 self.client.answer_agent(answer_to(asked, line)).await?;
                 self.asked.pop();
             }
             (_, None) => {
-                self.client
-                    .send(SendRequest { target, text: line.to_owned(), mode: std::mem::take(&mut self.mode) })
-                    .await?
+                // Images may be what is refused, so they go either way.
+                let images = std::mem::take(&mut self.next.images);
+                self.client.send(SendRequest { target, text: line.to_owned(), images, ..self.next.clone() }).await?;
+                self.next = SendRequest::default();
             }
         }
         Ok(())

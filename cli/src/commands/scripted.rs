@@ -146,7 +146,8 @@ pub async fn serve(args: ScriptedArgs) -> Result<()> {
         .layer(DefaultBodyLimit::max(256 << 20));
     let serving = axum::serve(listener, routes.with_state(script));
     let Some((program, arguments)) = args.command.split_first() else {
-        print(format!("export OPENAI_BASE_URL={url} OPENAI_MODEL=scripted"))?;
+        print(format!("export OPENAI_BASE_URL={url} OPENAI_MODEL=scripted OPENAI_KIND=chat"))?;
+        print(format!("export AETHER_LLM_BASE_URL={url} AETHER_LLM_MODEL=scripted AETHER_LLM_API_KEY=scripted"))?;
         return serving.await.map_err(Error::unavailable);
     };
     let mut command = tokio::process::Command::new(program);
@@ -155,6 +156,7 @@ pub async fn serve(args: ScriptedArgs) -> Result<()> {
     command.envs(
         ["OPENAI_MODEL", "OPENAI_API_KEY", "AETHER_LLM_MODEL", "AETHER_LLM_API_KEY"].map(|name| (name, "scripted")),
     );
+    command.env("OPENAI_KIND", "chat");
     tokio::select! {
         served = serving => served.map_err(Error::unavailable),
         status = command.status() => match status.map_err(|cause| Error::input(format!("cannot start {program}: {cause}")))?.code() {

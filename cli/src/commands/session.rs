@@ -1,10 +1,13 @@
 //! `session`: each call of the API as a command.
 
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use droveway_proto::Client;
 use droveway_proto::v1::{self, AgentEvent, AnswerRequest, Session, Target, WatchSessionRequest, answer_request};
 use droveway_workflow::conversation::Event;
+use droveway_workflow::conversation::data::Image;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
@@ -38,7 +41,10 @@ pub async fn create(global: &Global, engine: &Engine, new: &NewSession, args: &E
     let file = match &new.workflow {
         Some(path) => WorkflowFile::read(path, &limits)?,
         None => {
-            let agent = json!({"model": new.model, "workspace": new.workspace.as_ref().map(|_| ".")});
+            let mut agent = json!({"model": new.model, "workspace": new.workspace.as_ref().map(|_| ".")});
+            if new.recall {
+                agent["recall"] = json!(true);
+            }
             let text = json!({"nodes": {"agent": {"agent": agent, "image": new.image}}}).to_string();
             WorkflowFile::parse(
                 text,
@@ -72,6 +78,19 @@ pub async fn create(global: &Global, engine: &Engine, new: &NewSession, args: &E
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Ok(id)
+}
+
+/// The content of a file that a model can be shown.
+pub fn read_image(path: &Path) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(Image::BYTES_MAX as u64 + 1).read_to_end(&mut content));
+    match read.map_err(|cause| Error::input(format!("cannot read {}: {cause}", path.display())))? {
+        size if size > Image::BYTES_MAX => {
+            Err(Error::input(format!("{} is over {} bytes, the limit for an image", path.display(), Image::BYTES_MAX)))
+        }
+        _ => Image::new(&content).map(|_| content).map_err(|cause| Error::input(format!("{} {cause}", path.display()))),
+    }
 }
 
 pub fn of(id: &str) -> Target {
@@ -134,7 +153,7 @@ async fn until_at_rest(global: &Global, client: &Client, target: &Target, mut af
     if client.conversation(target).await?.state == "error" { Err(Error::Failed) } else { Ok(()) }
 }
 
-pub async fn save_files(client: &Client, target: &Target, to: &std::path::Path) -> Result<()> {
+pub async fn save_files(client: &Client, target: &Target, to: &Path) -> Result<()> {
     let last = |archive, (event, data): (AgentEvent, Value)| async move {
         Ok(match Event::read(&event.name, data) {
             Event::SessionEnd(end) => end.archive,
@@ -163,7 +182,7 @@ pub async fn session(global: &Global, command: SessionCommand, args: &EngineArgs
                 &with_sessions(global, args, async |engine| Ok(engine.client.list_sessions(request).await?)).await?,
             );
         }
-        Delete { id } => of(id),
+        Delete { id } | Fork { id } => of(id),
         Get(target)
         | Send { target, .. }
         | Watch { target, .. }
@@ -172,8 +191,10 @@ pub async fn session(global: &Global, command: SessionCommand, args: &EngineArgs
         | Stop { target, .. }
         | Files { target, .. } => Target { id: target.id.clone(), path: target.node.clone() },
     };
-    let works =
-        matches!(command, Send { .. } | Answer { .. } | Stop { .. } | Delete { .. } | Watch { follow: true, .. });
+    let works = matches!(
+        command,
+        Send { .. } | Answer { .. } | Stop { .. } | Delete { .. } | Fork { .. } | Watch { follow: true, .. }
+    );
     let embedded = if works { crate::engine::Embedded::working(args) } else { crate::engine::Embedded::LOOK };
     Engine::with_run(global, &target.id, &embedded, async |engine| {
         interruptible(act(global, engine, &target, &command)).await
@@ -192,6 +213,10 @@ async fn act(
     match command {
         SessionCommand::Get(_) => return get(global, client, before).await,
         SessionCommand::Delete { id } => return Ok(client.delete_session(id).await?),
+        SessionCommand::Fork { id } => {
+            let id = client.fork_session(id).await?.id;
+            return if global.json { print(json!({"id": id})) } else { print(id) };
+        }
         SessionCommand::Files { to, .. } => return save_files(client, target, to).await,
         SessionCommand::Watch { after, follow, .. } => {
             return watch(global, client, target, &mut after.clone(), *follow, &mut Transcript::default()).await;
@@ -202,9 +227,11 @@ async fn act(
                 .change_queue(v1::ChangeQueueRequest { target: own, id, text, order: order.clone() })
                 .await?);
         }
-        SessionCommand::Send { text, mode, .. } => {
+        SessionCommand::Send { text, mode, model, images, .. } => {
             let text = if text == "-" { read_text(text.as_ref(), u64::MAX)? } else { text.clone() };
-            client.send(v1::SendRequest { target: own, text, mode: mode.clone().unwrap_or_default() }).await?;
+            let [mode, model] = [mode, model].map(|given| given.clone().unwrap_or_default());
+            let images = images.iter().map(|path| read_image(path).map(Into::into)).collect::<Result<_>>()?;
+            client.send(v1::SendRequest { target: own, text, mode, model, images }).await?;
         }
         SessionCommand::Stop { flush, .. } => client.stop_agent(v1::StopRequest { target: own, flush: *flush }).await?,
         SessionCommand::Answer { approve, reject, choose, text, request, .. } => {

@@ -1,4 +1,4 @@
-//! Secrets are sealed in the store and in memory, and are opened for a grant alone.
+//! Secrets are sealed in the store and in memory, and are opened only for a grant, or to be masked.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use droveway_proto::v1::ExchangeRequest;
+use droveway_proto::v1::{ExchangeRequest, Value};
 use droveway_workflow::conversation::Instruction;
 use droveway_workflow::machine::{Attempt, ChildEnding, Decision};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -35,6 +35,8 @@ pub enum Request {
     Instruct {
         path: Arc<str>,
         instruction: Instruction,
+        /// The data of the event that holds a message's images.
+        images: Option<Value>,
         act: Act,
     },
     /// From an agent's task.

@@ -21,14 +21,12 @@ fn name(request: &Parts) -> &str {
 pub fn scope_of(request: &Parts) -> Option<Scope> {
     let member = || request.headers.get(MEMBER_KEY)?.to_str().ok()?.parse().ok();
     Some(match name(request) {
-        "Runs/Describe" | "Runs/List" | "Sessions/List" | "Operations/ListAudit" | "Operations/Backup" => {
-            Scope::Anywhere
-        }
+        "Runs/Describe" | "Runs/List" | "Operations/ListAudit" | "Operations/Backup" => Scope::Anywhere,
         "Operations/ListCoordinators" | "Operations/ListWorkers" | "Operations/DrainWorker" => Scope::Anywhere,
         "Batches/List" | "Batches/Get" | "Batches/Export" | "Operations/ListQuotas" => Scope::Anywhere,
         "Operations/ListWorkflows" | "Operations/GetWorkflow" => Scope::Anywhere,
         "Blobs/Download" if !request.headers.contains_key(LEASE_KEY) => Scope::Anywhere,
-        "/api/me" | "/api/sessions" | "/api/cluster" | "/api/events" => Scope::Anywhere,
+        "/api/me" | "/api/cluster" | "/api/events" => Scope::Anywhere,
         path if path.starts_with("/api/blobs/") => Scope::Anywhere,
         "Operations/CreateToken" | "Operations/ListTokens" | "Operations/RevokeToken" => Scope::Tokens,
         "Operations/ReinstateTokens" => Scope::Tokens,
@@ -36,6 +34,8 @@ pub fn scope_of(request: &Parts) -> Option<Scope> {
         "Runs/Get" | "Runs/Wait" | "Runs/Watch" | "Runs/Logs" | "Runs/ListArtifacts" | "Runs/GetTask" => Scope::Runs,
         "Runs/Cancel" | "Runs/Resume" | "Runs/Decide" | "Runs/Delete" => Scope::Runs,
         "Runs/CancelMany" | "Runs/ResumeMany" | "Runs/DeleteMany" | "Batches/Watch" => Scope::Runs,
+        // Their titles are masked with the secrets of the namespace, which only its owner has loaded.
+        "Sessions/List" | "/api/sessions" => Scope::Runs,
         path if path.starts_with("/api/runs") => Scope::Runs,
         path if is_grpc(request) || path.starts_with("/api/") || path.starts_with("/hooks/") => Scope::Namespace,
         _ => return None,

@@ -11,6 +11,7 @@ mod operations;
 mod overview;
 mod quotas;
 mod reading;
+mod recall;
 mod routing;
 mod run_log;
 mod runs;

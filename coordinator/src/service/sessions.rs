@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use droveway_proto::v1::{CreateSessionRequest, ListSessionsRequest, Session};
-use droveway_workflow::conversation::{Event, EventName, State};
+use droveway_workflow::conversation::{Event, EventName, State, TITLE_CHARS};
+use droveway_workflow::mask::Mask;
 
 use super::context::{OwnRun, Service};
 use crate::access::{Caller, Right};
@@ -22,6 +23,14 @@ fn said(event: Event) -> String {
         Event::SteerInjected(message) => message.text,
         _ => String::new(),
     }
+}
+
+pub(super) fn masked_title(mask: &Mask, title: &str) -> String {
+    if title.chars().count() < TITLE_CHARS {
+        return mask.text(title);
+    }
+    // It has been cut, perhaps in the middle of a secret.
+    mask.shortened(&format!("{title}…")).trim_end_matches('…').to_owned()
 }
 
 impl Service {
@@ -55,11 +64,18 @@ impl Service {
                 Err(Error::NotFound(_)) => continue,
                 run => run?,
             };
-            let is_in_title = session.title.to_lowercase().contains(&query);
-            let is_wanted = match caller.may_see(&run) {
-                true => is_in_title || self.was_said(&id, &query).await?,
-                false => is_in_title && request.all_owners && run.namespace == *caller.namespace,
+            if run.namespace != *caller.namespace || !(request.all_owners || caller.may_see(&run)) {
+                continue;
+            }
+            let runs = self.tenants.get_or_start(&caller.namespace).await?.runs;
+            session.title = match runs.mask(&id).await {
+                Err(Error::NotFound(_)) => continue,
+                // Its workflow is lost, and with it the names of its secrets.
+                Err(Error::Damaged(_)) => String::new(),
+                mask => masked_title(&mask?, &session.title),
             };
+            let is_in_title = session.title.to_lowercase().contains(&query);
+            let is_wanted = is_in_title || (caller.may_see(&run) && self.was_said(&id, &query).await?);
             // A session whose run has ended has failed outside its conversation, as on bad settings.
             if run.status().has_ended() {
                 session.state = State::Error.name().to_owned();
@@ -92,11 +108,23 @@ impl Service {
         }
     }
 
-    pub async fn delete_session(&self, caller: &Caller, id: &str) -> Result<()> {
-        let OwnRun { id, summary, runs } = self.own_run(caller, Right::Submit, id).await?;
-        if summary.owner.is_empty() {
+    async fn own_session(&self, caller: &Caller, id: &str) -> Result<OwnRun> {
+        let run = self.own_run(caller, Right::Submit, id).await?;
+        if run.summary.owner.is_empty() {
             return Err(Error::Invalid(format!("{id} is a run, and no session")));
         }
+        Ok(run)
+    }
+
+    pub async fn fork_session(&self, caller: &Caller, id: &str) -> Result<Session> {
+        let OwnRun { id, runs, .. } = self.own_session(caller, id).await?;
+        let mask = runs.mask(&id).await?;
+        let fork = uncancellable(runs.fork(caller.clone(), id)).await?;
+        Ok(Session { title: masked_title(&mask, &fork.title), ..fork })
+    }
+
+    pub async fn delete_session(&self, caller: &Caller, id: &str) -> Result<()> {
+        let OwnRun { id, runs, .. } = self.own_session(caller, id).await?;
         let act = caller.act("delete", vec![id.to_string()], "");
         uncancellable(async move {
             runs.cancel(&id, Cancel { force: true, act: None }).await?;

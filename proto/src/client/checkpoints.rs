@@ -1,7 +1,9 @@
 use futures_util::TryStreamExt;
 
 use super::{Client, Result};
-use crate::v1::{ExchangeRequest, ExchangeResponse, Lease, RecordRequest, Value};
+use crate::v1::{
+    ExchangeRequest, ExchangeResponse, Lease, RecallSessionsRequest, RecallSessionsResponse, RecordRequest, Value,
+};
 
 #[doc(hidden)]
 impl Client {
@@ -12,6 +14,10 @@ impl Client {
 
     pub async fn exchange(&self, request: ExchangeRequest) -> Result<ExchangeResponse> {
         self.persist(|| async { self.answer(self.workers().exchange(request.clone()).await) }).await
+    }
+
+    pub async fn recall_sessions(&self, request: RecallSessionsRequest) -> Result<RecallSessionsResponse> {
+        self.persist(|| async { self.answer(self.workers().recall_sessions(request.clone()).await) }).await
     }
 
     pub async fn recall(&self, lease: Lease) -> Result<Vec<Value>> {

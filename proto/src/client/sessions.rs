@@ -17,6 +17,10 @@ impl Client {
         Ok(self.answer(self.sessions().list(request).await)?.sessions)
     }
 
+    pub async fn fork_session(&self, id: &str) -> Result<Session> {
+        self.answer(self.sessions().fork(GetRequest { id: id.to_owned() }).await)
+    }
+
     pub async fn delete_session(&self, id: &str) -> Result<()> {
         self.answer(self.sessions().delete(GetRequest { id: id.to_owned() }).await).map(drop)
     }

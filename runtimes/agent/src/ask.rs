@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::history::{Item, Round};
 use crate::model::{Models, Reply, Request};
-use crate::{Result, misconfigured, violation};
+use crate::{Result, misconfigured, read_images, violation};
 
 pub async fn run(node: Model, host: &dyn Host) -> Result<Value> {
     let validator = node
@@ -29,6 +29,12 @@ pub async fn run(node: Model, host: &dyn Host) -> Result<Value> {
     if items.is_empty() {
         return Err(misconfigured("`model` has neither a prompt nor a message"));
     }
+    let images = read_images(host, &node.images).await?;
+    match items.iter_mut().rfind(|item| matches!(item, Item::User(_))) {
+        _ if images.is_empty() => {}
+        Some(last) => *last = Item::message(last.said().unwrap_or_default().to_owned(), images),
+        None => return Err(misconfigured("`images` needs a prompt, or a message of the user")),
+    }
     system.extend(
         node.schema.iter().map(|schema| format!("Reply with nothing but JSON that fits this schema: {schema}")),
     );
@@ -40,6 +46,7 @@ pub async fn run(node: Model, host: &dyn Host) -> Result<Value> {
         effort: node.effort,
         max_tokens: node.max_tokens,
         temperature: node.temperature,
+        is_conversation: false,
     };
     let tell = |event: Event| {
         if !event.name().is_delta() {

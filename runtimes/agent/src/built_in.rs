@@ -39,6 +39,7 @@ pub enum BuiltIn {
     TransferToAgent,
     ToolSearch,
     Skill,
+    Recall,
 
     // Droveway's own calls to the program in the container. No model is offered these names.
     #[strum(serialize = ".restore")]
@@ -59,6 +60,10 @@ pub enum BuiltIn {
     StageRead,
     #[strum(serialize = ".write")]
     StageWrite,
+    #[strum(serialize = ".agents_md")]
+    ReadAgentsMd,
+    #[strum(serialize = ".convert")]
+    ConvertPage,
     #[strum(serialize = ".custom")]
     RunCustom,
 }

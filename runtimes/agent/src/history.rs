@@ -1,24 +1,42 @@
 //! What a model is to be shown, and how far each of its calls has come: folded from the conversation's events.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use droveway_workflow::agent::Mode;
 use droveway_workflow::conversation::data::{
-    self, AskUserDecision, Assignment, PlanDecision, SubagentAnswer, TurnError, Verbatim,
+    self, AskUserDecision, Assignment, Image, PlanDecision, SubagentAnswer, TurnError, Verbatim,
 };
 use droveway_workflow::conversation::{Event, Phase, Request, RequestKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Call, Reply};
+use crate::model::{Call, ID_CHARS, Reply};
 
 const INTERRUPTED: &str =
     "[The turn was interrupted. Tools may have half run, and the commands that they started have been ended.]";
 
+const NOT_COMPLETED: &str = "[Your last reply was not completed. Give it again.]";
+const IMAGES_DROPPED: &str = "\n[The images of that message were too large to be shown to you. Tell the user.]";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Item {
     User(String),
+    UserWithImages(String, Vec<Image>),
     Round(Round),
+}
+
+impl Item {
+    pub fn message(text: String, images: Vec<Image>) -> Self {
+        if images.is_empty() { Self::User(text) } else { Self::UserWithImages(text, images) }
+    }
+
+    /// The text of a user's message.
+    pub fn said(&self) -> Option<&str> {
+        match self {
+            Self::User(text) | Self::UserWithImages(text, _) => Some(text),
+            Self::Round(_) => None,
+        }
+    }
 }
 
 /// A reply, and what became of its calls.
@@ -57,6 +75,8 @@ pub enum Response {
 pub struct Outcome {
     pub ok: bool,
     pub content: String,
+    #[serde(default)]
+    pub images: Vec<Image>,
 }
 
 impl Round {
@@ -66,6 +86,11 @@ impl Round {
 
     pub fn calls(&self) -> impl Iterator<Item = (&Call, &Progress)> {
         self.reply.calls.iter().zip(&self.progress)
+    }
+
+    /// Whether the reply can go back to its model just as it came.
+    pub fn is_whole(&self) -> bool {
+        self.reply.cut_off.is_none() && self.progress.iter().all(|call| call.result.is_some())
     }
 
     /// A call with no result is never shown to a model again.
@@ -86,6 +111,18 @@ pub struct History {
     pub turn_calls: u32,
     pub turn_tokens: u64,
     pub total_tokens: u64,
+    /// By the agent and all its sub-agents, as the coordinator last told it.
+    family_tokens: u64,
+    /// So many replies in a row, in this turn.
+    pub cut_off_replies: u32,
+    pub failed_checks: u32,
+    /// The last reply has passed the final check.
+    pub is_checked: bool,
+    /// These two are for the next message or result.
+    images: Vec<Image>,
+    unmasked: Option<String>,
+    /// By the id of their message in the queue.
+    queued_images: HashMap<String, Vec<Image>>,
     /// The workspace: each is applied on those before it.
     pub layers: Vec<String>,
     /// The paths that the turn has changed, or the first so many.
@@ -119,14 +156,22 @@ impl History {
         if let (Some(Item::Round(round)), true) = (self.items.last(), self.is_in_a_round) { Some(round) } else { None }
     }
 
+    /// What counts against the budget.
+    pub fn spent(&self) -> u64 {
+        self.total_tokens.max(self.family_tokens)
+    }
+
     /// Gives each call an id that is plain, and is no other's. It also names files.
     pub fn with_unique_ids(&self, mut reply: Reply) -> Reply {
         let mut own = HashSet::new();
-        for (index, call) in reply.calls.iter_mut().enumerate() {
-            let is_plain = (1..=64).contains(&call.id.len())
-                && call.id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-            if !is_plain || self.call_ids.contains(&call.id) || !own.insert(call.id.clone()) {
-                call.id = format!("call_{:08x}_{index}", fastrand::u32(..));
+        for call in &mut reply.calls {
+            let is_plain =
+                call.id.len() <= 64 && call.id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            let is_distinct = !call.id.is_empty() && own.insert(call.id.clone());
+            if !is_plain || !is_distinct || self.call_ids.contains(&call.id) {
+                let new = std::iter::repeat_with(fastrand::alphanumeric).take(ID_CHARS).collect();
+                let given = std::mem::replace(&mut call.id, new);
+                call.provider_id = (is_distinct && !is_plain).then_some(given);
             }
         }
         reply
@@ -144,17 +189,23 @@ impl History {
     }
 
     fn say(&mut self, text: String) {
-        self.items.push(Item::User(text));
+        self.items.push(Item::message(text, std::mem::take(&mut self.images)));
         self.is_in_a_round = false;
     }
 
     pub fn apply(&mut self, event: &Event) {
         match event {
             Event::UserMessage(message) => {
-                self.last_message = message.text.clone();
-                self.say(message.text.clone());
+                self.last_message = self.unmasked.take().unwrap_or_else(|| message.text.clone());
+                self.say(self.last_message.clone());
             }
+            Event::Images(given) => self.images = given.images.clone(),
+            Event::SteerQueued(steer) => {
+                drop(self.queued_images.insert(steer.id.clone(), std::mem::take(&mut self.images)))
+            }
+            Event::SteerRemoved(removal) => drop(self.queued_images.remove(&removal.id)),
             Event::SteerInjected(message) => {
+                self.images = self.queued_images.remove(&message.id).unwrap_or_default();
                 self.last_message = message.text.clone();
                 let mark = if self.turn_calls > 0 { "[Added while you were working] " } else { "" };
                 self.say(format!("{mark}{}", message.text));
@@ -164,8 +215,23 @@ impl History {
                 self.say(format!("[Notice] {}{overlaps}", notice.text));
             }
             Event::Failed => self.has_failed = true,
-            Event::Turn => self.has_failed = false,
-            Event::Prompt(prompt) => self.prompt = Some(prompt.digest.clone()),
+            Event::Turn => {
+                // A provider refuses a history that ends with its model's own words, or has the model go on with them.
+                let ends_with_a_reply = matches!(self.items.last(), Some(Item::Round(round)) if round.answered().next().is_none() && !round.reply.text.is_empty());
+                if std::mem::take(&mut self.has_failed) && ends_with_a_reply {
+                    self.say(NOT_COMPLETED.to_owned());
+                }
+            }
+            Event::Prompt(prompt) => {
+                self.prompt = Some(prompt.digest.clone());
+                self.unmasked = prompt.text.clone();
+            }
+            Event::Spent(spent) => self.family_tokens = spent.tokens,
+            Event::Check(check) if check.ok => self.is_checked = true,
+            Event::Check(check) => {
+                self.failed_checks += 1;
+                self.say(format!("[The final check, `{}`, failed. Mend the cause.]\n{}", check.command, check.output));
+            }
             Event::Assigned(assignment) => {
                 self.items = Vec::deserialize(&assignment.items).unwrap_or_default();
                 self.layers = assignment.layers.clone();
@@ -176,6 +242,8 @@ impl History {
                 self.last_text = reply.text.clone();
                 self.is_in_a_round = true;
                 self.turn_calls += 1;
+                self.is_checked = false;
+                self.cut_off_replies = if reply.cut_off.is_some() { self.cut_off_replies + 1 } else { 0 };
                 self.items.push(Item::Round(Round::of(reply.clone())));
             }
             Event::Usage(usage) => {
@@ -183,9 +251,11 @@ impl History {
                 self.total_tokens = usage.total_tokens;
             }
             Event::ToolCall(call) => self.change_call(&call.id, |call| call.has_started = true),
-            Event::ToolResult(result) => self.change_call(&result.id, |call| {
-                call.result = Some(Outcome { ok: result.ok, content: result.content.clone() })
-            }),
+            Event::ToolResult(result) => {
+                let images = std::mem::take(&mut self.images);
+                let outcome = Outcome { ok: result.ok, content: result.content.clone(), images };
+                self.change_call(&result.id, |call| call.result = Some(outcome.clone()));
+            }
             Event::Loaded(loaded) => {
                 self.loaded_tools.extend(loaded.tools.iter().flatten().cloned());
                 self.loaded_skills.extend(loaded.skills.iter().flatten().cloned());
@@ -235,7 +305,13 @@ impl History {
             Event::Cleared(cleared) => crate::agent::context_window::clear(&mut self.items, cleared.upto),
             Event::Summary(summary) => {
                 let upto = self.items.len().min(summary.upto);
-                self.items.splice(..upto, [Item::User(summary.text.clone())]);
+                // The model has yet to see these, unless they are all that is left to drop.
+                let item = match &self.items[..upto] {
+                    [Item::UserWithImages(..)] => Item::User(summary.text.clone() + IMAGES_DROPPED),
+                    [.., Item::UserWithImages(_, images)] => Item::message(summary.text.clone(), images.clone()),
+                    _ => Item::User(summary.text.clone()),
+                };
+                self.items.splice(..upto, [item]);
             }
             Event::SessionEnd(end) => {
                 self.end_turn(None);
@@ -298,6 +374,8 @@ impl History {
         self.turns += 1;
         self.turn_calls = 0;
         self.turn_tokens = 0;
+        self.cut_off_replies = 0;
+        self.failed_checks = 0;
         // A grant that came of one call lasts for the turn, and that of a plan until the task is done.
         self.has_grant &= self.request.as_ref().is_none_or(|request| request.kind() != RequestKind::Approval);
         self.error = error;

@@ -13,8 +13,11 @@ pub mod stages;
 mod tool_server;
 mod workspace;
 
+use std::path::Path;
+
 use droveway_runtime_api::{Ending, Host};
 use droveway_workflow::agent::Family;
+use droveway_workflow::conversation::data::Image;
 use droveway_workflow::{Failure, code};
 
 pub use tool_server::main;
@@ -57,6 +60,31 @@ fn misconfigured(message: impl Into<String>) -> Failure {
 /// Its first characters.
 fn cut(text: &str, chars: usize) -> &str {
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+}
+
+/// The same, up to a space, so that no half of a key is left for masking to miss.
+fn first_words(text: &str, chars: usize) -> &str {
+    match cut(text, chars) {
+        whole if whole == text => whole,
+        start => start.rsplit_once(char::is_whitespace).map_or(start, |(words, _)| words),
+    }
+}
+
+/// Its first characters, with a mark if it has more.
+fn shortened(text: &str, chars: usize) -> String {
+    let start = cut(text, chars);
+    if start == text { text.to_owned() } else { format!("{start}…") }
+}
+
+/// Those at these paths, in /src or /in.
+async fn read_images(host: &dyn Host, paths: &[String]) -> Result<Vec<Image>> {
+    let mut images = Vec::new();
+    for path in paths {
+        let file = host.read_file(&Path::new("/src").join(path)).await?;
+        let file = file.ok_or_else(|| misconfigured(format!("`images`: there is no file {path}")))?;
+        images.push(Image::new(&file).map_err(|cause| misconfigured(format!("`images`: {path} {cause}")))?);
+    }
+    Ok(images)
 }
 
 /// The innermost cause, without the URL, which may hold a key.

@@ -26,6 +26,19 @@ pub type Answer = Result<Value, String>;
 /// `None` once the container has ended.
 type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>>;
 
+/// What a container's commands can do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Full,
+    /// The workspace is a read-only copy.
+    ReadOnly,
+    /// So it is, and there is no network either.
+    Confined,
+}
+
+/// What has been saved; or the protected path that has changed, and then nothing is kept.
+pub type Checkpoint = Result<Option<Draft>, String>;
+
 pub struct ToolClient {
     input: tokio::sync::Mutex<Box<dyn AsyncWrite + Send + Unpin>>,
     waiting: Waiting,
@@ -48,12 +61,12 @@ async fn read_answers(output: impl AsyncRead + Unpin, waiting: Waiting) {
 }
 
 impl ToolClient {
-    async fn open(host: &dyn Host, setup: &Setup, layers: &[String], frozen: Option<String>) -> Result<Arc<Self>> {
+    async fn open(host: &dyn Host, setup: &Setup, layers: &[String], spec: ServiceSpec) -> Result<Arc<Self>> {
         let files =
             layers.iter().enumerate().map(|(index, digest)| (format!("layer-{index}"), digest.clone())).collect();
         let argv = vec![PROGRAM.to_owned(), json!(setup).to_string()];
-        let is_frozen = frozen.is_some();
-        let opened = host.open(ServiceSpec { argv, env: Vec::new(), files, frozen }).await?;
+        let is_frozen = spec.frozen.is_some();
+        let opened = host.open(ServiceSpec { argv, files, ..spec }).await?;
         let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
         let _reader = AbortOnDropHandle::new(tokio::spawn(read_answers(opened.output, Arc::clone(&waiting))));
         let tool_client = Self {
@@ -101,20 +114,22 @@ pub struct Workspace<'a> {
     pub setup: Setup,
     /// With the layers that its files amount to.
     open: Option<(Arc<ToolClient>, Vec<String>)>,
-    frozen: Option<(Arc<ToolClient>, Vec<String>)>,
+    frozen: Vec<(Access, Arc<ToolClient>, Vec<String>)>,
     /// A sub-agent's layers are applied to its parent's workspace, so none may replace others.
     pub may_compact: bool,
 }
 
 impl<'a> Workspace<'a> {
     pub fn new(host: &'a dyn Host, setup: Setup) -> Self {
-        Self { host, setup, open: None, frozen: None, may_compact: true }
+        let secrets = host.mask().names().to_vec();
+        let setup = Setup { secrets, ..setup };
+        Self { host, setup, open: None, frozen: Vec::new(), may_compact: true }
     }
 
     /// Ends its commands, and forgets what no checkpoint holds.
     pub fn close(&mut self) {
         self.open = None;
-        self.frozen = None;
+        self.frozen.clear();
     }
 
     pub async fn tool_client(&mut self, layers: &[String]) -> Result<Arc<ToolClient>> {
@@ -124,38 +139,65 @@ impl<'a> Workspace<'a> {
             return Ok(Arc::clone(tool_client));
         }
         self.open = None;
-        let tool_client = ToolClient::open(self.host, &self.setup, layers, None).await?;
+        let tool_client = ToolClient::open(self.host, &self.setup, layers, ServiceSpec::default()).await?;
         self.open = Some((Arc::clone(&tool_client), layers.to_vec()));
         Ok(tool_client)
     }
 
-    /// A container in which the workspace is mounted read-only.
-    pub async fn frozen_shop(&mut self, layers: &[String]) -> Result<Arc<ToolClient>> {
-        if let Some((tool_client, _)) =
-            self.frozen.as_ref().filter(|(tool_client, own)| own == layers && !tool_client.has_ended())
-        {
+    pub async fn tool_client_with(&mut self, access: Access, layers: &[String]) -> Result<Arc<ToolClient>> {
+        if access == Access::Full {
+            return self.tool_client(layers).await;
+        }
+        self.frozen.retain(|(_, tool_client, own)| own == layers && !tool_client.has_ended());
+        if let Some((_, tool_client, _)) = self.frozen.iter().find(|(own, ..)| *own == access) {
             return Ok(Arc::clone(tool_client));
         }
-        let copy = ToolClient::open(self.host, &self.setup, layers, None).await?;
+        let copy = ToolClient::open(self.host, &self.setup, layers, ServiceSpec::default()).await?;
         // An empty folder has no archive.
-        copy.must(BuiltIn::Put, json!({"spill/.keep": ""}), code::OUTPUT).await?;
+        if copy.must(BuiltIn::ListDir, json!({}), code::OUTPUT).await?["entries"] == json!([]) {
+            copy.must(BuiltIn::Put, json!({"spill/.keep": ""}), code::OUTPUT).await?;
+        }
         let archive = copy.container.collect().await?;
         // A worker may fetch only the blobs that its task names.
         let named = Draft { event: Event::Frozen, blobs: vec![archive.clone()], subagent: 0 };
         self.host.exchange(vec![named], false, u64::MAX).await?;
-        let tool_client = ToolClient::open(self.host, &self.setup, &[], Some(archive)).await?;
-        self.frozen = Some((Arc::clone(&tool_client), layers.to_vec()));
+        let spec =
+            ServiceSpec { frozen: Some(archive), is_offline: access == Access::Confined, ..ServiceSpec::default() };
+        let tool_client = ToolClient::open(self.host, &self.setup, &[], spec).await?;
+        self.frozen.push((access, Arc::clone(&tool_client), layers.to_vec()));
         Ok(tool_client)
     }
 
-    /// The event that saves what has changed since the last; or the protected path that has, and then nothing is kept.
-    pub async fn checkpoint(&mut self, is_guarded: bool) -> Result<Result<Option<Draft>, String>> {
+    /// Makes one of Droveway's own changes, and returns the event that saves it.
+    pub async fn change(&mut self, layers: &[String], tool: BuiltIn, arguments: Value) -> Result<Option<Draft>> {
+        self.tool_client(layers).await?.must(tool, arguments.clone(), code::OUTPUT).await?;
+        if let Ok(saved) = self.checkpoint().await? {
+            return Ok(saved);
+        }
+        // A command in the background has touched a protected path. A new container has no such command.
+        self.tool_client(layers).await?.must(tool, arguments, code::OUTPUT).await?;
+        let refused = |path| Failure::new(code::CONFIG, format!("{path} is protected, and Droveway needs to write it"));
+        self.checkpoint().await?.map_err(refused)
+    }
+
+    pub async fn put(&mut self, layers: &[String], files: Value) -> Result<Option<Draft>> {
+        self.change(layers, BuiltIn::Put, files).await
+    }
+
+    /// Of what has changed since the last.
+    pub async fn checkpoint(&mut self) -> Result<Checkpoint> {
+        self.checkpoint_allowing(None).await
+    }
+
+    /// `exempt` is a folder that may have changed though it is protected.
+    pub async fn checkpoint_allowing(&mut self, exempt: Option<String>) -> Result<Checkpoint> {
         let Some((tool_client, layers)) = self.open.as_mut().filter(|(tool_client, _)| !tool_client.has_ended()) else {
             return Ok(Ok(None));
         };
         let is_whole = self.may_compact && layers.len() >= LAYERS_MAX;
-        let taken = tool_client.must(BuiltIn::Snapshot, json!({"whole": is_whole}), code::OUTPUT).await?;
-        if let Some(path) = taken["protected"].as_str().filter(|_| is_guarded) {
+        let taken =
+            tool_client.must(BuiltIn::Snapshot, json!({"whole": is_whole, "exempt": exempt}), code::OUTPUT).await?;
+        if let Some(path) = taken["protected"].as_str() {
             self.open = None;
             return Ok(Err(path.to_owned()));
         }
@@ -174,6 +216,10 @@ impl<'a> Workspace<'a> {
     pub async fn collect(&mut self, layers: &[String]) -> Result<String> {
         if layers.is_empty() && self.setup.seed.is_none() && self.open.is_none() {
             return Ok(String::new());
+        }
+        if !self.setup.protected.is_empty() {
+            // Or a command in the background could write between the last checkpoint and the archive.
+            self.close();
         }
         let tool_client = self.tool_client(layers).await?;
         self.close();

@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use droveway_workflow::conversation::Event;
+use droveway_workflow::mask::Mask;
 use droveway_workflow::{Failure, code};
 use reqwest::Url;
 use tokio::sync::Notify;
 
 use crate::{
-    Call, Called, Command, Completed, Draft, Host, NewEvents, Origin, Request, Response, ServiceSpec, StartedService,
+    Call, Called, Command, Completed, Draft, EarlierSession, Host, NewEvents, Origin, Request, Response, ServiceSpec,
+    StartedService,
 };
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -140,6 +142,14 @@ impl Host for FakeHost {
         ("fake-run", "fake-task")
     }
 
+    fn mask(&self) -> Arc<Mask> {
+        Arc::default()
+    }
+
+    fn withheld_from(&self) -> Option<&str> {
+        None
+    }
+
     fn variables(&self, origin: Origin) -> &BTreeMap<String, String> {
         match origin {
             Origin::Operator => &self.operator_variables,
@@ -169,6 +179,10 @@ impl Host for FakeHost {
         let numbered = history.events.iter().cloned().zip(1_u64..);
         let events = numbered.filter(|(_, number)| *number > after).collect();
         Ok(NewEvents { events, last: history.events.len() as u64, owner: String::new() })
+    }
+
+    async fn earlier_sessions(&self, _query: &str) -> Result<Vec<EarlierSession>> {
+        Err(cannot("search sessions"))
     }
 
     async fn listen(&self, after: u64) -> Result<()> {

@@ -59,6 +59,10 @@ impl Folder {
         Self { name: name.to_owned(), ..self }
     }
 
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
     pub fn dir(&self) -> &Dir {
         &self.dir
     }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use droveway_workflow::Failure;
 use droveway_workflow::conversation::Event;
+use droveway_workflow::mask::Mask;
 use droveway_workflow::network::Rule;
 use droveway_workflow::task::{Container, Header};
 use reqwest::Url;
@@ -108,7 +110,15 @@ impl From<Event> for Draft {
     }
 }
 
-/// The events that a conversation has gained, each with its time and with secrets masked.
+/// Another session of the same owner.
+pub struct EarlierSession {
+    pub id: String,
+    pub title: String,
+    pub active_at_ms: u64,
+    pub excerpts: Vec<String>,
+}
+
+/// The events that a conversation has gained, each with its time.
 #[derive(Default)]
 pub struct NewEvents {
     pub events: Vec<(Event, u64)>,
@@ -126,6 +136,8 @@ pub struct ServiceSpec {
     pub files: Vec<(String, String)>,
     /// An archive that is /out, read-only.
     pub frozen: Option<String>,
+    /// It has no network, whatever the node allows.
+    pub is_offline: bool,
 }
 
 pub struct StartedService {
@@ -188,7 +200,13 @@ pub trait Host: Send + Sync {
     /// The id of the run, and the path of the task.
     fn names(&self) -> (&str, &str);
 
-    /// The worker's settings for models and MCP, or the task's variables and secrets.
+    /// Finds the task's secrets.
+    fn mask(&self) -> Arc<Mask>;
+
+    /// The task's namespace, if the worker's settings for models and MCP are withheld from it.
+    fn withheld_from(&self) -> Option<&str>;
+
+    /// Those settings, or the task's variables and secrets.
     fn variables(&self, origin: Origin) -> &BTreeMap<String, String>;
 
     /// For this URL's origin alone. It follows no redirect.
@@ -201,6 +219,9 @@ pub trait Host: Send + Sync {
 
     /// Adds events, and with `drain` then empties the queue. Returns all that came after `after`, once it is on disk.
     async fn exchange(&self, drafts: Vec<Draft>, drain: bool, after: u64) -> Result<NewEvents>;
+
+    /// Searches the other sessions of the owner of the task's session.
+    async fn earlier_sessions(&self, query: &str) -> Result<Vec<EarlierSession>>;
 
     /// Waits until someone else has added an event after `after`.
     async fn listen(&self, after: u64) -> Result<()>;

@@ -6,6 +6,6 @@ mod host;
 
 pub use folder::{Entry, Folder, Refusal};
 pub use host::{
-    Artifact, Call, Called, Command, Completed, Draft, Ending, Host, NewEvents, Origin, Request, Response,
-    ServiceContainer, ServiceSpec, StartedService,
+    Artifact, Call, Called, Command, Completed, Draft, EarlierSession, Ending, Host, NewEvents, Origin, Request,
+    Response, ServiceContainer, ServiceSpec, StartedService,
 };

@@ -105,7 +105,7 @@ const driver = {
       if (failure) return false;
       const isMainDue = topLevel && hooks.declared && !isMainCalled;
       if (!isMainDue || (host.mayCallMain && timers.some((timer) => !timer.every))) {
-        return fireNextTimer(Boolean(result && (topLevel || isMainCalled)));
+        return fireNextTimer(Boolean(result && (topLevel || isMainCalled))) || endOpenStreams();
       }
       hooks.declared?.();
     } catch (reason) {
@@ -119,15 +119,11 @@ const driver = {
     if (failure) return failed(failure.reason);
     if (scriptProcess.exitCode) return { message: `the script set process.exitCode to ${scriptProcess.exitCode}` };
     const lost = [...unhandled.values()].filter((reason) => reason !== EXIT);
-    if (!result && lost.length > 0) return failed(lost[0]);
-    for (const reason of lost) doc_log("a promise was rejected, and nothing awaited it:", reason);
+    if (lost.length > 0) return failed(lost[0]);
     if (!result)
       return { message: "the script ended with no result: it waits for a promise that never settles, or has exited" };
     try {
-      const json = exactJson(result.value) ?? (host.needsResult ? undefined : "null");
-      return json
-        ? { json }
-        : { message: "main() gave undefined; return a value that JSON can hold, such as {ok: true}" };
+      return { json: exactJson(result.value) ?? "null" };
     } catch (error) {
       return { message: `the result of main() is not JSON: ${error}` };
     }
@@ -137,6 +133,8 @@ const driver = {
 const scriptProcess = {
   env: host.env,
   argv: [],
+  /** @returns {string} */
+  cwd: () => host.cwd,
   browser: true,
   /** @type {unknown} */
   exitCode: undefined,

@@ -1,4 +1,4 @@
-// The file API, `fs`, `path` and the log.
+// The file API, `fs` and the log.
 
 /** @typedef {string | {encoding?: string | null, flag?: string} | null} Encoding */
 
@@ -11,6 +11,15 @@ function callHost(name, argument) {
 function pathOf(path) {
   if (typeof path !== "string") throw new TypeError(`a path must be a string, not ${typeof path}`);
   return path;
+}
+
+/** @template T @param {() => T} look @returns {T} Scripts tell a missing file by the code of its error. */
+function withCode(look) {
+  try {
+    return look();
+  } catch (error) {
+    throw String(error).includes("no such file") ? Object.assign(Object(error), { code: "ENOENT" }) : error;
+  }
 }
 
 /** @param {Encoding} [options] @returns {string | null | undefined} */
@@ -41,7 +50,7 @@ const fs = {
 
   /** @param {string} path @param {Encoding} [options] @returns {Foreign} */
   readFileSync(path, options) {
-    const bytes = host.read(pathOf(path));
+    const bytes = withCode(() => host.read(pathOf(path)));
     const encoding = encodingOf(options) ?? "";
     return /^(binary|buffer|)$/i.test(encoding) ? new Buffer(bytes.buffer) : decode(bytes, encoding);
   },
@@ -60,30 +69,33 @@ const fs = {
     host.write(pathOf(path), isThere && flag.startsWith("a") ? Buffer.concat([host.read(path), bytes]) : bytes);
   },
 
-  /** @type {Record<string, (...all: Foreign[]) => Promise<unknown>>} */
-  promises: {
-    readFile: async (path, options) => fs.readFileSync(path, options),
-    writeFile: async (path, data, options) => fs.writeFileSync(path, data, options),
-    readdir: async (path, options) => fs.readdirSync(path, options),
-    mkdir: async (path) => fs.mkdirSync(path),
+  /** @param {string} path @param {unknown} data @param {Encoding} [options] @returns {void} */
+  appendFileSync: (path, data, options) => fs.writeFileSync(path, data, { flag: "a", encoding: encodingOf(options) }),
+
+  /** @param {string} from @param {string} to @returns {void} */
+  copyFileSync: (from, to) => fs.writeFileSync(to, fs.readFileSync(from)),
+
+  /** @param {string} path @returns {object} */
+  statSync(path) {
+    const { size, isDir, mtimeMs } = withCode(() => callHost("stat", pathOf(path)));
+    return { size, mtimeMs, mtime: new Date(mtimeMs), isFile: () => !isDir, isDirectory: () => isDir };
   },
+
+  promises: {},
 };
 
-const path = {
-  sep: "/",
-  /** @param {...string} parts @returns {string} */
-  join: (...parts) => parts.filter(Boolean).join("/").replace(/\/+/g, "/") || ".",
-  /** @param {string} path @returns {string} */
-  dirname: (path) => path.replace(/\/*[^/]*\/*$/, "") || (path.startsWith("/") ? "/" : "."),
-  /** @param {string} path @returns {string} */
-  extname: (path) => /[^/](\.[^./]*)$/.exec(path)?.[1] ?? "",
-
-  /** @param {string} path @param {string} [ending] @returns {string} */
-  basename(path, ending) {
-    const name = path.replace(/\/+$/, "").replace(/^.*\//s, "");
-    return ending && name.endsWith(ending) ? name.slice(0, -ending.length) : name;
-  },
-};
+// Each comes in Node's two other forms too.
+for (const name of ["readFile", "writeFile", "appendFile", "copyFile", "readdir", "mkdir", "stat"]) {
+  /** @param {...unknown} all @returns {Promise<unknown>} */
+  const promised = async (...all) => fs[`${name}Sync`](...all);
+  fs.promises[name] = promised;
+  /** @param {...Foreign} all @returns {void} */
+  fs[name] = (...all) => {
+    const callback = all.pop();
+    if (typeof callback !== "function") throw new TypeError(`fs.${name} needs a callback; or use fs.${name}Sync`);
+    promised(...all).then((value) => callback(null, value), callback);
+  };
+}
 
 /** @param {...unknown} values @returns {void} */
 function doc_log(...values) {
@@ -106,7 +118,6 @@ function tool(name, keys) {
 
 Object.assign(globalThis, {
   fs,
-  path,
   doc_list,
   doc_log,
   doc_exists: fs.existsSync,

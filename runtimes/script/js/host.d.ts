@@ -12,7 +12,7 @@ declare const host: {
   library(global: string): (module: { exports: object }, exports: object) => Foreign;
   input: unknown;
   env: Record<string, string>;
-  needsResult: boolean;
+  cwd: string;
   mayCallMain: boolean;
 };
 

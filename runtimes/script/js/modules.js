@@ -33,6 +33,13 @@ const SHIMS = {
         fs.writeFileSync(path, await this.writeBuffer(options));
       });
     }
+    wrap(xlsx, "read", async function (_, stream, options) {
+      /** @type {Uint8Array[]} */
+      const pieces = [];
+      stream.on("data", (/** @type {Uint8Array} */ piece) => pieces.push(piece));
+      await new Promise((ended, failed) => stream.on("end", ended).on("error", failed));
+      return this.load(Buffer.concat(pieces), options);
+    });
     wrap(xlsx, "load", async (own, data, options, name = "the workbook") => {
       const bytes = options?.base64 ? encode(String(data), "base64") : bytesOf(data);
       host.checkArchive(name, bytes);

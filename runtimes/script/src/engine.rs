@@ -19,6 +19,8 @@ const PRELUDE: &str = concat!(
     "(function (host) {'use strict';",
     include_str!("../js/bytes.js"),
     include_str!("../js/files.js"),
+    include_str!("../js/paths.js"),
+    include_str!("../js/streams.js"),
     include_str!("../js/timers.js"),
     include_str!("../js/modules.js"),
     include_str!("../js/values.js"),
@@ -31,8 +33,6 @@ pub struct Call<'a> {
     /// JSON, for the global `input`.
     pub input: &'a str,
     pub env: Vec<(String, String)>,
-    /// A script that returns nothing has failed.
-    pub needs_result: bool,
 }
 
 pub fn evaluate<'js>(ctx: &Ctx<'js>, name: &str, text: String) -> rquickjs::Result<Value<'js>> {
@@ -52,7 +52,7 @@ pub fn run(call: &Call, project: &Rc<Project>) -> Result<String, Box<Report>> {
     let runtime = Runtime::new_with_alloc(Heap).map_err(broken)?;
     runtime.set_max_stack_size(STACK_BYTES);
     runtime.set_host_promise_rejection_tracker(Some(Box::new(|ctx, promise, reason, is_handled| {
-        // It only keeps a list for the log.
+        // It only keeps a list, which is read when the script has ended.
         let _ = ctx
             .globals()
             .get("__rejected")
@@ -98,7 +98,7 @@ fn drive<'js>(ctx: &Ctx<'js>, call: &Call, script: &Rewritten, project: &Rc<Proj
     let host = natives::host(ctx, project)?;
     host.set("input", ctx.json_parse(call.input)?)?;
     host.set("env", call.env.iter().cloned().collect::<std::collections::HashMap<_, _>>())?;
-    host.set("needsResult", call.needs_result)?;
+    host.set("cwd", project.folder.name().to_string_lossy().into_owned())?;
     host.set("mayCallMain", script.may_call_main)?;
     let driver: Object = evaluate(ctx, "<runtime>", PRELUDE.to_owned())?.get::<Function>()?.call((host,))?;
     let method = |name| driver.get::<_, Function>(name);

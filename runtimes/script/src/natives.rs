@@ -32,6 +32,7 @@ pub fn call(project: &Project, name: &str, arguments: Value) -> std::result::Res
         "ooxml_unpack" => office::unpack(project, serde_json::from_value(arguments)?),
         "ooxml_pack" => office::pack(project, serde_json::from_value(arguments)?),
         "exists" => Ok(json!(project.exists(&serde_json::from_value::<String>(arguments)?))),
+        "stat" => project.stat(&serde_json::from_value::<String>(arguments)?),
         "list" => project.list(&serde_json::from_value::<String>(arguments)?),
         "mkdir" => project.make_folder(&serde_json::from_value::<String>(arguments)?).map(|()| Value::Null),
         _ => Err(Refusal(format!("there is no function {name}"))),

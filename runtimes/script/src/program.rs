@@ -45,7 +45,6 @@ fn perform<'a>(script: &Script, variable: &impl Fn(&str) -> &'a str) -> Result<E
         source: &source,
         input: &read(variable("DROVEWAY_INPUT").as_ref())?,
         env: declared.map(|name| (name.clone(), variable(name).to_owned())).collect(),
-        needs_result: script.project.is_some(),
     };
     let project = Rc::new(open_project(script)?);
     let result = match engine::run(&call, &project) {

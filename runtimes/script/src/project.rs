@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use droveway_runtime_api::{Folder, Refusal};
 use serde_json::{Map, Value, json};
@@ -24,11 +25,13 @@ pub struct Project {
     /// Where Office files are unpacked unless the caller says.
     pub unpack_root: PathBuf,
     pub changes: RefCell<Changes>,
+    /// The Office files that the script has read. What it makes of them may keep their faults.
+    templates: RefCell<BTreeSet<String>>,
 }
 
 impl Project {
     pub fn new(folder: Folder, readable: Vec<Folder>, unpack_root: PathBuf) -> Self {
-        Self { folder, readable, unpack_root, changes: RefCell::default() }
+        Self { folder, readable, unpack_root, changes: RefCell::default(), templates: RefCell::default() }
     }
 
     fn holding(&self, path: &str) -> &Folder {
@@ -37,7 +40,20 @@ impl Project {
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, Refusal> {
-        self.holding(path).read(path)
+        let content = self.holding(path).read(path)?;
+        if office::has_extension(path, &office::EXTENSIONS) {
+            self.templates.borrow_mut().insert(path.to_owned());
+        }
+        Ok(content)
+    }
+
+    pub fn stat(&self, path: &str) -> Result<Value, Refusal> {
+        let folder = self.holding(path);
+        let found = folder.dir().metadata(folder.relative(path)?).map_err(Refusal::of_io("look at", path))?;
+        let modified = found.modified().ok().and_then(|time| time.into_std().duration_since(UNIX_EPOCH).ok());
+        Ok(
+            json!({"size": found.len(), "isDir": found.is_dir(), "mtimeMs": modified.unwrap_or_default().as_millis() as u64}),
+        )
     }
 
     pub fn exists(&self, path: &str) -> bool {
@@ -55,7 +71,17 @@ impl Project {
         self.folder.dir().create_dir_all(self.folder.relative(path)?).map_err(Refusal::of_io("make", path))
     }
 
+    /// An Office file is refused if Office would not open it.
     pub fn write(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
+        if office::has_extension(path, &office::EXTENSIONS) {
+            let of_template = |path: &String| Some(office::faults_of(path, &self.holding(path).read(path).ok()?));
+            let earlier = || self.templates.borrow().iter().filter_map(of_template).flatten().collect();
+            office::check(path, content, earlier)?;
+        }
+        self.write_unchecked(path, content)
+    }
+
+    pub fn write_unchecked(&self, path: &str, content: &[u8]) -> Result<(), Refusal> {
         let written = self.folder.write(path, content)?;
         self.changes.borrow_mut().written.insert(written);
         Ok(())

@@ -53,10 +53,7 @@ fn skill_run(project: &Rc<Project>, arguments: &Value) -> Result<Value, Refusal>
     };
     let stopped = |code, message| Err(Report::of_limit(&Failure::new(code, message)).into());
     let result = match ended {
-        Value::Null => engine::run(
-            &Call { source: &folder.read_text(path)?, input: "{}", env: Vec::new(), needs_result: true },
-            project,
-        ),
+        Value::Null => engine::run(&Call { source: &folder.read_text(path)?, input: "{}", env: Vec::new() }, project),
         _ if ended["signal"] == libc::SIGALRM => stopped(code::TIMEOUT, ""),
         _ if ended["signal"] == libc::SIGKILL || ended["status"] == heap::EXHAUSTED => {
             stopped(code::OUT_OF_MEMORY, "ran out of memory")

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use droveway_proto::v1::log_chunk::Stream;
+use droveway_proto::v1::recall_sessions_response::Found;
 use droveway_proto::v1::task_result::Paused;
-use droveway_proto::v1::{Entry, ExchangeRequest, Value};
-use droveway_runtime_api::{Draft, Ending, Host, NewEvents};
+use droveway_proto::v1::{Entry, ExchangeRequest, RecallSessionsRequest, Value};
+use droveway_runtime_api::{Draft, EarlierSession, Ending, Host, NewEvents};
 use droveway_workflow::conversation::{Conversation, Event, EventName};
 use droveway_workflow::task::{Agentic, http_url};
 use droveway_workflow::{Failure, code};
@@ -100,9 +101,17 @@ impl Attempt {
         self.client.exchange(request).await.map(drop).map_err(of_transfer)
     }
 
+    pub(super) async fn recall_sessions(&self, query: &str) -> Result<Vec<EarlierSession>, Failure> {
+        let request = RecallSessionsRequest { lease: self.held.lease, query: query.to_owned() };
+        let found = self.client.recall_sessions(request).await.map_err(of_transfer)?.sessions;
+        let earlier =
+            |Found { id, title, active_at_ms, excerpts }| EarlierSession { id, title, active_at_ms, excerpts };
+        Ok(found.into_iter().map(earlier).collect())
+    }
+
     async fn entry_of(&self, Draft { event, blobs, subagent }: Draft) -> Result<Entry, Failure> {
         let json = event.stored_data().to_string();
-        let json = self.mask().json(&json).unwrap_or(json);
+        let json = if event.name().is_masked() { self.mask().json(&json).unwrap_or(json) } else { json };
         // The run's actor reads these, and fetches no blob.
         let data = match Conversation::reads(event.name()) && event.name() != EventName::UserMessage {
             true => Value::json(json),

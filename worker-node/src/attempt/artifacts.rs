@@ -12,7 +12,8 @@ use droveway_workflow::{Failure, code};
 use super::Attempt;
 use crate::Shared;
 use crate::failures::{of_disk, of_sandbox, of_transfer, off_runtime};
-use crate::mask::Mask;
+use droveway_runtime_api::Host;
+use droveway_workflow::mask::Mask;
 
 const WARNINGS_MAX: usize = 10;
 

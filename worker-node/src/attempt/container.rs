@@ -6,7 +6,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use droveway_proto::v1::Held;
-use droveway_runtime_api::{Command, Completed};
+use droveway_runtime_api::{Command, Completed, Host};
 use droveway_sandbox::{Container, Exit, HOSTS, Leftover, Network, Process, User};
 use droveway_workflow::task::{Container as Settings, Service};
 use droveway_workflow::{Failure, code};

@@ -28,7 +28,8 @@ use droveway_proto::v1::task_result::{Abandoned, Outcome, Paused, Success};
 use droveway_proto::v1::{self, Held, Limits, TaskResult, Value};
 use droveway_proto::{Client, INLINE_BYTES_MAX};
 use droveway_runtime_api::{
-    Call, Called, Command, Completed, Draft, Host, NewEvents, Origin, Request, Response, ServiceSpec, StartedService,
+    Call, Called, Command, Completed, Draft, EarlierSession, Host, NewEvents, Origin, Request, Response, ServiceSpec,
+    StartedService,
 };
 use droveway_sandbox::Owner;
 use droveway_workflow::network::Rule;
@@ -49,8 +50,8 @@ use crate::egress::{Guard, guarded_client, operators_client};
 use crate::failures::{abandoned, of_transfer, off_runtime};
 use crate::lease::{self, LeaseState, Stop};
 use crate::log::Log;
-use crate::mask::Mask;
 use crate::{Shared, http};
+use droveway_workflow::mask::Mask;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -126,11 +127,12 @@ impl Attempt {
         };
         // If an agent was cut short, nobody reads its queue: the notes below must go straight to the log.
         self.agent = None;
-        let output = output.map_err(|failure| Failure { message: self.mask().text(&failure.message), ..failure });
+        let output = output.map_err(|failure| Failure { message: self.mask().shortened(&failure.message), ..failure });
         let lease_state = *self.lease_state.borrow();
         // If its lease still counts after it has expired here, it is the coordinator that was away.
         let orderly = lease_state.has_expired() || matches!(lease_state.stop, Some(Stop::Shutdown));
-        let mut warnings: Vec<String> = self.warnings.take().iter().map(|warning| self.mask().text(warning)).collect();
+        let mut warnings: Vec<String> =
+            self.warnings.take().iter().map(|warning| self.mask().shortened(warning)).collect();
         warnings.iter().for_each(|warning| self.note(warning));
         if let Some(failure) = output.as_ref().err().filter(|failure| failure.code == code::WORKER_LOST) {
             tracing::warn!(run = self.held.run, node = self.held.path, "handing a task back: {failure}");
@@ -260,10 +262,6 @@ impl Attempt {
         lock(&self.log)
     }
 
-    fn mask(&self) -> Arc<Mask> {
-        Arc::clone(&self.log().mask)
-    }
-
     fn warn(&self, warning: &str) {
         self.warnings.add(warning.to_owned());
     }
@@ -340,9 +338,20 @@ impl Host for Attempt {
         (&self.held.run, &self.held.path)
     }
 
+    fn mask(&self) -> Arc<Mask> {
+        Arc::clone(&self.log().mask)
+    }
+
+    fn withheld_from(&self) -> Option<&str> {
+        let namespace = self.task.namespace.as_str();
+        let is_served = self.shared.model_namespaces.iter().any(|served| served == namespace || served == "*");
+        (!is_served).then_some(namespace)
+    }
+
     fn variables(&self, origin: Origin) -> &BTreeMap<String, String> {
         static NONE: BTreeMap<String, String> = BTreeMap::new();
         match (origin, &self.agent) {
+            (Origin::Operator, _) if self.withheld_from().is_some() => &NONE,
             (Origin::Operator, _) => &self.shared.variables,
             (Origin::Task, Some(agent)) => &agent.variables,
             (Origin::Task, None) => &NONE,
@@ -368,6 +377,10 @@ impl Host for Attempt {
 
     async fn exchange(&self, drafts: Vec<Draft>, drain: bool, after: u64) -> Result<NewEvents, Failure> {
         self.exchange_events(drafts, drain, after).await
+    }
+
+    async fn earlier_sessions(&self, query: &str) -> Result<Vec<EarlierSession>, Failure> {
+        self.recall_sessions(query).await
     }
 
     async fn listen(&self, after: u64) -> Result<(), Failure> {

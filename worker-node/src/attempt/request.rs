@@ -13,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 use super::Attempt;
 use crate::egress::{Fetch, read_up_to, unanswered};
 use crate::failures::of_disk;
-use crate::mask::Pending;
+use droveway_workflow::mask::Pending;
 
 /// Enough to show why a server refused.
 const REFUSAL_BYTES: usize = 4096;

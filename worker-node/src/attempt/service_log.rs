@@ -6,8 +6,8 @@ use std::sync::Arc;
 use droveway_proto::v1::log_chunk::Stream;
 use tokio::sync::mpsc;
 
-use crate::mask::{Mask, Pending};
 use crate::notes::Note;
+use droveway_workflow::mask::{Mask, Pending};
 
 /// A longer line is cut into several.
 const LINE_BYTES_MAX: usize = 16 << 10;

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use droveway_runtime_api::Host;
 use droveway_sandbox::{Container, Exit, Namespaces, Probe, Process, Running};
 use droveway_workflow::task::{Container as Settings, Ready, Service};
 use droveway_workflow::{Failure, code};

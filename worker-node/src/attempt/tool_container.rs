@@ -44,6 +44,8 @@ impl Attempt {
         settings: &Settings,
         notes: mpsc::Sender<Vec<u8>>,
     ) -> Result<StartedService, Failure> {
+        let network = if spec.is_offline { Vec::new() } else { settings.network.clone() };
+        let settings = &Settings { network, ..settings.clone() };
         let user = &self.image().await?.user;
         let mut mounts = Mounts::clone(&*self.mounts().await?);
         let unusable = of_sandbox(code::START);

@@ -15,7 +15,7 @@ const QUEUE_MAX: usize = 100;
 pub struct Refusal(String);
 
 pub enum Instruction {
-    Send { text: String, mode: Option<Mode> },
+    Send { text: String, mode: Option<Mode>, model: Option<String> },
     Edit { id: String, text: String },
     Remove { id: String },
     Reorder { ids: Vec<String> },
@@ -58,20 +58,21 @@ impl Conversation {
             None => refuse(format!("{id} is not in the queue; the agent may have read it")),
         };
         Ok(vec![match instruction {
-            Instruction::Send { text, mode } if self.state.is_idle() => {
-                let message =
-                    UserMessage { text: checked(text)?, mode: Key::Present(mode), actor: Some(actor.to_owned()) };
+            Instruction::Send { text, mode, model } if self.state.is_idle() => {
+                let actor = Some(actor.to_owned());
+                let message = UserMessage { text: checked(text)?, mode: Key::Present(mode), actor, model };
                 // What was left in the queue was said first.
                 return Ok(self.drain().into_iter().chain([Event::UserMessage(message)]).collect());
             }
             Instruction::Send { .. } if self.queue.len() >= QUEUE_MAX => {
                 return refuse(format!("the queue has {QUEUE_MAX} messages, which is the limit"));
             }
-            Instruction::Send { text, mode } => Event::SteerQueued(Steer {
+            Instruction::Send { text, mode, model } => Event::SteerQueued(Steer {
                 id: self.next_queue_id(),
                 text: checked(text)?,
                 mode,
                 actor: actor.to_owned(),
+                model,
             }),
             Instruction::Edit { id, text } => {
                 own(&id)?;

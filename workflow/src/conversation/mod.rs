@@ -24,7 +24,7 @@ use crate::machine::Millis;
 const WAKES_MAX: u32 = 3;
 /// Of the limit on sub-agents, so many places are for those that their parent waits for.
 pub const FOREGROUND_PLACES: usize = 2;
-const TITLE_CHARS: usize = 80;
+pub const TITLE_CHARS: usize = 80;
 
 /// A field of free-form JSON, such as a tool's arguments, that holds text; empty if it does not.
 pub fn text<'a>(data: &'a Value, key: &str) -> &'a str {
@@ -81,6 +81,9 @@ pub struct Conversation {
     pub title: String,
     /// The last that a message asked for.
     pub mode: Option<Mode>,
+    pub model: Option<String>,
+    /// Used by its own calls, and by those of its sub-agents that have ended.
+    pub tokens: u64,
     pub queue: Vec<Queued>,
     pub request: Option<Request>,
     /// For the task to carry out.
@@ -91,6 +94,7 @@ pub struct Conversation {
     /// A sub-agent's own.
     pub answer: Option<Verbatim<SubagentAnswer>>,
     subagents_max: Option<usize>,
+    subagents_affordable: Option<usize>,
     ever_queued: u64,
     wakes: u32,
     /// It was stopped, or nobody decided: only a person starts it again.
@@ -101,6 +105,7 @@ impl Conversation {
     /// Whether [`Conversation::apply`] reads the data of such an event.
     pub fn reads(name: EventName) -> bool {
         matches!(name, EventName::UserMessage | EventName::Subagent | EventName::Interrupt | EventName::Answer)
+            || name == EventName::Usage
             || name.changes_the_queue()
             || name.is_request()
     }
@@ -115,6 +120,7 @@ impl Conversation {
                 self.wakes = 0;
                 self.is_held = false;
                 self.mode = message.mode.get().copied().or(self.mode);
+                self.model = message.model.clone().or(self.model.take());
             }
             Event::Turn => {
                 self.state = State::Running;
@@ -124,7 +130,9 @@ impl Conversation {
             Event::SteerQueued(steer) => {
                 self.enqueue(Queued { id: steer.id.clone(), text: steer.text.clone(), is_notice: false });
                 self.mode = steer.mode.or(self.mode);
+                self.model = steer.model.clone().or(self.model.take());
             }
+            Event::Usage(usage) => self.spend(usage.input_tokens.saturating_add(usage.output_tokens)),
             Event::NotifyQueued(notice) => {
                 self.enqueue(Queued { id: notice.id.clone(), text: notice.text.clone(), is_notice: true });
             }
@@ -175,6 +183,10 @@ impl Conversation {
         }
     }
 
+    fn spend(&mut self, tokens: u64) {
+        self.tokens = self.tokens.saturating_add(tokens);
+    }
+
     fn enqueue(&mut self, queued: Queued) {
         self.ever_queued += 1;
         self.queue.push(queued);
@@ -190,12 +202,16 @@ impl Conversation {
             Phase::Spawned(spawned) => {
                 self.subagents_spawned = number;
                 self.subagents_max = spawned.limit;
+                self.subagents_affordable = spawned.affordable;
                 self.subagents.push(Subagent { number, is_background: spawned.background, has_started: false });
             }
             Phase::Started { .. } => {
                 self.subagents.iter_mut().for_each(|subagent| subagent.has_started |= subagent.number == number)
             }
-            Phase::Finished(_) => self.subagents.retain(|subagent| subagent.number != number),
+            Phase::Finished(finished) => {
+                self.subagents.retain(|subagent| subagent.number != number);
+                self.spend(finished.answer.tokens.unwrap_or(0));
+            }
             _ => {}
         }
     }
@@ -223,6 +239,9 @@ impl Conversation {
         }
         let started = || self.subagents.iter().filter(|subagent| subagent.has_started);
         let all = started().count();
+        if self.subagents_affordable.is_some_and(|affordable| all >= affordable) {
+            return None;
+        }
         let background = started().filter(|subagent| subagent.is_background).count();
         let has_room = |subagent: &&Subagent| {
             self.subagents_max

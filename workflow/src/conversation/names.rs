@@ -39,6 +39,7 @@ pub enum EventName {
     HarnessNote,
     ModelChange,
     TransportRetry,
+    Check,
     Interrupted,
     Error,
     SessionEnd,
@@ -80,6 +81,8 @@ pub enum EventName {
     Failed,
     #[strum(serialize = ".frozen")]
     Frozen,
+    #[strum(serialize = ".images")]
+    Images,
     #[strum(serialize = ".interrupt")]
     Interrupt,
     #[strum(serialize = ".loaded")]
@@ -92,6 +95,8 @@ pub enum EventName {
     Reply,
     #[strum(serialize = ".result")]
     StageResult,
+    #[strum(serialize = ".spent")]
+    Spent,
     #[strum(serialize = ".summary")]
     Summary,
     #[strum(serialize = ".turn")]
@@ -125,6 +130,8 @@ impl EventName {
                 | Self::Cleared
                 | Self::Failed
                 | Self::Frozen
+                | Self::Images
+                | Self::Spent
                 | Self::Interrupt
                 | Self::Loaded
                 | Self::Plan
@@ -136,6 +143,11 @@ impl EventName {
                 | Self::Workspace
                 | Self::UnknownPrivate
         )
+    }
+
+    /// Whether its secrets are masked before it is stored. The two private ones are passed on to people.
+    pub fn is_masked(self) -> bool {
+        !self.is_private() || matches!(self, Self::Answer | Self::StageResult)
     }
 
     /// A piece of a reply, as a model streams it.

@@ -15,7 +15,7 @@ fn handle(conversation: &mut Conversation, instruction: Instruction) -> Result<V
 }
 
 fn say(text: &str) -> Instruction {
-    Instruction::Send { text: text.to_owned(), mode: None }
+    Instruction::Send { text: text.to_owned(), mode: None, model: None }
 }
 
 fn spawn(conversation: &mut Conversation, background: bool, limit: Option<usize>) {

@@ -46,7 +46,7 @@ pub const MODEL: Row = Row {
     name: "model",
     meaning: "Makes one model call from a worker",
     place: Place::Worker,
-    keys: &["cache"],
+    keys: &["cache", "env", "secrets"],
     schema: || schema(Family::Model),
     read: |source| read(Family::Model, source),
 };
@@ -69,11 +69,12 @@ fn schema(family: Family) -> serde_json::Value {
 }
 
 fn read(family: Family, mut source: Source) -> Read<Box<dyn Kind>> {
-    let mut program = Program::read(&mut source, (family == Family::Stages).then_some("base"))?;
-    let Source { body, templates, settings, .. } = source;
+    let needs_no_program = family == Family::Stages || (family == Family::Model && source.body.get("images").is_some());
+    let mut program = Program::read(&mut source, needs_no_program.then_some("base"))?;
+    let Source { body, node, templates, settings, .. } = source;
     let (has_container, server_secrets) = check(family, body, templates.reader)?;
     program.with = templates.value_with_texts(body, &["prompt", "system", "instruction"])?;
-    if family == Family::Model {
+    if family == Family::Model && node.get("secrets").is_none() {
         // Those of `defaults` are for programs, and a model call has none.
         program.secrets.clear();
     }
@@ -99,7 +100,8 @@ fn check<'a>(family: Family, item: &'a Item, reader: Reader<'a>) -> Read<(bool, 
         Family::Model if item.get("prompt").is_some() == item.get("messages").is_some() => {
             return Err(Problem::new(&item.span, "`model` needs one of `prompt` and `messages`"));
         }
-        Family::Model => false,
+        // It starts none, but reads files as a container would, so its cache and a resume must look at them.
+        Family::Model => item.get("images").is_some(),
         Family::Mcp => {
             servers.push(required(item, "server")?);
             servers[0].get("run").is_some()

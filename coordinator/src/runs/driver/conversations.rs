@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use droveway_proto::v1::{Entry, ExchangeRequest, Session, Value};
-use droveway_workflow::conversation::data::{Asks, SubagentAnswer, spawn_id};
+use droveway_workflow::conversation::data::{Asks, Spent, SubagentAnswer, spawn_id};
 use droveway_workflow::conversation::{self, Answer, Conversation, EventName, Instruction, Phase, RequestKind};
 use droveway_workflow::machine::{Approval, Attempt, Decision, Event, Outcome, Pause, Record, Refusal, Status};
 use droveway_workflow::path;
@@ -34,15 +34,27 @@ impl<W: World> Driver<W> {
         self.conversations.entry(path.clone()).or_default()
     }
 
-    pub(super) fn instruct(&mut self, path: &Arc<str>, instruction: Instruction, act: Act) -> Result<()> {
+    pub(super) fn instruct(
+        &mut self,
+        path: &Arc<str>,
+        instruction: Instruction,
+        images: Option<Value>,
+        act: Act,
+    ) -> Result<()> {
         if !self.is_agent(path) {
             return Err(Error::Invalid(format!(
                 "no agent is at work at `{path}`: it has ended, or has not been reached"
             )));
         }
         self.settle(path);
-        let events = self.folded(path).conversation.handle(instruction, &act.entry.actor).map_err(Error::invalid)?;
+        let mut events =
+            self.folded(path).conversation.handle(instruction, &act.entry.actor).map_err(Error::invalid)?;
+        let message = events.split_off(events.len().saturating_sub(1));
         self.add_events(path, events);
+        if images.is_some() {
+            self.add(path, Entry { name: EventName::Images.as_str().to_owned(), data: images, ..Entry::default() });
+        }
+        self.add_events(path, message);
         self.turn.commit.note(Some(act));
         self.settle(path);
         Ok(())
@@ -82,7 +94,7 @@ impl<W: World> Driver<W> {
             return Err(Error::invalid(Refusal::TakesNoValue(decision.path)));
         }
         let answer = Answer { approve: decision.approves, reason: decision.comment, ..Answer::default() };
-        self.instruct(&path, Instruction::Answer(answer), act)
+        self.instruct(&path, Instruction::Answer(answer), None, act)
     }
 
     pub(super) fn exchange(&mut self, attempt: &Attempt, request: ExchangeRequest) -> Result<()> {
@@ -98,11 +110,26 @@ impl<W: World> Driver<W> {
             }
         }
         if drain {
-            let events = self.folded(path).conversation.drain();
+            let mut events = self.folded(path).conversation.drain();
+            // A task drains before each call to its model, and that is when it must know this.
+            let tokens = self.tokens_of_family(path);
+            if tokens > self.folded(path).conversation.tokens {
+                events.push(conversation::Event::Spent(Spent { tokens }));
+            }
             self.add_events(path, events);
         }
         self.settle(path);
         Ok(())
+    }
+
+    /// What an agent and all its sub-agents have used. `path` is that of any of them.
+    fn tokens_of_family(&mut self, path: &Arc<str>) -> u64 {
+        let parent = path::split_subagent(path).filter(|(task, _)| self.is_agent(task));
+        let parent = parent.map_or_else(|| path.clone(), |(task, _)| task.into());
+        let Conversation { tokens, subagents, .. } = &self.folded(&parent).conversation;
+        let settled = *tokens;
+        let under_way: Vec<_> = subagents.iter().map(|subagent| path::of_subagent(&parent, subagent.number)).collect();
+        under_way.iter().map(|path| self.folded(path).conversation.tokens).fold(settled, u64::saturating_add)
     }
 
     fn add_events(&mut self, path: &Arc<str>, events: Vec<conversation::Event>) {
@@ -184,7 +211,8 @@ impl<W: World> Driver<W> {
 
     pub(super) fn subagent_ended(&mut self, task: &Arc<str>, number: u32, subagent: &Record) {
         let reason = if subagent.status == Status::Cancelled { SubagentAnswer::ABORTED } else { "error" };
-        let failed = SubagentAnswer::failed(subagent.error.as_ref().map(|error| error.message.clone()), reason);
+        let mut failed = SubagentAnswer::failed(subagent.error.as_ref().map(|error| error.message.clone()), reason);
+        failed.tokens = Some(self.folded(&subagent.path).conversation.tokens).filter(|tokens| *tokens > 0);
         let answer =
             self.folded(&subagent.path).conversation.answer.take().filter(|_| subagent.status == Status::Succeeded);
         let events = self.folded(task).conversation.subagent_ended(number, answer.unwrap_or_else(|| failed.into()));

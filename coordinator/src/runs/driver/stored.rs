@@ -48,7 +48,10 @@ impl Stored {
         }
         let with_conversation = self.latest.iter().filter(|change| workflow.has_conversation_at(&change.path));
         let paths = with_conversation.map(|change| change.path.as_str().into()).collect();
-        if self.is_a_session_at_rest() {
+        if self.latest.is_empty() && !self.summary.owner.is_empty() {
+            // A fork has a conversation before it has begun.
+            self.conversations = load_conversations(storage, run, vec![SESSION_NODE.into()]).await?;
+        } else if self.is_a_session_at_rest() {
             self.unloaded_conversations = paths;
         } else {
             self.conversations = load_conversations(storage, run, paths).await?;

@@ -40,7 +40,7 @@ impl<W: World> Driver<W> {
                 self.decide_for_agent(decision, act)?
             }
             Request::Decide { decision, act } => self.decide(decision, act)?,
-            Request::Instruct { path, instruction, act } => self.instruct(&path, instruction, act)?,
+            Request::Instruct { path, instruction, images, act } => self.instruct(&path, instruction, images, act)?,
             Request::Exchange { attempt, request } => self.exchange(&attempt, request)?,
             Request::Expire => self.expire()?,
         }

@@ -52,6 +52,11 @@ impl Sessions for Api {
         reply_with_all(self.0.watch_agent(&caller, request).await?)
     }
 
+    async fn fork(&self, request: Request<GetRequest>) -> Reply<Session> {
+        let (caller, request) = open(request)?;
+        reply(self.0.fork_session(&caller, &request.id).await?)
+    }
+
     async fn delete(&self, request: Request<GetRequest>) -> Reply<DeleteResponse> {
         let (caller, request) = open(request)?;
         self.0.delete_session(&caller, &request.id).await?;

@@ -32,6 +32,11 @@ impl Workers for Api {
         reply(self.0.exchange(&caller, request).await?)
     }
 
+    async fn recall_sessions(&self, request: Request<RecallSessionsRequest>) -> Reply<RecallSessionsResponse> {
+        let (caller, request) = open(request)?;
+        reply(RecallSessionsResponse { sessions: self.0.recall_sessions(&caller, request).await? })
+    }
+
     async fn append_log(&self, request: Request<AppendLogRequest>) -> Reply<AppendLogResponse> {
         let (caller, request) = open(request)?;
         match self.0.append_log(&caller, request).await {

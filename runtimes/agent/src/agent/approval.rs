@@ -3,6 +3,7 @@
 use droveway_workflow::agent::Mode;
 use droveway_workflow::conversation::data::AskedItem;
 use droveway_workflow::conversation::text;
+use droveway_workflow::mask::Mask;
 use serde_json::Value;
 
 use crate::built_in::BuiltIn;
@@ -20,11 +21,13 @@ pub fn must_ask(mode: Mode, has_grant: bool) -> bool {
     mode == Mode::Manual || (mode == Mode::Plan && !has_grant)
 }
 
-pub fn only_reads(tool: Option<BuiltIn>, arguments: &Value) -> bool {
+/// Such a command need not be approved. This is a guess, so it then runs where it cannot write.
+pub fn looks_read_only(tool: Option<BuiltIn>, arguments: &Value) -> bool {
     let command = text(arguments, "command");
     // Variables can hide a flag, and can make git or a pager start any program.
     tool == Some(BuiltIn::RunCommand)
         && arguments["env"].is_null()
+        && arguments["background"] != true
         && !command.contains([';', '&', '<', '>', '(', ')', '`', '$', '\n', '\r', '\\', '{'])
         && command.split('|').all(part_only_reads)
 }
@@ -53,7 +56,9 @@ fn part_only_reads(part: &str) -> bool {
 }
 
 /// One item of a request. `diff` is given where only the workspace can tell it.
-pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>) -> AskedItem {
+pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>, mask: &Mask) -> AskedItem {
+    // Before it is cut, or half of a secret would be left.
+    let arguments = &mask.value(arguments.clone());
     let marked = |sign, text: &str| text.lines().map(|line| format!("{sign}{line}\n")).collect::<String>();
     let edits = arguments["edits"].as_array().into_iter().flatten();
     let diff = match BuiltIn::of(&call.name) {
@@ -87,7 +92,7 @@ pub fn item(call: &Call, arguments: &Value, is_forced: bool, diff: Option<&str>)
 
 #[test]
 fn only_commands_that_cannot_write_skip_approval() {
-    let reads = |command: &str| only_reads(Some(BuiltIn::RunCommand), &serde_json::json!({"command": command}));
+    let reads = |command: &str| looks_read_only(Some(BuiltIn::RunCommand), &serde_json::json!({"command": command}));
     for command in
         ["ls -la", "cat a | grep 'b c' | sort -r | uniq -c", "git diff HEAD", "git branch -a", "find . -name '*.py'"]
     {

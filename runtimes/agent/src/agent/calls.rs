@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use droveway_runtime_api::Draft;
 use droveway_workflow::agent::Confinement;
 use droveway_workflow::code;
+
 use droveway_workflow::conversation::data::{
     Approval, HarnessNote, SubagentAnswer, Subject, Terms, ToolCall, ToolResult,
 };
@@ -18,8 +20,10 @@ use super::{Run, approval, context_window, mode, own_tools};
 use crate::Result;
 use crate::built_in::BuiltIn;
 use crate::history::{Item, Progress, Response, Round};
+use crate::journal::attached;
+use crate::mcp::Output;
 use crate::model::Call;
-use crate::workspace::{Answer, ToolClient};
+use crate::workspace::{Access, Answer, ToolClient};
 
 pub const CALL_TIME_MAX: Duration = Duration::from_secs(12 * 60);
 const APPROVAL_TIME: Duration = Duration::from_secs(30 * 60);
@@ -27,12 +31,32 @@ const AT_ONCE_MAX: usize = 16;
 pub const CUT_OFF: &str = "the outcome of this call is unknown: its worker was lost while it ran, and it was not repeated. \
     The workspace is as it was at the last checkpoint; anything else may have happened";
 
+const OUT_OF_TOKENS: &str = "your reply reached its limit of tokens in the middle of this call, so it was not run. \
+    Do the same in smaller steps, as by writing a long file in several parts";
+
 /// A call that has passed its checks.
 pub struct Admitted<'a> {
     pub call: &'a Call,
     pub tool: &'a Tool,
     pub arguments: Value,
-    writes: bool,
+    /// It runs unasked because it looks read-only, so it gets no means to write.
+    is_confined: bool,
+}
+
+impl Admitted<'_> {
+    fn writes(&self) -> bool {
+        self.tool.writes && !self.is_confined
+    }
+
+    /// The part of the workspace that it may change though that is protected.
+    fn exempt(&self) -> Option<String> {
+        let name = text(&self.arguments, "name");
+        match self.tool.how {
+            How::BuiltIn(BuiltIn::OpenRepo) => Some(format!("repos/{name}")),
+            How::BuiltIn(BuiltIn::RepoCommit) => Some(format!("repos/{name}/.git")),
+            _ => None,
+        }
+    }
 }
 
 pub fn announced(call: &Call) -> Event {
@@ -54,21 +78,24 @@ impl Run<'_> {
         let mut asking = Vec::new();
         let mut ready = Vec::new();
         for (call, progress) in round.calls().filter(|(_, progress)| progress.result.is_none()) {
-            let admitted = toolbox.admit(call, &history.loaded_tools).and_then(|(tool, arguments)| {
+            let is_cut_off = round.reply.cut_off.is_some() && round.reply.calls.last() == Some(call);
+            let admitted =
+                if is_cut_off { Err(OUT_OF_TOKENS.to_owned()) } else { toolbox.admit(call, &history.loaded_tools) };
+            let admitted = admitted.and_then(|(tool, arguments)| {
                 own_tools::check(BuiltIn::of(&call.name), &arguments)?;
-                Ok(Admitted {
-                    call,
-                    tool,
-                    writes: tool.writes && !approval::only_reads(BuiltIn::of(&call.name), &arguments),
-                    arguments,
-                })
+                let is_forced = toolbox.is_forced(tool, &arguments);
+                let looks_read_only = approval::looks_read_only(BuiltIn::of(&call.name), &arguments);
+                let is_confined = must_ask && looks_read_only && !is_forced && !progress.was_asked;
+                Ok((is_forced, Admitted { call, tool, arguments, is_confined }))
             });
-            match admitted.map(|admitted| (toolbox.is_forced(admitted.tool, &admitted.arguments), admitted)) {
+            match admitted {
                 Err(error) => settled.push((call, progress, Err(error))),
                 Ok((is_forced, admitted)) => match known_result(&admitted, progress) {
                     Some(answer) => settled.push((call, progress, answer)),
                     None if progress.subagent.is_some() => {}
-                    None if progress.was_asked || !(is_forced || (admitted.writes && must_ask)) => ready.push(admitted),
+                    None if progress.was_asked || !(is_forced || (admitted.writes() && must_ask)) => {
+                        ready.push(admitted)
+                    }
                     None if is_unattended => settled.push((
                         call,
                         progress,
@@ -80,8 +107,7 @@ impl Run<'_> {
         }
         if !settled.is_empty() {
             for (call, progress, answer) in settled {
-                self.settle(call, answer, Vec::from_iter((!progress.has_started).then(|| announced(call))), false)
-                    .await?;
+                self.settle(call, answer, Vec::from_iter((!progress.has_started).then(|| announced(call)))).await?;
             }
             return Ok(());
         }
@@ -98,7 +124,7 @@ impl Run<'_> {
         ready.retain(|admitted| Some(rank(admitted)) == first);
         match first {
             Some(0) => self.run_local(&ready[0]).await,
-            Some(1) => self.run_together(ready).await,
+            Some(1) => self.run_next(ready).await,
             Some(2) => self.suspend(&ready[0]).await,
             _ => self.delegate(&ready).await,
         }
@@ -120,45 +146,60 @@ impl Run<'_> {
                 diff =
                     tool_client.call(BuiltIn::RepoDiff, json!({"name": arguments["name"]})).await.unwrap_or_default();
             }
-            items.push(approval::item(call, arguments, *is_forced, diff["diff"].as_str()));
+            items.push(approval::item(call, arguments, *is_forced, diff["diff"].as_str(), &self.journal.host.mask()));
         }
         let request = self.request(&format!("a{}", self.journal.last), Subject::Approval(Approval { items }));
         self.journal.add(vec![request]).await
     }
 
-    async fn shop_for(&mut self, Admitted { tool, .. }: &Admitted<'_>) -> Result<Option<Arc<ToolClient>>> {
-        let is_command = matches!(tool.how, How::Program(_))
-            || matches!(tool.how, How::BuiltIn(BuiltIn::RunCommand | BuiltIn::TaskOutput | BuiltIn::TaskStop));
-        let layers = &self.journal.history.layers;
-        match tool.how {
-            How::Mcp(..) | How::BuiltIn(BuiltIn::WebFetch) => Ok(None),
-            _ if is_command && self.node.sandbox.mode == Confinement::ReadOnly => {
-                self.workspace.frozen_shop(layers).await.map(Some)
-            }
-            _ => self.workspace.tool_client(layers).await.map(Some),
-        }
+    /// `None` for a call that needs no container.
+    async fn tool_client_for(&mut self, admitted: &Admitted<'_>) -> Result<Option<Arc<ToolClient>>> {
+        let is_command = matches!(
+            admitted.tool.how,
+            How::Program(_) | How::BuiltIn(BuiltIn::RunCommand | BuiltIn::TaskOutput | BuiltIn::TaskStop)
+        );
+        let access = match admitted.tool.how {
+            How::Mcp(..) => return Ok(None),
+            _ if admitted.is_confined => Access::Confined,
+            _ if is_command && self.node.sandbox.mode == Confinement::ReadOnly => Access::ReadOnly,
+            _ => Access::Full,
+        };
+        self.workspace.tool_client_with(access, &self.journal.history.layers).await.map(Some)
     }
 
-    async fn run_together(&mut self, mut ready: Vec<Admitted<'_>>) -> Result<()> {
+    /// Runs the first call if it writes, and otherwise all that come before the first that does.
+    async fn run_next(&mut self, mut ready: Vec<Admitted<'_>>) -> Result<()> {
+        let readers = ready.iter().take_while(|admitted| !admitted.writes()).count();
         // A call that touches a protected path is undone, and must take no other's work with it.
-        ready.truncate(if self.node.sandbox.protected.is_empty() { AT_ONCE_MAX } else { 1 });
+        ready.truncate(readers.clamp(1, if self.node.sandbox.protected.is_empty() { AT_ONCE_MAX } else { 1 }));
         let host = self.journal.host;
         let connections = self.connections;
         let mut running = FuturesUnordered::new();
         let turn = self.journal.history.turns;
         for admitted @ Admitted { tool, arguments, .. } in &ready {
-            let tool_client = self.shop_for(admitted).await?;
+            let tool_client = match self.tool_client_for(admitted).await {
+                Err(failure) if admitted.is_confined && failure.code == code::TOO_LARGE => {
+                    let refusal = format!(
+                        "no read-only copy can be made, so end the command with `;` to have it approved: {failure}"
+                    );
+                    return self.settle(admitted.call, Err(refusal), vec![announced(admitted.call)]).await;
+                }
+                tool_client => tool_client?,
+            };
             let mut arguments = arguments.clone();
             let perform = async move {
                 let limit = CALL_TIME_MAX.as_secs();
                 match (&tool.how, tool_client) {
                     (How::Mcp(index, name), _) => {
-                        let result = connections[*index].call(name, arguments).await;
-                        result
-                            .map(|mut result| json!({"output": result["text"].take()}))
-                            .map_err(|failure| failure.message)
+                        let result =
+                            connections[*index].call(name, arguments).await.map_err(|failure| failure.message)?;
+                        let Output { text, images } = Output::of(&result);
+                        Ok(json!({"output": text, ".images": images}))
                     }
-                    (_, None) => own_tools::web_fetch(host, text(&arguments, "url")).await,
+                    (_, None) => Err("the tool has no container".to_owned()),
+                    (How::BuiltIn(BuiltIn::WebFetch), Some(tool_client)) => {
+                        own_tools::web_fetch(host, &tool_client, text(&arguments, "url")).await
+                    }
                     (How::Program(run), Some(tool_client)) => {
                         tool_client
                             .call(BuiltIn::RunCustom, json!({"run": run, "arguments": arguments, ".seconds": limit}))
@@ -167,6 +208,9 @@ impl Run<'_> {
                     (How::BuiltIn(built_in), Some(tool_client)) => {
                         let seconds = (*built_in == BuiltIn::SkillRun)
                             .then(|| arguments["timeout_secs"].as_f64().unwrap_or(30.0).clamp(1.0, 120.0) as u64);
+                        // No later call could reach it there.
+                        arguments[".must_end"] = json!(admitted.is_confined);
+                        arguments[".without_secrets"] = json!(admitted.is_confined);
                         arguments[".turn"] = json!(turn);
                         arguments[".seconds"] = json!(seconds.unwrap_or(limit));
                         tool_client.call(*built_in, arguments).await
@@ -189,35 +233,36 @@ impl Run<'_> {
         };
         let save = async {
             while let Some((admitted, answer)) = results.recv().await {
-                let Admitted { call, tool, .. } = admitted;
-                self.settle(call, answer, Vec::new(), tool.writes || matches!(tool.how, How::Program(_))).await?;
+                self.settle_with_changes(admitted, answer).await?;
             }
             Ok(())
         };
         tokio::try_join!(run, save).map(drop)
     }
 
-    /// Saves a result, together with these events and what it has done to the workspace.
-    pub(super) async fn settle(
-        &mut self,
-        call: &Call,
-        mut answer: Answer,
-        mut events: Vec<Event>,
-        has_written: bool,
-    ) -> Result<()> {
+    /// Saves a result together with what its call has done to the workspace.
+    async fn settle_with_changes(&mut self, admitted: &Admitted<'_>, mut answer: Answer) -> Result<()> {
         let mut drafts = Vec::new();
-        if has_written {
-            match self
-                .workspace
-                .checkpoint(!matches!(BuiltIn::of(&call.name), Some(BuiltIn::OpenRepo | BuiltIn::RepoCommit)))
-                .await?
-            {
+        if admitted.writes() || matches!(admitted.tool.how, How::Program(_)) {
+            match self.workspace.checkpoint_allowing(admitted.exempt()).await? {
                 Ok(saved) => drafts.extend(saved),
                 Err(path) => answer = Err(format!("{path} is protected, so all that this call changed was undone")),
             }
         }
+        self.save_result(admitted.call, answer, drafts).await
+    }
+
+    /// Saves a result together with these events.
+    pub(super) async fn settle(&mut self, call: &Call, answer: Answer, events: Vec<Event>) -> Result<()> {
+        self.save_result(call, answer, events.into_iter().map(Draft::from).collect()).await
+    }
+
+    async fn save_result(&mut self, call: &Call, answer: Answer, mut drafts: Vec<Draft>) -> Result<()> {
         let mut result = json!({"ok": answer.is_ok()});
-        let fields = answer.unwrap_or_else(|error| json!({"error": error}));
+        let mut fields = answer.unwrap_or_else(|error| json!({"error": error}));
+        let images = fields.as_object_mut().and_then(|fields| fields.shift_remove(".images"));
+        let images = serde_json::from_value(images.unwrap_or_default()).unwrap_or_default();
+        let fields = self.journal.host.mask().value(fields);
         fields.as_object().into_iter().flatten().for_each(|(key, value)| result[key] = value.clone());
         if let count @ 3.. = self.repeats(call) {
             result["repeat_note"] =
@@ -229,18 +274,14 @@ impl Run<'_> {
             self.journal.exchange(std::mem::take(&mut drafts), false).await?;
             // Line by line, for read_file.
             let whole = format!("{result:#}").replace("\\n", "\n");
-            self.workspace
-                .tool_client(&self.journal.history.layers)
-                .await?
-                .must(BuiltIn::Put, json!({&path: whole}), code::OUTPUT)
-                .await?;
-            drafts.extend(self.workspace.checkpoint(false).await?.unwrap_or_default());
-            events.push(Event::HarnessNote(HarnessNote::Offload { id: call.id.clone(), path }));
+            drafts.extend(self.workspace.put(&self.journal.history.layers, json!({&path: whole})).await?);
+            drafts.push(Event::HarnessNote(HarnessNote::Offload { id: call.id.clone(), path }).into());
             content = shortened;
         }
-        events.push(answered(call, ok, content));
+        drafts.extend(attached(images).map(Draft::from));
+        drafts.push(answered(call, ok, content).into());
         self.journal.host.note(&format!("{}: {}", call.name, if ok { "ok" } else { "failed" }));
-        drafts.extend(events.into_iter().map(Into::into));
+
         self.journal.exchange(drafts, false).await
     }
 
@@ -274,7 +315,7 @@ fn known_result(admitted: &Admitted, progress: &Progress) -> Option<Answer> {
         Some(Response::Plan(decision)) => disapproved(&decision.reason),
         Some(Response::Approval(item)) if progress.was_asked && !item.approve => disapproved(&item.reason),
         None | Some(Response::Inherited(_)) if progress.was_asked => disapproved(""),
-        _ if progress.has_started && admitted.writes => Some(Err(CUT_OFF.to_owned())),
+        _ if progress.has_started && admitted.writes() => Some(Err(CUT_OFF.to_owned())),
         _ => None,
     }
 }

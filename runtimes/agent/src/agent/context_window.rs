@@ -1,5 +1,6 @@
 //! Keeps what is sent to a model inside its window. The conversation itself keeps everything.
 
+use droveway_workflow::conversation::text;
 use serde_json::{Map, Value, json};
 
 use crate::built_in::BuiltIn;
@@ -7,6 +8,8 @@ use crate::history::{Item, Round};
 use crate::model::Offer;
 
 const OFFLOAD_CHARS: usize = 8192;
+/// About what the providers count for a large one.
+const IMAGE_TOKENS: usize = 1500;
 const KEPT_ROUNDS: usize = 2;
 const CLEARED: &str = "{\"cleared\":";
 pub const SUMMARY_INSTRUCTION: &str = "Condense this transcript of an agent's work, so that it can go on from your text \
@@ -20,13 +23,20 @@ pub fn tokens(text: &str) -> usize {
 
 pub fn tokens_of(items: &[Item]) -> usize {
     let of_round = |round: &Round| {
-        let calls = round
-            .answered()
-            .map(|(call, result)| tokens(&call.name) + tokens(&call.arguments) + tokens(&result.content) + 8);
-        tokens(&round.reply.text) + calls.sum::<usize>()
+        let calls = round.answered().map(|(call, result)| {
+            tokens(&call.name)
+                + tokens(&call.arguments)
+                + tokens(&result.content)
+                + result.images.len() * IMAGE_TOKENS
+                + 8
+        });
+        let reasoning =
+            round.reply.parts.iter().flat_map(|part| ["thinking", "reasoning_content"].map(|key| text(part, key)));
+        tokens(&round.reply.text) + reasoning.map(tokens).sum::<usize>() + calls.sum::<usize>()
     };
     let of_item = |item: &Item| match item {
         Item::User(text) => tokens(text),
+        Item::UserWithImages(text, images) => tokens(text) + images.len() * IMAGE_TOKENS,
         Item::Round(round) => of_round(round),
     };
     items.iter().map(|item| of_item(item) + 8).sum()
@@ -60,11 +70,14 @@ fn clear_into(items: &mut [Item], upto: usize) -> Map<String, Value> {
             let pointer = format!("{CLEARED}\"{path}\"}}");
             if BuiltIn::of(&call.name) != Some(BuiltIn::ToolSearch)
                 && !result.content.starts_with(CLEARED)
-                && call.arguments.len() + result.content.len() > 2 * pointer.len()
+                && (call.arguments.len() + result.content.len() > 2 * pointer.len() || !result.images.is_empty())
             {
                 files.insert(path, json!(format!("{}({})\n\n{}", call.name, call.arguments, result.content)));
                 call.arguments = "{}".to_owned();
                 result.content = pointer;
+                result.images.clear();
+                // They hold the arguments too.
+                reply.parts.retain(|part| part.get("reasoning_content").is_some());
             }
         }
     }
@@ -91,6 +104,7 @@ pub fn clearing(items: &[Item], used: usize, window: usize) -> Option<(usize, Ma
 pub fn transcript(items: &[Item]) -> String {
     let of_item = |item: &Item| match item {
         Item::User(text) => format!("User: {text}\n"),
+        Item::UserWithImages(text, images) => format!("User, with {} images: {text}\n", images.len()),
         Item::Round(round) => {
             let calls = round
                 .answered()
@@ -99,6 +113,15 @@ pub fn transcript(items: &[Item]) -> String {
         }
     };
     items.iter().map(of_item).collect()
+}
+
+/// The beginning of a text, in about so many tokens.
+pub fn first_tokens(text: &str, most: usize) -> &str {
+    let mut text = crate::cut(text, 4 * most);
+    while tokens(text) > most {
+        text = &text[..text.floor_char_boundary(text.len() * 9 / 10)];
+    }
+    text
 }
 
 /// The end of a text, in about so many tokens.

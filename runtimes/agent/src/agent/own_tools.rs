@@ -1,8 +1,8 @@
-//! The tools that need no container.
+//! The tools that the worker carries out itself.
 
 use std::time::Duration;
 
-use droveway_runtime_api::{Host, Origin};
+use droveway_runtime_api::{EarlierSession, Host, Origin};
 use droveway_workflow::agent::Mode;
 use droveway_workflow::code;
 use droveway_workflow::conversation::data::{Loaded, Plan, Question, Subject, TodoUpdate};
@@ -13,16 +13,14 @@ use serde_json::{Value, json};
 use super::calls::{Admitted, announced, answered};
 use super::{Run, mode};
 use crate::built_in::BuiltIn;
-use crate::workspace::Answer;
+use crate::workspace::{Answer, ToolClient};
 use crate::{Result, cut, root_cause};
 
-pub const LOCAL: [BuiltIn; 4] = [BuiltIn::TodoWrite, BuiltIn::GetCurrentTime, BuiltIn::ToolSearch, BuiltIn::Skill];
+pub const LOCAL: [BuiltIn; 5] =
+    [BuiltIn::Recall, BuiltIn::TodoWrite, BuiltIn::GetCurrentTime, BuiltIn::ToolSearch, BuiltIn::Skill];
 const FETCH_TIME: Duration = Duration::from_secs(15);
 const FETCH_BYTES_MAX: usize = 2 << 20;
 const PAGE_CHARS_MAX: usize = 30_000;
-/// The converter recurses once for each level of a page.
-const CONVERTER_STACK_BYTES: usize = 1 << 30;
-const TAGS_MAX: usize = 50_000;
 
 fn listed<'a>(arguments: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
     arguments[key].as_array().into_iter().flatten()
@@ -56,6 +54,11 @@ fn time(now: &ZonedDateTime) -> Value {
     })
 }
 
+fn recalled(EarlierSession { id, title, active_at_ms, excerpts }: EarlierSession) -> Value {
+    let time = jiff::Timestamp::from_millisecond(active_at_ms as i64).unwrap_or_default();
+    json!({"id": id, "title": title, "time": time.strftime("%Y-%m-%dT%H:%MZ").to_string(), "excerpts": excerpts})
+}
+
 impl Run<'_> {
     pub(super) async fn run_local(&mut self, Admitted { call, arguments, .. }: &Admitted<'_>) -> Result<()> {
         let mut events = vec![announced(call)];
@@ -79,6 +82,11 @@ impl Run<'_> {
                     json!({"matches": found.iter().map(|offer| json!({"name": offer.name, "description": offer.description})).collect::<Value>()}),
                 )
             }
+            Some(BuiltIn::Recall) if self.journal.owner.is_empty() => Err("only a session has earlier ones".to_owned()),
+            Some(BuiltIn::Recall) => {
+                let found = self.journal.host.earlier_sessions(text(arguments, "query")).await?;
+                Ok(json!({"sessions": found.into_iter().map(recalled).collect::<Value>()}))
+            }
             Some(BuiltIn::Skill) => {
                 let skill = self.skills.iter().find(|skill| skill["name"] == arguments["skill"]);
                 let names = skill.map(|skill| vec![text(skill, "name").to_owned()]);
@@ -92,7 +100,7 @@ impl Run<'_> {
                 jiff::Timestamp::now().in_tz(zone).map(|now| time(&now)).map_err(|cause| cause.to_string())
             }
         };
-        self.settle(call, answer, events, false).await
+        self.settle(call, answer, events).await
     }
 
     /// `ask_user` and `submit_plan`.
@@ -129,7 +137,8 @@ impl Run<'_> {
     }
 }
 
-pub async fn web_fetch(host: &dyn Host, url: &str) -> Answer {
+/// The worker fetches the page, through the guard, and the container converts it.
+pub async fn web_fetch(host: &dyn Host, tool_client: &ToolClient, url: &str) -> Answer {
     let fetch = async {
         let mut response = host.fetch(url).await.map_err(|failure| match failure.code.as_str() {
             code::EGRESS => format!("{failure}. This boundary is permanent, so do not try again"),
@@ -149,33 +158,18 @@ pub async fn web_fetch(host: &dyn Host, url: &str) -> Answer {
             body.extend(chunk);
         }
         let page = String::from_utf8_lossy(&body[..body.len().min(FETCH_BYTES_MAX)]).into_owned();
-        let (title, markdown, is_cut) = if is_html { converted(page).await? } else { (String::new(), page, false) };
+        let mut page = match is_html {
+            true => {
+                tool_client.call(BuiltIn::ConvertPage, json!({"page": page, ".seconds": FETCH_TIME.as_secs()})).await?
+            }
+            false => json!({"title": "", "markdown": page}),
+        };
+        let markdown = host.mask().text(text(&page, "markdown"));
         let shown = cut(&markdown, PAGE_CHARS_MAX);
-        Ok(
-            json!({"title": title, "markdown": shown, "truncated": is_cut || body.len() > FETCH_BYTES_MAX || shown != markdown}),
-        )
+        let is_cut = page["truncated"] == true || body.len() > FETCH_BYTES_MAX || shown != markdown;
+        Ok(json!({"title": page["title"].take(), "markdown": shown, "truncated": is_cut}))
     };
     tokio::time::timeout(FETCH_TIME, fetch)
         .await
         .unwrap_or_else(|_| Err("the page did not come within 15 seconds".to_owned()))
-}
-
-/// Its title, its main content, and whether some was left out.
-async fn converted(page: String) -> Result<(String, String, bool), String> {
-    let (done, converted) = tokio::sync::oneshot::channel();
-    let convert = move || {
-        let lower = page.to_ascii_lowercase();
-        let end = page.match_indices('<').nth(TAGS_MAX).map_or(page.len(), |(at, _)| at);
-        let element =
-            |name: &str| page.get(lower.find(&format!("<{name}"))?..lower.rfind(&format!("</{name}"))?.min(end));
-        let converter = htmd::HtmlToMarkdown::builder()
-            .skip_tags(vec!["head", "script", "style", "nav", "form", "footer", "aside", "svg", "noscript"])
-            .build();
-        let title =
-            element("title").and_then(|title| title.split(['>', '<']).nth(2)).unwrap_or_default().trim().to_owned();
-        let markdown = converter.convert(element("main").or(element("article")).unwrap_or(&page[..end]));
-        let _ = done.send(markdown.map(|markdown| (title, markdown, end < page.len())));
-    };
-    std::thread::Builder::new().stack_size(CONVERTER_STACK_BYTES).spawn(convert).map_err(|cause| cause.to_string())?;
-    converted.await.ok().and_then(|converted| converted.ok()).ok_or_else(|| "the page cannot be read".to_owned())
 }

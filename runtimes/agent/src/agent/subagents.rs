@@ -13,6 +13,8 @@ use crate::{Result, cut};
 
 const ANSWER_CHARS: usize = 4000;
 const UNDER_WAY_MAX: usize = 64;
+/// What a call costs is known only when it has ended. So one sub-agent runs for each such part of the rest of a budget.
+const TOKENS_FOR_EACH: u64 = 20_000;
 
 /// Turns the node's settings into those of the sub-agent, and returns its own part of them.
 pub fn become_subagent(node: &mut Agent, assignment: &Assignment) -> Member {
@@ -20,15 +22,15 @@ pub fn become_subagent(node: &mut Agent, assignment: &Assignment) -> Member {
     let member = named.or(node.spawn.as_ref()).cloned().unwrap_or_default();
     node.prompt = Some(assignment.task.clone());
     node.mode = Mode::Auto;
-    node.budget = assignment.budget;
+    node.images.clear();
     node.instruction = member.instruction.clone().or(node.instruction.take());
-    node.model = member.model.clone().or(node.model.take());
+    node.model = member.model.clone().or(assignment.model.clone()).or(node.model.take());
     member
 }
 
 impl Run<'_> {
     pub(super) async fn delegate(&mut self, ready: &[Admitted<'_>]) -> Result<()> {
-        let saved = self.workspace.checkpoint(true).await?.unwrap_or_default();
+        let saved = self.workspace.checkpoint().await?.unwrap_or_default();
         self.journal.exchange(Vec::from_iter(saved), false).await?;
         for Admitted { call, arguments, .. } in ready {
             let conversation = &self.journal.conversation;
@@ -40,7 +42,7 @@ impl Run<'_> {
                 || (background && limit.is_some_and(|limit| limit <= FOREGROUND_PLACES))
             {
                 let refusal = "the limit on sub-agents leaves no place for this one; wait, or run it in the foreground";
-                self.settle(call, Err(refusal.to_owned()), vec![announced(call)], false).await?;
+                self.settle(call, Err(refusal.to_owned()), vec![announced(call)]).await?;
                 continue;
             }
             let id = spawn_id(number);
@@ -60,7 +62,8 @@ impl Run<'_> {
                 agent: member.map(str::to_owned),
                 background,
                 limit,
-                task: cut(&task, 200).to_owned(),
+                task: cut(&self.journal.host.mask().text(&task), 200).to_owned(),
+                affordable: self.tokens_left().map(|left| (left / TOKENS_FOR_EACH).max(1) as usize),
             };
             let assignment = Assignment {
                 spawn_id: id.clone(),
@@ -69,7 +72,7 @@ impl Run<'_> {
                 background,
                 items: json!(takes_over.then_some(&history.items)),
                 layers: history.layers.clone(),
-                budget: self.node.budget.map(|budget| budget.saturating_sub(history.total_tokens)),
+                model: conversation.model.clone(),
             };
             let mut events = vec![announced(call), Event::Subagent(Phase::Spawned(spawned))];
             if background {
@@ -85,7 +88,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn answer_parent(&mut self) -> Result<Ending> {
-        let whole = self.journal.history.last_text.clone();
+        let whole = self.journal.host.mask().text(&self.journal.history.last_text);
         let assignment = self.journal.history.assignment.clone().unwrap_or_default();
         let mut said = cut(&whole, ANSWER_CHARS).to_owned();
         if said != whole {

@@ -54,10 +54,10 @@ impl Tool {
             || pattern.strip_suffix('*').is_some_and(|start| name.starts_with(start))
     }
 
-    /// A sub-agent neither asks people nor delegates.
+    /// A sub-agent neither asks people, nor delegates, nor sees other sessions.
     fn is_for_subagents(&self) -> bool {
         !self.is_among(&NOT_FOR_SUBAGENTS)
-            && !matches!(self.how, How::BuiltIn(BuiltIn::Task | BuiltIn::TransferToAgent))
+            && !matches!(self.how, How::BuiltIn(BuiltIn::Task | BuiltIn::TransferToAgent | BuiltIn::Recall))
     }
 
     fn is_among(&self, patterns: &[impl AsRef<str>]) -> bool {
@@ -177,6 +177,7 @@ impl Toolbox {
         check_members(node, &tools)?;
         chosen.extend(["mcp", "custom"].map(String::from));
         chosen.extend(node.spawn.is_some().then(|| "spawn".to_owned()));
+        chosen.extend(node.recall.then(|| BuiltIn::Recall.as_str().to_owned()));
         chosen.extend((!node.repos.is_empty()).then(|| "repo".to_owned()));
         chosen.extend(
             node.topology

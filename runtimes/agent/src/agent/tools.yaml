@@ -1,7 +1,7 @@
 # The built-in tools. `needs` lists the arguments that are required.
 - name: read_file
   family: fs
-  description: Read a text file of the workspace, as numbered lines.
+  description: Read a file of the workspace or of a skill. Text comes as numbered lines, and an image as itself.
   needs: [path]
   takes:
     path: &text { type: string }
@@ -40,7 +40,7 @@
 - name: run_command
   family: cmd
   writes: true
-  description: Run a command with sh in the workspace. After its timeout it goes on in the background.
+  description: Run a command in the workspace, with bash if there is one. After its timeout it goes on in the background.
   needs: [command]
   takes:
     command: *text
@@ -254,3 +254,7 @@
   description: "Load a skill's instructions. The skills are:"
   needs: [skill]
   takes: { skill: *text }
+- name: recall
+  family: ""
+  description: Search the user's earlier sessions for all of some words. With none, you get the latest.
+  takes: { query: *line }

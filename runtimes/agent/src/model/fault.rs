@@ -2,10 +2,39 @@ use std::time::Duration;
 
 use droveway_workflow::{Failure, code};
 use reqwest::header::HeaderMap;
+use serde_json::Value;
 
-const UNPAID: [&str; 6] = ["insufficient_quota", "billing", "balance", "arrear", "unpaid", "expired"];
-const TOO_LONG: [&str; 6] =
-    ["context_length", "context length", "context size", "context window", "prompt is too long", "too many tokens"];
+/// Gemini and Groq mention billing in refusals that pass, so that word alone tells nothing.
+const UNPAID: [&str; 11] = [
+    "insufficient_quota",
+    "exceeded_current_quota",
+    "billing_not_active",
+    "billing_hard_limit",
+    "insufficient balance",
+    "insufficient_balance",
+    "account balance",
+    "credit balance",
+    "arrear",
+    "unpaid",
+    "expired",
+];
+const TOO_LONG: [&str; 13] = [
+    "context_length",
+    "context length",
+    "context size",
+    "context window",
+    "too many tokens",
+    // Anthropic, and Bedrock.
+    "prompt is too long",
+    "request_too_large",
+    "input is too long",
+    // Gemini, xAI, Groq, Kimi and Qwen.
+    "exceeds the maximum number of tokens",
+    "maximum prompt length",
+    "reduce the length of the messages",
+    "exceeded model token limit",
+    "range of input length",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
@@ -41,39 +70,42 @@ impl Fault {
         Self { class: Class::Transport, message: message.into(), is_retried: true, retry_after: None }
     }
 
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self { class: Class::Server, ..Self::transport(message) }
+    }
+
     pub fn fatal(message: impl Into<String>) -> Self {
         Self { class: Class::Server, is_retried: false, ..Self::transport(message) }
     }
 
     pub fn of_answer(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let says = |words: &[&str]| words.iter().any(|word| body.to_lowercase().contains(word));
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        // Gemini's is in a list.
+        let error = &json.get(0).unwrap_or(&json)["error"];
+        let in_header = headers.get("retry-after").and_then(|value| wait(value.to_str().ok()?));
+        let details = error["details"].as_array().into_iter().flatten();
+        let in_body = details.filter_map(|detail| wait(detail["retryDelay"].as_str()?.strip_suffix('s')?)).next();
         let (class, is_retried) = match status {
             401 | 403 => (Class::Auth, false),
             429 => (Class::RateLimit, !says(&UNPAID)),
-            _ if says(&TOO_LONG) => (Class::Overflow, false),
+            _ if status == 413 || says(&TOO_LONG) => (Class::Overflow, false),
             408 => (Class::Transport, true),
             _ => (Class::Server, status >= 500),
         };
-        let json: serde_json::Value = serde_json::from_str(body).unwrap_or_default();
-        let message = format!(
-            "the provider answered {status}: {}",
-            crate::cut(json["error"]["message"].as_str().unwrap_or(body), 500)
-        );
-        Self {
-            class,
-            message,
-            is_retried,
-            retry_after: headers.get("retry-after").and_then(|value| wait(value.to_str().ok()?)),
-        }
+        let said = crate::first_words(error["message"].as_str().unwrap_or(body), 500);
+        let message = format!("the provider answered {status}: {said}");
+        Self { class, message, is_retried, retry_after: in_header.or(in_body) }
     }
 
     /// An error that comes in the middle of a stream.
-    pub fn of_event(event: &serde_json::Value) -> Self {
+    pub fn of_event(event: &Value) -> Self {
         let body = event.to_string();
         let error = &event["error"];
         let kinds = [
             ("rate_limit", 429),
             ("overloaded", 529),
+            ("timeout_error", 504),
             ("api_error", 500),
             ("server_error", 500),
             ("authentication", 401),

@@ -1,9 +1,12 @@
 //! Streamed calls to models, with retries and fallbacks.
 
 mod anthropic;
+mod chat;
+mod dialect;
 mod fault;
-mod openai;
 mod provider;
+mod responses;
+mod schema;
 mod stream;
 
 use std::time::Duration;
@@ -14,6 +17,7 @@ use droveway_workflow::conversation::Event;
 use droveway_workflow::conversation::data::{ModelChange, TransportRetry};
 use serde_json::Value;
 
+pub use dialect::ID_CHARS;
 pub use droveway_workflow::conversation::data::{Call, Reply};
 pub use fault::{Class, Fault};
 pub use provider::{Provider, setting};
@@ -42,6 +46,22 @@ pub struct Request<'a> {
     pub effort: Option<Effort>,
     pub max_tokens: Option<u64>,
     pub temperature: Option<f64>,
+    /// Further calls will follow with the same history, and a person or the model itself can make up for a lack.
+    pub is_conversation: bool,
+}
+
+fn openai_effort(effort: Effort) -> &'static str {
+    match effort {
+        Effort::Off => "none",
+        Effort::Low => "low",
+        Effort::High | Effort::Max => "high",
+    }
+}
+
+/// Whether a reply ended for want of room, and not because the provider would not give it.
+pub fn ran_out_of_tokens(reply: &Reply) -> bool {
+    let reasons = ["length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"];
+    reply.cut_off.as_deref().is_some_and(|reason| reasons.contains(&reason))
 }
 
 /// Takes `text_delta`, `thinking_delta`, `transport_retry` and `model_change` as they happen.

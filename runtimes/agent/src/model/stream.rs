@@ -1,6 +1,7 @@
 //! One HTTP call, from its request to the end of its stream.
 
 use std::io;
+use std::sync::PoisonError;
 
 use droveway_workflow::conversation::Event;
 use droveway_workflow::conversation::data::Delta;
@@ -8,11 +9,19 @@ use futures_util::StreamExt;
 use serde_json::Value;
 use sse_stream::SseStream;
 
-use super::{Fault, Provider, Reply, Request, Tell, anthropic, openai};
+use super::dialect::{Adjustment, Dialect};
+use super::provider::Api;
+use super::{Class, Fault, Provider, Reply, Request, Tell, anthropic, chat, responses};
 use crate::root_cause;
 
 const STREAM_BYTES_MAX: usize = 64 << 20;
 const REFUSAL_BYTES_MAX: usize = 64 << 10;
+
+pub struct Body {
+    pub json: Value,
+    /// For [`Reply::prefix`].
+    pub prefix: String,
+}
 
 /// A reply as it arrives.
 #[derive(Default)]
@@ -22,26 +31,56 @@ pub struct Draft {
     pub indices: Vec<Option<u64>>,
     /// The provider has said why the reply ends. Only the count of tokens may follow.
     pub is_whole: bool,
+    /// Nothing more follows.
+    pub has_ended: bool,
 }
 
 impl Provider {
     pub(super) async fn call(&self, request: Request<'_>, tell: Tell<'_>) -> Result<Reply, Fault> {
-        self.stream(request, tell).await.map_err(|fault| match self.key.len() {
-            // Some providers repeat the key that they refuse.
-            8.. => Fault { message: fault.message.replace(&self.key, "***"), ..fault },
-            _ => fault,
-        })
+        loop {
+            let dialect = self.dialect.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let Body { json, prefix } = self.body(&dialect, request);
+            let fault = match self.stream(&json, tell).await {
+                Ok(reply) => return Ok(Reply { author: dialect.author, prefix, ..reply }),
+                Err(fault) => fault,
+            };
+            match self.adjusted(&dialect, request, &json, &fault) {
+                Some(adjusted) => *self.dialect.lock().unwrap_or_else(PoisonError::into_inner) = adjusted,
+                // Some providers repeat the key that they refuse.
+                None if self.key.len() >= 8 => {
+                    return Err(Fault { message: fault.message.replace(&self.key, "***"), ..fault });
+                }
+                None => return Err(fault),
+            }
+        }
     }
 
-    async fn stream(&self, request: Request<'_>, tell: Tell<'_>) -> Result<Reply, Fault> {
-        let post = self.client.post(self.url.clone());
-        let post = match (self.is_anthropic, self.key.as_str()) {
-            (true, key) => post
-                .header("x-api-key", key)
-                .header("anthropic-version", "2023-06-01")
-                .json(&anthropic::body(&self.model, request)),
-            (false, "") => post.json(&openai::body(self, request)),
-            (false, key) => post.bearer_auth(key).json(&openai::body(self, request)),
+    fn body(&self, dialect: &Dialect, request: Request) -> Body {
+        let json = match self.api {
+            Api::Messages => return anthropic::body(dialect, request),
+            Api::Chat => chat::body(dialect, request),
+            Api::Responses => responses::body(dialect, request),
+        };
+        Body { json, prefix: String::new() }
+    }
+
+    /// If the provider's refusal names something that can be sent otherwise than it was. Each is tried only once.
+    fn adjusted(&self, dialect: &Dialect, request: Request, sent: &Value, fault: &Fault) -> Option<Dialect> {
+        if fault.class != Class::Server || fault.is_retried {
+            return None;
+        }
+        // A single answer about an image that was never seen would be a wrong result.
+        let is_allowed = |adjustment: &Adjustment| request.is_conversation || *adjustment != Adjustment::NoImages;
+        let asked = Adjustment::asked_by(&fault.message).filter(is_allowed);
+        asked.map(|adjustment| dialect.with(adjustment)).find(|adjusted| self.body(adjusted, request).json != *sent)
+    }
+
+    async fn stream(&self, body: &Value, tell: Tell<'_>) -> Result<Reply, Fault> {
+        let post = self.client.post(self.url.clone()).json(body);
+        let post = match (self.api, self.key.as_str()) {
+            (Api::Messages, key) => post.header("x-api-key", key).header("anthropic-version", "2023-06-01"),
+            (_, "") => post,
+            (_, key) => post.bearer_auth(key),
         };
         let origin = self.url.origin().ascii_serialization();
         let silent = format!("it was silent for {:?}", self.idle);
@@ -68,7 +107,7 @@ impl Provider {
         }
         let mut events = SseStream::from_bytes_stream(chunks);
         let mut draft = Draft::default();
-        loop {
+        while !draft.has_ended {
             let data = match events.next().await {
                 Some(Ok(event)) => event.data.unwrap_or_default(),
                 _ if draft.is_whole => return Ok(draft.reply),
@@ -77,18 +116,27 @@ impl Provider {
             };
             let data: Value = match data.trim() {
                 "" => continue,
-                "[DONE]" => return Ok(draft.reply),
+                "[DONE]" if self.api == Api::Chat => return Ok(draft.reply),
                 data => {
                     serde_json::from_str(data).map_err(|cause| broken(&format!("an event is not JSON: {cause}")))?
                 }
             };
-            match (data["error"].is_null(), self.is_anthropic) {
-                (false, _) => return Err(Fault::of_event(&data)),
-                (_, true) if data["type"] == "message_stop" => return Ok(draft.reply),
-                (_, true) => anthropic::take(&mut draft, &data, tell),
-                (_, false) => openai::take(&mut draft, &data, tell),
+            match self.api {
+                _ if !data["error"].is_null() => return Err(Fault::of_event(&data)),
+                Api::Messages => anthropic::take(&mut draft, &data, tell),
+                Api::Chat => chat::take(&mut draft, &data, tell)?,
+                Api::Responses => responses::take(&mut draft, &data, tell)?,
             }
         }
+        Ok(draft.reply)
+    }
+}
+
+/// Adds a piece to a text that may not have begun.
+pub fn append(text: &mut Value, piece: &str) {
+    match text {
+        Value::String(so_far) => *so_far += piece,
+        unset => *unset = piece.into(),
     }
 }
 

@@ -11,7 +11,7 @@ use droveway_workflow::conversation::Event;
 use droveway_workflow::conversation::data::{
     AssistantCompleted, AssistantDelta, Count, SessionCreated, SessionEnd, StageCall, StageFinished, StageOutcome,
     StageResult, StageStarted, StageToolsActivated, StageTurnCompleted, StageTurnStarted, Staged, Stamp, ToolFinished,
-    ToolStarted, UserMessage, Verbatim, WorkflowFinished, WorkflowStarted,
+    ToolStarted, Verbatim, WorkflowFinished, WorkflowStarted,
 };
 use droveway_workflow::stages::{Definition, Stage, render};
 use droveway_workflow::{Failure, code};
@@ -22,8 +22,8 @@ pub use records::Records;
 use crate::agent::calls::{CALL_TIME_MAX, CUT_OFF, announced, answered};
 use crate::agent::toolbox::checked;
 use crate::built_in::BuiltIn;
-use crate::journal::Journal;
-use crate::mcp::{self, Connection};
+use crate::journal::{Journal, attached};
+use crate::mcp::{self, Connection, Output};
 use crate::model::{Call, Models, Offer, Provider, Request};
 use crate::tool_server::Setup;
 use crate::workspace::Workspace;
@@ -150,7 +150,7 @@ pub async fn run(mut node: Stages, host: &dyn Host) -> Result<Ending> {
         run.journal.add(vec![created, started]).await?;
     }
     if ended < definition.stages.len() {
-        run.stage(&node, &Models { providers: vec![provider], retries: 0 }, tools).await?;
+        run.stage(&node, &Models { providers: vec![provider], retries: 0 }, tools, &connections).await?;
     }
     mcp::close_all(connections).await;
     if index + 1 < definition.stages.len() {
@@ -212,7 +212,13 @@ impl Run<'_> {
         given.chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
     }
 
-    async fn stage(&mut self, node: &Stages, models: &Models, mut tools: Vec<Tool<'_>>) -> Result<()> {
+    async fn stage(
+        &mut self,
+        node: &Stages,
+        models: &Models,
+        mut tools: Vec<Tool<'_>>,
+        connections: &[Connection],
+    ) -> Result<()> {
         let declared = &self.stage.tools;
         let is_named = |tool: &Tool, entry: &String| match tool.home {
             _ if *entry == tool.name => true,
@@ -237,14 +243,19 @@ impl Run<'_> {
             let activated = StageToolsActivated { declared_tools: declared.clone(), tools: names };
             let activated = Event::StageToolsActivated(self.of_stage(activated));
             let turn = Event::StageTurnStarted(self.of_stage(StageTurnStarted { turn_index: 0.into() }));
-            self.journal.add(vec![started, activated, Event::UserMessage(UserMessage::prompt(prompt)), turn]).await?;
+            let events = [vec![started, activated], self.journal.prompt(&prompt, Vec::new()), vec![turn]];
+            self.journal.add(events.concat()).await?;
         }
+        let is_used = |server: &&Connection| {
+            tools.iter().any(|tool| matches!(tool.home, Home::Server(home, _) if home.name == server.name))
+        };
+        let system = mcp::instructions(connections.iter().filter(is_used)).collect::<Vec<_>>().join("\n\n");
         let offers: Vec<_> = tools.iter().map(|tool| tool.offer.clone()).collect();
         let outcome = loop {
             let round = self.journal.history.open_round().cloned();
             let turn = self.journal.history.turn_calls;
             match &round {
-                Some(round) if round.reply.cut_off.is_some() && round.progress.is_empty() => {
+                Some(round) if round.reply.cut_off.is_some() => {
                     break Err("the model's reply was cut off".to_owned());
                 }
                 Some(round) if round.progress.is_empty() => break Ok(round.reply.text.trim().to_owned()),
@@ -264,13 +275,13 @@ impl Run<'_> {
                     self.of_stage(AssistantDelta { turn_index: turn.into(), delta: piece.text }),
                 ))
             };
-            let reply =
-                match self.journal.call(models, Request { tools: &offers, ..Request::default() }, &shown).await? {
-                    Ok(reply) => reply,
-                    Err(fault) => break Err(Failure::from(fault).message),
-                };
+            let request = Request { system: &system, tools: &offers, is_conversation: true, ..Request::default() };
+            let reply = match self.journal.call(models, request, &shown).await? {
+                Ok(reply) => reply,
+                Err(fault) => break Err(Failure::from(fault).message),
+            };
             self.journal.host.note(&format!("{} tokens in, {} out", reply.input_tokens, reply.output_tokens));
-            let goes_on = !reply.calls.is_empty() && turn + 1 < CALLS_MAX;
+            let goes_on = !reply.calls.is_empty() && reply.cut_off.is_none() && turn + 1 < CALLS_MAX;
             let completed = AssistantCompleted { turn_index: turn.into(), text: reply.text.clone() };
             let turn_completed = StageTurnCompleted { turn_index: turn.into(), assistant_text: reply.text.clone() };
             let mut events = vec![
@@ -297,9 +308,11 @@ impl Run<'_> {
         let tool = tools.iter().find(|tool| tool.offer.name == call.name || tool.name == call.name);
         let tool_name = tool.map_or(&call.name, |tool| &tool.name).clone();
         let stage_call = StageCall { turn_index: turn.into(), tool_call_index: number.into(), tool_name };
+        let mask = self.journal.host.mask();
         if !has_started {
             let args = call.parsed().unwrap_or(json!({}));
-            let started = ToolStarted { call: stage_call.clone(), args, args_preview: preview(&call.arguments) };
+            let started =
+                ToolStarted { call: stage_call.clone(), args, args_preview: preview(&mask.text(&call.arguments)) };
             let started = Event::ToolStarted(self.of_stage(started));
             self.journal.add(vec![announced(call), started]).await?;
         }
@@ -312,26 +325,29 @@ impl Run<'_> {
             }
             Ok((Tool { home: Home::Server(server, name), .. }, arguments)) => {
                 match tokio::time::timeout(CALL_TIME_MAX, server.call(name, arguments)).await {
-                    Ok(result) => result.map(|mut result| result["text"].take()).map_err(|failure| failure.message),
+                    Ok(result) => result.map(|result| Output::of(&result)).map_err(|failure| failure.message),
                     Err(_) => Err("the call was cut off after 12 minutes".to_owned()),
                 }
             }
             Ok((Tool { home: Home::Container(built_in), .. }, mut arguments)) => {
                 arguments[".stage"] = json!(self.folder());
-                self.workspace.tool_client(&self.journal.history.layers).await?.call(*built_in, arguments).await
+                let said =
+                    self.workspace.tool_client(&self.journal.history.layers).await?.call(*built_in, arguments).await;
+                said.map(|said| Output { text: said.as_str().unwrap_or_default().to_owned(), ..Output::default() })
             }
         };
         let ok = answer.is_ok();
-        let content = answer
-            .map_or_else(|error| format!("Error: {error}"), |result| result.as_str().unwrap_or_default().to_owned());
+        let output = answer.unwrap_or_else(|error| Output { text: format!("Error: {error}"), ..Output::default() });
+        let content = mask.text(&output.text);
         let finished = ToolFinished { call: stage_call, is_error: !ok, result_preview: preview(&content) };
         let events = [answered(call, ok, content), Event::ToolFinished(self.of_stage(finished))];
-        let saved = self.workspace.checkpoint(false).await?.unwrap_or_default();
-        self.journal.exchange(saved.into_iter().chain(events.map(Draft::from)).collect(), false).await
+        let events = attached(output.images).into_iter().chain(events).map(Draft::from);
+        let saved = self.workspace.checkpoint().await?.unwrap_or_default();
+        self.journal.exchange(saved.into_iter().chain(events).collect(), false).await
     }
 
     async fn end_stage(&mut self, mut events: Vec<Event>, outcome: Result<String, String>) -> Result<()> {
-        let output = outcome.as_deref().unwrap_or_default();
+        let output = &self.journal.host.mask().text(outcome.as_deref().unwrap_or_default());
         let ok = outcome.is_ok();
         let error = outcome.as_ref().err().cloned();
         let result = StageOutcome { id: self.stage.id.clone(), ok, output: output.to_owned(), error: error.clone() };

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use droveway_runtime_api::Refusal;
 use droveway_workflow::conversation::text;
+use droveway_workflow::mask::{Mask, Pending};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
@@ -17,6 +18,7 @@ use super::{ROOT, Result, ToolServer, fork};
 use crate::history::strings;
 
 const COMMANDS: &str = "/droveway/commands";
+const BASH: &str = "/bin/bash";
 const RUNNING_MAX: usize = 50;
 const KEPT_BYTES: usize = 1 << 20;
 const CUSTOM_BYTES_MAX: usize = 4 << 20;
@@ -46,11 +48,15 @@ impl ToolServer<'_> {
     }
 
     pub fn run_command(&self, arguments: &Value) -> Result {
-        let mut command = self.command("/bin/sh");
+        // Models write for bash. Also, busybox's shell prefers its own small programs to those of the image.
+        let mut command = self.command(if Path::new(BASH).exists() { BASH } else { "/bin/sh" });
         command
             .arg("-c")
             .arg(text(arguments, "command"))
             .current_dir(Path::new(ROOT).join(self.folder.resolved(text(arguments, "cwd"))?));
+        for name in self.setup.secrets.iter().filter(|_| arguments[".without_secrets"] == true) {
+            command.env_remove(name);
+        }
         for pair in strings(&arguments["env"]) {
             let allowed =
                 pair.split_once('=').filter(|(name, _)| !FIXED_VARIABLES.contains(name) && !name.starts_with("LD_"));
@@ -60,13 +66,16 @@ impl ToolServer<'_> {
         }
         let began = Instant::now();
         let timeout = Duration::from_millis(arguments["timeout_ms"].as_u64().unwrap_or(TIMEOUT_MS));
-        let (id, folder) = start(command)?;
+        let (id, folder) = start(command, self.mask)?;
         if arguments["background"] == true {
             return Ok(json!({"task_id": id, "status": "running"}));
         }
         let mut result = wait(&folder, timeout, arguments["tail_lines"].as_u64());
         result["duration_ms"] = json!(began.elapsed().as_millis() as u64);
-        if result["status"] == "running" {
+        if result["status"] == "running" && arguments[".must_end"] == true {
+            result = look(&id, true)?;
+            result["note"] = json!("It passed its timeout, and was ended.");
+        } else if result["status"] == "running" {
             result["task_id"] = json!(id);
             result["note"] = json!("It passed its timeout, and goes on in the background.");
         } else if result["exit_code"] != 0 && DENIALS.iter().any(|denial| text(&result, "output").contains(denial)) {
@@ -92,7 +101,7 @@ impl ToolServer<'_> {
             return Err(Refusal(format!(
                 "it ended with {}: {}",
                 output.status,
-                ends(&[output.stdout, output.stderr].concat())
+                ends(&self.mask.take(&mut Pending::default(), &[output.stdout, output.stderr].concat(), true))
             )));
         }
         if output.stdout.len() > CUSTOM_BYTES_MAX {
@@ -106,7 +115,7 @@ impl ToolServer<'_> {
     }
 }
 
-fn start(mut command: Command) -> Result<(String, PathBuf)> {
+fn start(mut command: Command, mask: &Mask) -> Result<(String, PathBuf)> {
     let running =
         fs::read_dir(COMMANDS).into_iter().flatten().flatten().filter(|task| !task.path().join("exit").exists());
     if running.count() >= RUNNING_MAX {
@@ -121,7 +130,7 @@ fn start(mut command: Command) -> Result<(String, PathBuf)> {
     let id = (1..).map(|number| format!("t{number}")).find(|id| !is_taken(id)).unwrap_or_default();
     let folder = Path::new(COMMANDS).join(&id);
     let keeper = fork(|| {
-        if let Err(cause) = keep(&mut command, &folder) {
+        if let Err(cause) = keep(&mut command, &folder, mask) {
             let _ = fs::write(folder.join("output"), format!("cannot start the command: {cause}"))
                 .and(fs::write(folder.join("exit"), "127"));
         }
@@ -129,33 +138,44 @@ fn start(mut command: Command) -> Result<(String, PathBuf)> {
     keeper.map(|_| (id, folder)).ok_or_else(|| Refusal::new("the container has reached its limit of processes"))
 }
 
-fn keep(command: &mut Command, folder: &Path) -> io::Result<()> {
-    let ((mut output, writer), file) = (io::pipe()?, File::create(folder.join("output"))?);
+fn keep(command: &mut Command, folder: &Path, mask: &Mask) -> io::Result<()> {
+    let (output, writer) = io::pipe()?;
+    let file = File::create(folder.join("output"))?;
     let mut child = command.stdout(writer.try_clone()?).stderr(writer).process_group(0).spawn()?;
     // Closes this process's ends of the pipe.
     command.stdout(Stdio::null()).stderr(Stdio::null());
     fs::write(folder.join("pid"), child.id().to_string())?;
-    let copying = std::thread::spawn(move || {
-        let mut kept = Vec::new();
-        let mut piece = vec![0; 64 << 10];
-        while let Ok(count @ 1..) = output.read(&mut piece) {
-            let mut from = kept.len();
-            kept.extend(&piece[..count]);
-            if kept.len() > KEPT_BYTES {
-                kept.drain(SHOWN_BYTES..kept.len() - KEPT_BYTES / 2);
-                from = SHOWN_BYTES;
-            }
-            file.write_all_at(&kept[from..], from as u64).and_then(|()| file.set_len(kept.len() as u64))?;
+    std::thread::scope(|scope| {
+        let copying = scope.spawn(move || copy_ends(output, &file, mask));
+        let status = child.wait()?;
+        let ended = Instant::now();
+        while !copying.is_finished() && ended.elapsed() < DRAIN {
+            std::thread::sleep(Duration::from_millis(1));
         }
-        io::Result::Ok(())
-    });
-    let status = child.wait()?;
-    let ended = Instant::now();
-    while !copying.is_finished() && ended.elapsed() < DRAIN {
-        std::thread::sleep(Duration::from_millis(1));
+        fs::write(folder.join("ending"), status.code().unwrap_or(128 + status.signal().unwrap_or(0)).to_string())?;
+        fs::rename(folder.join("ending"), folder.join("exit"))
+    })
+}
+
+/// Keeps the beginning and the end of the output in the file, masked.
+fn copy_ends(mut output: impl Read, file: &File, mask: &Mask) -> io::Result<()> {
+    let mut kept = Vec::new();
+    let mut pending = Pending::default();
+    let mut piece = vec![0; 64 << 10];
+    loop {
+        let count = output.read(&mut piece)?;
+        let mut from = kept.len();
+        kept.extend(mask.take(&mut pending, &piece[..count], count == 0));
+        if kept.len() > KEPT_BYTES {
+            kept.drain(SHOWN_BYTES..kept.len() - KEPT_BYTES / 2);
+            from = SHOWN_BYTES;
+        }
+        file.write_all_at(&kept[from..], from as u64)?;
+        file.set_len(kept.len() as u64)?;
+        if count == 0 {
+            return Ok(());
+        }
     }
-    fs::write(folder.join("ending"), status.code().unwrap_or(128 + status.signal().unwrap_or(0)).to_string())?;
-    fs::rename(folder.join("ending"), folder.join("exit")).map(|()| drop(copying.join()))
 }
 
 fn ends(output: &[u8]) -> String {

@@ -1,18 +1,21 @@
 //! The tools that read, list, search and delete.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use droveway_runtime_api::{Folder, Refusal};
+use droveway_workflow::conversation::data::Image;
 use droveway_workflow::conversation::text;
+use droveway_workflow::mask::Mask;
 use globset::GlobBuilder;
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::Result;
-use crate::cut;
+use crate::{cut, shortened};
 
 const READ_BYTES_MAX: usize = 256 << 10;
+const AGENTS_MD_BYTES_MAX: usize = 32 << 10;
 const LISTED_MAX: usize = 500;
 const SEARCHED_BYTES_MAX: u64 = 2 << 20;
 
@@ -55,12 +58,50 @@ fn window(
     Ok((shown, taken, total))
 }
 
-pub fn read(folder: &Folder, arguments: &Value) -> Result {
+/// The start of a file.
+fn head(folder: &Folder, path: &str, bytes: usize) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    let file = folder.dir().open(folder.relative(path)?);
+    file.and_then(|file| file.take(bytes as u64).read_to_end(&mut head)).map_err(Refusal::of_io("read", path))?;
+    Ok(head)
+}
+
+/// Empty if there is none.
+pub fn agents_md(folder: &Folder, mask: &Mask) -> Result {
+    if !folder.dir().is_file("AGENTS.md") {
+        return Ok(json!(""));
+    }
+    let head = head(folder, "AGENTS.md", 2 * AGENTS_MD_BYTES_MAX)?;
+    let text = mask.text(String::from_utf8_lossy(&head).trim_start_matches('\u{feff}').trim());
+    let shown = &text[..text.floor_char_boundary(AGENTS_MD_BYTES_MAX)];
+    Ok(json!(if shown == text {
+        text.clone()
+    } else {
+        format!("{shown}\n[It goes on. Read the rest with read_file.]")
+    }))
+}
+
+/// `None` unless the file is an image that a model can be shown.
+fn read_image(folder: &Folder, path: &str) -> Result<Option<Value>> {
+    // A text may well begin with GIF, but holds no NUL.
+    let start = head(folder, path, 64)?;
+    if Image::media_type_of(&start).is_none() || !start.contains(&0) {
+        return Ok(None);
+    }
+    let content = head(folder, path, Image::BYTES_MAX + 1)?;
+    let too_large =
+        |_| Refusal(format!("{path} is over {} bytes, the limit for an image; scale it down", Image::BYTES_MAX));
+    let image = Image::new(&content).map_err(too_large)?;
+    Ok(Some(json!({"image": image.media_type, ".images": [image]})))
+}
+
+pub fn read(folder: &Folder, mask: &Mask, arguments: &Value) -> Result {
+    if let Some(image) = read_image(folder, text(arguments, "path"))? {
+        return Ok(image);
+    }
     let first = count(arguments, "offset", 1);
     let width = count(arguments, "line_width", 2000);
-    let show = |number, line: &str| {
-        format!("{number}\t{}{}\n", cut(line, width), if cut(line, width) == line { "" } else { "…" })
-    };
+    let show = |number, line: &str| format!("{number}\t{}\n", shortened(&mask.text(line), width));
     let (content, taken, total) = window(
         folder,
         text(arguments, "path").as_ref(),
@@ -73,7 +114,7 @@ pub fn read(folder: &Folder, arguments: &Value) -> Result {
 }
 
 /// `read` and `write` of a staged workflow, which reach the stage's own folder and the shared one.
-pub fn of_a_stage(folder: &Folder, writes: bool, arguments: &Value) -> Result {
+pub fn of_a_stage(folder: &Folder, mask: &Mask, writes: bool, arguments: &Value) -> Result {
     let given = text(arguments, "path");
     let own = Path::new(text(arguments, ".stage"));
     let path = folder
@@ -89,7 +130,7 @@ pub fn of_a_stage(folder: &Folder, writes: bool, arguments: &Value) -> Result {
     }
     let first = count(arguments, "offset", 1);
     let limit = count(arguments, "limit", 200).min(200);
-    let (content, taken, total) = window(folder, &path, (first, limit, 16 << 10), |_, line| format!("{line}\n"))?;
+    let (content, taken, total) = window(folder, &path, (first, limit, 16 << 10), |_, line| mask.text(line) + "\n")?;
     Ok(json!(match first + taken {
         next if next <= total =>
             format!("{content}\n[Lines {first}-{} of {total}. Use offset={next} to continue.]", next - 1),
@@ -105,7 +146,7 @@ pub fn list(folder: &Folder, path: &str) -> Result {
     )
 }
 
-pub fn search(folder: &Folder, arguments: &Value) -> Result {
+pub fn search(folder: &Folder, mask: &Mask, arguments: &Value) -> Result {
     let given = |key| Some(text(arguments, key)).filter(|text| !text.is_empty());
     // A pattern with no slash is for names, at any depth.
     let glob = given("pattern")
@@ -130,7 +171,7 @@ pub fn search(folder: &Folder, arguments: &Value) -> Result {
                     .filter(|text| !text.contains('\0'))
                     .unwrap_or_default();
                 let lines = content.lines().zip(1..).filter(|(line, _)| query.is_match(line)).take(101);
-                lines.map(|(line, number)| json!({"path": path.to_string_lossy(), "line": number, "text": cut(line, 200)})).collect::<Vec<_>>()
+                lines.map(|(line, number)| json!({"path": path.to_string_lossy(), "line": number, "text": cut(&mask.text(line), 200)})).collect::<Vec<_>>()
             };
             ("matches", 100, paths.flat_map(matches).take(101).collect())
         }

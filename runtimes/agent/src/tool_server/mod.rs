@@ -5,6 +5,7 @@
 mod commands;
 mod files;
 mod layers;
+mod pages;
 mod patch;
 mod repos;
 
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use droveway_runtime_api::{Folder, Refusal};
 use droveway_workflow::conversation::text;
+use droveway_workflow::mask::Mask;
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -37,12 +39,18 @@ pub struct Setup {
     pub protected: Vec<String>,
     pub repos: BTreeMap<String, String>,
     pub session: String,
+    /// The folders of the skills, which may be read.
+    pub skills: Vec<PathBuf>,
+    /// The names of the variables that are secrets.
+    pub secrets: Vec<String>,
     /// The path by which the model knows the workspace, if that is not its own.
     pub alias: Option<PathBuf>,
 }
 
 struct ToolServer<'a> {
     setup: Setup,
+    /// A text is masked before it is shortened, or half of a secret would be left.
+    mask: &'a Mask,
     folder: Folder,
     env: &'a [(String, String)],
 }
@@ -72,13 +80,15 @@ fn answer(id: u64, answer: Result) {
 /// Its one argument is a [`Setup`].
 pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> i32 {
     let Ok(setup) = serde_json::from_str::<Setup>(arguments.first().map_or("", String::as_str)) else { return 2 };
+    let secrets = env.iter().filter(|(name, _)| setup.secrets.contains(name)).cloned().collect();
+    let Ok(mask) = Mask::new(&secrets) else { return 2 };
     // SAFETY: takes no pointer. Children that have answered then need no reaping.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
     for line in std::io::stdin().lock().lines().map_while(|line| line.ok()) {
         let Ok((id, tool, arguments)) = serde_json::from_str::<(u64, String, Value)>(&line) else { return 2 };
         let perform = |arguments| {
             let folder = Folder::open(ROOT.as_ref())?.known_as(setup.alias.as_deref().unwrap_or(Path::new(ROOT)));
-            ToolServer { setup: setup.clone(), folder, env }.perform(&tool, arguments, more)
+            ToolServer { setup: setup.clone(), mask: &mask, folder, env }.perform(&tool, arguments, more)
         };
         let watch = || {
             let doer = fork(|| {
@@ -97,7 +107,7 @@ pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> 
                     if BuiltIn::of(&tool) == Some(BuiltIn::SkillRun) {
                         perform(told)
                     } else {
-                        Err(Refusal::new("the tool was killed, as for want of memory"))
+                        Err(Refusal::new("the tool was killed, as for want of memory or time"))
                     },
                 );
             }
@@ -110,13 +120,21 @@ pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> 
 }
 
 impl ToolServer<'_> {
+    /// A skill's folder, if the path lies in one.
+    fn skill_folder(&self, path: &str) -> Result<Option<Folder>> {
+        let mut folders = self.setup.skills.iter().map(|folder| Path::new("/src").join(folder));
+        folders.find(|folder| Path::new(path).starts_with(folder)).map(|folder| Folder::open(&folder)).transpose()
+    }
     fn perform(self, name: &str, arguments: Value, more: MoreTools) -> Result {
         let Some(tool) = BuiltIn::of(name) else { return more(self.folder, name, arguments) };
         let folder = &self.folder;
         let path = text(&arguments, "path");
         match tool {
             BuiltIn::Restore => layers::restore(&self.setup, &arguments).map_err(Refusal::new),
-            BuiltIn::Snapshot => layers::snapshot(&self.setup, arguments["whole"] == true).map_err(Refusal::new),
+            BuiltIn::Snapshot => {
+                let exempt = arguments["exempt"].as_str().map(Path::new);
+                layers::snapshot(&self.setup, arguments["whole"] == true, exempt).map_err(Refusal::new)
+            }
             BuiltIn::Put => {
                 let mut files = arguments.as_object().into_iter().flatten();
                 files
@@ -135,12 +153,16 @@ impl ToolServer<'_> {
             }
             BuiltIn::ListSkills => files::skills(&arguments),
             BuiltIn::StageRead | BuiltIn::StageWrite => {
-                files::of_a_stage(folder, tool == BuiltIn::StageWrite, &arguments)
+                files::of_a_stage(folder, self.mask, tool == BuiltIn::StageWrite, &arguments)
             }
             BuiltIn::RunCustom => self.run_custom(&arguments),
-            BuiltIn::ReadFile => files::read(folder, &arguments),
-            BuiltIn::ListDir => files::list(folder, path),
-            BuiltIn::SearchFiles => files::search(folder, &arguments),
+            BuiltIn::ReadAgentsMd => files::agents_md(folder, self.mask),
+            BuiltIn::ConvertPage => pages::convert(text(&arguments, "page")),
+            BuiltIn::ReadFile => {
+                files::read(self.skill_folder(path)?.as_ref().unwrap_or(folder), self.mask, &arguments)
+            }
+            BuiltIn::ListDir => files::list(self.skill_folder(path)?.as_ref().unwrap_or(folder), path),
+            BuiltIn::SearchFiles => files::search(folder, self.mask, &arguments),
             BuiltIn::DeleteFile => files::delete(folder, path, arguments["recursive"] == true),
             BuiltIn::ApplyPatch => patch::apply(folder, text(&arguments, "patch")),
             BuiltIn::RunCommand => self.run_command(&arguments),

@@ -27,7 +27,7 @@ impl ToolServer<'_> {
             false => Err(Refusal(format!(
                 "git {}: {}",
                 arguments[0],
-                cut(String::from_utf8_lossy(&output.stderr).trim(), 2000)
+                cut(self.mask.text(&String::from_utf8_lossy(&output.stderr)).trim(), 2000)
             ))),
         }
     }
@@ -65,9 +65,8 @@ impl ToolServer<'_> {
                     .args(["-c", script, BASE, path])
                     .output()
                     .map_err(Refusal::new)?;
-                let diff =
-                    String::from_utf8_lossy(if output.status.success() { &output.stdout } else { &output.stderr })
-                        .into_owned();
+                let said = if output.status.success() { &output.stdout } else { &output.stderr };
+                let diff = self.mask.text(&String::from_utf8_lossy(said));
                 json!({"diff": cut(&diff, 8000), "truncated": cut(&diff, 8000) != diff})
             }
             BuiltIn::RepoCommit if changes.is_empty() => return Err(Refusal::new("there is nothing to commit")),

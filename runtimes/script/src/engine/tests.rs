@@ -5,7 +5,7 @@ use super::*;
 
 fn run_in(folder: &std::path::Path, source: &str) -> Value {
     let project = Rc::new(Project::new(Folder::open(folder).unwrap(), Vec::new(), "unpacked".into()));
-    match run(&Call { source, input: r#"{"n": 2}"#, env: Vec::new(), needs_result: true }, &project) {
+    match run(&Call { source, input: r#"{"n": 2}"#, env: Vec::new() }, &project) {
         Ok(json) => serde_json::from_str(&json).unwrap(),
         Err(report) => json!(report),
     }
@@ -81,7 +81,8 @@ fn failures_name_their_place_in_the_authors_text() {
     }
     assert_eq!(result("x = “a”")["quote_diagnostics"][0]["code_point"], "U+201C");
     for (script, detail) in [
-        ("function main() {}", "undefined"),
+        ("Promise.reject(new Error('nobody waits')); return 1", "nobody waits"),
+        ("(async () => { await 1; null.x })(); function main() { return 1 }", "of null"),
         ("await new Promise(() => {})", "never settles"),
         ("const a = {}; a.a = a; return a", "not JSON"),
     ] {
@@ -137,6 +138,8 @@ fn nothing_is_changed_or_ignored_without_a_word() {
             "return [1.005, 1000].map(n => n.toLocaleString('zh-CN', {minimumFractionDigits: 2, maximumFractionDigits: 2}))",
             json!(["1.01", "1,000.00"]),
         ),
+        ("function main() {}", json!(null)),
+        ("const late = Promise.reject(1); await null; return late.catch(() => 2)", json!(2)),
         ("fs.writeFileSync('a', [0xe9]); return fs.readFileSync('a', 'latin1')", json!("é")),
         ("return crypto.getRandomValues(new Uint32Array(4)).filter(Boolean).length", json!(4)),
     ];
@@ -169,4 +172,29 @@ fn files_stay_inside_the_project() {
         return [fs.readdirSync('.'), doc_exists('up/secret'), fs.readFileSync('z/a.txt').toString(), missed.map(m => m.reason)]";
     let expected = json!([["z", "dangling", "inside", "up"], false, "1 2 2 名", ["multiple matches", "not found"]]);
     assert_eq!(run_in(&project, script), expected);
+}
+
+#[test]
+fn streams_callbacks_and_paths_work_as_in_node() {
+    let script = "const seen = [], stream = fs.createWriteStream('d/a.txt');
+        stream.write('one '); stream.end(Buffer.from('two'));
+        await new Promise((done) => stream.on('close', done));
+        await new Promise((done) => fs.writeFile(path.resolve('d', '../b'), 'b', done));
+        await fs.promises.appendFile(path.join(__dirname, 'b'), 'c');
+        await new Promise((done) => fs.readFile('none', (error) => done(seen.push(error.code))));
+        await new Promise((done) => fs.createReadStream('b').pipe(fs.createWriteStream('c')).on('finish', done));
+        const [file, folder] = ['d/a.txt', 'd'].map(fs.statSync);
+        return [seen, file.size, file.isFile(), folder.isDirectory(), fs.readFileSync('c', 'utf8'),
+            path.relative(process.cwd(), path.resolve('d/./e')), path.parse('/x/y.tar.gz'), path.join('a/b', '..', 'c')]";
+    let parsed = json!({"root": "/", "dir": "/x", "base": "y.tar.gz", "ext": ".gz", "name": "y.tar"});
+    assert_eq!(result(script), json!([["ENOENT"], 7, true, true, "bc", "d/e", parsed, "a/c"]));
+    for (script, detail) in [
+        ("fs.createWriteStream('../a').end('x')", "leads outside"),
+        ("fs.createWriteStream('a').write('x'); fs.writeFileSync('a.docx', 'text')", "it was not written"),
+    ] {
+        assert!(result(script)["detail"].as_str().is_some_and(|said| said.contains(detail)), "{script}");
+    }
+    let place = tempfile::tempdir().unwrap();
+    run_in(place.path(), "fs.createWriteStream('left-open').write('kept')");
+    assert_eq!(std::fs::read_to_string(place.path().join("left-open")).unwrap(), "kept");
 }

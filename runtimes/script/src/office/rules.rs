@@ -8,7 +8,6 @@ use roxmltree::{Document, Node};
 use super::has_extension;
 use super::package::{CONTENT_TYPES, Package, attribute, tag};
 
-const REPORTED_MAX: usize = 20;
 /// Children that any element may have.
 const ANYWHERE: [&str; 2] = ["AlternateContent", "extLst"];
 #[rustfmt::skip]
@@ -25,29 +24,66 @@ const OF_A_PRESENTATION: [&str; 14] = [
     "embeddedFontLst", "custShowLst", "photoAlbum", "custDataLst", "kinsoku", "defaultTextStyle", "modifyVerifier",
 ];
 
+enum Place {
+    Nowhere,
+    Line(u32),
+    /// In bytes. Finding its line takes as long as the text before it, so that waits until it is reported.
+    Offset(usize),
+}
+
+pub struct Fault {
+    part: String,
+    place: Place,
+    rule: &'static str,
+    what: String,
+}
+
+impl Fault {
+    pub fn of_part(part: &str, rule: &'static str, what: impl Into<String>) -> Self {
+        Self { part: part.to_owned(), place: Place::Nowhere, rule, what: what.into() }
+    }
+
+    /// It stays the same when an edit moves the fault.
+    pub fn key(&self) -> String {
+        let what = if matches!(self.place, Place::Line(_)) { "" } else { &self.what };
+        format!("{} [{}] {what}", self.part, self.rule)
+    }
+
+    /// As `part:line [rule] what is wrong`.
+    pub fn described(&self, package: &Package) -> String {
+        let Self { part, place, rule, what } = self;
+        let line = match place {
+            Place::Nowhere => return format!("{part} [{rule}] {what}"),
+            Place::Line(line) => *line as usize,
+            Place::Offset(offset) => package.text(part).map_or(0, |text| text[..*offset].matches('\n').count()) + 1,
+        };
+        format!("{part}:{line} [{rule}] {what}")
+    }
+}
+
 struct Check<'a> {
     package: &'a Package,
     /// In lower case, as names of parts are compared.
     names: HashSet<String>,
     part: &'a str,
-    found: Vec<String>,
+    found: Vec<Fault>,
     /// The ids of comments, and those that the text refers to, each with its place.
     comments: [BTreeMap<String, String>; 2],
 }
 
-/// Each as `part:line [rule] what is wrong`.
-pub fn violations(package: &Package) -> Vec<String> {
+pub fn faults(package: &Package) -> Vec<Fault> {
     let names = package.parts.keys().map(|name| name.to_lowercase()).collect();
     let mut check = Check { package, names, part: "", found: Vec::new(), comments: Default::default() };
     if !package.parts.contains_key(CONTENT_TYPES) {
-        check.found.push(format!("{CONTENT_TYPES} [opc.ct.01] it is missing"));
+        check.found.push(Fault::of_part(CONTENT_TYPES, "opc.ct.01", "it is missing"));
     }
     for part in package.parts.keys().filter(|part| is_xml(part)) {
         check.part = part;
         match package.text(part).as_deref().map(Document::parse) {
-            None => check.found.push(format!("{part} [xml.01] it is neither UTF-8 nor UTF-16")),
+            None => check.found.push(Fault::of_part(part, "xml.01", "it is neither UTF-8 nor UTF-16")),
             Some(Err(cause)) => {
-                check.found.push(format!("{part}:{} [xml.01] it is not well formed: {cause}", cause.pos().row))
+                let fault = Fault::of_part(part, "xml.01", format!("it is not well formed: {cause}"));
+                check.found.push(Fault { place: Place::Line(cause.pos().row), ..fault })
             }
             Some(Ok(document)) => check.document(document.root_element()),
         }
@@ -55,9 +91,10 @@ pub fn violations(package: &Package) -> Vec<String> {
     let [comments, references] = &check.comments;
     for (own, other, lack) in [(references, comments, "does not exist"), (comments, references, "has no reference")] {
         let unmatched = own.iter().filter(|(id, _)| !other.contains_key(*id));
-        check.found.extend(unmatched.map(|(id, part)| format!("{part} [wml.comments.01] the comment {id} {lack}")));
+        check.found.extend(
+            unmatched.map(|(id, part)| Fault::of_part(part, "wml.comments.01", format!("the comment {id} {lack}"))),
+        );
     }
-    check.found.truncate(REPORTED_MAX);
     check.found
 }
 
@@ -78,15 +115,14 @@ fn has(node: Node, attributes: &[&str]) -> bool {
 }
 
 impl Check<'_> {
-    fn require(&mut self, holds: bool, node: Node, rule: &str, what: impl std::fmt::Display) {
-        // Finding a line takes as long as the text before it.
-        if !holds && self.found.len() < REPORTED_MAX {
-            let line = node.document().text_pos_at(node.range().start).row;
-            self.found.push(format!("{}:{line} [{rule}] {what}", self.part));
+    fn require(&mut self, holds: bool, node: Node, rule: &'static str, what: impl std::fmt::Display) {
+        if !holds {
+            let fault = Fault::of_part(self.part, rule, what.to_string());
+            self.found.push(Fault { place: Place::Offset(node.range().start), ..fault });
         }
     }
 
-    fn only(&mut self, node: Node, allowed: &[&[&str]], rule: &str) {
+    fn only(&mut self, node: Node, allowed: &[&[&str]], rule: &'static str) {
         for child in elements(node) {
             let is_allowed =
                 allowed.iter().any(|names| names.contains(&tag(&child))) || ANYWHERE.contains(&tag(&child));
@@ -94,7 +130,7 @@ impl Check<'_> {
         }
     }
 
-    fn one(&mut self, node: Node, name: &str, rule: &str) {
+    fn one(&mut self, node: Node, name: &str, rule: &'static str) {
         self.require(
             named(node, name).count() == 1,
             node,

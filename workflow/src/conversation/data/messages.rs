@@ -13,6 +13,8 @@ pub struct UserMessage {
     pub mode: Key<Mode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub actor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 impl UserMessage {
@@ -30,6 +32,8 @@ pub struct Steer {
     pub text: String,
     pub mode: Option<Mode>,
     pub actor: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 /// A message or a notice, by its id in the queue.

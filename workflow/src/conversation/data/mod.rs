@@ -2,6 +2,7 @@
 //! absent key must not change.
 
 mod count;
+mod images;
 mod json;
 mod messages;
 mod requests;
@@ -11,6 +12,7 @@ mod task;
 mod turns;
 
 pub use count::Count;
+pub use images::*;
 pub(super) use json::joined;
 pub use json::{Key, Verbatim, lenient};
 pub use messages::*;

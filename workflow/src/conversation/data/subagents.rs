@@ -97,6 +97,9 @@ pub struct Spawned {
     pub background: bool,
     pub limit: Option<usize>,
     pub task: String,
+    /// How many sub-agents at once the rest of the budget has room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affordable: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -133,7 +136,8 @@ pub struct Assignment {
     /// The history that it takes over, in the runtime's own form. Null if it takes none.
     pub items: Value,
     pub layers: Vec<String>,
-    pub budget: Option<u64>,
+    /// Its parent's, if a message has changed that.
+    pub model: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,12 @@ pub struct Call {
     pub name: String,
     /// JSON, unless the model has erred.
     pub arguments: String,
+    /// The provider's own id, if that is too odd to name a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
+    /// Gemini's `extra_content`, which holds its signature.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extra: Option<Value>,
 }
 
 impl Call {
@@ -27,8 +33,12 @@ impl Call {
 pub struct Reply {
     pub text: String,
     pub calls: Vec<Call>,
-    /// Anthropic's signed blocks, which must be sent back with the results of the calls.
-    pub thinking: Vec<Value>,
+    /// The provider and the model that made it. No other is sent what that one must get back.
+    pub author: String,
+    /// The provider's own parts, as they came, if reasoning is among them.
+    pub parts: Vec<Value>,
+    /// A digest of all that the model had been sent, where its reasoning is valid only after the same.
+    pub prefix: String,
     /// Why it ended before the model meant it to.
     pub cut_off: Option<String>,
     pub input_tokens: u64,
@@ -46,6 +56,16 @@ pub struct Interrupt {
 #[serde(default)]
 pub struct Prompt {
     pub digest: String,
+    /// As it was given, if the message that follows has a secret masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+/// The tokens that an agent and all its sub-agents have used so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spent {
+    pub tokens: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

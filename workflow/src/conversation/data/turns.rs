@@ -124,6 +124,15 @@ pub struct TurnError {
     pub message: String,
 }
 
+/// What came of the agent's final check.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CheckResult {
+    pub command: String,
+    pub ok: bool,
+    pub output: String,
+}
+
 /// The end of a turn. That of a stage has only a summary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

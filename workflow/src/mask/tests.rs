@@ -32,7 +32,7 @@ fn usual_encodings_and_single_lines_are_masked() {
     assert_eq!(mask.text("p%40ss%20%22word%22%2F%2B1%0Athe%20second%20line, the second line"), "***, ***");
     assert_eq!(mask.text(r#"'it'\''s' 'it'"'"'s' "it\'s" it&#x27;s"#), r#"'***' '***' "***" ***"#);
     assert_eq!(mask.text("a%3Dapp one\\napp \x1b[31mapp"), "a%3D*** one\\n*** \x1b[31m***");
-    assert_eq!(mask.text("cut in the second l…"), "cut in …");
+    assert_eq!(mask.shortened("cut in the second l…"), "cut in …");
     for user in ["", "a:", "abc:"] {
         let masked = mask.text(&STANDARD_NO_PAD.encode(format!("{user}{secret}")));
         assert!(masked.contains("***") && masked.len() <= 10, "{masked}");

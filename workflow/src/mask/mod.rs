@@ -22,6 +22,7 @@ pub struct Mask {
     /// Sorted by their texts, each with the name of its secret.
     forms: Vec<(Form, String)>,
     finder: Option<AhoCorasick>,
+    names: Vec<String>,
 }
 
 /// The end of a stream, as far as it may still turn out to be a secret.
@@ -51,11 +52,16 @@ impl Mask {
         });
         forms.dedup_by(|(later, _), (first, _)| later.text == first.text);
         let finder = (!forms.is_empty()).then(|| AhoCorasick::new(forms.iter().map(|(form, _)| &form.text)));
-        Ok(Self { finder: finder.transpose()?, forms })
+        Ok(Self { finder: finder.transpose()?, forms, names: secrets.keys().cloned().collect() })
     }
 
     pub fn is_empty(&self) -> bool {
         self.finder.is_none()
+    }
+
+    /// Of its secrets.
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
 
     fn find<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = Found<'a>> {
@@ -106,11 +112,14 @@ impl Mask {
         masked
     }
 
-    /// A text that ends with `…` has been cut, perhaps in the middle of a secret.
     pub fn text(&self, text: &str) -> String {
-        let whole = text.strip_suffix('…');
-        let masked = self.take(&mut Pending::default(), whole.unwrap_or(text).as_bytes(), whole.is_none());
-        String::from_utf8_lossy(&masked).into_owned() + if whole.is_some() { "…" } else { "" }
+        String::from_utf8_lossy(&self.take(&mut Pending::default(), text.as_bytes(), true)).into_owned()
+    }
+
+    /// For a text that ends with `…` if it has been cut, perhaps in the middle of a secret.
+    pub fn shortened(&self, text: &str) -> String {
+        let Some(start) = text.strip_suffix('…') else { return self.text(text) };
+        String::from_utf8_lossy(&self.take(&mut Pending::default(), start.as_bytes(), false)).into_owned() + "…"
     }
 
     /// The name of a secret that this JSON holds.
@@ -142,8 +151,9 @@ impl Mask {
         Some(self.value(serde_json::from_str(json).unwrap_or_default()).to_string())
     }
 
-    fn value(&self, value: Value) -> Value {
+    pub fn value(&self, value: Value) -> Value {
         match value {
+            _ if self.is_empty() => value,
             Value::String(text) => self.text(&text).into(),
             Value::Number(_) if self.secret_in_output(&value.to_string()).is_some() => {
                 self.text(&value.to_string()).into()

@@ -1,13 +1,19 @@
 //! MCP servers, over streamable HTTP or on stdio in a container; and the `mcp` node.
 
+mod results;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use droveway_runtime_api::{Host, Origin, ServiceContainer, ServiceSpec};
 use droveway_workflow::agent::{Mcp, NameOr, Secret, Server};
+use droveway_workflow::conversation::text;
 use droveway_workflow::task::http_url;
 use droveway_workflow::{Failure, code};
-use rmcp::model::{CallToolRequestParams, ClientConfig, Implementation, ProtocolVersion};
+use rmcp::model::{
+    CallToolRequestParams, ClientConfig, ClientRequest, Implementation, ListToolsRequest, PaginatedRequestParams,
+    ProtocolVersion,
+};
 use rmcp::service::RunningService;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -15,6 +21,8 @@ use rmcp::{RoleClient, ServiceExt};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
+pub use self::results::Output;
+use self::results::offered_schema;
 use crate::model::Offer;
 use crate::{Result, misconfigured};
 
@@ -24,11 +32,15 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 /// Of all that a server on stdio writes in one attempt.
 const STDIO_BYTES_MAX: u64 = 256 << 20;
 const NAME_BYTES_MAX: usize = 64;
+const TOOLS_MAX: usize = 10_000;
+const INSTRUCTIONS_CHARS_MAX: usize = 8000;
 
 pub struct Tool {
     /// As the server calls it. The offer has a name that providers accept.
     pub name: String,
     pub offer: Offer,
+    /// As the server gave it.
+    schema: Value,
 }
 
 pub struct Connection {
@@ -57,6 +69,12 @@ pub fn named(host: &dyn Host, name: &str) -> Result<(Server, Origin)> {
     let is_on = |name| !["0", "false", "no", "off"].contains(&&*variable(name).to_lowercase());
     let [url, key, given] = names.map(variable);
     let mut server = Server::default();
+    if let Some(namespace) = host.withheld_from().filter(|_| origin == Origin::Operator) {
+        return Err(misconfigured(format!(
+            "the MCP server {name} needs {} in the node's `env` or `secrets`, or a worker with `--model-namespace {namespace}`",
+            names.join(", ")
+        )));
+    }
     if url.is_empty() || key.is_empty() || !given.eq_ignore_ascii_case(mode) || !is_on("AETHER_MCP_ENABLED") {
         return Err(misconfigured(format!(
             "the MCP server {name} needs {}={mode}, and AETHER_MCP_ENABLED not off",
@@ -112,6 +130,36 @@ pub async fn close_all(connections: Vec<Connection>) {
     }
 }
 
+/// What each server says of how its tools are to be used, for a system prompt.
+pub fn instructions<'a>(connections: impl IntoIterator<Item = &'a Connection>) -> impl Iterator<Item = String> {
+    connections.into_iter().filter_map(|connection| {
+        let said = connection.service.peer_info()?.instructions.clone().filter(|said| !said.trim().is_empty())?;
+        Some(format!(
+            "The MCP server {} says of its tools:\n{}",
+            connection.name,
+            crate::cut(&said, INSTRUCTIONS_CHARS_MAX)
+        ))
+    })
+}
+
+/// As JSON, since the client's own type fails a whole list for one tool with no schema.
+async fn list_tools(service: &RunningService<RoleClient, ClientConfig>) -> Result<Vec<Value>, String> {
+    let mut tools = Vec::new();
+    let mut cursor = None;
+    loop {
+        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let page = service.send_request(ClientRequest::ListToolsRequest(request)).await;
+        let page = json!(page.map_err(|cause| cause.to_string())?);
+        tools.extend(page["tools"].as_array().ok_or("its list of tools cannot be read")?.iter().cloned());
+        cursor = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(str::to_owned);
+        match cursor {
+            _ if tools.len() > TOOLS_MAX => return Err(format!("it lists over {TOOLS_MAX} tools")),
+            Some(_) => {}
+            None => return Ok(tools),
+        }
+    }
+}
+
 fn failed(name: &str, hidden: &[String], cause: impl std::fmt::Display) -> Failure {
     let message = hidden
         .iter()
@@ -163,24 +211,26 @@ impl Connection {
         };
         let list = async {
             let (service, container) = start.await?;
-            let listed = service.list_all_tools().await.map_err(|cause| failed(name, &hidden, cause))?;
+            let listed = list_tools(&service).await.map_err(|cause| failed(name, &hidden, cause))?;
             Ok::<_, Failure>((service, container, listed))
         };
         let (service, _container, listed) =
             tokio::time::timeout(START_PATIENCE, list).await.map_err(|_| failed(name, &[], "it does not answer"))??;
         let mut tools: Vec<Tool> = Vec::new();
         for tool in listed {
-            if server.read_only && tool.annotations.and_then(|notes| notes.read_only_hint) != Some(true) {
+            if server.read_only && tool["annotations"]["readOnlyHint"] != true {
                 continue;
             }
             let is_taken = |name: &str| {
                 others.iter().flat_map(|other| &other.tools).chain(&tools).any(|tool| tool.offer.name == name)
             };
-            let offered = acceptable_name(&format!("mcp_{name}_{}", tool.name), is_taken);
-            let mut schema = json!(tool.input_schema);
-            schema["type"] = json!("object");
-            let offer = Offer { name: offered, description: tool.description.unwrap_or_default().into(), schema };
-            tools.push(Tool { name: tool.name.into(), offer });
+            let offer = Offer {
+                name: acceptable_name(&format!("mcp_{name}_{}", text(&tool, "name")), is_taken),
+                description: text(&tool, "description").to_owned(),
+                schema: offered_schema(&tool["inputSchema"]),
+            };
+            let schema = tool.get("inputSchema").cloned().unwrap_or(json!({"type": "object"}));
+            tools.push(Tool { name: text(&tool, "name").to_owned(), offer, schema });
         }
         Ok(Self { name: name.to_owned(), tools, is_read_only: server.read_only, service, hidden, _container })
     }
@@ -207,7 +257,7 @@ pub async fn run(node: Mcp, host: &dyn Host) -> Result<Value> {
     let name = if let NameOr::Name(name) = &server { name } else { "of this node" };
     let connection = Connection::open(host, name, &server, &[]).await?;
     let names = || connection.tools.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>();
-    let described = |Tool { name, offer }: &Tool| json!({"name": name, "description": offer.description, "inputSchema": offer.schema});
+    let described = |Tool { name, offer, schema }: &Tool| json!({"name": name, "description": offer.description, "inputSchema": schema});
     let output = match node.tool.as_deref() {
         None => Ok(connection.tools.iter().map(described).collect()),
         Some(tool) if names().contains(&tool) => connection.call(tool, node.arguments.into()).await,
