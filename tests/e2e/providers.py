@@ -118,7 +118,7 @@ def chat(provider, request):
         require(schema["strict"], "this mock would not keep to the schema")
         check_closed(schema["schema"], True)
     messages, unanswered = request["messages"], []
-    for before, message in zip([{}, *messages], messages):
+    for before, message in zip([{}, *messages], messages, strict=False):
         check_chat_message(provider, message, before.get("role"))
         # OpenAI's reference: each call is followed by its result.
         require(message.get("tool_call_id") == (unanswered.pop(0) if unanswered else None), "a call has no result")
@@ -194,7 +194,7 @@ def messages(provider, request):
     require(marks <= 4 and (marks > 0 or "tools" not in request), "a step would pay for the whole history")
     require([turn["role"] for turn in turns] == ["user", "assistant"] * (len(turns) // 2) + ["user"], "roles alternate")
     before = [request["model"], system, request.get("tools")]
-    for turn, following in zip(turns, [*turns[1:], {"content": []}]):
+    for turn, following in zip(turns, [*turns[1:], {"content": []}], strict=False):
         results = [block.get("tool_use_id") for block in following["content"]]
         if issued.get(digest(before)):
             # The real one takes this, and has then lost its train of thought.
