@@ -24,8 +24,8 @@ fn the_writes_of_one_reply_run_in_order() {
 
 #[test]
 fn a_command_that_runs_unasked_can_neither_write_nor_reach_the_network() {
-    let routes = sh("cat /proc/[0-9]*/environ | grep -ci -e proxy -e TOKEN=");
-    let replies = json!([sh("echo x | uniq -- - -made.txt"), sh("ls"), routes, sh("env | grep -ci proxy; ls")]);
+    let reach = sh("cat /proc/self/environ /proc/net/dev /proc/1/environ");
+    let replies = json!([sh("echo x | uniq -- - -made.txt"), sh("ls"), reach, sh("env | grep -ci proxy; ls")]);
     let (cluster, model) = Model::with_cluster(1, &[], replies);
     cluster.write("seed/a", "");
     let node =
@@ -35,7 +35,10 @@ fn a_command_that_runs_unasked_can_neither_write_nor_reach_the_network() {
     cluster.until(&id, "agent", "waiting");
     cluster.cli(&["approve", &id, "agent"]).ok();
     assert_eq!(cluster.wait(&id)["status"], "succeeded");
-    model.saw_results(&["Read-only file system", r#""output":"a\n"#, r#""output":"0\n""#, r#"\na\n""#]);
+    model.saw_results(&["Read-only file system", r#""output":"a\n"#, "Permission denied", r#"\na\n""#]);
+    let reach = model.seen("tool")[2].to_lowercase();
+    assert!(reach.contains("path=") && reach.contains(" lo:"), "{reach}");
+    assert!(["proxy", "token=", "eth"].iter().all(|word| !reach.contains(word)), "{reach}");
     assert!(!model.seen("tool")[3].contains(r#""output":"0"#), "an approved command has its network");
 }
 

@@ -34,8 +34,10 @@ type Connection = InterceptedService<Servers, Metadata>;
 
 /// Behind a load balancer, a call that has had no answer for so long may be at a coordinator that is frozen.
 const FIRST_SILENCE: Duration = Duration::from_secs(1);
+/// A load balancer gives calls that come together to different coordinators. Single tries can all meet the same one.
+const TRIES_AT_ONCE: usize = 2;
 /// A try that is silent may be at a sound coordinator after all, so the newest ones stay open beside each other.
-const OPEN_TRIES_MAX: usize = 3;
+const OPEN_TRIES_MAX: usize = 4;
 
 /// A connection to a coordinator, which is made when first needed and made again when it breaks. Clones share it.
 #[derive(Clone)]
@@ -178,10 +180,8 @@ impl Client {
             if let Ok(answer) = tokio::time::timeout(silence, first_answer).await {
                 return answer;
             }
-            if tries.len() == OPEN_TRIES_MAX {
-                tries.pop_front();
-            }
-            tries.push_back(Box::pin(call()));
+            tries.extend((0..TRIES_AT_ONCE).map(|_| Box::pin(call())));
+            tries.drain(..tries.len().saturating_sub(OPEN_TRIES_MAX));
             silence = silence.saturating_mul(2);
         }
     }
@@ -226,5 +226,23 @@ impl Client {
             }
         }
         Err(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_gets_through_though_the_first_try_of_each_moment_meets_the_frozen_coordinator() {
+        let client = Client::new("127.0.0.1:1", "token").unwrap();
+        let last_try_at = Cell::new(None::<Instant>);
+        let call = || {
+            let is_first = last_try_at.replace(Some(Instant::now())).is_none_or(|at| at.elapsed() > FIRST_SILENCE / 2);
+            async move { if is_first { std::future::pending().await } else { Ok(()) } }
+        };
+        tokio::time::timeout(FIRST_SILENCE * 30, client.unless_stuck(call)).await.unwrap().unwrap();
     }
 }
