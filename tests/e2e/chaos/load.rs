@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use droveway_proto::Client;
-use droveway_proto::v1::{Status, Workflow};
+use droveway_proto::v1::{Event, Run, Status, Workflow};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-/// Each gives `n + 3`. They retry, as three lost workers or a full disk rightly fail an attempt.
+/// Each gives `n + 3`. They retry, as a full disk rightly fails an attempt.
 const CHAIN: &str = r#"
   a: {echo: "${{ inputs.n + 1 }}", retry: RETRY}
   b: {needs: a, echo: "${{ nodes.a.output + 1 }}", retry: RETRY}
@@ -26,11 +26,15 @@ const LONG: &str = r#"
 const ONCE: &str = r#"
   last: {echo: "${{ inputs.n + 3 }}", at_most_once: true}"#;
 
+const LOST: &str = "worker_lost";
+
 pub struct Load {
     pub client: Client,
     pub image: String,
     /// The argument of a process that each task leaves running.
     pub marker: String,
+    /// One run in so many is long. They must leave most slots to the others.
+    pub runs_per_long_one: usize,
 }
 
 impl Load {
@@ -40,7 +44,7 @@ impl Load {
             0 => FILES,
             1 | 2 => KEYED_MAP,
             3 | 4 => ONCE,
-            5 | 15 => LONG,
+            _ if n % self.runs_per_long_one == 5 => LONG,
             _ => CHAIN,
         };
         let own = nodes.replace("RETRY", "{attempts: 30, backoff: 200ms}").replace("MARKER", &self.marker);
@@ -55,8 +59,7 @@ impl Load {
             ))
         };
         let id = self.client.submit(&workflow, &json!({"n": n})).await.unwrap();
-        let events: Vec<_> = self.client.watch(&id, 0).try_collect().await.unwrap();
-        let run = self.client.wait(&id).await.unwrap();
+        let (events, run) = self.follow_to_its_end(&id).await;
         let is_repeated = run.nodes.iter().any(|node| node.attempts > 1);
         match run.nodes[0].error.as_ref().filter(|_| nodes == ONCE) {
             Some(error) => assert_eq!(error.code, "outcome_unknown"),
@@ -66,10 +69,33 @@ impl Load {
         assert!(events.iter().map(|event| event.sequence).eq(1..=events.len() as u64), "{events:?}");
         let mut ends = BTreeMap::<_, u32>::new();
         for node in events.iter().filter_map(|event| event.node.as_ref()) {
-            *ends.entry(&node.path).or_default() +=
-                u32::from(matches!(node.status(), Status::Succeeded | Status::Failed));
+            let was_resumed = node.error.as_ref().is_some_and(|error| error.code == LOST);
+            let has_ended = node.status() == Status::Succeeded || (node.status() == Status::Failed && !was_resumed);
+            *ends.entry(&node.path).or_default() += u32::from(has_ended);
         }
         assert!(ends.values().all(|count| *count == 1), "{events:?}");
         (id, is_repeated || run.nodes[0].error.is_some())
+    }
+
+    /// A task that has lost three workers rightly fails its run, which is then resumed.
+    async fn follow_to_its_end(&self, id: &str) -> (Vec<Event>, Run) {
+        let mut events = Vec::new();
+        loop {
+            let more: Vec<_> = self.client.watch(id, events.len() as u64).try_collect().await.unwrap();
+            events.extend(more);
+            let run = self.client.wait(id).await.unwrap();
+            if run.error.as_ref().is_none_or(|error| error.code != LOST) {
+                if events.last().and_then(|event| event.node.as_ref()).is_some_and(|last| last.status() == run.status())
+                {
+                    return (events, run);
+                }
+                // A resume whose answer was lost has taken effect after the events were read.
+                continue;
+            }
+            assert!(run.nodes.iter().chain(&run.nested).any(|node| node.attempts >= 3), "{run:?}");
+            if self.client.resume(id, None).await.is_err() {
+                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+            }
+        }
     }
 }

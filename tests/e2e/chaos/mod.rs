@@ -104,7 +104,8 @@ fn check_runs_under_faults(layout: Layout) {
         let load_in = |namespace: &&str| {
             let pushed = world.cluster.cli(&["image", "push", "base", "--json", "--namespace", namespace]).ok().json();
             let image = pushed["digest"].as_str().unwrap().to_owned();
-            Load { client: client.in_namespace(namespace).unwrap(), image, marker: marker.clone() }
+            let runs_per_long_one = 10 * (runs / 2000).max(1);
+            Load { client: client.in_namespace(namespace).unwrap(), image, marker: marker.clone(), runs_per_long_one }
         };
         let loads: Vec<_> = layout.namespaces().iter().map(load_in).collect();
         let span = BETWEEN_FAULTS * faults as u32;
