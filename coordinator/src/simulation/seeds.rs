@@ -87,6 +87,12 @@ fn no_fault_breaks_a_promise() {
     }
 }
 
+/// In it, the loss of a task with a concurrency key is not recorded before its namespace moves.
+#[test]
+fn a_rare_seed_passes() {
+    assert!(!Simulation::new(23_262, false).run().executions.is_empty());
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {

@@ -16,6 +16,16 @@ use crate::dispatch::roster::{WorkerId, came_with};
 use crate::dispatch::time::Now;
 use crate::namespace::Namespace;
 
+/// `None` unless the task has a concurrency key.
+fn holder_under_a_key(entry: &Entry) -> Option<Holder> {
+    entry.job.assignment.plan.concurrency.as_ref()?;
+    match (entry.state(), &entry.job.origin) {
+        (State::Leased { worker, lease, .. }, _) => Some(Holder { worker: worker.clone(), lease: *lease }),
+        (State::Awaited { .. }, Origin::Restored(holder)) => holder.clone(),
+        _ => None,
+    }
+}
+
 impl Board {
     pub fn receive(&mut self, id: &WorkerId, message: worker_message::Kind, now: Now) {
         match message {
@@ -222,9 +232,17 @@ impl Board {
             lease: Some(lease),
         };
         entry.enter(State::Reported { worker: id.clone(), finished });
+        self.free_the_worker(id, number);
+        self.report_to_the_run(number, now);
+    }
+
+    fn free_the_worker(&mut self, id: &WorkerId, number: Number) {
         if let Some(worker) = self.workers.0.get_mut(id) {
             worker.release(&self.entries[&number].shape);
         }
+    }
+
+    fn report_to_the_run(&mut self, number: Number, now: Now) {
         let Entry { job, shape, .. } = &self.entries[&number];
         let namespace = job.namespace().clone();
         self.accounts.entry(namespace.clone()).and_modify(|account| account.remove(shape));
@@ -282,11 +300,30 @@ impl Board {
     fn declare_lost(&mut self, mut numbers: Vec<Number>, now: Now) {
         numbers.sort_unstable();
         for number in numbers {
+            if let Some(holder) = self.entries.get(&number).and_then(holder_under_a_key) {
+                self.keep_until_the_loss_is_recorded(number, holder, now);
+                continue;
+            }
             let Some(Job { run, workflow, assignment, .. }) = self.remove(number, now) else { continue };
             let finished =
                 Finished { attempt: assignment.attempt, outcome: Outcome::Lost, log: None, usage: None, lease: None };
             self.notify(workflow.namespace.clone(), run, Notice::Finished(finished));
         }
+    }
+
+    /// If its place went to another task before that, the next owner could find both running, and adopt both.
+    fn keep_until_the_loss_is_recorded(&mut self, number: Number, Holder { worker: id, lease }: Holder, now: Now) {
+        let entry = self.entry_mut(number);
+        let attempt = entry.job.assignment.attempt.clone();
+        let finished = Finished { attempt, outcome: Outcome::Lost, log: None, usage: None, lease: Some(lease) };
+        if let State::Leased { owed, .. } = entry.enter(State::Reported { worker: id.clone(), finished }) {
+            self.free_the_worker(&id, number);
+            owed.into_iter().for_each(|ticket| self.refuse_claim(&id, ticket));
+        }
+        self.awaited.remove(&number);
+        self.by_lease.insert(lease, number);
+        self.release(&id, lease);
+        self.report_to_the_run(number, now);
     }
 
     /// For an entry that has left the board.
@@ -332,7 +369,8 @@ impl Board {
 
     fn release_unless_reported(&mut self, id: &WorkerId, lease: Lease) {
         let state = self.by_lease.get(&lease).map(|number| self.entry(*number).state());
-        if !matches!(state, Some(State::Reported { worker, .. }) if worker == id) {
+        let has_a_result = |finished: &Finished| !matches!(finished.outcome, Outcome::Lost);
+        if !matches!(state, Some(State::Reported { worker, finished }) if worker == id && has_a_result(finished)) {
             self.release(id, lease);
         }
     }

@@ -115,7 +115,7 @@ pub(super) enum State {
         until: Now,
         owed: Option<Ticket>,
     },
-    /// Its result is on the way to the disk.
+    /// Its result is on the way to the disk; or its loss, if it has a concurrency key.
     Reported {
         worker: WorkerId,
         finished: Finished,
@@ -139,6 +139,7 @@ impl State {
             // Its worker has connected again.
             (Self::Leased { lease, .. }, Self::Leased { lease: same, .. }) => lease == same,
             (Self::Leased { worker, .. }, Self::Reported { worker: same, .. }) => worker == same,
+            (Self::Awaited { .. }, Self::Reported { .. }) => true,
             _ => false,
         }
     }
