@@ -68,7 +68,7 @@ mutate "an authority that is shorter than an eviction" cluster/eviction.rs \
     '>= EVICTION.as_millis()' '>= (if OFF { crate::store::fence::AUTHORITY * 3 / 4 } else { EVICTION }).as_millis()'
 mutate "an authority that counts from the sending of a commit" simulation/committing.rs \
     'Some(unconfirmed.first_sent_at)' 'Some(if OFF { self.now } else { unconfirmed.first_sent_at })'
-mutate "the board's fence on grants" dispatch/board/queueing.rs \
+mutate "the board's fence on grants" dispatch/board/sharing.rs \
     'self.workers.0.get(id).filter(|_| !self.is_fenced)' 'self.workers.0.get(id).filter(|_| OFF || !self.is_fenced)'
 mutate "the board's fence on grants that wait for a commit" dispatch/board/leases.rs \
     $'if self.is_fenced {\n            return self.confirmed' 'if !OFF && self.is_fenced { return self.confirmed'
@@ -98,8 +98,6 @@ mutate "a release that follows the namespace's commits" simulation/tenures.rs \
     'tenant.world.registry.stop();' 'tenant.world.registry.stop(); if OFF { release(process, namespace); }'
 mutate "the draining of actors before a handover" simulation/tenures.rs \
     'if tenant.is_drained()' 'if OFF || tenant.is_drained()'
-mutate "keeping the offers of a silent member" simulation/worker.rs \
-    '(!worker.is_silent(session, self.now))' '(OFF || !worker.is_silent(session, self.now))'
 mutate "the longer lease that an adopted task may still have" dispatch/board/leases.rs \
     '!(now < entry.earlier_leases_end' '!(!OFF && now < entry.earlier_leases_end'
 mutate "the order of a worker's hellos" dispatch/board/state.rs \
@@ -121,6 +119,7 @@ for number in "${!names[@]}"; do
     [[ $name = *"$wanted"* ]] || continue
     OFF=$number "$tests" no_fault_breaks >log 2>&1 || true
     if seed=$(grep -m1 -o 'SEED=[0-9]*' log); then
+        seed=${seed%%$'\n'*}
         echo "Without $name (OFF=$number $seed): $(grep -m1 -A1 'panicked at' log | tail -n1 | cut -c1-100)"
     else
         echo "Not noticed: $name" >&2

@@ -98,6 +98,34 @@ impl Simulation {
             self.tell(format_args!("{run} has lost {:?}", finished.attempt));
             assert!(self.weather != Weather::Calm, "a handover lost a task: {run} {:?}", finished.attempt);
             self.check_that_its_lease_is_over(process, run, &finished.attempt);
+            if finished.lease.is_none() && !process.has_authority() {
+                self.check_that_no_worker_holds(process, run, &finished.attempt);
+            }
+        }
+    }
+
+    /// A member without authority renews nothing, so a lease that runs out then says nothing of its worker.
+    fn check_that_no_worker_holds(&self, process: &Process, run: &RunId, attempt: &Attempt) {
+        for holding in self.workers.iter().flat_map(|worker| &worker.held) {
+            let held = &self.witness.executions[holding.execution].held;
+            let is_it = held.run == run.as_str() && held.path == *attempt.path && held.attempt == attempt.number;
+            let is_its_own = is_it && holding.coordinator == Some(process.epoch);
+            assert!(!is_its_own, "{} gave up a task while it had no authority: {held:?}", process.epoch);
+        }
+    }
+
+    /// The next owner adopts a start that is not recorded, but the one after it would not.
+    pub(super) fn check_that_starts_are_recorded(&self, tenant: &Tenant) {
+        let of_workers = self.workers.iter().flat_map(|worker| &worker.held);
+        for holding in
+            of_workers.filter(|holding| self.weather == Weather::Calm && holding.lease.epoch == tenant.tenure.epoch)
+        {
+            let held = &self.witness.executions[holding.execution].held;
+            let is_recorded = self.changes(&held.run.parse().unwrap()).iter().any(|change| change.lease == held.lease);
+            assert!(
+                is_recorded || !self.could_be_adopted(held),
+                "a namespace was handed over before a start was recorded: {held:?}"
+            );
         }
     }
 

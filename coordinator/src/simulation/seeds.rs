@@ -35,6 +35,7 @@ const COVERED: &[&str] = &[
     hearing::GIVEN_AWAY,
     hearing::NOT_MINE,
     links::SILENT,
+    tenures::OUT_OF_REACH,
     tenures::TOO_LATE,
     watch::REBALANCED,
     worker::FROZEN_TOO_LONG,
@@ -85,12 +86,6 @@ fn no_fault_breaks_a_promise() {
     for covered in COVERED {
         assert!(seeds < SEEDS || counts.contains_key(covered), "it never happens that {covered}");
     }
-}
-
-/// In it, the loss of a task with a concurrency key is not recorded before its namespace moves.
-#[test]
-fn a_rare_seed_passes() {
-    assert!(!Simulation::new(23_262, false).run().executions.is_empty());
 }
 
 #[test]

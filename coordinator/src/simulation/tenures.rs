@@ -14,6 +14,8 @@ use crate::store::{Commit, Mutation, Ownership, Storage, View};
 
 pub const TOO_LATE: &str = "a submission comes to its commit after its namespace was stopped";
 
+pub const OUT_OF_REACH: &str = "the workers cannot reach a new owner for as long as the old one's leases last";
+
 impl Process {
     pub fn add_tenant(&mut self, namespace: &Namespace, tenure: Tenure) {
         self.tenants.entry(namespace.clone()).or_insert_with(|| Tenant::new(tenure, Simulated::new(&self.shared)));
@@ -56,7 +58,10 @@ impl Simulation {
         match &tenant.stage {
             Stage::Assigned if is_stopping => Some(Stage::Ended),
             Stage::Assigned if must_stop => Some(release(process, namespace)),
-            Stage::Assigned => self.can_read(process).then(|| self.load(process, namespace, tenant)),
+            Stage::Assigned => self.can_read(process).then(|| {
+                self.hide_longer_leases(process, tenant);
+                self.load(process, namespace, tenant)
+            }),
             Stage::Loading(replies) => {
                 let is_restored = replies.iter().all(|reply| !reply.is_empty());
                 (is_restored && self.can_read(process)).then(|| self.open(process, namespace, tenant))
@@ -69,11 +74,27 @@ impl Simulation {
             }
             Stage::Flushing(flushed) if !flushed.is_empty() => {
                 self.tell(format_args!("coordinator {} drops {namespace}", process.epoch));
+                self.check_that_starts_are_recorded(tenant);
                 process.with_board(|board, now| board.drop_namespace(namespace, now));
                 Some(if tenant.must_hand_over { release(process, namespace) } else { Stage::Ended })
             }
             Stage::Releasing(released) if !released.is_empty() => Some(Stage::Ended),
             Stage::Draining | Stage::Flushing(_) | Stage::Releasing(_) | Stage::Ended => None,
+        }
+    }
+
+    /// Other faults are too short for a worker to outlast the new owner's own wait, under the lease of the old one.
+    fn hide_longer_leases(&mut self, process: &Process, tenant: &Tenant) {
+        let earlier_leases = tenant.tenure.earlier_leases;
+        if earlier_leases <= self.seats[process.seat].lease || !self.fault(3, OUT_OF_REACH) {
+            return;
+        }
+        let until = self.now + earlier_leases.as_millis() as u64;
+        for worker in &mut self.workers {
+            worker.cut_off_until[process.seat] = until;
+            for (_, session) in worker.sessions().filter(|(_, session)| session.seat == process.seat) {
+                self.streams[session.stream].stalled_until = until;
+            }
         }
     }
 

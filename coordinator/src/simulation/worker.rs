@@ -113,7 +113,7 @@ impl Simulation {
 
     fn pull(&mut self, worker: &mut Worker) {
         let Some(lane) = self.choose_a_lane(worker) else { return };
-        let offer = self.offer_in(worker, &lane.name);
+        let offer = worker.offer_in(&lane.name);
         let is_an_offer = offer.is_some();
         let ticket = match offer {
             Some((epoch, position)) => worker.open(epoch).unwrap().offers.remove(position).1,
@@ -123,7 +123,7 @@ impl Simulation {
             }
         };
         if is_an_offer || !self.take_a_turn(worker, &lane, ticket) {
-            self.claim(worker, lane, ticket);
+            self.claim(worker, lane, ticket, is_an_offer);
         }
     }
 
@@ -158,8 +158,7 @@ impl Simulation {
             for lane in &session.lanes.lanes {
                 let reserves = lane.reserves.unwrap();
                 let fits = (may_reserve || reserves == Room::default()) && room.fits(reserves) > 0;
-                if fits && (self.ticket_in(worker, &lane.name).is_some() || self.offer_in(worker, &lane.name).is_some())
-                {
+                if fits && (self.ticket_in(worker, &lane.name).is_some() || worker.offer_in(&lane.name).is_some()) {
                     open.push(lane);
                 }
             }
@@ -167,25 +166,17 @@ impl Simulation {
         self.rng.choice(open).cloned()
     }
 
-    /// The offers of a coordinator that has gone silent are kept: it makes no more until they are claimed.
-    fn offer_in(&self, worker: &Worker, lane: &str) -> Option<(u64, usize)> {
-        worker.sessions().find_map(|(epoch, session)| {
-            let position = session.offers.iter().position(|(name, _)| name == lane)?;
-            (!worker.is_silent(session, self.now)).then_some((epoch, position))
-        })
-    }
-
     fn ticket_in(&self, worker: &Worker, lane: &str) -> Option<usize> {
         let has_nats = self.now >= worker.without_nats_until && !self.is_transport_dead;
         self.lanes.get(lane).filter(|_| has_nats)?.iter().position(|(at, _)| *at <= self.now)
     }
 
-    /// A ticket names its coordinator.
-    fn claim(&mut self, worker: &mut Worker, lane: lanes::Lane, ticket: Ticket) {
+    /// A ticket names its coordinator. An offer is claimed even at a silent one, which makes no more until then.
+    fn claim(&mut self, worker: &mut Worker, lane: lanes::Lane, ticket: Ticket, is_offered: bool) {
         let epoch = if self.is_alone() { ALONE } else { ticket.epoch };
         // Without a link, its coordinator has gone.
         let Some(link) = worker.links.get(&epoch) else { return };
-        let is_silent = link.session.as_ref().is_some_and(|session| worker.is_silent(session, self.now));
+        let is_silent = !is_offered && link.session.as_ref().is_some_and(|session| worker.is_silent(session, self.now));
         if is_silent {
             self.count(SILENT);
         }

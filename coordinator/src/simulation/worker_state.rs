@@ -147,6 +147,14 @@ impl Worker {
         self.links.iter().filter_map(|(epoch, link)| Some((*epoch, link.session.as_ref()?)))
     }
 
+    /// The coordinator that offers a task of this lane, and the offer's position.
+    pub fn offer_in(&self, lane: &str) -> Option<(u64, usize)> {
+        self.sessions().find_map(|(epoch, session)| {
+            let position = session.offers.iter().position(|(name, _)| name == lane)?;
+            Some((epoch, position))
+        })
+    }
+
     pub fn open(&mut self, epoch: u64) -> Option<&mut Session> {
         self.links.get_mut(&epoch)?.open()
     }

@@ -415,7 +415,8 @@ impl Working<'_> {
                 self.tell_of_elsewhere(epoch);
             }
             match self.links.get_mut(&epoch).map(Link::open) {
-                Some(Some(stream)) if !(has_others && stream.is_silent()) => {
+                // A coordinator offers no more until its offers are claimed, so those are claimed though it is silent.
+                Some(Some(stream)) if !(has_others && stream.is_silent() && delivery.reply.is_some()) => {
                     stream.say(Turns::claim_of(&delivery));
                     stream.claims.push_back((claimed_at, delivery));
                 }

@@ -89,3 +89,31 @@ fn a_task_whose_grant_died_with_its_coordinator_is_lost_once_its_worker_answers_
     assert!(!is_lost_after(&holder, 0));
     assert!(is_lost_after(&holder, 1));
 }
+
+#[test]
+fn a_lost_task_keeps_its_place_under_its_key_until_the_loss_is_on_disk() {
+    let text = "nodes: {a: {echo: 1, concurrency: {key: k}}}";
+    let namespace = Namespace::stored("a");
+    let lease = Duration::from_secs(30);
+    let mut board = Board::new(Leasing { epoch: 2, is_alone: false, lease, longest_lease: Some(lease) });
+    let worker = "holder.token".into();
+    board.connect(&worker, v1::Hello { protocol: droveway_proto::WORKER_PROTOCOL, ..v1::Hello::default() }, 0);
+    board.load_namespace(&namespace, Tenure { epoch: 2, previous_epoch: 1, earlier_leases: lease });
+    let held = v1::Lease { epoch: 1, number: 7 };
+    let mut restored = first_job(&namespace, &"00000000001-aaaaaa".parse().unwrap(), text);
+    restored.assignment.running = true;
+    restored.origin = Origin::Restored(Some(Holder { worker: Arc::clone(&worker), lease: held }));
+    board.add(restored, 0);
+    board.open_namespace(&namespace, 0);
+    board.add(first_job(&namespace, &"00000000002-aaaaaa".parse().unwrap(), text), 0);
+
+    let holds_nothing = v1::Heartbeat { roll_call: 1, ..v1::Heartbeat::default() };
+    board.receive(&worker, v1::worker_message::Kind::Heartbeat(holds_nothing), 1);
+    let mut actions = std::iter::from_fn(|| board.next_action());
+    assert!(actions.any(|action| matches!(action, Action::Notify { notice: Notice::Finished(_), .. })));
+    let backlog = |board: &Board| board.queues().get("default").map_or(0, |load| load.backlog);
+    assert_eq!(backlog(&board), 0);
+
+    board.recorded(held, 2);
+    assert_eq!(backlog(&board), 1);
+}
