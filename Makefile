@@ -1,24 +1,27 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
 	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime uidmap zstd \
-	postgresql nginx-light libreoffice-writer-nogui
+	postgresql python3-pytest nginx-light libreoffice-writer-nogui
 # The end-to-end tests that run a second time, on PostgreSQL.
 OF_THE_CLUSTER := access agent_features api batch_commands batches cache calls choices control dashboard faults inspection outages \
 	quotas resuming retention routes schedules scheduling secrets sessions tls values web
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
-PYTHON := $(shell find examples runtimes tests -name '*.py' -not -path '*/droveway/*')
-SCRIPTS := .ci/run tools/need tools/conda $(shell find deploy examples tests -name '*.sh')
+PYTHON := $(shell find sdk -name '*.py') $(shell find examples runtimes tests -name '*.py' -not -path '*/droveway/*')
+SCRIPTS := .ci/run tools/need tools/conda tools/dist $(shell find deploy examples tests -name '*.sh')
 # End-to-end tests make network namespaces and cgroups, and start each part as another user.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(SUDO)"')
 
-.PHONY: build demo test test-models lint bench bench-peers chaos simulation fuzz conformance
+.PHONY: build dist demo test test-models lint bench bench-peers chaos simulation fuzz conformance
 
 build:
 	tools/need $(RUNTIME)
 	cargo build --release --locked -p droveway
+
+dist: build $(VENV)/ready
+	PYTHON=$(abspath $(VENV))/bin/python tools/dist target/release/droveway dist
 
 demo: build
 	examples/demo.sh target/release/droveway
@@ -37,12 +40,16 @@ lint: $(VENV)/ready $(NODE)/ready
 	mkdir -p target/python
 	$(VENV)/bin/python -m grpc_tools.protoc -I proto --python_out target/python --pyi_out target/python \
 		--grpc_python_out target/python proto/droveway/v1/*.proto
-	for folder in $(sort $(dir $(filter examples/%,$(PYTHON)))); do $(VENV)/bin/mypy $$folder || exit 1; done
+	for folder in $(filter-out examples/python-sdk/,$(sort $(dir $(filter examples/%,$(PYTHON))))); do \
+		$(VENV)/bin/mypy $$folder || exit 1; done
+	MYPYPATH=sdk/python $(VENV)/bin/mypy sdk/python/droveway sdk/python/build_hook.py sdk/python/tests/typed.py examples/python-sdk
 	$(VENV)/bin/mypy runtimes/airalogy/droveway_runner
 	$(NODE)/node_modules/.bin/biome ci --error-on-warnings
 	$(TSC) --lib esnext runtimes/script/js/*
 	$(TSC) --lib esnext,dom,dom.iterable --module preserve coordinator/dashboard/*.js
 	cp examples/watch/watch.cjs $(NODE) && $(TSC) --module preserve --skipLibCheck --typeRoots $(NODE)/node_modules/@types $(NODE)/watch.cjs
+	for project in tsconfig.json tsconfig.example.json; do \
+		$(NODE)/node_modules/.bin/tsc -p sdk/node/$$project --typeRoots $(NODE)/node_modules/@types || exit 1; done
 	$(TSC) --lib esnext examples/report/*.js examples/report/*.ts
 	shellcheck $(SCRIPTS)
 
@@ -66,6 +73,7 @@ fuzz: target/tools/bin/cargo-fuzz
 # DIR holds cases with the results of airalogy-engine.
 conformance: build
 	python3 tests/conformance.py target/release/droveway $(DIR)
+	python3 tests/conformance.py --node target/release/droveway $(DIR)
 
 # WORKLOADS="burst chain" runs only those. PEERS=restate compares with that peer alone.
 bench: $(if $(PEERS),target/peers/ready)

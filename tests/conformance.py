@@ -1,10 +1,14 @@
-"""Usage: conformance.py DROVEWAY FOLDER. Compares results with those that airalogy-engine gave.
+"""Usage: conformance.py [--node] DROVEWAY FOLDER. Compares results with those that airalogy-engine gave.
+
+The calls are made through the command line, or with `--node` through the functions of the Node SDK.
 
 Each case is a folder with `case.json` (`operation`, `path`, `arguments`, and JSON pointers under `ignore`, `unordered`
 and `prefix`), `expected.json`, and any `expected_files/`.
 """
 
+import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -19,22 +23,31 @@ COMMANDS = {
     "runWorkflowTransition": ["aimd", "transition"],
 }
 FILES = {"dependentData": "--data", "vars": "--data", "records": "--records", "options": "--options"}
+NODE_DRIVER = Path(__file__).resolve().parent.parent / "sdk/node/test/conformance.mjs"
 
 
-def perform(droveway, folder, case):
+def run(command, folder, env=None):
+    return subprocess.run(
+        command, check=False, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900
+    )
+
+
+def by_command(droveway, folder, case):
     arguments = case["arguments"]
     command = [droveway, *COMMANDS[case["operation"]], case["path"]]
     command += [arguments[key] for key in ["varName", "transitionId"] if key in arguments]
     command += [f"--env={name}={value}" for name, value in arguments.get("envVars", {}).items()]
-    if "fileBridge" in arguments.get("options", {}):
-        arguments["options"]["fileBridge"]["outputDir"] = "bridged"
     for key in FILES.keys() & arguments.keys():
         (folder / f"{key}.argument").write_text(json.dumps(arguments[key]))
         command += [FILES[key], f"{key}.argument"]
-    done = subprocess.run(
-        command, check=False, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900
-    )
+    done = run(command, folder)
     return json.loads(done.stdout) if done.stdout else {"thrown": done.stderr.strip().removeprefix("error: ")}
+
+
+def by_node(droveway, folder, case):
+    (folder / "call.json").write_text(json.dumps(case))
+    done = run(["node", NODE_DRIVER, "call.json"], folder, os.environ | {"DROVEWAY_BINARY": str(droveway)})
+    return json.loads(done.stdout) if done.returncode == 0 else {"crashed": done.stderr.strip()}
 
 
 def differences(case, wanted, got, path):
@@ -56,10 +69,12 @@ def differences(case, wanted, got, path):
         yield f"/{'/'.join(path)}: wanted {wanted!r:.300}, got {got!r:.300}"
 
 
-def problems(droveway, source):
+def problems(perform, droveway, source):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(source, Path(scratch, "case")))
         case = json.loads((folder / "case.json").read_text())
+        if "fileBridge" in case["arguments"].get("options", {}):
+            case["arguments"]["options"]["fileBridge"]["outputDir"] = "bridged"
         result = perform(droveway, folder, case)
         yield from differences(case, json.loads((folder / "expected.json").read_text()), result, [])
         files = {file["file_name"]: file for file in result.get("files", [])}
@@ -72,10 +87,15 @@ def problems(droveway, source):
 
 
 def main():
-    droveway, cases = Path(sys.argv[1]).resolve(), sorted(Path(sys.argv[2]).glob("*/case.json"))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--node", dest="perform", action="store_const", const=by_node, default=by_command)
+    parser.add_argument("droveway", type=Path)
+    parser.add_argument("folder", type=Path)
+    args = parser.parse_args()
+    cases = sorted(args.folder.glob("*/case.json"))
     matched = 0
     for case in cases:
-        found = list(problems(droveway, case.parent))
+        found = list(problems(args.perform, args.droveway.resolve(), case.parent))
         matched += not found
         print(
             "differs" if found else "matches", case.parent.name + "".join(f"\n    {one}" for one in found), flush=True

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Installs the binary from the path and from a git URL. Each must build the base image and run a workflow outside the
-# checkout, with no NATS. Arguments go to `cargo install`; the default reuses the dependencies that the tests built.
+# Installs the binary from the path and from a git URL, and the Python package from that URL. Each must run a workflow
+# outside the checkout, with no NATS. Arguments go to `cargo install`; the default reuses the dependencies that the tests built.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -23,4 +23,11 @@ for way in path git; do
     result=$(env -i PATH=/usr/bin:/bin DROVEWAY_HOME="$scratch/home-$way" "$scratch/$way/bin/droveway" run project/hello.yaml -i who=$way)
     [[ $result = *"\"Hello, $way\""* ]] || { echo "installed from the $way, it printed: $result" >&2; exit 1; }
 done
-echo "install: 2 passed, 0 failed"
+# pip would build a release binary, unless it is given one.
+python3 -m venv venv
+DROVEWAY_BINARY=$scratch/git/bin/droveway venv/bin/pip install --quiet "git+file://$scratch/repository"
+rm -r "$scratch/git"
+program='import droveway; print(droveway.Client().run("project/hello.yaml", {"who": "pip"})["greeting"])'
+result=$(env -i PATH=/usr/bin:/bin DROVEWAY_HOME="$scratch/home-git" venv/bin/python -c "$program")
+[[ $result = "Hello, pip" ]] || { echo "installed with pip, it printed: $result" >&2; exit 1; }
+echo "install: 3 passed, 0 failed"

@@ -12,7 +12,7 @@ use droveway_coordinator::{
 use droveway_proto::Client;
 use droveway_proto::v1::{Limits, ListRequest, Status, Ticket};
 use droveway_worker::Worker;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -46,6 +46,10 @@ pub fn model_settings() -> BTreeMap<String, String> {
 pub fn read_token(file: &Path) -> Result<String> {
     std::fs::read_to_string(file)
         .map_err(|cause| Error::input(format!("cannot read the token in {}: {cause}", file.display())))
+}
+
+pub fn random_key() -> String {
+    format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..))
 }
 
 pub fn random_store_tag() -> String {
@@ -106,13 +110,18 @@ impl Part {
     }
 }
 
+type Tickets = mpsc::Receiver<(String, Ticket)>;
+
 pub struct Engine {
     pub client: Client,
     parts: Vec<Part>,
     /// The store of an embedded engine, and the open folder through which its socket is named.
     local: Option<(PathBuf, File)>,
+    /// What the worker of an embedded engine needs, until it has one.
+    for_a_worker: Mutex<Option<(Client, Tickets)>>,
 }
 
+#[derive(Clone)]
 pub struct Embedded {
     limits: Limits,
     /// `None` to look at runs without working on them.
@@ -131,6 +140,10 @@ impl Embedded {
         variables: BTreeMap::new(),
     };
 
+    pub fn without_a_worker(&self) -> Self {
+        Self { slots: None, ..self.clone() }
+    }
+
     pub fn working(args: &EngineArgs) -> Self {
         Self {
             limits: args.limits.limits(),
@@ -144,7 +157,7 @@ impl Embedded {
 
 impl Engine {
     pub fn remote(client: Client) -> Self {
-        Self { client, parts: Vec::new(), local: None }
+        Self { client, parts: Vec::new(), local: None, for_a_worker: Mutex::default() }
     }
 
     /// The server, or else an embedded engine. The same key leads to the same store, and so to the same runs.
@@ -236,9 +249,13 @@ impl Engine {
         if let Some(client) = global.remote()? {
             return Ok(Self::remote(client));
         }
+        Self::local(&Self::store_of_run(id)?, embedded).await
+    }
+
+    pub fn store_of_run(id: &str) -> Result<String> {
         let runs = home()?.join("runs");
         match store_tag_of(id).filter(|tag| runs.join(tag).is_dir()) {
-            Some(tag) => Self::local(tag, embedded).await,
+            Some(tag) => Ok(tag.to_owned()),
             None => Err(Error::input(format!(
                 "there is no run {id:?} in {}; for a run on a server, set --server or DROVEWAY_SERVER",
                 runs.display()
@@ -278,11 +295,7 @@ impl Engine {
                 if client.describe().await?.workers == 0 {
                     return Err(Error::unavailable(format!("another process is using {}", data.display())));
                 }
-                Ok(Self {
-                    client: client.with_patience(Duration::ZERO),
-                    parts: Vec::new(),
-                    local: Some((data.clone(), folder)),
-                })
+                Ok(Self { local: Some((data.clone(), folder)), ..Self::remote(client.with_patience(Duration::ZERO)) })
             };
             match joined.await {
                 Err(_) if began.elapsed() < Duration::from_secs(15) => {
@@ -293,12 +306,7 @@ impl Engine {
         }
     }
 
-    async fn embed(
-        data: PathBuf,
-        coordinator: Coordinator,
-        embedded: &Embedded,
-        tickets: mpsc::Receiver<(String, Ticket)>,
-    ) -> Result<Self> {
+    async fn embed(data: PathBuf, coordinator: Coordinator, embedded: &Embedded, tickets: Tickets) -> Result<Self> {
         let (socket, folder) = socket_in(&data)?;
         // Left by an engine that was killed; the store's lock shows that none runs now.
         let _ = std::fs::remove_file(&socket);
@@ -309,22 +317,31 @@ impl Engine {
                 Client::new(&format!("unix:{socket}"), &read_token(&data.join(file))?)?.with_patience(Duration::ZERO),
             )
         };
-        let mut parts = vec![Part::spawn(|stop| coordinator.serve(Listener::Unix(listener), None, stop))];
-        if let Some(slots) = embedded.slots {
-            crate::descriptors::allow_many_files();
-            let settings = droveway_worker::Settings {
-                slots,
-                volumes: embedded.volumes.clone(),
-                allow_net: embedded.allow_net.clone(),
-                variables: embedded.variables.clone(),
-                ..local_worker(data.join("worker"))?
-            };
-            let worker =
-                Worker::start(settings, connect(WORKER_TOKEN_FILE)?, droveway_worker::Transport::InProcess(tickets))
-                    .await?;
-            parts.push(Part::spawn(|stop| worker.run(stop)));
-        }
-        Ok(Self { client: connect(ADMIN_TOKEN_FILE)?, parts, local: Some((data, folder)) })
+        let mut engine = Self {
+            client: connect(ADMIN_TOKEN_FILE)?,
+            for_a_worker: Mutex::new(Some((connect(WORKER_TOKEN_FILE)?, tickets))),
+            parts: vec![Part::spawn(|stop| coordinator.serve(Listener::Unix(listener), None, stop))],
+            local: Some((data, folder)),
+        };
+        let worker = engine.start_worker(embedded).await?;
+        engine.parts.extend(worker);
+        Ok(engine)
+    }
+
+    /// `None` if it is to have none, or has had one. The caller stops it before it closes the engine.
+    pub async fn start_worker(&self, embedded: &Embedded) -> Result<Option<Part>> {
+        let (Some(slots), Some((data, _))) = (embedded.slots, &self.local) else { return Ok(None) };
+        let Some((client, tickets)) = self.for_a_worker.lock().await.take() else { return Ok(None) };
+        crate::descriptors::allow_many_files();
+        let settings = droveway_worker::Settings {
+            slots,
+            volumes: embedded.volumes.clone(),
+            allow_net: embedded.allow_net.clone(),
+            variables: embedded.variables.clone(),
+            ..local_worker(data.join("worker"))?
+        };
+        let worker = Worker::start(settings, client, droveway_worker::Transport::InProcess(tickets)).await?;
+        Ok(Some(Part::spawn(|stop| worker.run(stop))))
     }
 
     /// Stops what was started in this process, and passes on how the command went.
@@ -360,6 +377,7 @@ pub fn local_worker(data: PathBuf) -> Result<droveway_worker::Settings> {
         allow_net: Vec::new(),
         variables: BTreeMap::new(),
         model_namespaces: vec!["*".to_owned()],
+        indexes: droveway_worker::IndexChoice::OfThisHost,
         http: None,
         grace: Duration::ZERO,
     })
@@ -389,7 +407,7 @@ pub fn local_stores() -> Result<Vec<String>> {
 
 /// Removes the local stores whose runs have ended, and that no command has written to for a month. What cannot be
 /// removed is tried again next time.
-async fn remove_old_stores() {
+pub async fn remove_old_stores() {
     let stores = home().ok().and_then(|home| std::fs::read_dir(home.join("runs")).ok());
     for store in stores.into_iter().flatten().flatten() {
         let written = store.path().join("store/db").metadata().and_then(|file| file.modified());

@@ -22,7 +22,14 @@ pub enum Error {
     Exited(u8),
     Interrupted,
     Input(String),
+    OverQuota(String),
+    Denied(String),
     Workflow(Invalid),
+    /// An image as code cannot be built.
+    Build {
+        node: String,
+        cause: String,
+    },
     Unavailable(String),
     /// Whoever read stdout has had enough.
     OutputClosed,
@@ -37,10 +44,16 @@ impl Error {
         Self::Unavailable(message.to_string())
     }
 
+    pub fn needs_a_server() -> Self {
+        Self::input("this command needs a coordinator: set --server or DROVEWAY_SERVER. `droveway dev` starts one.")
+    }
+
     pub fn within(self, place: &str) -> Self {
         match self {
             Self::Input(message) => Self::Input(format!("{place}: {message}")),
             Self::Unavailable(message) => Self::Unavailable(format!("{place}: {message}")),
+            Self::OverQuota(message) => Self::OverQuota(format!("{place}: {message}")),
+            Self::Denied(message) => Self::Denied(format!("{place}: {message}")),
             other => other,
         }
     }
@@ -51,8 +64,8 @@ impl Error {
             Self::OutputClosed => 0,
             Self::Exited(status) => status,
             Self::Failed | Self::Interrupted => 1,
-            Self::Input(_) | Self::Workflow(_) => 2,
-            Self::Unavailable(_) => 3,
+            Self::Input(_) | Self::OverQuota(_) | Self::Workflow(_) | Self::Build { .. } => 2,
+            Self::Unavailable(_) | Self::Denied(_) => 3,
         })
     }
 
@@ -61,7 +74,9 @@ impl Error {
         match self {
             Self::Failed | Self::Exited(_) | Self::OutputClosed => {}
             Self::Interrupted => tell!("interrupted"),
-            Self::Input(message) | Self::Unavailable(message) => tell!("{error} {}", plain(message)),
+            Self::Input(_) | Self::OverQuota(_) | Self::Denied(_) | Self::Unavailable(_) | Self::Build { .. } => {
+                tell!("{error} {}", plain(&self.to_string()))
+            }
             Self::Workflow(invalid) => {
                 for problem in &invalid.problems {
                     let (line, column) = invalid.position(problem);
@@ -104,8 +119,11 @@ fn snippet(invalid: &Invalid, problem: &droveway_workflow::Problem) -> String {
 impl Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::Input(message) | Self::Unavailable(message) => f.write_str(message),
+            Self::Input(message) | Self::OverQuota(message) | Self::Denied(message) | Self::Unavailable(message) => {
+                f.write_str(message)
+            }
             Self::Workflow(invalid) => invalid.fmt(f),
+            Self::Build { node, cause } => write!(f, "the image of `{node}`: {cause}"),
             Self::Failed | Self::Exited(_) | Self::Interrupted | Self::OutputClosed => write!(f, "{self:?}"),
         }
     }
@@ -121,8 +139,9 @@ impl From<droveway_proto::Error> for Error {
     fn from(error: droveway_proto::Error) -> Self {
         use droveway_proto::Error::*;
         match error {
-            Invalid(message) | NotFound(message) | OverQuota(message) => Self::Input(message),
-            Denied(message) => Self::Unavailable(format!("{message}; --token-file or DROVEWAY_TOKEN gives the token")),
+            Invalid(message) | NotFound(message) => Self::Input(message),
+            OverQuota(message) => Self::OverQuota(message),
+            Denied(message) => Self::Denied(format!("{message}; --token-file or DROVEWAY_TOKEN gives the token")),
             Unreachable { ref cause, .. } if cause.contains("certificate") => Self::Unavailable(format!(
                 "{error}\n--tls-ca or DROVEWAY_TLS_CA names the authority to trust, and the certificate must name the server's host."
             )),

@@ -16,19 +16,21 @@ pub fn store() -> Result<ImageStore> {
     Ok(ImageStore::open(&home()?.join("images"))?)
 }
 
+/// `None` unless the store has all of it.
+pub fn whole(store: &ImageStore, name: &str) -> Result<Option<Image>> {
+    Ok(store.named(name)?.filter(|image| store.missing(&image.digest).is_ok_and(|missing| missing.is_empty())))
+}
+
 /// Paths are relative to `folder`. A built-in image is built, and a registry's is pulled, unless the store has it.
 pub async fn resolve(store: &ImageStore, name: &str, folder: &Path, platform: &Platform) -> Result<Image> {
     if without_transport(name).is_some() {
         return import(store, name, folder, platform).await;
     }
     let is_reference = name.contains(['/', ':', '@']);
-    let image = match store
-        .named(name)?
-        .filter(|image| store.missing(&image.digest).is_ok_and(|missing| missing.is_empty()))
-    {
+    let image = match whole(store, name)? {
         Some(image) if image.platform == *platform || !is_reference => image,
         _ if is_reference => pull(store, name, name, platform).await?,
-        _ if built_in_names().contains(&name) => build(store, name, false, &Extras::default()).await?,
+        _ if recipes::is_built_in(name) => build(store, name, false, &Extras::default()).await?,
         // Taking any word for a name on Docker Hub would run a stranger's image after a slip of the finger.
         _ => {
             let mut known: Vec<String> = store.names()?.into_keys().chain(built_in_names().map(String::from)).collect();

@@ -2,6 +2,7 @@
 
 mod args;
 mod batch;
+mod builds;
 mod commands;
 mod descriptors;
 mod dotenv;

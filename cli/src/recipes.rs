@@ -19,8 +19,20 @@ const PYTHON_PACKAGES: [&str; 3] = ["python3", "libc-bin", "ca-certificates"];
 // Unbuffered, so that what a task prints reaches its live log.
 const PYTHON_ENV: &[&str] = &["LANG=C.UTF-8", "PYTHONUNBUFFERED=1", "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"];
 
-pub fn built_in_names() -> [&'static str; 5] {
-    ["base", "python", "airalogy", "office", "agent"]
+/// After the name of a built-in image, it names the same on a whole Debian, with apt and, beside Python, pip.
+const FULL: &str = "-full";
+
+pub fn built_in_names() -> [&'static str; 6] {
+    ["base", "python", "airalogy", "airalogy-science", "office", "agent"]
+}
+
+pub fn is_built_in(name: &str) -> bool {
+    built_in_names().contains(&name.strip_suffix(FULL).unwrap_or(name))
+}
+
+/// The image that stands in for the `from` of an image as code.
+pub fn to_build_on(name: &str) -> String {
+    if built_in_names().contains(&name) { format!("{name}{FULL}") } else { name.to_owned() }
 }
 
 #[derive(clap::Args, Default)]
@@ -40,7 +52,7 @@ pub async fn build(store: &ImageStore, name: &str, extras: &Extras, progress: im
     if extras.science && name != "airalogy" {
         return Err(Error::input("--science is for the image airalogy"));
     }
-    if built_in_names().contains(&name) != (extras.apt.is_empty() && extras.pip.is_empty()) {
+    if is_built_in(name) != (extras.apt.is_empty() && extras.pip.is_empty()) {
         return Err(Error::input(format!(
             "name one of {}; or give a name of your own, with --apt or --pip",
             built_in_names().join(", ")
@@ -49,15 +61,18 @@ pub async fn build(store: &ImageStore, name: &str, extras: &Extras, progress: im
     let own: Vec<&str> =
         PYTHON_PACKAGES.into_iter().chain(["libstdc++6"]).chain(extras.apt.iter().map(String::as_str)).collect();
     let scratch = store.scratch_dir()?;
-    let base = Recipe { packages: &["tzdata"], setup: text!("base.sh"), env: &["LANG=C.UTF-8"], files: None };
+    let has_apt = is_built_in(name) && name.ends_with(FULL);
+    let name = if has_apt { name.trim_end_matches(FULL) } else { name };
+    let base = Recipe { packages: &["tzdata"], setup: text!("base.sh"), env: &["LANG=C.UTF-8"], files: None, has_apt };
     let python = concat!(text!("base.sh"), text!("python.sh"));
-    let python = Recipe { packages: &PYTHON_PACKAGES, setup: python, env: PYTHON_ENV, files: None };
+    let python = Recipe { packages: &PYTHON_PACKAGES, setup: python, env: PYTHON_ENV, ..base };
     let recipe = match name {
         "base" => base,
         "python" => python,
-        "airalogy" => {
+        "airalogy" | "airalogy-science" => {
             progress("fetching Python packages");
-            let lists = [text!("airalogy.txt"), if extras.science { text!("airalogy-science.txt") } else { "" }];
+            let has_science = extras.science || name == "airalogy-science";
+            let lists = [text!("airalogy.txt"), if has_science { text!("airalogy-science.txt") } else { "" }];
             install_wheels(
                 scratch.path(),
                 lists.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#')).collect(),
@@ -82,7 +97,14 @@ pub async fn build(store: &ImageStore, name: &str, extras: &Extras, progress: im
             Recipe { packages: &own, setup, files: Some(scratch.path()), ..python }
         }
     };
-    Ok(store.build(&recipe, progress).await?)
+    let mut packages = recipe.packages.to_vec();
+    let mut setup = recipe.setup.to_owned();
+    if has_apt && packages.contains(&"python3") {
+        packages.push("python3-pip-whl");
+        setup += text!("pip.sh");
+    }
+    packages.extend(has_apt.then_some("ca-certificates"));
+    Ok(store.build(&Recipe { packages: &packages, setup: &setup, ..recipe }, progress).await?)
 }
 
 /// The host's pip knows its mirrors and authorities. It fetches for the image's Python, and runs no package's code.

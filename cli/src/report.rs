@@ -201,7 +201,7 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
     Ok(())
 }
 
-async fn log_tail(client: &Client, run: &Run, node: &Node) -> Result<String> {
+pub async fn log_tail(client: &Client, run: &Run, node: &Node) -> Result<String> {
     let mut chunks =
         client.logs(LogsRequest { id: run.id().to_owned(), path: node.path.clone(), ..LogsRequest::default() }).await?;
     let mut tail = VecDeque::new();

@@ -135,6 +135,10 @@ pub async fn outputs(client: &Client, run: &Run) -> Result<String> {
 }
 
 pub async fn print_json(client: &Client, run: &Run) -> Result<()> {
+    print(run_json(client, run).await?)
+}
+
+pub async fn run_json(client: &Client, run: &Run) -> Result<String> {
     let inputs = if run.inputs.is_some() { Some(raw(client, run.inputs.as_ref()).await?) } else { None };
     let line = RunJson {
         inputs,
@@ -146,5 +150,5 @@ pub async fn print_json(client: &Client, run: &Run) -> Result<()> {
         nested: nodes_json(client, &run.nested).await?,
         warnings: &run.warnings,
     };
-    print(serde_json::to_string(&line).map_err(Error::unavailable)?)
+    serde_json::to_string(&line).map_err(Error::unavailable)
 }

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use droveway_coordinator::workflow_limits;
 use droveway_proto::v1::{self, Limits};
 use droveway_sandbox::{ImageStore, Platform};
-use droveway_workflow::{Workflow, json};
+use droveway_workflow::recipe::Recipe;
+use droveway_workflow::{Node, Workflow, json};
 use serde_json::{Map, Value};
 
 use crate::args::{EngineArgs, Given};
+use crate::builds::Builder;
 use crate::engine::{Engine, home};
 use crate::output::{spinner, tell};
 use crate::{Error, Result, images, source};
@@ -155,8 +157,15 @@ impl WorkflowFile {
         Some(file.strip_prefix(folder).ok()?.to_str()?.to_owned())
     }
 
-    /// No other worker will come to the embedded engine, so a task without its volume would wait for ever.
-    pub fn check_volumes(&self, args: &EngineArgs) -> Result<()> {
+    /// The embedded engine has no stored workflows, and no other worker will come to it with a volume.
+    pub fn check_without_a_server(&self, args: &EngineArgs) -> Result<()> {
+        if let Some((node, call)) = self.workflow.calls().next() {
+            return Err(Error::needs_a_server().within(&format!(
+                "`{}` calls the stored workflow {}",
+                node.id(),
+                call.workflow
+            )));
+        }
         match self.workflow.volumes().into_iter().find(|wanted| !args.volumes.iter().any(|(name, _)| name == wanted)) {
             Some(name) => {
                 Err(Error::input(format!("the workflow needs the volume `{name}`; offer it with --volume {name}=DIR")))
@@ -176,14 +185,29 @@ impl WorkflowFile {
             let folder = self.folder.clone();
             let home = home()?;
             let limit = limits.source_bytes;
-            let packed = tokio::task::spawn_blocking(move || source::pack(&folder, &home, limit)).await??;
+            let pack = if self.workflow.has_python() { source::pack_python } else { source::pack };
+            let packed = tokio::task::spawn_blocking(move || pack(&folder, &home, limit)).await??;
             submitted.source = engine.client.upload_file(packed.archive.path()).await?.digest;
             submitted.warnings.extend(packed.warnings("/src"));
         }
         for name in self.workflow.images() {
-            submitted.images.insert(name.to_owned(), pin_image(engine, name, &self.folder, platform).await?);
+            let digest = match Recipe::of_name(name).zip(self.workflow.user_of_image(name)) {
+                Some((recipe, node)) => self.build_image(engine, &recipe, node, platform).await?,
+                None => pin_image(engine, name, &self.folder, platform).await?,
+            };
+            submitted.images.insert(name.to_owned(), digest);
         }
         Ok(submitted)
+    }
+
+    async fn build_image(&self, engine: &Engine, recipe: &Recipe, node: &Node, platform: &Platform) -> Result<String> {
+        let queue = Some(node.fixed_demand().queue).filter(|queue| !queue.is_empty());
+        let builder = Builder { engine, store: images::store()?, queue: queue.unwrap_or_else(|| "default".to_owned()) };
+        match builder.build(recipe, &self.folder, platform).await {
+            Ok(image) => Ok(image.digest.to_string()),
+            Err(Error::Input(cause)) => Err(Error::Build { node: node.id().to_owned(), cause }),
+            Err(error) => Err(error.within(&format!("the image of `{}`", node.id()))),
+        }
     }
 }
 

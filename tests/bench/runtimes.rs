@@ -85,8 +85,38 @@ async fn documents(cluster: &Cluster) {
     }
 }
 
+/// Each is a chain of tasks, and the peer is a `run` node that starts the same interpreter and does nothing.
+async fn python_tasks(cluster: &Cluster) {
+    let ((image, _), client) = (pushed(cluster, "python"), cluster.client());
+    cluster.write("steps/steps.py", "from droveway import task\n\n@task\ndef add(n: int) -> int:\n    return n + 1\n");
+    tool(&cluster.path("project/steps"), &["tar", "-cf", "../steps.tar", "."]);
+    let source = client.upload_file(&cluster.path("project/steps.tar")).await.unwrap().digest;
+    let repeat = json!({"state": 0, "until": format!("${{{{ state == {CALLS} }}}}"), "max": CALLS});
+    let task = json!({"python": "steps:add", "with": {"n": "${{ state }}"}, "loop": repeat});
+    let mut bare = json!({"run": ["python3", "-c", "pass"], "image": "python", "loop": repeat});
+    bare["loop"]["update"] = json!("${{ state + 1 }}");
+    let mut times = [Vec::new(), Vec::new()];
+    for (side, node) in [task, bare].iter().enumerate().cycle().take(2 * (ROUNDS + 1)) {
+        let text = json!({"nodes": {"a": node}}).to_string();
+        let images = [("python".to_owned(), image.clone())].into();
+        let workflow = Workflow { images, source: source.clone(), ..Workflow::from_text(text) };
+        let chain = async {
+            let run = client.execute(&workflow, &json!({})).await.unwrap();
+            assert_eq!(client.json(run.nodes[0].output.as_ref()).await.unwrap(), CALLS, "{run:?}");
+        };
+        times[side].push(seconds(chain).await * 1000.0 / CALLS as f64);
+    }
+    // The first round has fetched the image.
+    let [task, bare] = times.map(|times| median(times[1..].to_vec()));
+    println!(
+        "{:44}{task:>11.1} ms{bare:>11.1} ms{:>+8.1} ms",
+        "a Python task, against a bare interpreter",
+        task - bare
+    );
+}
+
 pub async fn run(wanted: &impl Fn(&str) -> bool) {
-    if !wanted("assign") && !wanted("documents") {
+    if !["assign", "documents", "python"].into_iter().any(wanted) {
         return;
     }
     let cluster = cluster();
@@ -97,5 +127,8 @@ pub async fn run(wanted: &impl Fn(&str) -> bool) {
     }
     if wanted("documents") {
         documents(&cluster).await;
+    }
+    if wanted("python") {
+        python_tasks(&cluster).await;
     }
 }

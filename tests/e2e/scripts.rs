@@ -168,3 +168,24 @@ letter.save("letter.docx")"#;
     tool(&project, &["soffice", &profile, "--headless", "--convert-to", "pdf", "new.docx"]);
     assert_eq!(tool(&project, &["pdftotext", "new.pdf", "-"]).trim(), "Dear Madam, welcome");
 }
+
+#[test]
+fn a_script_times_itself_streams_a_deck_and_protects_a_sheet() {
+    let place = place();
+    place.write("a.png", "picture");
+    let code = "const began = process.hrtime(), deck = new PptxGenJS();
+        deck.addSlide().addImage({path: require.resolve('./a.png')});
+        const pictures = (await JSZip.loadAsync(await deck.stream())).file(/png$/).length;
+        const sheet = new ExcelJS.Workbook().addWorksheet('S');
+        await sheet.protect('word');
+        const [seconds, nanoseconds] = process.hrtime(began);
+        return {...sheet.sheetProtection, pictures, has_passed: seconds + nanoseconds > 0}";
+    let got = script(&place, code, &["--timeout", "100"]).ok().json()["result"].take();
+    assert_eq!((&got["pictures"], &got["has_passed"]), (&json!(1), &json!(true)));
+    let check = "import base64, hashlib, json, sys
+got = json.loads(sys.argv[1])
+key = hashlib.sha512(base64.b64decode(got['saltValue']) + 'word'.encode('utf-16le')).digest()
+for n in range(100000): key = hashlib.sha512(key + n.to_bytes(4, 'little')).digest()
+assert (got['spinCount'], base64.b64decode(got['hashValue'])) == (100000, key)";
+    tool(&place.path("project"), &["python3", "-c", check, &got.to_string()]);
+}

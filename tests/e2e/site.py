@@ -28,7 +28,10 @@ class Site(BaseHTTPRequestHandler):
                 "type": self.headers.get("Content-Type"),
             }
         ).encode()
-        if url.path == "/redirect":
+        # As RFC 9112, section 3.2, requires of a server.
+        if len(self.headers.get_all("Host", [])) != 1:
+            status = 400
+        elif url.path == "/redirect":
             status, headers = 302, {"Location": query.get("to", self.path)}
         elif url.path == "/refuse":
             status, body = 503, f"no use for {self.headers.get('X-Key')}".encode()

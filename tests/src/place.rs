@@ -157,10 +157,18 @@ impl Place {
 
     /// With more variables, and a short text on stdin.
     pub fn cli_with(&self, env: &[(&str, &str)], stdin: &str, args: &[&str]) -> Ran {
+        self.run_to_its_end(env, stdin, self.argv(args))
+    }
+
+    /// Any other program, as the same user.
+    pub fn program(&self, argv: &[&str]) -> Ran {
+        self.run_to_its_end(&[], "", [self.prefix.clone(), words(argv)].concat())
+    }
+
+    fn run_to_its_end(&self, env: &[(&str, &str)], stdin: &str, argv: Vec<String>) -> Ran {
         let (reader, mut writer) = std::io::pipe().unwrap();
         writer.write_all(stdin.as_bytes()).map(|()| drop(writer)).unwrap();
-        let argv =
-            [words(&["timeout", "--signal=KILL", &(2 * PATIENCE.as_secs()).to_string()]), self.argv(args)].concat();
+        let argv = [words(&["timeout", "--signal=KILL", &(2 * PATIENCE.as_secs()).to_string()]), argv].concat();
         let output = self.command(&argv).envs(env.iter().copied()).stdin(reader).output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }

@@ -7,6 +7,7 @@ mod egress;
 mod failures;
 mod http;
 mod images;
+mod indexes;
 mod lease;
 mod linking;
 mod live_log;
@@ -38,6 +39,7 @@ use ipnet::IpNet;
 pub use attempt::{DebugContainer, DebugRequest};
 pub use debugger::Debugger;
 pub use images::ImageCache;
+pub use indexes::{IndexChoice, Indexes};
 pub use tickets::Transport;
 
 use crate::attempt::resident::{self, PoolKey, Resident};
@@ -88,6 +90,7 @@ pub struct Settings {
     pub variables: BTreeMap<String, String>,
     /// The namespaces that those serve. `*` is all.
     pub model_namespaces: Vec<String>,
+    pub indexes: IndexChoice,
     /// How long its tasks may go on once it is told to shut down.
     pub grace: Duration,
     /// For `/metrics`, `/healthz` and `/readyz`.
@@ -107,6 +110,7 @@ struct Shared {
     opened: Arc<[IpNet]>,
     variables: BTreeMap<String, String>,
     model_namespaces: Vec<String>,
+    indexes: IndexChoice,
     volumes: BTreeMap<String, PathBuf>,
     metrics: Metrics,
 }
@@ -141,6 +145,7 @@ impl Shared {
             opened: settings.allow_net.as_slice().into(),
             variables: settings.variables.clone(),
             model_namespaces: settings.model_namespaces.clone(),
+            indexes: settings.indexes.clone(),
             volumes: volumes.clone(),
             metrics: Metrics::new(*slots).map_err(|cause| Error::Metrics(cause.to_string()))?,
         }))

@@ -57,6 +57,18 @@ impl Workflow {
         self.all_nodes().flat_map(Node::images).map(String::as_str).chain(of_services).collect()
     }
 
+    /// A node that runs in this image, or has a service that does.
+    pub fn user_of_image(&self, name: &str) -> Option<&Node> {
+        let uses_it = |node: &&Node| {
+            node.images().iter().any(|image| image == name) || node.service_images().any(|(_, image)| image == name)
+        };
+        self.all_nodes().filter(uses_it).last()
+    }
+
+    pub fn has_python(&self) -> bool {
+        self.all_nodes().any(|node| node.kind_name == "python")
+    }
+
     /// Each node that calls a stored workflow, at any depth.
     pub fn calls(&self) -> impl Iterator<Item = (&Node, &Call)> {
         self.all_nodes().filter_map(|node| Some((node, node.kind.call()?)))
@@ -226,7 +238,7 @@ impl Node {
         self.kind.call().map(|call| &*call.workflow)
     }
 
-    pub(crate) fn fixed_demand(&self) -> Demand {
+    pub fn fixed_demand(&self) -> Demand {
         let reserved = |part| self.kind.program().map_or(0, |program| program.reserved(part));
         Demand {
             queue: self.queue.fixed().cloned().unwrap_or_default(),

@@ -9,6 +9,7 @@ pub mod code {
     pub const CONFIG: &str = "config";
     pub const DAMAGED: &str = "damaged";
     pub const EGRESS: &str = "egress";
+    pub const EXCEPTION: &str = "exception";
     pub const EXIT: &str = "exit";
     pub const EXPRESSION: &str = "expression";
     pub const HTTP: &str = "http";

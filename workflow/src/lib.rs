@@ -20,6 +20,7 @@ pub mod network;
 mod outline;
 mod parse;
 pub mod path;
+pub mod recipe;
 mod retry;
 mod schedule;
 mod selection;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::network::Rule;
+use crate::recipe::Steps;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,7 +17,11 @@ pub enum Task {
     /// Its `argv` follows the image's ENTRYPOINT.
     Args(Program),
     Shell(Shell),
+    /// The input holds the function's arguments.
+    Python(Python),
     Script(Script),
+    /// Its archive is a layer.
+    Build(Build),
     /// The input is the body.
     Http(Http),
     /// For these two, the input holds the node's arguments.
@@ -35,6 +40,8 @@ impl Task {
             | Self::Script(Script { container, .. })
             | Self::Agentic(Agentic { container, .. })
             | Self::Protocol(Airalogy { container, .. })
+            | Self::Python(Python { container, .. })
+            | Self::Build(Build { container, .. })
             | Self::Aimd(Airalogy { container, .. }) => Some(container),
             Self::Echo | Self::Http(_) => None,
         }
@@ -49,6 +56,8 @@ impl Task {
             | Self::Script(Script { container, .. })
             | Self::Agentic(Agentic { container, .. })
             | Self::Protocol(Airalogy { container, .. })
+            | Self::Python(Python { container, .. })
+            | Self::Build(Build { container, .. })
             | Self::Aimd(Airalogy { container, .. }) => {
                 container.resources = Resources::default();
                 container.timeout = None;
@@ -130,6 +139,19 @@ pub struct Program {
 pub struct Shell {
     pub script: String,
     pub capture: Option<Capture>,
+    pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Python {
+    /// `[FOLDER/]MODULE:FUNCTION`.
+    pub function: String,
+    pub container: Container,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    pub steps: Steps,
     pub container: Container,
 }
 

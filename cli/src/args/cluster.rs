@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_coordinator::DatabaseUrl;
-use droveway_worker::ImageCache;
+use droveway_worker::{ImageCache, IndexChoice, Indexes};
 use ipnet::IpNet;
+use url::Url;
 
 use super::{range, slots, usual_slots, volume};
 use crate::limits::LimitArgs;
@@ -172,6 +174,52 @@ pub struct OfferArgs {
     /// A namespace beside `default` that may use the worker's model and MCP keys, or `*`; give it once for each
     #[arg(long = "model-namespace", env = "DROVEWAY_MODEL_NAMESPACES", value_delimiter = ',', value_name = "NAME")]
     pub model_namespaces: Vec<String>,
+    #[command(flatten)]
+    pub indexes: IndexArgs,
+}
+
+/// Where the builds of images get their packages. Each of these hosts is open to a build, even at a private address.
+#[derive(clap::Args)]
+pub struct IndexArgs {
+    /// For builds: pip's index, in place of PyPI; give it again for each extra one
+    #[arg(
+        long = "pip-index",
+        env = "DROVEWAY_PIP_INDEX",
+        hide_env_values = true,
+        value_delimiter = ' ',
+        value_name = "URL"
+    )]
+    pip: Vec<Url>,
+    /// For builds: a mirror of Debian's archive
+    #[arg(long, env = "DROVEWAY_DEBIAN_MIRROR", hide_env_values = true, value_name = "URL")]
+    debian_mirror: Option<Url>,
+    /// For builds: a line of sources.list, in place of the image's sources; give it once for each
+    #[arg(long = "apt-source", env = "DROVEWAY_APT_SOURCE", hide_env_values = true, value_name = "LINE")]
+    apt_sources: Vec<String>,
+    /// For builds: an HTTP proxy for pip and apt
+    #[arg(long, env = "DROVEWAY_INDEX_PROXY", hide_env_values = true, value_name = "URL")]
+    index_proxy: Option<Url>,
+}
+
+impl IndexArgs {
+    pub fn are_given(&self) -> bool {
+        !self.pip.is_empty()
+            || !self.apt_sources.is_empty()
+            || self.debian_mirror.is_some()
+            || self.index_proxy.is_some()
+    }
+
+    fn choice(&self) -> IndexChoice {
+        IndexChoice::Given(Arc::new(Indexes {
+            pip_index: self.pip.first().cloned(),
+            pip_extra_indexes: self.pip.iter().skip(1).cloned().collect(),
+            apt_sources: self.apt_sources.clone(),
+            debian_mirror: self.debian_mirror.clone(),
+            pip_proxy: self.index_proxy.clone(),
+            apt_proxy: self.index_proxy.clone(),
+            ..Indexes::default()
+        }))
+    }
 }
 
 impl OfferArgs {
@@ -192,6 +240,7 @@ impl OfferArgs {
             allow_net: self.allow_net.clone(),
             variables: crate::engine::model_settings(),
             model_namespaces: self.model_namespaces.iter().cloned().chain(["default".to_owned()]).collect(),
+            indexes: self.indexes.choice(),
             grace,
             http: None,
         }

@@ -192,6 +192,9 @@ pub enum Command {
     Schema,
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Serve the calls of an SDK, until stdin ends
+    #[command(hide = true)]
+    Bridge(EngineArgs),
     /// Say what this host supports
     Doctor(StoreArgs),
     /// Build, import, pull, list and prune images
@@ -344,7 +347,7 @@ pub struct RunArgs {
     pub engine: EngineArgs,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Given {
     /// An input: text if its type is string, else JSON
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = pair)]

@@ -46,24 +46,35 @@ pub async fn protocol(global: &Global, command: ProtocolCommand, args: &CallArgs
             (dir, Call::ImportRecords { arguments })
         }
     };
+    check_package(&dir)?;
+    perform(global, &dir, call, options(args)?, args).await
+}
+
+pub fn check_package(dir: &Path) -> Result<()> {
     if !dir.is_dir() {
         return Err(Error::input(format!("protocol_path must be a directory: {}", dir.display())));
     }
     if !dir.join("protocol.aimd").is_file() {
         return Err(Error::input(format!("protocol.aimd not found in protocol_path: {}", dir.display())));
     }
-    perform(global, &dir, call, options(args)?, args).await
+    Ok(())
 }
 
-pub async fn aimd(global: &Global, command: AimdCommand, args: &CallArgs) -> Result<()> {
-    let (AimdCommand::Run { path, .. } | AimdCommand::Transition { path, .. } | AimdCommand::Check { path }) = &command;
-    let options = options(args)?;
-    let file = if path.is_dir() { path.join(USUAL_FILE) } else { path.clone() };
+/// Returns the workflow's file too.
+pub fn read_workflow(path: &Path, options: &Options) -> Result<(PathBuf, Definition)> {
+    let file = if path.is_dir() { path.join(USUAL_FILE) } else { path.to_owned() };
     if !file.is_file() {
         return Err(Error::input(format!("workflow_path must be a workflow file: {}", path.display())));
     }
     let id = options.engine.get("workflowId").and_then(Value::as_str);
     let definition = Definition::read(&read_text(&file, Limits::USUAL.workflow_bytes)?, id).map_err(Error::input)?;
+    Ok((file, definition))
+}
+
+pub async fn aimd(global: &Global, command: AimdCommand, args: &CallArgs) -> Result<()> {
+    let (AimdCommand::Run { path, .. } | AimdCommand::Transition { path, .. } | AimdCommand::Check { path }) = &command;
+    let options = options(args)?;
+    let (file, definition) = read_workflow(path, &options)?;
     let records = |file: &Option<PathBuf>| object(file.as_deref()).map(Value::from);
     let call = match &command {
         AimdCommand::Check { .. } => return show(global, json!(definition)),
@@ -108,18 +119,23 @@ fn options(args: &CallArgs) -> Result<Options> {
     options
         .engine
         .extend(given.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)));
+    check_numbers(&options).map(|()| options)
+}
+
+pub fn check_numbers(options: &Options) -> Result<()> {
     for (key, least) in [("timeout", 0.001), ("memoryMib", 1.0), ("cpus", 0.01)] {
         if options.engine.get(key).is_some_and(|value| !value.is_null() && value.as_f64().is_none_or(|n| n < least)) {
             return Err(Error::input(format!("the option {key} must be a number of at least {least}")));
         }
     }
-    Ok(options)
+    Ok(())
 }
 
-fn image(args: &CallArgs, options: &Options) -> Result<String> {
+/// `given` goes before the options.
+pub fn image(given: Option<&str>, options: &Options) -> Result<String> {
     let option = |key| options.engine.get(key).and_then(Value::as_str);
     let is_layout = |path: &str| Path::new(path).join("oci-layout").is_file();
-    match (args.image.as_deref(), option("rootfsPath")) {
+    match (given, option("rootfsPath")) {
         (Some(path), _) | (None, Some(path)) if is_layout(path) => Ok(format!("oci:{path}")),
         (None, Some(path)) => Err(Error::input(format!("rootfs_path must be an OCI layout directory: {path}"))),
         (given, _) => Ok(given.or(option("image")).unwrap_or("airalogy").to_owned()),
@@ -127,7 +143,7 @@ fn image(args: &CallArgs, options: &Options) -> Result<String> {
 }
 
 async fn perform(global: &Global, path: &Path, call: Call, options: Options, args: &CallArgs) -> Result<()> {
-    let image = image(args, &options)?;
+    let image = image(args.image.as_deref(), &options)?;
     with_engine(global, &args.engine, async |engine, _| {
         let start = async {
             let digest = pin_image(engine, &image, Path::new(""), &args.engine.platform).await?;
@@ -136,16 +152,17 @@ async fn perform(global: &Global, path: &Path, call: Call, options: Options, arg
         let started = interruptible(start).await?;
         let result = cancelling_on_interruption(engine, started.id(), async { Ok(started.result().await?) }).await?;
         show(global, &result)?;
-        if options.engine.get("debug") == Some(&json!(true)) {
-            let file = options.engine.get("logFile").and_then(Value::as_str).unwrap_or("protocol_debug.log");
-            append_log(engine, started.id(), file).await?;
-        }
+        append_log_if_asked(engine, started.id(), &options).await?;
         if result["success"] == true { Ok(()) } else { Err(Error::Failed) }
     })
     .await
 }
 
-async fn append_log(engine: &Engine, id: &str, path: &str) -> Result<()> {
+pub async fn append_log_if_asked(engine: &Engine, id: &str, options: &Options) -> Result<()> {
+    if options.engine.get("debug") != Some(&json!(true)) {
+        return Ok(());
+    }
+    let path = options.engine.get("logFile").and_then(Value::as_str).unwrap_or("protocol_debug.log");
     let unwritable = |cause| Error::input(format!("cannot write the log to {path}: {cause}"));
     let mut file = std::fs::File::options().create(true).append(true).open(path).map_err(unwritable)?;
     let request = LogsRequest { id: id.to_owned(), path: "call".to_owned(), ..LogsRequest::default() };

@@ -1,7 +1,7 @@
 //! Saves the files of a run.
 
 use std::io::Seek;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use droveway_proto::v1::Artifact;
 use droveway_sandbox::files::unpack_bundle;
@@ -17,22 +17,25 @@ pub async fn artifacts(global: &Global, id: &str, to: &Path) -> Result<()> {
         if artifacts.is_empty() {
             tell!("the run has no artifacts: no task left a file in /out");
         }
-        for Artifact { folder, digest, of_failure } in artifacts {
-            if !Path::new(&folder).components().all(|step| matches!(step, Component::Normal(_))) {
-                return Err(Error::unavailable(format!(
-                    "the coordinator named the folder {folder:?}, which leads outside"
-                )));
+        for artifact in artifacts {
+            if artifact.of_failure {
+                tell!("note: the task that left {} has failed, so its files may not be whole", plain(&artifact.folder));
             }
-            if of_failure {
-                tell!("note: the task that left {} has failed, so its files may not be whole", plain(&folder));
-            }
-            let target = to.join(folder);
-            unpack_artifact(client, &digest, &target).await?;
-            print(target.display())?;
+            print(save(client, &artifact, to).await?.display())?;
         }
         Ok(())
     })
     .await
+}
+
+/// Returns its own folder beneath `to`.
+pub async fn save(client: &droveway_proto::Client, artifact: &Artifact, to: &Path) -> Result<PathBuf> {
+    let Artifact { folder, digest, .. } = artifact;
+    if !Path::new(folder).components().all(|step| matches!(step, Component::Normal(_))) {
+        return Err(Error::unavailable(format!("the coordinator named the folder {folder:?}, which leads outside")));
+    }
+    let target = to.join(folder);
+    unpack_artifact(client, digest, &target).await.map(|()| target)
 }
 
 pub async fn unpack_artifact(client: &droveway_proto::Client, digest: &str, target: &Path) -> Result<()> {

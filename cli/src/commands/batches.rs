@@ -44,7 +44,7 @@ fn counts_of(batch: &Batch) -> Counts {
     batch.counts.unwrap_or_default()
 }
 
-fn as_json(batch: &Batch) -> Value {
+pub fn as_json(batch: &Batch) -> Value {
     let Counts { total, running, succeeded, failed, cancelled } = counts_of(batch);
     let group = |Failures { cause, runs, example }: &Failures| {
         let Cause { node, code, exit_code } = cause.clone().unwrap_or_default();
@@ -118,7 +118,7 @@ async fn wait(global: &Global, NamedBatch { id }: &NamedBatch, args: &EngineArgs
     if ended.status() == Status::Succeeded { Ok(()) } else { Err(Error::Failed) }
 }
 
-async fn follow(client: &Client, id: &str) -> Result<Batch> {
+pub async fn follow(client: &Client, id: &str) -> Result<Batch> {
     // A server that is not there is reported at once, and not waited for.
     let mut latest = client.get_batch(id).await?;
     let ended = |counts: Counts| counts.total - counts.running;

@@ -122,7 +122,7 @@ impl Chat<'_> {
                         _ => return Ok(()),
                     };
                     match self.obey(line.trim()).await {
-                        Err(error @ Error::Input(_)) => error.print(),
+                        Err(error @ (Error::Input(_) | Error::OverQuota(_))) => error.print(),
                         done => done?,
                     }
                     (self.is_resting, live) = (false, events(self.client, &self.target, after, true));

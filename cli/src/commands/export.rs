@@ -19,7 +19,7 @@ use crate::{Error, Result, interruptible};
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
 #[derive(Serialize)]
-struct Row<'a> {
+pub struct Row<'a> {
     position: u64,
     id: &'a str,
     status: String,
@@ -42,18 +42,23 @@ pub async fn export(global: &Global, ExportArgs { named, format, flatten }: &Exp
     .await
 }
 
+impl<'a> Row<'a> {
+    pub async fn of(client: &Client, row: &'a BatchRow) -> Result<Self> {
+        Ok(Self {
+            position: row.position,
+            id: &row.id,
+            status: row.status().name(),
+            inputs: raw(client, row.inputs.as_ref()).await?,
+            outputs: raw(client, row.outputs.as_ref()).await?,
+            error: row.error.as_ref().map(error_json),
+        })
+    }
+}
+
 async fn for_each_row(client: &Client, batch: &str, mut take: impl FnMut(Row) -> io::Result<()>) -> Result<()> {
     let mut rows = client.export_batch(batch);
     while let Some(row) = rows.try_next().await? {
-        let BatchRow { position, id, inputs, outputs, error, .. } = &row;
-        written(take(Row {
-            position: *position,
-            id,
-            status: row.status().name(),
-            inputs: raw(client, inputs.as_ref()).await?,
-            outputs: raw(client, outputs.as_ref()).await?,
-            error: error.as_ref().map(error_json),
-        }))?;
+        written(take(Row::of(client, &row).await?))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@ mod airalogy;
 mod artifacts;
 mod backup;
 mod batches;
+mod bridge;
 mod chat;
 mod coordinators;
 mod debug;
@@ -83,6 +84,7 @@ pub async fn dispatch(Args { global, command }: Args) -> Result<()> {
             print(String::from_utf8_lossy(&script))
         }
         Command::Register { file, platform } => interruptible(schedules::register(global, &file, &platform)).await,
+        Command::Bridge(args) => bridge::serve(global, &args).await,
         Command::Doctor(store) => doctor::doctor(global, &store).await,
         Command::Coordinators(CoordinatorsCommand::List) => coordinators::list(global).await,
         Command::Image(command) => interruptible(image::image(global, command)).await,

@@ -5,7 +5,5 @@ use crate::{Error, Result};
 
 /// For a command that an embedded engine cannot serve.
 pub fn server(global: &Global) -> Result<Client> {
-    global.remote()?.ok_or_else(|| {
-        Error::input("this command needs a coordinator: set --server or DROVEWAY_SERVER. `droveway dev` starts one.")
-    })
+    global.remote()?.ok_or_else(Error::needs_a_server)
 }

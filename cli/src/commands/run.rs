@@ -8,7 +8,7 @@ use droveway_proto::v1::{Limits, Submission};
 use super::submit_batch::Batch;
 use crate::args::{EngineArgs, Global, ResumeArgs, RunArgs, SubmitArgs};
 use crate::batch::BatchFile;
-use crate::engine::{Embedded, Engine};
+use crate::engine::{Embedded, Engine, random_key};
 use crate::output::{plain, print, tell, warn};
 use crate::progress::Progress;
 use crate::report::{print_ending, verdict};
@@ -52,16 +52,10 @@ async fn with_submission(
     key: Option<&str>,
     act: impl AsyncFnOnce(&Engine, &Submission) -> Result<()>,
 ) -> Result<()> {
-    let key = key.map_or_else(|| format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)), str::to_owned);
+    let key = key.map_or_else(random_key, str::to_owned);
     let secrets = file.secrets(&args.given)?;
     if global.remote()?.is_none() {
-        file.check_volumes(&args.engine)?;
-        if let Some((node, call)) = file.workflow.calls().next() {
-            let server = super::remote::server(global).map(drop);
-            return server.map_err(|error| {
-                error.within(&format!("`{}` calls the stored workflow {}", node.id(), call.workflow))
-            });
-        }
+        file.check_without_a_server(&args.engine)?;
         if let Some(name) = file.workflow.secrets().into_iter().find(|name| !secrets.contains_key(*name)) {
             return Err(Error::input(format!(
                 "the workflow needs the secret {name}; set that variable, and give --secret {name}"

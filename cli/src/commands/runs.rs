@@ -45,7 +45,7 @@ pub async fn list(global: &Global, args: ListArgs) -> Result<()> {
     Ok(())
 }
 
-async fn pages(client: &Client, mut request: ListRequest) -> Result<Vec<RunSummary>> {
+pub async fn pages(client: &Client, mut request: ListRequest) -> Result<Vec<RunSummary>> {
     let mut runs = Vec::new();
     loop {
         let page = client.list(request.clone()).await?;

@@ -148,7 +148,7 @@ async fn summarise(as_json: bool, engine: &Engine, ids: &[String], lines: &[u64]
             print_json(&engine.client, &run).await?;
         }
         if run.status() != Status::Succeeded {
-            if !matches!(worst, Err(Error::Unavailable(_))) {
+            if !matches!(worst, Err(Error::Unavailable(_) | Error::Denied(_))) {
                 worst = verdict(&run);
             }
             cancelled += usize::from(run.status() == Status::Cancelled);

@@ -39,6 +39,11 @@ pub fn pack(folder: &Path, home: &Path, limit: u64) -> Result<Packed> {
     pack_folder(folder, home, limit, Selection::as_git_does)
 }
 
+/// A virtual environment is of no use in a container, and compiled modules change with every run.
+pub fn pack_python(folder: &Path, home: &Path, limit: u64) -> Result<Packed> {
+    pack_folder(folder, home, limit, Selection::of_python_project)
+}
+
 /// For a script, whose documents git may well ignore.
 pub fn pack_project(folder: &Path, home: &Path, limit: u64) -> Result<Packed> {
     pack_folder(folder, home, limit, Selection::of_project)

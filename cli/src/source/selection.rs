@@ -13,6 +13,7 @@ use ignore::{DirEntry, WalkBuilder};
 use crate::{Error, Result};
 
 pub const NEVER: [&str; 2] = [".git", ".env"];
+const PYTHONS_CACHES: [&str; 4] = ["__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 const BUILT: [&str; 2] = ["node_modules", "target"];
 
 pub struct Selection {
@@ -31,11 +32,25 @@ impl Selection {
         Self::of(&walk(root, home, |entry| !BUILT.iter().any(|name| entry.file_name() == *name)), root)
     }
 
+    pub fn of_python_project(root: &Path, home: &Path) -> Result<Self> {
+        let is_an_environment =
+            |folder: &Path| ["pyvenv.cfg", "conda-meta"].iter().any(|mark| folder.join(mark).exists());
+        Self::of_git(root, home, move |entry| {
+            let is_a_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+            !is_a_folder
+                || !(PYTHONS_CACHES.iter().any(|name| entry.file_name() == *name) || is_an_environment(entry.path()))
+        })
+    }
+
     /// What git tracks, or would.
     pub fn as_git_does(root: &Path, home: &Path) -> Result<Self> {
+        Self::of_git(root, home, |_| true)
+    }
+
+    fn of_git(root: &Path, home: &Path, takes: impl Fn(&DirEntry) -> bool + Send + Sync + 'static) -> Result<Self> {
         // Inside a repository the rules of its upper folders hold, as they do for git. Outside one, they are nobody's.
         let repository = root.ancestors().find(|ancestor| ancestor.join(".git").exists());
-        let mut unignored = walk(root, home, |_| true);
+        let mut unignored = walk(root, home, takes);
         unignored.git_ignore(true).parents(repository.is_some()).require_git(repository.is_some());
         let mut selection = Self::of(&unignored, root)?;
         let Some(repository) = repository else { return Ok(selection) };

@@ -91,7 +91,8 @@ const driver = {
   /** @param {(...all: unknown[]) => Promise<unknown>} script @returns {void} */
   start(script) {
     const module = { exports: {} };
-    script(hooks, Object.assign(require, { main: module }), module, module.exports).then((value) => {
+    Object.assign(require, { main: module, resolve: path.resolve });
+    script(hooks, require, module, module.exports).then((value) => {
       topLevel = { value };
       const exported = [hooks.main, Reflect.get(Object(module.exports), "main"), module.exports];
       if (!hooks.declared) hooks.entry(exported.find((value) => typeof value === "function"));
@@ -135,6 +136,11 @@ const scriptProcess = {
   argv: [],
   /** @returns {string} */
   cwd: () => host.cwd,
+  /** @param {number[]} [since] @returns {number[]} seconds and nanoseconds */
+  hrtime(since = [0, 0]) {
+    const passed = Math.round(performance.now() * 1e6) - since[0] * 1e9 - since[1];
+    return [Math.floor(passed / 1e9), passed % 1e9];
+  },
   browser: true,
   /** @type {unknown} */
   exitCode: undefined,

@@ -9,6 +9,7 @@ declare const host: {
   log(line: string): void;
   sleep(milliseconds: number): void;
   random(size: number): Uint8Array;
+  sha512(bytes: Uint8Array): Uint8Array;
   library(global: string): (module: { exports: object }, exports: object) => Foreign;
   input: unknown;
   env: Record<string, string>;

@@ -52,6 +52,21 @@ const SHIMS = {
       const text = fs.readFileSync(path, "utf8");
       return this.read({ pipe: (/** @type {Foreign} */ parser) => parser.end(text) }, options);
     });
+    // Its own 100,000 rounds of SHA-512 can outlast a script's time.
+    wrap(Object.getPrototypeOf(book.addWorksheet()), "protect", function (own, password, options) {
+      if (!password) return own(password, options);
+      const spinCount = Number.isFinite(options?.spinCount) ? Math.round(Math.max(0, options.spinCount)) : 100_000;
+      const done = own(password, { ...options, spinCount: 0 });
+      const block = new Uint8Array(68);
+      const view = new DataView(block.buffer);
+      block.set(encode(this.sheetProtection.hashValue, "base64"));
+      for (let round = 0; round < spinCount; round++) {
+        view.setUint32(64, round, true);
+        block.set(host.sha512(block));
+      }
+      Object.assign(this.sheetProtection, { spinCount, hashValue: block.slice(0, 64).toBase64() });
+      return done;
+    });
     wrap(ExcelJS.Workbook.prototype, "addImage", (own, { filename, ...image }) =>
       own(filename ? { ...image, buffer: fs.readFileSync(filename) } : image),
     );
@@ -81,6 +96,9 @@ const SHIMS = {
         }
       }
       return own({ ...rest, outputType });
+    });
+    wrap(PptxGenJS.prototype, "stream", function (_, options) {
+      return this.write({ ...options, outputType: "nodebuffer" });
     });
     wrap(PptxGenJS.prototype, "writeFile", async function (_, options) {
       const { fileName = "output.pptx", compression } =

@@ -73,6 +73,9 @@ pub fn host<'js>(ctx: &Ctx<'js>, project: &Rc<Project>) -> Result<Object<'js>> {
         std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
         Bytes::new_copy(ctx, bytes)
     });
+    define!("sha512", |ctx: Ctx<'js>, bytes: Bytes<'js>| {
+        Bytes::new_copy(ctx, ring::digest::digest(&ring::digest::SHA512, content(&bytes)))
+    });
     define!("library", libraries::load);
     Ok(host)
 }

@@ -97,6 +97,13 @@ impl IdMap {
         })
     }
 
+    /// The reverse of [`IdMap::on_host`].
+    pub fn in_container(&self, owner: Owner) -> Owner {
+        let Ok(first) = self.others else { return Owner::default() };
+        let shifted = |id: u32, first: u32| id.checked_sub(first).filter(|id| *id < ID_MAX).map_or(0, |id| id + 1);
+        Owner { uid: shifted(owner.uid, first.uid), gid: shifted(owner.gid, first.gid) }
+    }
+
     /// Files that were unpacked under one map are wrong under any with another name.
     pub(crate) fn name(&self) -> String {
         let first = self.others.clone().unwrap_or_default();
@@ -194,6 +201,9 @@ mod tests {
         assert_eq!(on_host(0, 1), Some([7, 200_000]));
         assert_eq!(on_host(ID_MAX, 0), Some([165_534, 8]));
         assert_eq!(on_host(ID_MAX + 1, u32::MAX), on_host(NOBODY, NOBODY));
+        for owner in [Owner { uid: 0, gid: 1 }, Owner { uid: ID_MAX, gid: 0 }] {
+            assert_eq!(map.in_container(map.on_host(owner).unwrap()), owner);
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod fingerprint;
 mod links;
 mod pack;
 mod remove;
+mod snapshot;
 mod unpack;
 mod usage;
 
@@ -19,6 +20,7 @@ pub(crate) use fingerprint::fingerprint;
 pub use links::link_stays_inside;
 pub use pack::{Cause, Omission, Origin, Packer};
 pub use remove::remove_tree;
+pub use snapshot::write_snapshot;
 pub(crate) use unpack::{Ownership, Unpacker};
 pub use unpack::{unpack_bundle, unpack_bundle_for, unpack_layer};
 pub(crate) use usage::disk_use;

@@ -18,8 +18,8 @@ use super::{DEPTH_MAX, kind_of, names_in};
 use crate::error::Context;
 use crate::{Error, IdMap, Owner, Result};
 
-const WHITEOUT: &[u8] = b".wh.";
-const OPAQUE: &[u8] = b".wh..wh..opq";
+pub(super) const WHITEOUT: &[u8] = b".wh.";
+pub(super) const OPAQUE: &[u8] = b".wh..wh..opq";
 /// The tar reader holds long names and PAX records in memory, so what lies between two contents is bounded.
 const HEADERS_BYTES_MAX: u64 = 1 << 20;
 

@@ -9,15 +9,30 @@ use std::process::Stdio;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::manifest::{Descriptor, OCI_MANIFEST, Platform};
+use super::manifest::{Descriptor, Platform};
 use super::store::{Image, ImageStore};
 use crate::container::DEFAULT_PATH;
 use crate::digest::Hashing;
 use crate::error::{Context, off_runtime};
-use crate::files::Packer;
+use crate::files::{Packer, write_snapshot};
 use crate::{Digest, Error, Limits, Process, Result, Sandbox};
 
 const SUITE: &str = "trixie";
+const FOR_APT: [&str; 3] = ["?essential", "apt", "mawk"];
+/// It runs before the recipe's own script. `policy-rc.d` keeps packages from starting their daemons.
+const INSTALL: &str = r"
+printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d
+chmod +x /usr/sbin/policy-rc.d
+printf 'force-unsafe-io\n' > /etc/dpkg/dpkg.cfg.d/droveway
+printf 'path-exclude=/usr/share/%s/*\n' man info locale >> /etc/dpkg/dpkg.cfg.d/droveway
+(
+    cd /var/cache/apt/archives
+    export DEBIAN_FRONTEND=noninteractive
+    /usr/bin/dpkg --force-depends --install base-passwd_*.deb
+    /usr/bin/dpkg --force-depends --install ./*.deb
+    rm ./*.deb
+)
+";
 /// Packages put everything under /usr, and leave the links in / to an installer.
 const USR_LINKS: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
 /// Documentation, and what mmdebstrap copies from the building host.
@@ -39,6 +54,8 @@ pub struct Recipe<'a> {
     pub env: &'a [&'a str],
     /// A folder whose content joins the packages, at the root.
     pub files: Option<&'a Path>,
+    /// The packages are installed for real, with Debian's essential ones and apt, so that more can be installed later.
+    pub has_apt: bool,
 }
 
 /// A layer as stored, and the digest of its tar.
@@ -49,7 +66,7 @@ impl ImageStore {
     pub async fn build(&self, recipe: &Recipe<'_>, progress: impl Fn(&str)) -> Result<Image> {
         let scratch = self.scratch_dir()?;
         let extracted = scratch.path().join("packages.tar");
-        extract_packages(recipe.packages, &extracted, &progress).await?;
+        extract_packages(recipe, &extracted, &progress).await?;
 
         progress("packing the files");
         let store = self.clone();
@@ -68,7 +85,7 @@ impl ImageStore {
         progress("running the setup script");
         let sandbox = Sandbox::start(&scratch.path().join("sandbox"), self, &[], &[]).await?;
         let container = sandbox.create(&rootfs, &[]).await?;
-        let script = format!("exec 2>&1\n{}", recipe.setup);
+        let script = format!("exec 2>&1\n{}{}", if recipe.has_apt { INSTALL } else { "" }, recipe.setup);
         let process =
             Process::new(["/usr/bin/busybox", "sh", "-ec", &script].map(String::from).into(), Limits::default());
         let mut running = container.start(&process).await?;
@@ -83,11 +100,31 @@ impl ImageStore {
         }
         let added =
             container.open_folder("/")?.ok_or_else(|| Error::Invalid("the container's files are gone".to_owned()))?;
-        layers.push(self.add_tree(added)?);
+        layers.push(if recipe.has_apt { self.add_snapshot(added)? } else { self.add_tree(added)? });
         drop(container);
         sandbox.shut_down().await;
         crate::files::remove_tree(&unpacked).at("remove", &unpacked)?;
-        self.add_manifest(&layers, recipe.env)
+        let image = self.add_manifest(&layers, recipe.env)?;
+        if !recipe.has_apt {
+            return Ok(image);
+        }
+        progress("merging the layers");
+        let store = self.clone();
+        let merged = off_runtime(move || store.merge_layers(&image)).await?;
+        self.add_manifest(&[merged], recipe.env)
+    }
+
+    /// An installation writes every file again, so the layers below it are dead weight.
+    fn merge_layers(&self, image: &Image) -> Result<Layer> {
+        let files = self.unpack(image, u64::MAX)?.path;
+        let merged = self.add_snapshot(File::open(&files).at("open", &files)?)?;
+        let unpacked = self.unpacked_path(image);
+        crate::files::remove_tree(&unpacked).at("remove", &unpacked)?;
+        Ok(merged)
+    }
+
+    fn add_snapshot(&self, folder: impl AsFd) -> Result<Layer> {
+        self.add_layer(|layer| write_snapshot(folder, &[], BufWriter::new(layer), u64::MAX))
     }
 
     fn add_tree(&self, folder: impl AsFd) -> Result<Layer> {
@@ -120,22 +157,20 @@ impl ImageStore {
         config["config"] = json!({"Env": ([&[path.as_str()], env].concat())});
         config["rootfs"] =
             json!({"type": "layers", "diff_ids": layers.iter().map(|layer| &layer.1).collect::<Vec<_>>()});
-        let config = config.to_string();
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": OCI_MANIFEST,
-            "config": Descriptor::new("application/vnd.oci.image.config.v1+json", self.add(config.as_bytes(), None)?, config.len() as u64),
-            "layers": layers.iter().map(|layer| &layer.0).collect::<Vec<_>>(),
-        });
-        self.image(&self.add(manifest.to_string().as_bytes(), None)?)
+        self.add_image(&config, &layers.iter().map(|layer| &layer.0).collect::<Vec<_>>())
     }
 }
 
 /// mmdebstrap resolves the dependencies and checks Debian's signatures.
-async fn extract_packages(packages: &[&str], archive: &Path, progress: &impl Fn(&str)) -> Result<()> {
+async fn extract_packages(recipe: &Recipe<'_>, archive: &Path, progress: &impl Fn(&str)) -> Result<()> {
     let mut command = tokio::process::Command::new("mmdebstrap");
     command.args(["--mode=chrootless", "--variant=extract", "--format=tar"]);
-    command.arg(format!("--include={}", [&["busybox"], packages].concat().join(","))).arg(SUITE).arg(archive);
+    let mut packages = [&["busybox"], recipe.packages].concat();
+    if recipe.has_apt {
+        packages.extend(FOR_APT);
+        command.arg("--skip=cleanup/apt/cache");
+    }
+    command.args(packages.iter().map(|package| format!("--include={package}"))).arg(SUITE).arg(archive);
     let mut child = match command
         .stdin(Stdio::null())
         .stdout(Stdio::null())

@@ -6,6 +6,7 @@ mod classic;
 mod compression;
 mod debian;
 mod eviction;
+mod layering;
 mod layout;
 mod manifest;
 mod platform;

@@ -41,6 +41,7 @@ impl Attempt {
         let Command { argv, container: settings, keep_stdout } = command;
         let mounted = self.unless_stopped(self.prepare(true)).await?;
         let container = &mounted.container;
+        self.add_local_indexes(container)?;
         let mut process = self.process(argv, &settings, &self.image().await?.user)?;
         process.env.extend(self.own_variables());
         let mut notes = Notes::new();
@@ -77,6 +78,13 @@ impl Attempt {
             return Err(failure.clone());
         }
         check_disk_at_the_end(container, disk_bytes, ending.is_ok()).await?;
+        if self.is_a_build() {
+            ending?;
+            let layer = self.unless_stopped(self.upload_layer(container)).await?;
+            self.archive = layer.digest.clone();
+            let output = serde_json::json!({"digest": layer.digest, "size": layer.size});
+            return Ok(Completed { stdout: Vec::new(), output_file: Some(output.to_string().into()) });
+        }
         let collected = self.collect_out(container).await;
         if let (Err(_), Err(failure)) = (&ending, &collected) {
             self.warn(&format!("/out is not kept: {failure}"));

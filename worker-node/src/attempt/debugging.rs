@@ -64,6 +64,11 @@ impl Attempt {
                 remarks.push(format!("the task's script is in {SCRIPT_FILE}"));
                 self.files.push((SCRIPT_FILE.to_owned(), shell.script.into()));
             }
+            Task::Python(call) => {
+                settings.workdir = chosen;
+                let argv = self.add_python_runner(&call.function);
+                remarks.push(format!("the task's command is {argv:?}"));
+            }
             _ => {}
         }
         settings.timeout = Some(NO_TIMEOUT);

@@ -2,6 +2,7 @@
 
 mod agent;
 mod artifacts;
+mod build;
 mod container;
 mod debugging;
 mod disk;
@@ -10,6 +11,7 @@ mod image;
 mod meters;
 mod mounts;
 mod programs;
+mod python;
 mod request;
 pub mod resident;
 mod service_log;
@@ -48,6 +50,7 @@ use self::meters::Meters;
 use crate::content::Mounts;
 use crate::egress::{Guard, guarded_client, operators_client};
 use crate::failures::{abandoned, of_transfer, off_runtime};
+use crate::indexes::Indexes;
 use crate::lease::{self, LeaseState, Stop};
 use crate::log::Log;
 use crate::{Shared, http};
@@ -86,6 +89,8 @@ pub struct Attempt {
     paused: Option<Paused>,
     /// Only while the agent runtime runs. Boxed, so that other tasks do not carry its size.
     agent: Option<Box<AgentState>>,
+    /// Only for a build.
+    indexes: Option<Arc<Indexes>>,
 }
 
 impl Attempt {
@@ -116,6 +121,7 @@ impl Attempt {
             checkpoints: 0,
             paused: None,
             agent: None,
+            indexes: None,
         }
     }
 
@@ -194,6 +200,8 @@ impl Attempt {
             Task::Program(program) => Box::pin(self.run_program(program)).await?,
             Task::Args(program) => Box::pin(self.run_args(program)).await?,
             Task::Shell(shell) => Box::pin(self.run_shell(shell)).await?,
+            Task::Python(call) => Box::pin(self.run_python(call)).await?,
+            Task::Build(build) => Box::pin(self.run_build(build)).await?,
             Task::Script(script) => Box::pin(droveway_script::run(script, self)).await?,
             Task::Agentic(task) => Box::pin(self.run_agent(task)).await?,
             Task::Http(request) => Box::pin(http::run(request, self.input().await?, self)).await?,
@@ -255,7 +263,8 @@ impl Attempt {
     }
 
     fn guard(&self, rules: Option<&[Rule]>) -> Guard {
-        Guard { opened: Arc::clone(&self.shared.opened), rules: rules.map(Arc::from) }
+        let indexes = self.indexes.as_ref().map(|indexes| indexes.hosts().into()).unwrap_or_default();
+        Guard { opened: Arc::clone(&self.shared.opened), rules: rules.map(Arc::from), indexes }
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {

@@ -34,7 +34,7 @@ impl Attempt {
     }
 
     /// It is asked once for each image, in a container of its own.
-    async fn shell_of_image(&self) -> Result<Shell, Failure> {
+    pub(super) async fn shell_of_image(&self) -> Result<Shell, Failure> {
         let probe = async {
             let rootfs = &self.image().await?.rootfs;
             let mounted = self.shared.spares.container(&self.shared.sandbox, rootfs, &Mounts::default()).await;

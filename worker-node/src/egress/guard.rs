@@ -10,7 +10,7 @@ use url::Host;
 
 const ANY_PORT: u16 = 0;
 /// It stands for the worker's own loopback, which is closed like any local address.
-const WORKERS_HOST: &str = "host.droveway.internal";
+pub const WORKERS_HOST: &str = "host.droveway.internal";
 
 static CLOSED: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     let private =
@@ -37,6 +37,8 @@ pub struct Guard {
     pub opened: Arc<[IpNet]>,
     /// What the node narrows that to, if it does.
     pub rules: Option<Arc<[Rule]>>,
+    /// For a build: the hosts and ports of the operator's package indexes, which are open whatever their addresses.
+    pub indexes: Arc<[(Host, u16)]>,
 }
 
 impl Guard {
@@ -82,6 +84,9 @@ impl Guard {
 
     /// One address that may not be reached refuses the whole name.
     fn judge(&self, host: &Host, port: u16, addresses: &[SocketAddr]) -> Result<(), Failure> {
+        if self.indexes.iter().any(|(index, own)| index == host && [*own, ANY_PORT].contains(&port)) {
+            return Ok(());
+        }
         let mut addresses = addresses.iter().map(|address| canonical(address.ip()));
         let is_listed = |address| self.has_rule(|rule| rule.allows_address(address, port));
         if !self.lists_name(host, port) && !addresses.clone().all(is_listed) {
@@ -111,6 +116,9 @@ mod tests {
         let guard = Guard {
             opened: opened.iter().map(|range| range.parse().unwrap()).collect(),
             rules: rules.map(|rules| rules.iter().map(|rule| rule.parse().unwrap()).collect()),
+            indexes: [("index.test", 443), ("other.test", 8080)]
+                .map(|(name, port)| (Host::Domain(name.into()), port))
+                .into(),
         };
         let addresses: Vec<_> = addresses.iter().map(|text| SocketAddr::new(text.parse().unwrap(), 443)).collect();
         guard.judge(&Host::parse(name).unwrap(), 443, &addresses).is_ok()
@@ -139,6 +147,13 @@ mod tests {
         assert!(!allows(&["10.2.0.0/16"], None, "a.test", &both));
         assert!(allows(&["10.1.0.0/16"], None, "a.test", &both));
         assert!(allows(&["10.1.0.0/16"], None, "a.test", &["::ffff:10.1.2.3"]));
+    }
+
+    #[test]
+    fn an_index_is_open_under_its_own_name_and_on_its_own_port() {
+        assert!(allows(&[], None, "index.test", &["10.1.2.3"]));
+        assert!(!allows(&[], None, "other.test", &["10.1.2.3"]));
+        assert!(!allows(&[], None, "10.1.2.3", &["10.1.2.3"]));
     }
 
     #[test]

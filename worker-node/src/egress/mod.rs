@@ -12,6 +12,6 @@ mod resolver;
 mod serve;
 
 pub use fetch::{Fetch, guarded_client, operators_client, read_up_to, unanswered};
-pub use guard::Guard;
+pub use guard::{Guard, WORKERS_HOST};
 pub use proxy::proxy_variables;
 pub use serve::Egress;

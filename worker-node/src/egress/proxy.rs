@@ -125,7 +125,8 @@ impl Proxy {
         drop_hop_headers(request.headers_mut());
         // The server is told the name that was checked, whatever the task says.
         let checked = uri.port().map_or(host.to_owned(), |port| format!("{host}:{port}"));
-        request.headers_mut().extend(checked.parse().ok().map(|checked| (HOST, checked)));
+        let unsendable = |_| Failure::new(code::EGRESS, format!("{checked:?} is not a host"));
+        request.headers_mut().insert(HOST, checked.parse().map_err(unsendable)?);
         let broken = |cause| Failure::new(code::NETWORK, format!("{host} did not answer: {cause}"));
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(server.stream)).await.map_err(broken)?;

@@ -4,12 +4,14 @@ mod agentic;
 mod airalogy;
 mod approval;
 mod args;
+mod build;
 mod call;
 mod echo;
 mod graph;
 mod http;
 mod kind;
 mod program;
+mod python;
 mod run;
 mod script;
 mod services;
@@ -27,6 +29,7 @@ pub const KINDS: &[Row] = &[
     run::ROW,
     shell::ROW,
     args::ROW,
+    python::ROW,
     script::ROW,
     airalogy::PROTOCOL,
     airalogy::AIMD,
@@ -34,6 +37,7 @@ pub const KINDS: &[Row] = &[
     agentic::STAGES,
     agentic::MCP,
     agentic::MODEL,
+    build::ROW,
     http::ROW,
     echo::ROW,
     value::ROW,

@@ -13,6 +13,7 @@ use crate::parse::document::{Entry, Item, Tree};
 use crate::parse::reader::{Read, check_name, count, entries, only_keys_like, optional};
 use crate::parse::settings::Settings;
 use crate::parse::templates::Templates;
+use crate::recipe::image_name;
 use crate::task::{self, Container};
 
 const KEYS: [&str; 7] = ["image", "args", "env", "secrets", "resources", "user", "ready"];
@@ -53,7 +54,7 @@ impl Service {
                 .help("write it like {image: \"postgres:17\", ready: {port: 5432}}"));
         };
         only_keys_like(item, &KEYS, "{image: \"postgres:17\"}")?;
-        let image = templates.reader.fixed(image)?.to_owned();
+        let image = image_name(image, templates.reader)?;
         // It takes nothing from `defaults`, which are meant for tasks.
         let Settings { env, secrets, resources, user, .. } = Settings::usual(0).under(item, templates, false)?;
         let args = optional(item, "args", |item| templates.arguments(item, "write `args: [one, two]`"))?;

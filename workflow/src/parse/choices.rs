@@ -9,10 +9,12 @@ use super::templates::Templates;
 use crate::choice::{ATTEMPT, Choice, ImageChoice, ResourceChoices, RetryChoices, Variable};
 use crate::code;
 use crate::expression::OPEN;
+use crate::recipe::image_name;
 use crate::units::{self, Parse};
 
-const RETRIED_CODES: [&str; 15] = [
+const RETRIED_CODES: [&str; 16] = [
     code::EXIT,
+    code::EXCEPTION,
     code::TIMEOUT,
     code::HTTP,
     code::NETWORK,
@@ -85,7 +87,10 @@ impl<'a> Choices<'a, '_, '_> {
             )
             .help("images are pinned at submission, so list them at the top of the file: `images: [base, python]`"));
         }
-        let name = self.read(holder, "image", units::text)?.unwrap_or_else(|| outer.name.clone());
+        let name = match holder.get("image") {
+            Some(item) if matches!(item.tree, Tree::Map(_)) => Choice::Fixed(image_name(item, self.templates.reader)?),
+            _ => self.read(holder, "image", units::text)?.unwrap_or_else(|| outer.name.clone()),
+        };
         Ok(ImageChoice { name, listed: Arc::clone(&outer.listed) })
     }
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::shapes::*;
 use crate::kinds::{KINDS, Place, Row};
+use crate::recipe::Steps;
 
 /// A key of a node, other than that of its kind.
 pub struct Key {
@@ -48,9 +49,9 @@ pub const OF_A_NODE: &[Key] = &[
     key("concurrency", ON_A_WORKER, "At most `limit` tasks with this key run at a time, across all runs"),
     key("rate", ON_A_WORKER, "At most `limit` tasks with this key start in any period, across all runs"),
     key("cache", BY_KIND, "Reuses a result with the same definition, image, source, input, input files and secrets"),
-    key("with", BY_KIND, "The JSON in the file $DROVEWAY_INPUT, a script's `input`, or the inputs of a graph or a call"),
+    key("with", BY_KIND, "The JSON in the file $DROVEWAY_INPUT, a function's arguments, a script's `input`, or the inputs of a graph or a call"),
     key("files", IN_A_CONTAINER, "What appears under /in, in place of all that its needs made"),
-    key("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], an archive or a registry reference"),
+    key("image", IN_A_CONTAINER, "A name in the image store, oci:PATH[:TAG], an archive, a registry reference, or {from, apt, pip, run}"),
     key("user", IN_A_CONTAINER, "USER or USER:GROUP, by name or number, in place of the image's"),
     key("workdir", BY_KIND, "The folder to start in, in place of the image's"),
     key("services", BY_KIND, "Containers that share the task's loopback, are ready before it starts, and end with it"),
@@ -137,6 +138,7 @@ fn shape(key: &str) -> Value {
             let like_a_nodes = ["image", "env", "secrets", "resources", "user"].map(|key| (key, shape(key)));
             map_of(object(like_a_nodes.into_iter().chain([("args", arguments()), ("ready", ready)]), &["image"]))
         }
+        "image" => json!({"$ref": "#/$defs/image"}),
         "with" => any(),
         _ => scalar(),
     }
@@ -157,7 +159,11 @@ pub fn json_schema() -> Value {
     file["properties"]["timeout"] = duration();
     file.as_object().into_iter().flatten().for_each(|(key, value)| schema[key] = value.clone());
     schema["patternProperties"] = json!({"^x-": {"description": "Ignored; a place for YAML anchors"}});
-    schema["$defs"] =
-        json!({"node": node, "graph": object(OF_A_GRAPH.iter().map(|key| (*key, shape(key))), &["nodes"])});
+    let steps = Steps::KEYS.map(|key| (key, one_or_many()));
+    schema["$defs"] = json!({
+        "node": node,
+        "graph": object(OF_A_GRAPH.iter().map(|key| (*key, shape(key))), &["nodes"]),
+        "image": any_of([scalar(), object(steps.into_iter().chain([("from", shape("image"))]), &["from"])]),
+    });
     schema
 }

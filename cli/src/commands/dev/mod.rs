@@ -92,7 +92,10 @@ async fn serve(
     let server = servers.join(",");
     let tokens = folder_of(0);
     for name in (1..=args.workers).map(|number| format!("worker-{number}")) {
-        let settings = args.offer.settings(data.join(&name), Some(name), Duration::ZERO);
+        let mut settings = args.offer.settings(data.join(&name), Some(name), Duration::ZERO);
+        if !args.offer.indexes.are_given() {
+            settings.indexes = droveway_worker::IndexChoice::OfThisHost;
+        }
         let client = Client::new(&server, &read_token(&tokens.join(WORKER_TOKEN_FILE))?)?;
         parts.push(start_worker(settings, client, nats.connect().await?).await?);
     }
