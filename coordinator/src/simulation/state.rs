@@ -63,7 +63,7 @@ fn seats(weather: Weather, rng: &mut Rng) -> Vec<Seat> {
     let count = if weather == Weather::Alone { 1 } else { rng.usize(2..=SEATS_MAX) };
     let leases_differ = count > 1 && rng.u32(..3) == 0;
     let seat = |index| {
-        let lease_ms = if leases_differ { rng.choice([1000, LEASE_MS, 6000]).unwrap() } else { LEASE_MS };
+        let lease_ms = if leases_differ { rng.choice([1000, LEASE_MS, 10_000]).unwrap() } else { LEASE_MS };
         let joins_late = index > 0 && rng.bool();
         let down_until = if joins_late { BEGINNING_MS + rng.u64(..6000) } else { 0 };
         Seat { lease: Duration::from_millis(lease_ms), down_until, ..Seat::default() }

@@ -95,6 +95,12 @@ impl Simulation {
             for (_, session) in worker.sessions().filter(|(_, session)| session.seat == process.seat) {
                 self.streams[session.stream].stalled_until = until;
             }
+            for holding in worker.held.iter().filter(|holding| holding.result.is_none() && !holding.waits_for_room) {
+                let execution = &mut self.witness.executions[holding.execution];
+                if execution.ends > self.now {
+                    execution.ends = execution.ends.max(until);
+                }
+            }
         }
     }
 
