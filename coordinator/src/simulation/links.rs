@@ -14,6 +14,7 @@ const TICK_MS: u64 = 100;
 const ASKING_INTERVAL_MS: u64 = 5000;
 const ASKING_INTERVAL_WITHOUT_A_LINK_MS: u64 = 300;
 
+pub const HELD_UP: &str = "a hello is held up at a peer, and its worker tries again";
 pub const SILENT: &str = "a worker passes over a member that has gone silent";
 
 impl Worker {
@@ -102,6 +103,10 @@ impl Simulation {
         self.streams.push(Stream { worker: worker.index, ..Stream::default() });
         let held = worker.held.iter().map(|holding| self.witness.executions[holding.execution].held.clone()).collect();
         self.say(stream, Said::Hello(Hello { held, sent_at_ms: self.now, ..worker.hello.clone() }));
+        if epoch != ALONE && self.fault(25, HELD_UP) {
+            self.streams[stream].stalled_until = self.a_while_later();
+            return;
+        }
         worker.links.entry(epoch).or_default().session = Some(Session { stream, seat, ..Session::default() });
     }
 

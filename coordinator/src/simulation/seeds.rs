@@ -34,6 +34,7 @@ const COVERED: &[&str] = &[
     hearing::THAWED,
     hearing::GIVEN_AWAY,
     hearing::NOT_MINE,
+    links::HELD_UP,
     links::SILENT,
     tenures::OUT_OF_REACH,
     tenures::TOO_LATE,
