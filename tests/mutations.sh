@@ -8,7 +8,7 @@
 # PostgreSQL's schema, store/handle.rs, runs/lifecycle.rs and the worker: removing one shows that the rule is needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target} SEEDS=${SEEDS:-5000} RUST_BACKTRACE=0
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target} SEEDS=${SEEDS:-20000} RUST_BACKTRACE=0
 wanted=${1:-}
 copy=$CARGO_TARGET_DIR/mutations
 rm -rf "$copy" && mkdir -p "$copy"
