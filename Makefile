@@ -1,9 +1,9 @@
 RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
-	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium libfaketime uidmap zstd \
+	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium firefox-esr libfaketime uidmap zstd \
 	postgresql python3-pytest nginx-light libreoffice-writer-nogui
 # The end-to-end tests that run a second time, on PostgreSQL.
-OF_THE_CLUSTER := access agent_features api batch_commands batches cache calls choices control dashboard faults inspection outages \
+OF_THE_CLUSTER := access agent_features api batch_commands batches cache calls choices control faults inspection outages \
 	quotas resuming retention routes schedules scheduling secrets sessions tls values web
 VENV := target/venv
 NODE := target/node
@@ -46,7 +46,7 @@ lint: $(VENV)/ready $(NODE)/ready
 	$(VENV)/bin/mypy runtimes/airalogy/droveway_runner
 	$(NODE)/node_modules/.bin/biome ci --error-on-warnings
 	$(TSC) --lib esnext runtimes/script/js/*
-	$(TSC) --lib esnext,dom,dom.iterable --module preserve coordinator/dashboard/*.js
+	$(TSC) --lib esnext,dom,dom.iterable --module preserve $(shell find coordinator/dashboard -name '*.js')
 	cp examples/watch/watch.cjs $(NODE) && $(TSC) --module preserve --skipLibCheck --typeRoots $(NODE)/node_modules/@types $(NODE)/watch.cjs
 	for project in tsconfig.json tsconfig.example.json; do \
 		$(NODE)/node_modules/.bin/tsc -p sdk/node/$$project --typeRoots $(NODE)/node_modules/@types || exit 1; done
@@ -76,8 +76,8 @@ conformance: build
 	python3 tests/conformance.py --node target/release/droveway $(DIR)
 
 # WORKLOADS="burst chain" runs only those. PEERS=restate compares with that peer alone.
-bench: $(if $(PEERS),target/peers/ready)
-	tools/need $(RUNTIME) runc iproute2 postgresql nginx-light
+bench: $(NODE)/ready $(if $(PEERS),target/peers/ready)
+	tools/need $(RUNTIME) runc iproute2 postgresql nginx-light chromium
 	cargo $(AS_ROOT) bench --locked -p droveway --bench bench -- $(ALL_PEERS) $(WORKLOADS)
 
 bench-peers: ALL_PEERS := --peers

@@ -97,6 +97,13 @@ pub fn local_time(millis: u64) -> String {
     at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
+/// With the zone's abbreviation or offset.
+pub fn time_in(millis: u64, zone: &str) -> String {
+    let at = jiff::Timestamp::from_millisecond(millis as i64).unwrap_or_default();
+    let zone = jiff::tz::TimeZone::get(zone).unwrap_or(jiff::tz::TimeZone::UTC);
+    at.to_zoned_datetime(zone).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+}
+
 pub fn now_ms() -> u64 {
     jiff::Timestamp::now().as_millisecond() as u64
 }

@@ -16,6 +16,7 @@ use crate::{Error, Result};
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: usize = 8 << 10;
 const FAILURES_NAMED_MAX: usize = 10;
+const NESTED_SHOWN_MAX: usize = 20;
 const NODES_EXPLAINED_MAX: usize = 3;
 
 pub fn mark(status: Status) -> StyledObject<&'static str> {
@@ -58,14 +59,14 @@ pub fn verdict(run: &Run) -> Result<()> {
 /// What `get` shows.
 pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
     let summary = run.summary.clone().unwrap_or_default();
-    let time = elapsed(summary.created_at_ms, summary.ended_at_ms);
+    let time = duration(summary.elapsed_ms(now_ms()));
     let created = local_time(summary.created_at_ms);
     print(format!(
         "{} {}  {}  {}  {time}, from {created}\n",
         mark(run.status()),
         plain(&summary.name),
         summary.id,
-        run.status().name()
+        summary.state()
     ))?;
     let origins = [
         (summary.version > 0).then(|| format!("version {}", summary.version)),
@@ -95,12 +96,23 @@ pub async fn print_details(client: &Client, run: &Run) -> Result<()> {
             .chain(error)
             .collect();
         let name = format!("{} {}", mark(node.status()), node.path);
-        let time = elapsed(node.started_at_ms, node.ended_at_ms);
+        let time = if node.started_at_ms == 0 { String::new() } else { duration(node.elapsed_ms) };
         vec![name, node.status().name(), node.attempts.to_string(), time, plain(&node.worker), plain(&notes.join("; "))]
     };
     let heading = ["  NODE", "STATUS", "ATTEMPTS", "TIME", "WORKER"].map(String::from).into();
-    print(table([heading].into_iter().chain(run.nodes.iter().chain(run.nested.iter().take(20)).map(row))))?;
-    for node in run.nodes.iter().chain(run.nested.iter().take(20)).filter(|node| node.status() == Status::Waiting) {
+    print(table(
+        [heading].into_iter().chain(run.nodes.iter().chain(run.nested.iter().take(NESTED_SHOWN_MAX)).map(row)),
+    ))?;
+    if run.nested.len() > NESTED_SHOWN_MAX {
+        print(format!(
+            "These are {NESTED_SHOWN_MAX} of {} pieces of nested work that have failed or not ended; `droveway events {}` has all.",
+            run.nested_total,
+            run.id()
+        ))?;
+    }
+    for node in
+        run.nodes.iter().chain(run.nested.iter().take(NESTED_SHOWN_MAX)).filter(|node| node.status() == Status::Waiting)
+    {
         if let Some(approval) = &node.approval {
             let payload = indented(&client.json_text(approval.payload.as_ref()).await?)?;
             print(format!(
@@ -131,7 +143,7 @@ pub async fn print_ending(client: &Client, run: &Run, as_json: bool) -> Result<(
     let summary = run.summary.clone().unwrap_or_default();
     warn(&run.warnings);
     explain_failure(client, run).await?;
-    let time = elapsed(summary.created_at_ms, summary.ended_at_ms);
+    let time = duration(summary.elapsed_ms(now_ms()));
     let closing = || {
         tell!(
             "{} {} {} in {time} (run {})",
@@ -170,6 +182,7 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
         |node: &Node| run.error.as_ref().is_some_and(|error| error.message.starts_with(&format!("{}: ", node.path)));
     let mut innermost: Vec<&Node> = all().filter(|node| !holds_another(node)).collect();
     innermost.sort_by_key(|node| !is_cause(node));
+    let has_more = innermost.len() > FAILURES_NAMED_MAX;
     innermost.truncate(FAILURES_NAMED_MAX);
     let label = style("error:").for_stderr().red().bold();
     if run.status() != Status::Failed {
@@ -196,6 +209,9 @@ async fn explain_failure(client: &Client, run: &Run) -> Result<()> {
         if !tail.is_empty() {
             tell!("{tail}\n  the whole log: droveway logs {} '{}'", run.id(), node.path);
         }
+    }
+    if has_more {
+        tell!("\nMore has failed than these; `droveway events {}` has all of it.", run.id());
     }
     tell!();
     Ok(())

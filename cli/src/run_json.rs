@@ -1,7 +1,8 @@
 //! A run as `--json` prints it. Users' values pass through as text, so their numbers keep every digit.
 
+use droveway_coordinator::export::FailureJson;
 use droveway_proto::Client;
-use droveway_proto::v1::{self, Failure, Node, Run, RunSummary};
+use droveway_proto::v1::{self, Node, Run, RunSummary};
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -17,12 +18,14 @@ struct RunJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     inputs: Option<Box<RawValue>>,
     outputs: Box<RawValue>,
-    error: Option<ErrorJson<'a>>,
+    error: Option<FailureJson<'a>>,
     nodes: IndexMap<&'a str, NodeJson<'a>>,
     #[serde(skip_serializing_if = "str::is_empty")]
     reason: &'a str,
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     nested: IndexMap<&'a str, NodeJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nested_total: Option<u64>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     warnings: &'a [String],
 }
@@ -32,7 +35,7 @@ struct NodeJson<'a> {
     status: String,
     attempts: u32,
     output: Box<RawValue>,
-    error: Option<ErrorJson<'a>>,
+    error: Option<FailureJson<'a>>,
     #[serde(skip_serializing_if = "str::is_empty")]
     reason: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -58,18 +61,6 @@ struct ApprovalJson<'a> {
     schema: Option<Box<RawValue>>,
 }
 
-#[derive(Serialize)]
-pub struct ErrorJson<'a> {
-    code: &'a str,
-    pub message: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    exit_code: Option<i32>,
-}
-
-pub fn error_json(Failure { code, message, exit_code }: &Failure) -> ErrorJson<'_> {
-    ErrorJson { code, message, exit_code: *exit_code }
-}
-
 pub fn summary_json(summary: &RunSummary) -> Value {
     let mut line = json!({
         "id": summary.id,
@@ -83,6 +74,9 @@ pub fn summary_json(summary: &RunSummary) -> Value {
         if !id.is_empty() {
             line[key] = id.as_str().into();
         }
+    }
+    if let Some(why) = summary.stopping().name() {
+        line["stopping"] = why.into();
     }
     if summary.version > 0 {
         line["version"] = summary.version.into();
@@ -108,7 +102,7 @@ async fn node_json<'a>(client: &Client, node: &'a Node) -> Result<NodeJson<'a>> 
         status: node.status().name(),
         attempts: node.attempts,
         output: raw(client, node.output.as_ref()).await?,
-        error: node.error.as_ref().map(error_json),
+        error: node.error.as_ref().map(FailureJson::from),
         reason: &node.reason,
         worker: &node.worker,
         cached: node.cached,
@@ -144,10 +138,11 @@ pub async fn run_json(client: &Client, run: &Run) -> Result<String> {
         inputs,
         summary: summary_json(&run.summary.clone().unwrap_or_default()),
         outputs: RawValue::from_string(outputs(client, run).await?).map_err(Error::unavailable)?,
-        error: run.error.as_ref().map(error_json),
+        error: run.error.as_ref().map(FailureJson::from),
         nodes: nodes_json(client, &run.nodes).await?,
         reason: &run.reason,
         nested: nodes_json(client, &run.nested).await?,
+        nested_total: Some(run.nested_total).filter(|total| *total > run.nested.len() as u64),
         warnings: &run.warnings,
     };
     serde_json::to_string(&line).map_err(Error::unavailable)

@@ -74,6 +74,7 @@ fn told(event: &Event) -> Option<String> {
     Some(match event {
         Event::UserMessage(message) => format!("{} {}", style(">").cyan().bold(), plain(&message.text)),
         Event::SteerQueued(steer) => dim(format!("queued as {}: {}", steer.id, line(&plain(&steer.text)))),
+        Event::SteerInjected(message) => format!("{} {}", style(">").cyan().bold(), plain(&message.text)),
         Event::ToolCall(call) => format!(
             "{} {} {}",
             style("•").blue(),

@@ -1,83 +1,68 @@
 // Calls to the coordinator. The token travels in a header and never in a cookie, so no other site can borrow it.
+//
+// No call stays open to wait for news: over HTTP/1.1, all tabs of a browser share six connections.
 
 import { address } from "./format.js";
+import { currentToken } from "./token.js";
 
-/** @typedef {import("./format.js").Query} Query */
+/** @import {Query} from "./types.js" */
+/** @typedef {{signal?: AbortSignal, namespace?: string, body?: object}} Options */
 
-const TOKEN = "droveway-token";
-export const namespace = new URLSearchParams(location.search).get("namespace");
-/** Emits `refused`, with the reason, when the token no longer counts. */
-export const access = new EventTarget();
-
-export const hasToken = () => localStorage.getItem(TOKEN) !== null;
-/** @param {string | null} token */
-export const setToken = (token) => (token ? localStorage.setItem(TOKEN, token.trim()) : localStorage.removeItem(TOKEN));
+const SAVING_MS = 60_000;
 
 /** The coordinator answered, and said no. */
-export class Refusal extends Error {}
+export class Refusal extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+    /** The fault is at the coordinator, and may pass. */
+    this.mayPass = status >= 500;
+  }
+}
 
-/** @param {string} route @param {RequestInit} options */
-async function call(route, options = {}) {
+/** The coordinator did not answer. */
+export class Outage extends Error {}
+
+export const namespaceInAddress = () => new URLSearchParams(location.search).get("namespace") ?? "";
+
+/** @param {string} route @param {Query} query @param {Options} options */
+export async function call(route, query = {}, { signal, namespace = namespaceInAddress(), body } = {}) {
   const headers = {
-    authorization: `Bearer ${encodeURIComponent(localStorage.getItem(TOKEN) ?? "")}`,
+    authorization: `Bearer ${encodeURIComponent(currentToken())}`,
     "content-type": "application/json",
     ...(namespace ? { "droveway-namespace": encodeURIComponent(namespace) } : {}),
   };
-  const response = await fetch(`api/${route}`, { ...options, headers });
-  if (response.ok) return response;
-  if (response.status >= 502) throw new Error(`the coordinator is not available (${response.status})`);
-  const { error } = await response.json();
-  if (response.status === 401) access.dispatchEvent(new CustomEvent("refused", { detail: error }));
-  throw new Refusal(error);
+  const request = { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers, signal };
+  const response = await fetch(address(`api/${route}`, query), request).catch(() => null);
+  if (response?.ok) return response;
+  const isOurs = response?.headers.get("content-type") === "application/json";
+  if (!response || (response.status >= 502 && !isOurs)) throw new Outage("the coordinator did not answer");
+  throw new Refusal(response.status, isOurs ? (await response.json()).error : await response.text());
 }
 
-/** @param {string} route @param {Query} query @returns {Promise<any>} */
-export const get = async (route, query = {}) => (await call(address(route, query))).json();
+/** @param {string} route @param {Query} query @param {Options} options @returns {Promise<any>} */
+export const get = async (route, query = {}, options = {}) => (await call(route, query, options)).json();
 
-/** @param {string} route @param {object} body */
-export const post = (route, body = {}) => call(route, { method: "POST", body: JSON.stringify(body) });
+/** @param {string} route @param {object} body @returns {Promise<any>} */
+export async function post(route, body = {}) {
+  try {
+    const answer = await (await call(route, {}, { body })).text();
+    return answer && JSON.parse(answer);
+  } catch (error) {
+    throw error instanceof Refusal
+      ? error
+      : new Outage("the coordinator did not answer, and may or may not have acted");
+  }
+}
 
-/** @param {string} route @param {string} name */
-export async function download(route, name) {
-  const content = new Blob([await (await call(route)).blob()], { type: "application/octet-stream" });
+/** @param {string} route @param {Query} query @param {string} name */
+export async function download(route, query, name) {
+  const content = new Blob([await (await call(route, query)).blob()], { type: "application/octet-stream" });
   const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(content), download: name });
   link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  setTimeout(() => URL.revokeObjectURL(link.href), SAVING_MS);
 }
 
-/** @param {string} route @param {AbortSignal} signal @returns {AsyncGenerator<string>} */
-export async function* text(route, signal) {
-  const reader = (await call(route, { signal })).body?.pipeThrough(new TextDecoderStream()).getReader();
-  for (let part = await reader?.read(); part?.value !== undefined; part = await reader?.read()) yield part.value;
-}
-
-/**
- * Server-sent events that hold one line of JSON each. `EventSource` cannot send a header.
- * @param {string} route @param {AbortSignal} signal @returns {AsyncGenerator<any>}
- */
-export async function* events(route, signal) {
-  let rest = "";
-  for await (const part of text(route, signal)) {
-    const lines = (rest + part).split("\n");
-    rest = lines.pop() ?? "";
-    for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice("data:".length));
-  }
-}
-
-/** @param {number} ms */
-export const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
-
-/**
- * Starts `follow` again whenever the connection breaks.
- * @param {AbortSignal} signal @param {() => Promise<void>} follow @param {(reason: string) => void} refused
- */
-export async function persist(signal, follow, refused) {
-  while (!signal.aborted) {
-    try {
-      return await follow();
-    } catch (error) {
-      if (error instanceof Refusal) return refused(error.message);
-      await pause(1000);
-    }
-  }
-}
+/** A submission that is sent again under its key starts nothing new. */
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

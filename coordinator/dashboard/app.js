@@ -1,203 +1,202 @@
 // Signs in, routes by the address, and keeps the open page current.
 
-import * as api from "./api.js";
-import { approvalsPage } from "./approvals.js";
-import { clusterPage } from "./cluster.js";
-import { h, notice } from "./dom.js";
-import { runsPage, schedulesPage, sessionsPage } from "./lists.js";
-import { runPage } from "./run.js";
+import { get, namespaceInAddress, Refusal } from "./api.js";
+import { h, render } from "./dom.js";
+import { applyTheme, header, signInForm } from "./frame.js";
+import { approvalsPage } from "./pages/approvals.js";
+import { batchesPage, batchPage } from "./pages/batches.js";
+import { clusterPage } from "./pages/cluster.js";
+import { runsPage } from "./pages/runs.js";
+import { schedulesPage } from "./pages/schedules.js";
+import { sessionsPage } from "./pages/sessions.js";
+import { workflowPage, workflowsPage } from "./pages/workflows.js";
+import { changeSteadily } from "./pointer.js";
+import { runPage } from "./run/page.js";
+import { currentToken, forgetToken, keepToken, signOut, whenSignedOutElsewhere } from "./token.js";
+import { poll, redraw, reload, updates } from "./updates.js";
+import { notice } from "./widgets.js";
 
+/** @import {Content} from "./dom.js" */
 /** @import {Me, Page, Visit} from "./types.js" */
 
-/** @type {Record<string, [string, (visit: Visit) => Page]>} */
-const PAGES = {
-  runs: ["Runs", (visit) => (visit.id ? runPage(visit) : runsPage(visit))],
-  approvals: ["Approvals", approvalsPage],
-  sessions: ["Agents", sessionsPage],
-  cluster: ["Cluster", clusterPage],
-  schedules: ["Schedules", schedulesPage],
+/** Each has a list, and some a page for one thing. @type {Record<string, {title: string, list: (visit: Visit) => Page, one?: (visit: Visit) => Page}>} */
+const SECTIONS = {
+  runs: { title: "Runs", list: runsPage, one: runPage },
+  batches: { title: "Batches", list: batchesPage, one: batchPage },
+  approvals: { title: "Approvals", list: approvalsPage },
+  workflows: { title: "Workflows", list: workflowsPage, one: workflowPage },
+  schedules: { title: "Schedules", list: schedulesPage },
+  sessions: { title: "Agents", list: sessionsPage },
+  cluster: { title: "Cluster", list: clusterPage },
 };
-/** The coordinator speaks every five seconds. */
-const SILENCE_MS = 15_000;
+const LIVE_MS = 400;
+const QUIET_MS = 1500;
+const ME_MS = 5000;
+const OUT_OF_DATE = "The connection to the coordinator is lost, so this page may be out of date. Trying again…";
+const NO_NATS = "The coordinator has lost NATS. Tasks start more slowly, and no events are published.";
 
+const root = document.body.appendChild(document.createElement("div"));
+/** @type {Me | null} */
+let me = null;
+/** Why the token, or its use in this namespace, was refused. */
+let refusal = "";
+let isLate = false;
 let signedIn = new AbortController();
+/** @type {{place: string, view: () => Content, trouble: string, leave: AbortController} | null} */
+let open = null;
 
-function themeChooser() {
-  const chooser = h(
-    "select",
-    { "aria-label": "Theme" },
-    ["system", "light", "dark"].map((name) => h("option", {}, name)),
-  );
-  chooser.value = document.documentElement.dataset.theme ?? "system";
-  chooser.onchange = () => {
-    document.documentElement.dataset.theme = chooser.value;
-    localStorage.setItem("droveway-theme", chooser.value);
-  };
-  return chooser;
+function whereWeAre() {
+  const [path, ...query] = location.hash.split("?");
+  const [, asked, escapedId = ""] = path.split("/");
+  const section = Object.hasOwn(SECTIONS, asked) ? asked : "runs";
+  // Unlike decodeURIComponent, this takes any text.
+  const id = new URLSearchParams(`id=${escapedId}`).get("id") ?? "";
+  return { section, id, query: Object.fromEntries(new URLSearchParams(query.join("?"))) };
 }
 
-function askForToken(reason = "") {
-  signedIn.abort();
-  api.setToken(null);
-  const token = h("input", { id: "token", type: "password", required: true, autocomplete: "current-password" });
-  /** @param {Event} event */
-  const onsubmit = (event) => {
-    event.preventDefault();
-    api.setToken(token.value);
-    start();
-  };
-  const help = [
-    "The first is in ",
-    h("code", {}, "admin.token"),
-    " in the coordinator's data folder. ",
-    h("code", {}, "droveway token create"),
-    " makes more.",
-  ];
-  const form = h(
-    "form",
-    { class: "card sign-in", onsubmit },
-    h("h1", {}, "Sign in to Droveway"),
-    h("div", { role: "alert" }, notice("failed", reason)),
-    h("label", { for: "token" }, "Token"),
-    token,
-    h("button", { class: "primary" }, "Sign in"),
-    h("p", { class: "dim" }, help),
-  );
-  document.body.replaceChildren(h("main", {}, form));
-  token.focus();
-}
-
-/** @param {Me} me @param {Element[]} tabs */
-function header(me, tabs) {
-  const namespace = h("input", {
-    "aria-label": "Namespace",
-    title: "Namespace",
-    value: me.namespace,
-    size: 10,
-    readonly: !me.seesCluster,
-  });
-  namespace.onchange = () => location.assign(`?${new URLSearchParams({ namespace: namespace.value })}#/runs`);
-  return h(
-    "header",
-    { class: "top row" },
-    h("img", { src: "icon.svg", alt: "", width: 22 }),
-    h("strong", {}, "Droveway"),
-    h("nav", { class: "row" }, tabs),
-    h("span", { class: "push dim" }, me.name),
-    h("span", { class: "dim" }, "in"),
-    namespace,
-    themeChooser(),
-    h("button", { type: "button", onclick: () => askForToken() }, "Sign out"),
-  );
-}
-
-/**
- * One refresh at a time, with a rest that grows with its cost, so that no flood of events swamps either side.
- * @param {Page} page @param {HTMLElement} trouble
- */
-function refresher(page, trouble) {
-  let [isWanted, isBusy] = [false, false];
-  return async () => {
-    isWanted = true;
-    while (isWanted && !isBusy) {
-      [isWanted, isBusy] = [false, true];
-      const began = performance.now();
-      try {
-        await page.refresh();
-        trouble.textContent = "";
-      } catch (error) {
-        if (error instanceof api.Refusal) trouble.textContent = error.message;
-        else if (!(error instanceof TypeError)) console.error(error);
-      }
-      await api.pause(Math.max(250, 3 * (performance.now() - began)));
-      isBusy = false;
-    }
-  };
-}
-
-/** @param {AbortSignal} signal @param {HTMLElement} banner @param {(runs: string[] | null) => void} changed */
-async function listen(signal, banner, changed) {
-  while (!signal.aborted) {
-    // A browser allows six connections to a host, so hidden tabs give theirs up.
-    while (document.hidden) await api.pause(250);
-    const silence = new AbortController();
-    let watchdog = setTimeout(() => silence.abort(), SILENCE_MS);
-    try {
-      for await (const { runs, live } of api.events("events", AbortSignal.any([signal, silence.signal]))) {
-        clearTimeout(watchdog);
-        watchdog = setTimeout(() => silence.abort(), SILENCE_MS);
-        banner.textContent = live
-          ? ""
-          : "The coordinator has lost NATS. No task starts, and this page updates every five seconds.";
-        changed(runs);
-        if (document.hidden) break;
-      }
-    } catch {
-      banner.textContent = "The connection to the coordinator is lost. Trying again…";
-      await api.pause(1000);
-    }
-    clearTimeout(watchdog);
-    silence.abort();
+/** @returns {Content} */
+function view() {
+  if (!currentToken()) return h("main", { key: "sign-in" }, signInForm(refusal, signIn));
+  if (me) {
+    const tabs = Object.entries(SECTIONS).map(([route, { title }]) => ({ route, title }));
+    return [
+      header(me, tabs, whereWeAre().section, leave),
+      h("div", { class: "banner", role: "status" }, notice("waiting", isLate ? OUT_OF_DATE : !me.has_nats && NO_NATS)),
+      h(
+        "main",
+        { key: open?.place, tabindex: -1 },
+        h("div", { role: "alert" }, notice("failed", open?.trouble)),
+        open?.view(),
+      ),
+    ];
   }
+  const waysOut = [
+    h("a", { href: "." }, "Go to the token's own namespace"),
+    h("button", { type: "button", onclick: () => askForToken("") }, "Use another token"),
+  ];
+  const state = refusal
+    ? [notice("failed", refusal), h("p", { class: "row" }, waysOut)]
+    : "Connecting to the coordinator…";
+  return h("main", {}, h("h1", {}, "Droveway"), state);
 }
 
-/** @param {Me} me @param {AbortSignal} signal */
-function serve(me, signal) {
-  const tabs = Object.entries(PAGES).map(([route, [label]]) => h("a", { class: "tab", href: `#/${route}` }, label));
-  const [main, banner] = [h("main", { tabindex: -1 }), h("div", { class: "notice waiting", role: "status" })];
-  document.body.replaceChildren(header(me, tabs), banner, main);
-  let visiting = new AbortController();
-  /** @type {(runs: string[] | null) => void} */
-  let changed = () => {};
-  const open = () => {
-    visiting.abort();
-    visiting = new AbortController();
-    const url = new URL(location.hash.slice(1), location.origin);
-    const [, asked, id = ""] = url.pathname.split("/");
-    const route = Object.hasOwn(PAGES, asked) ? asked : "runs";
-    const [title, build] = PAGES[route];
-    document.title = `${id || title} · Droveway`;
-    for (const tab of tabs) tab.ariaCurrent = tab.hash === `#/${route}` ? "page" : null;
-    const page = build({ me, id, query: url.searchParams, signal: AbortSignal.any([signal, visiting.signal]) });
-    const trouble = h("p", { class: "notice failed", role: "alert" });
-    main.replaceChildren(h("div", {}, trouble, page.content));
-    main.focus({ preventScroll: true });
-    const refresh = refresher(page, trouble);
-    changed = (runs) => {
-      if (!document.hidden && (runs === null || runs.some((run) => page.concerns?.(run) ?? true))) refresh();
-    };
-    refresh();
+function draw() {
+  const before = root.querySelector("main");
+  render(root, view());
+  const main = root.querySelector("main");
+  if (main !== before) (document.getElementById("token") ?? main)?.focus({ preventScroll: true });
+}
+
+/** @param {boolean} isLateNow */
+function tellLateness(isLateNow) {
+  if (isLate !== isLateNow) redraw();
+  isLate = isLateNow;
+}
+
+/** A change of the query alone keeps the page, and what it holds. */
+function follow() {
+  if (!me) return;
+  const { section, id } = whereWeAre();
+  const place = `${section}/${id}`;
+  if (open?.place === place) return void reload();
+  open?.leave.abort();
+  const { title, list, one } = SECTIONS[section];
+  const opened = { place, view: /** @type {() => Content} */ (() => null), trouble: "", leave: new AbortController() };
+  const load = ((id && one) || list)({ me, id, signal: opened.leave.signal });
+  /** @param {AbortSignal} signal */
+  const update = async (signal) => {
+    let restMs = QUIET_MS;
+    try {
+      const loaded = await load(whereWeAre().query, signal);
+      Object.assign(opened, { view: loaded.view, trouble: "" });
+      if (loaded.isLive) restMs = LIVE_MS;
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      if (error.status === 401) askForToken(error.message);
+      // What has been typed outlasts a fault that may pass.
+      if (error.mayPass) opened.trouble = `This page may be out of date: ${error.message}`;
+      else Object.assign(opened, { view: () => null, trouble: error.message });
+    }
+    redraw();
+    return restMs;
   };
-  addEventListener("hashchange", open, { signal });
-  document.addEventListener("visibilitychange", () => changed(null), { signal });
-  open();
-  listen(signal, banner, (runs) => changed(runs));
+  open = opened;
+  document.title = `${id || title} · Droveway`;
+  poll(opened.leave.signal, update, tellLateness);
+  redraw();
 }
 
-async function start() {
+/** @param {string} reason */
+function stop(reason) {
   signedIn.abort();
-  signedIn = new AbortController();
-  const { signal } = signedIn;
-  const connect = async () => {
-    document.body.replaceChildren(h("main", { class: "dim" }, "Connecting to the coordinator…"));
-    serve(await api.get("me"), signal);
-  };
-  await api.persist(signal, connect, (reason) => {
-    const wayOut = h("a", { href: "." }, "Go to the token's own namespace");
-    if (api.hasToken() && api.namespace) document.body.replaceChildren(h("main", {}, notice("failed", reason), wayOut));
-    else askForToken(reason);
-  });
+  open?.leave.abort();
+  [me, open, refusal] = [null, null, reason];
+  redraw();
 }
 
-document.documentElement.dataset.theme = localStorage.getItem("droveway-theme") ?? "system";
-api.access.addEventListener(
-  "refused",
-  (event) => api.hasToken() && askForToken(/** @type {CustomEvent} */ (event).detail),
-);
-// `droveway dev` prints such a link.
-if (location.hash.startsWith("#token=")) {
-  api.setToken(location.hash.slice("#token=".length));
-  history.replaceState(null, "", "#/runs");
+/** @param {string} reason */
+function askForToken(reason) {
+  forgetToken();
+  stop(reason);
 }
-if (api.hasToken()) start();
-else askForToken();
+
+function leave() {
+  signOut();
+  // The next token may be of another namespace.
+  history.replaceState(null, "", location.pathname + location.hash);
+  stop("");
+}
+
+/** @param {AbortSignal} signal */
+async function askWhoWeAre(signal) {
+  try {
+    /** @type {Me} */
+    const found = await get("me", {}, { signal });
+    me = Object.assign(me ?? found, found);
+    // A link that is copied must lead to this namespace with any token.
+    const search = new URLSearchParams({ namespace: found.namespace });
+    if (!namespaceInAddress()) history.replaceState(null, "", `?${search}${location.hash}`);
+    if (!open) follow();
+    redraw();
+  } catch (error) {
+    if (!(error instanceof Refusal) || error.mayPass) throw error;
+    if (error.status === 401) askForToken(error.message);
+    else stop(error.message);
+  }
+  return ME_MS;
+}
+
+function start() {
+  stop("");
+  signedIn = new AbortController();
+  if (currentToken()) poll(signedIn.signal, askWhoWeAre, () => {});
+}
+
+/** @param {string} token */
+function signIn(token) {
+  keepToken(token);
+  start();
+}
+
+/** `droveway dev` prints such a link. */
+function takeTokenFromAddress() {
+  if (!location.hash.startsWith("#token=")) return false;
+  const token = location.hash.slice("#token=".length);
+  history.replaceState(null, "", "#/runs");
+  signIn(token);
+  return true;
+}
+
+let isDue = false;
+updates.addEventListener("redraw", () => {
+  if (isDue) return;
+  isDue = true;
+  changeSteadily(() => {
+    isDue = false;
+    draw();
+  });
+});
+addEventListener("hashchange", () => takeTokenFromAddress() || follow());
+whenSignedOutElsewhere(() => askForToken(""));
+applyTheme();
+if (!takeTokenFromAddress()) start();

@@ -1,92 +1,92 @@
-// Builds elements. Strings become text nodes and never markup, so nothing that a user wrote can run here.
+// Describes elements, and brings the page's own up to date with a description.
+//
+// An element stays for as long as its key does, and with it its scroll position, selection, focus and typed text.
+// Strings become text nodes and never markup, so nothing that a user wrote can run here.
 
-/** @typedef {Node | string | number | false | null | undefined | Contents} Content */
+/** @typedef {Description | string | number | false | null | undefined | Contents} Content */
 /** @typedef {{[index: number]: Content, length: number}} Contents An array, which JSDoc cannot nest in itself. */
-/** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => void)>} Attributes */
+/** @typedef {string | number | boolean | null | undefined | ((event: any) => void) | Record<string, string>} Attribute */
+/** @typedef {Record<string, Attribute>} Attributes `key` is the identity among siblings; `style` is an object. */
+/** @typedef {{namespace: string, tag: string, attributes: Attributes, content: Content}} Description */
 
-/** @param {Content} content @returns {(Node | string)[]} */
-function flat(content) {
-  if (Array.isArray(content)) return content.flatMap(flat);
-  if (content === false || content === null || content === undefined) return [];
-  return [content instanceof Node ? content : String(content)];
-}
+const HTML = "http://www.w3.org/1999/xhtml";
+const SVG = "http://www.w3.org/2000/svg";
+/** A reader this near the end of a log follows it. */
+const END_PIXELS = 40;
 
-/** @template {Element} T @param {T} element @param {Attributes} attributes @param {Content} content @returns {T} */
-function filled(element, attributes, content) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
-    else if (value !== false && value !== undefined) element.setAttribute(name, String(value));
-  }
-  element.append(...flat(content));
-  return element;
-}
+/** @type {WeakMap<Element, Attributes>} */
+const attributesOf = new WeakMap();
+/** @type {WeakMap<Element, Map<string, ChildNode>>} */
+const childrenOf = new WeakMap();
+
+/** @param {string} tag @param {Attributes} attributes @param {Content[]} content @returns {Description} */
+export const h = (tag, attributes = {}, ...content) => ({ namespace: HTML, tag, attributes, content });
+
+/** @param {string} tag @param {Attributes} attributes @param {Content[]} content @returns {Description} */
+export const svg = (tag, attributes = {}, ...content) => ({ namespace: SVG, tag, attributes, content });
 
 /**
- * @template {keyof HTMLElementTagNameMap} K
- * @param {K} tag @param {Attributes} attributes @param {Content[]} content
+ * What has no key goes by its position, where content that is left out still counts.
+ * @param {Content} content @param {string} list @param {number} position @param {Map<string, Description | string>} all
  */
-export const h = (tag, attributes = {}, ...content) => filled(document.createElement(tag), attributes, content);
-
-/** @param {string} tag @param {Attributes} attributes @param {Content[]} content */
-export const svg = (tag, attributes = {}, ...content) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, content);
-
-/** A part of a page that is redrawn only when its data changes, and keeps the keyboard's place when it is. */
-export class Section {
-  #drawn = "";
-
-  constructor(classes = "") {
-    this.element = h("section", { class: classes });
-  }
-
-  /** @param {unknown} data @param {() => Content} draw */
-  show(data, draw) {
-    const json = JSON.stringify([data]);
-    if (json === this.#drawn) return;
-    this.#drawn = json;
-    /** @param {Element} control */
-    const identity = (control) => `${control.getAttribute("href") ?? control.textContent}`;
-    const focused = this.element.contains(document.activeElement) ? document.activeElement : null;
-    this.element.replaceChildren(...flat(draw()));
-    if (!focused) return;
-    const controls = /** @type {HTMLElement[]} */ ([...this.element.querySelectorAll(focused.localName)]);
-    controls.find((control) => identity(control) === identity(focused))?.focus({ preventScroll: true });
+function collect(content, list, position, all) {
+  if (content === false || content === null || content === undefined || content === "") return;
+  const place = `${list}/${position}`;
+  if (typeof content !== "object") {
+    all.set(place, String(content));
+  } else if ("tag" in content) {
+    const { key } = content.attributes;
+    all.set(key === undefined ? `${place} ${content.tag}` : `${list} ${content.tag} ${key}`, content);
+  } else {
+    for (let at = 0; at < content.length; at++) collect(content[at], place, at, all);
   }
 }
 
-/** @param {string} status @param {Content} text */
-export const badge = (status, text = status) => h("span", { class: `badge ${status}` }, text);
-
-/** @param {string} tone @param {string | undefined} text */
-export const notice = (tone, text) => Boolean(text) && h("p", { class: `notice ${tone}` }, text);
-
-/** @param {string[]} headings @param {Content[][]} rows @param {string} ifEmpty */
-export function table(headings, rows, ifEmpty) {
-  if (rows.length === 0) return h("p", { class: "dim" }, ifEmpty);
-  const head = headings.map((heading) => h("th", { scope: "col" }, heading));
-  const body = rows.map((row) =>
-    h(
-      "tr",
-      {},
-      row.map((cell) => h("td", {}, cell)),
-    ),
-  );
-  return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
+/** @param {Element} element @param {string} name @param {Attribute} value */
+function setAttribute(element, name, value) {
+  if (name.startsWith("on")) Object.assign(element, { [name]: value });
+  else if (value === false || value === null || value === undefined) element.removeAttribute(name);
+  else if (typeof value === "object") Object.assign(/** @type {HTMLElement} */ (element).style, value);
+  else element.setAttribute(name, String(value));
 }
 
-/** A button that says beside itself why its work failed. @param {string} label @param {() => Promise<unknown>} work */
-export function action(label, work, classes = "") {
-  const refusal = h("span", { class: "toned failed", role: "alert" });
-  const onclick = async () => {
-    refusal.textContent = "";
-    await work().catch((error) => refusal.append(` ${error.message}`));
-  };
-  return h("span", {}, h("button", { type: "button", class: classes, onclick }, label), refusal);
+/** @param {Element} element @param {Description} description */
+function updateElement(element, { attributes, content }) {
+  const before = attributesOf.get(element) ?? {};
+  attributesOf.set(element, attributes);
+  for (const name of Object.keys({ ...before, ...attributes })) {
+    if (name !== "key" && attributes[name] !== before[name]) setAttribute(element, name, attributes[name]);
+  }
+  const follows =
+    attributes["data-tail"] && element.scrollHeight - element.scrollTop - element.clientHeight < END_PIXELS;
+  render(element, content);
+  if (follows) element.scrollTop = element.scrollHeight;
 }
 
-/** Follows the end, unless the reader has scrolled away from it. @param {HTMLElement} element @param {() => void} add */
-export function tailing(element, add) {
-  const wasAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 40;
-  add();
-  if (wasAtEnd) element.scrollTop = element.scrollHeight;
+/** @param {Text} node @param {string} text */
+function updateText(node, text) {
+  if (text === node.data) return;
+  if (text.startsWith(node.data)) node.appendData(text.slice(node.data.length));
+  else node.data = text;
+}
+
+/** @param {Element} parent @param {Content} content */
+export function render(parent, content) {
+  /** @type {Map<string, Description | string>} */
+  const wanted = new Map();
+  collect(content, "", 0, wanted);
+  const children = childrenOf.get(parent) ?? new Map();
+  childrenOf.set(parent, children);
+  // These go first, so that those which stay need not move.
+  for (const [key, child] of children) if (!wanted.has(key) && children.delete(key)) child.remove();
+  let place = parent.firstChild;
+  for (const [key, one] of wanted) {
+    const isText = typeof one === "string";
+    const child = children.get(key) ?? (isText ? new Text() : document.createElementNS(one.namespace, one.tag));
+    children.set(key, child);
+    if (child === place) place = child.nextSibling;
+    else parent.insertBefore(child, place);
+    if (isText) updateText(child, one);
+    else updateElement(child, one);
+  }
 }

@@ -1,18 +1,34 @@
 // Times, sizes and links as text.
 
-/** @typedef {Record<string, string | number | null | undefined>} Query */
+/** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
 
-/** @param {string} path @param {Query} query */
+const TIME = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium" });
+const NUMBER = new Intl.NumberFormat();
+
+/** What is empty or 0 is left out. @param {string} path @param {Query} query */
 export function address(path, query = {}) {
   const given = Object.entries(query).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
   return given.length > 0 ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
-/** @param {string} id @param {Query} query */
-export const runLink = (id, query = {}) => address(`#/runs/${id}`, query);
+/** @param {string} section @param {string} id @param {Query} query */
+export const pageOf = (section, id, query = {}) => address(`#/${section}/${encodeURIComponent(id)}`, query);
 
-/** @param {number} ms */
-export const when = (ms) => (ms ? new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" }) : "");
+/** @param {string} id */
+export const runRoute = (id) => `runs/${encodeURIComponent(id)}`;
+
+/** In the browser's zone. @param {number} ms */
+export const when = (ms) => (ms ? TIME.format(ms) : "");
+
+/** @param {number} ms @param {string} timeZone */
+export function whenIn(ms, timeZone) {
+  try {
+    return new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "long", timeZone });
+  } catch {
+    // The coordinator may know a zone that this browser does not.
+    return new Date(ms).toUTCString();
+  }
+}
 
 /** @param {number} ms */
 export function duration(ms) {
@@ -23,9 +39,21 @@ export function duration(ms) {
   return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-/** @param {{started: number, ended: number}} span @param {number} now */
-export const took = ({ started, ended }, now) => (started ? duration((ended || now) - started) : "");
+/** @param {{started: number, elapsed: number}} span */
+export const took = ({ started, elapsed }) => (started ? duration(elapsed) : "");
+
+/** @param {number} number */
+export const count = (number) => NUMBER.format(number);
 
 /** @param {number} bytes */
-export const size = (bytes) =>
-  bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(1)} GiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+export function size(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return power === 0 ? `${bytes} B` : `${(bytes / 1024 ** power).toFixed(1)} ${units[power]}`;
+}
+
+/** @param {number} millis */
+export const cores = (millis) => count(millis / 1000);
+
+/** @param {import("./types.js").Failure | null} error */
+export const cause = (error) => (error ? `${error.code}: ${error.message}` : "");

@@ -53,7 +53,7 @@ pub use access::{ADMIN_TOKEN_FILE, SECRETS_KEY_FILE, WORKER_TOKEN_FILE, make_sec
 pub use convert::workflow_limits;
 pub use coordinator::Coordinator;
 pub use error::Error;
-pub use history::cloud_event;
+pub use history::{cloud_event, export};
 pub use maintenance::{Destination, Retention, restore};
 pub use run_id::{new_store_tag, store_tag_of};
 pub use server::{Listener, Tls};

@@ -1,6 +1,9 @@
 //! Conveniences on the generated messages.
 
-use crate::v1::{Blob, Lanes, Lease, Limits, Role, Room, Run, Status, Submission, Value, Workflow, lanes, value};
+use crate::v1::{
+    Blob, Lanes, Lease, Limits, Role, Room, Run, RunSummary, Status, Stopping, Submission, Value, Workflow, lanes,
+    value,
+};
 
 impl Value {
     pub fn json(json: impl Into<String>) -> Self {
@@ -40,6 +43,30 @@ impl Run {
 
     pub fn id(&self) -> &str {
         self.summary.as_ref().map_or("", |summary| &summary.id)
+    }
+}
+
+impl RunSummary {
+    /// How long it has been under way, without the time between an end and a resume.
+    pub fn elapsed_ms(&self, now_ms: u64) -> u64 {
+        let until_ms = if self.ended_at_ms == 0 { now_ms } else { self.ended_at_ms };
+        until_ms.saturating_sub(self.created_at_ms).saturating_sub(self.idle_ms)
+    }
+
+    /// For people: its status, or that it is winding down.
+    pub fn state(&self) -> String {
+        match self.stopping() {
+            Stopping::Unspecified => self.status().name(),
+            Stopping::TimedOut => "stopping".to_owned(),
+            Stopping::Cancelled | Stopping::Forced => "cancelling".to_owned(),
+        }
+    }
+}
+
+impl Stopping {
+    /// In lower case, such as `timed_out`.
+    pub fn name(self) -> Option<String> {
+        (self != Self::Unspecified).then(|| self.as_str_name().trim_start_matches("STOPPING_").to_lowercase())
     }
 }
 

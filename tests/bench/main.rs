@@ -3,6 +3,7 @@
 
 mod batches;
 mod containers;
+mod dashboard;
 mod engine;
 mod failover;
 mod fairness;
@@ -52,6 +53,9 @@ fn main() {
                 scale::run().await;
             }
         });
+        if wanted("dashboard") {
+            dashboard::run();
+        }
         if wanted("failover") {
             failover::run();
         }

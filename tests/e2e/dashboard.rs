@@ -1,27 +1,57 @@
-use droveway_tests::{Cluster, Hosts, Model, Place, binary, call, words};
+//! The dashboard in real browsers. The steps are in `browser/`. `ONLY` picks steps by a part of their names, and
+//! `SCREENSHOTS` names a folder for pictures of the pages.
+
+use droveway_tests::{Cluster, Hosts, Model, Nginx, Place, Store, call, in_a_browser};
 use serde_json::json;
 
-use crate::installed;
+const HTTP: &str = "127.0.0.1:7421";
 
-/// `RUNS` sets how many runs it lists, and `SCREENSHOTS` names a folder for a picture of each page.
+fn with_a_cluster(store: Store, work: impl FnOnce(&mut Cluster) + Send) {
+    let place = Place::new();
+    Hosts::new(1).within(|| {
+        let mut cluster = Cluster::on(store, place, &["--http", HTTP]);
+        let run = |command: &str| call("run_command", json!({"command": command}));
+        let mut replies = [
+            ("Leave a note", run("echo hello | tee note.txt; sleep 3")),
+            ("and sign it", json!({"text": "The note is in <b>note.txt</b>, and signed."})),
+            (
+                "Paint",
+                call("ask_user", json!({"question": "Which?", "options": [{"label": "Red"}, {"label": "Blue"}]})),
+            ),
+            ("Blue", json!({"text": "Blue it is."})),
+            ("Think hard", json!({"text": "Too late.", "delay_ms": 600_000, "times": 2})),
+            ("Rhyme", json!({"text": "The first verse."})),
+            ("Rhyme", json!({"text": "The second verse."})),
+            ("Hurry", json!({"text": "Done at once."})),
+        ];
+        replies.iter_mut().for_each(|(when, reply)| reply["when"] = json!(when));
+        let _model = Model::start(&mut cluster.place, json!(replies.map(|(_, reply)| reply)));
+        (0..2).for_each(|_| cluster.add_worker(&["--slots", "4"]));
+        work(&mut cluster);
+    });
+}
+
+fn in_chromium(script: &str) {
+    with_a_cluster(Store::chosen(2), |cluster| in_a_browser(cluster, script, &format!("http://{HTTP}"), &[]));
+}
+
 #[test]
-fn the_dashboard_works_in_a_browser() {
-    // Chromium calls home, so it gets a network with no way out.
-    let (hosts, mut place) = (Hosts::new(1), Place::new());
-    place.prefix = hosts.enter(0, droveway_tests::USER);
-    let mut cluster = Cluster::at(place, "127.0.0.1", &["nats-server"], &["--http", "127.0.0.1:7421"]);
-    let replies = json!([
-        call("run_command", json!({"command": "echo hello | tee note.txt"})),
-        {"text": "The note is in <b>note.txt</b>."},
-    ]);
-    let _model = Model::start(&mut cluster.place, replies);
-    (0..2).for_each(|_| cluster.add_worker(&["--slots", "4"]));
-    cluster.write("browser.mjs", include_str!("browser.mjs"));
-    let [runs, screenshots] =
-        [("RUNS", "1000"), ("SCREENSHOTS", "")].map(|(name, usual)| std::env::var(name).unwrap_or(usual.to_owned()));
-    let node =
-        words(&["timeout", "600", "node", "browser.mjs", &binary(), &installed("node/"), "7421", &runs, &screenshots]);
-    let ran = cluster.command(&[hosts.enter(0, 0), node].concat()).output().unwrap();
-    println!("{}", String::from_utf8_lossy(&ran.stdout));
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+fn each_page_works_from_the_keyboard_and_passes_axe() {
+    in_chromium("e2e/browser/pages.mjs");
+}
+
+#[test]
+fn it_shows_what_is_so_and_does_what_was_clicked() {
+    in_chromium("e2e/browser/faults.mjs");
+}
+
+#[test]
+fn the_main_path_passes_in_firefox_behind_nginx_and_through_a_failover() {
+    with_a_cluster(Store::Postgres(2), |cluster| {
+        crate::tls::make_certificates(cluster);
+        let nginx = Nginx::with_tls_for_http(cluster, &[cluster.http(0), cluster.http(1)]);
+        let owner = cluster.coordinator.pid().as_raw_nonzero().to_string();
+        in_a_browser(cluster, "e2e/browser/failover.mjs", &nginx.url, &[("OWNER", owner)]);
+        assert_eq!(cluster.owner_of("default"), 1);
+    });
 }

@@ -22,10 +22,33 @@ const ROUTES: &[(&str, &str, u16)] = &[
     ("GET /api/sessions", READERS, 200),
     ("GET /api/schedules", READERS, 200),
     ("GET /api/cluster", "root", 200),
-    ("GET /api/events", READERS, 200),
+    ("POST /api/cluster/drain", "root", 200),
+    ("GET /api/usage", READERS, 200),
+    ("GET /api/run-count", READERS, 200),
+    ("GET /api/batches", READERS, 200),
+    ("GET /api/batches/{batch}", READERS, 200),
+    ("GET /api/batches/{batch}/export", READERS, 200),
+    ("POST /api/batches/{batch}/resume", SUBMITTERS, 200),
+    ("POST /api/batches/{batch}/cancel", SUBMITTERS, 200),
+    ("GET /api/workflows", READERS, 200),
+    ("GET /api/workflow?name={name}", READERS, 200),
+    ("POST /api/workflow/start?{name}", SUBMITTERS, 200),
+    ("POST /api/schedule/pause?{name}", SUBMITTERS, 200),
+    ("POST /api/schedule/run?{name}", SUBMITTERS, 200),
+    ("POST /api/schedule/backfill?{name}", SUBMITTERS, 200),
     ("GET /api/runs/{id}", READERS, 200),
     ("GET /api/runs/{id}/log?path=a", READERS, 200),
+    ("GET /api/runs/{id}/log/tail?path=a&attempt=1", READERS, 200),
+    ("GET /api/runs/{id}/layout", READERS, 200),
+    ("GET /api/runs/{id}/task?path=a", SUBMITTERS, 200),
     ("GET /api/runs/{id}/conversation", READERS, 200),
+    // The run has no agent, which only those hear who may talk to one.
+    ("POST /api/runs/{id}/conversation/send", SUBMITTERS, 400),
+    ("POST /api/runs/{id}/conversation/withdraw", SUBMITTERS, 400),
+    ("POST /api/runs/{id}/conversation/stop", SUBMITTERS, 400),
+    ("POST /api/runs/{id}/conversation/answer", "approve admin root", 400),
+    ("GET /api/blobs/{digest}/folder", READERS, 200),
+    ("GET /api/blobs/{digest}/file?path=a", READERS, 200),
     ("GET /api/blobs/{digest}", READERS, 200),
     ("POST /api/runs/{id}/decide", "approve admin root", 200),
     ("POST /api/runs/{id}/cancel", SUBMITTERS, 200),
@@ -63,7 +86,19 @@ fn every_route_is_tried_with_every_kind_of_token() {
         ("stranger", vec![stranger]),
     ];
     callers.extend(["read", "submit", "approve", "admin"].map(|role| (role, vec![bearer(&cluster, "default", role)])));
-    let decision = json!({"path": "gate", "approve": true, "digest": "", "comment": ""}).to_string();
+    cluster.write("rows.jsonl", "{}\n");
+    cluster.cli(&["submit", "w.yaml", "--batch", "rows.jsonl", "--key", "rows", "--wait"]).ok();
+    let body_for = |route: &str| {
+        let mut body = json!({
+            "path": "gate", "approve": true, "digest": "", "comment": "", "approval_id": "", "reason": "",
+            "text": "hello", "message": "1", "flush": false, "worker": "worker-0", "undo": true,
+            "name": "private", "version": 1, "inputs": "{}", "key": "", "to": "2020-01-02",
+        });
+        if route.contains("backfill") {
+            body["from"] = "2020-01-01".into();
+        }
+        body.to_string()
+    };
 
     for (who, headers) in &callers {
         let id = cluster.submit(
@@ -72,7 +107,7 @@ fn every_route_is_tried_with_every_kind_of_token() {
         );
         cluster.until(&id, "gate", "waiting");
         let run: Value = serde_json::from_str(&request(&http, &format!("GET /api/runs/{id}"), &root, "").1).unwrap();
-        let (blob, mut acts) = (run["artifacts"][0]["digest"].as_str().unwrap(), 1);
+        let (blob, mut acts) = (run["artifacts"]["items"][0]["digest"].as_str().unwrap(), 1);
         for (route, allowed, granted) in ROUTES {
             let role = if *who == "stranger" { "admin" } else { who };
             let expected = match *who {
@@ -83,15 +118,24 @@ fn every_route_is_tried_with_every_kind_of_token() {
                 _ => *granted,
             };
             let line = route.replace("{id}", &id).replace("{digest}", blob).replace("{name}", "private");
-            let (status, answer) = request(&http, &line, headers, if *granted == 202 { "" } else { &decision });
+            let line = line.replace("{batch}", "rows");
+            let body = if *granted == 202 { String::new() } else { body_for(route) };
+            let (status, answer) = request(&http, &line, headers, body);
             assert_eq!(status, expected, "{who}: {line}: {answer}");
             let is_inside = *allowed != ANYONE && status < 300 && *who != "stranger";
-            assert!(is_inside || route.ends_with("{name}") || !answer.contains("private"), "{who}: {line}: {answer}");
-            if is_inside && ["/runs", "/approvals", "/schedules"].iter().any(|list| route.ends_with(list)) {
+            assert!(
+                is_inside || route.ends_with("{name}") && status == 404 || !answer.contains("private"),
+                "{who}: {line}: {answer}"
+            );
+            if is_inside
+                && ["/runs", "/approvals", "/schedules", "/batches", "/workflows"]
+                    .iter()
+                    .any(|list| route.ends_with(list))
+            {
                 assert!(answer.contains("private"), "{who}: {line}: {answer}");
             }
-            acts += usize::from(is_inside && route.starts_with("POST /api"));
-            if is_inside && route.ends_with("cancel") {
+            acts += usize::from(is_inside && route.starts_with("POST /api/runs"));
+            if is_inside && route.ends_with("{id}/cancel") {
                 cluster.wait(&id);
             }
         }

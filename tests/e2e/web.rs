@@ -89,9 +89,8 @@ fn a_webhook_submits_a_registered_workflow_once() {
 }
 
 #[test]
-fn runs_are_announced_over_sse_and_to_a_stock_nats_client() {
-    let http = address();
-    let cluster = Cluster::start(1, &["--http", &http]);
+fn runs_are_announced_to_a_stock_nats_client() {
+    let cluster = Cluster::start(1, &[]);
     cluster.add_examples();
     // The checkout may be closed to the tests' user.
     let modules = ["nats", "nkeys.js", "tweetnacl"].map(|name| installed(&format!("node/node_modules/{name}")));
@@ -99,14 +98,9 @@ fn runs_are_announced_over_sse_and_to_a_stock_nats_client() {
     let script = "examples/watch/watch.cjs";
     let mut watcher = cluster.daemon("watch", &words(&["env", "NODE_PATH=.", "node", script, &cluster.nats_url]));
     watcher.until_it_says("watching");
-    let mut stream = std::net::TcpStream::connect(&http).unwrap();
-    stream.set_read_timeout(Some(droveway_tests::PATIENCE)).unwrap();
-    write!(stream, "GET /api/events HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", cluster.token("admin").trim())
-        .unwrap();
-    let mut lines = BufReader::new(stream).lines().take(60).map(Result::unwrap);
-    assert!(lines.any(|line| line.contains(r#""live":true"#)));
+
     let id = cluster.submit("nodes: {a: {echo: 1}}");
-    assert!(lines.any(|line| line.contains(&id)));
+
     watcher.until_it_says(&format!("{id} droveway.run.succeeded"));
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It needs root, to make namespaces and cgroups and to start every part as an unprivileged user.
 
+mod browser;
 mod cluster;
 mod daemon;
 mod hosts;
@@ -15,6 +16,7 @@ mod workers;
 
 use std::time::{Duration, Instant};
 
+pub use browser::in_a_browser;
 pub use cluster::Cluster;
 pub use daemon::{
     Daemon, children_of, free_port, is_stopped, process_ids_with, process_state, processes_with, status_bytes,

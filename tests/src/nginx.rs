@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::{Daemon, Place, eventually, free_port, words};
 
-/// A real nginx that balances gRPC calls over coordinators. It is one process, so nothing outlives it.
+/// A real nginx that balances calls over coordinators. It is one process, so nothing outlives it.
 pub struct Nginx {
     _server: Daemon,
     pub url: String,
@@ -12,8 +12,22 @@ pub struct Nginx {
 }
 
 impl Nginx {
-    /// `read_timeout` is how long a call may be silent, such as `60s`.
+    /// For gRPC. `read_timeout` is how long a call may be silent, such as `60s`.
     pub fn start(place: &Place, coordinators: &[String], read_timeout: &str) -> Self {
+        let passing = format!("grpc_pass grpc://coordinators; grpc_read_timeout {read_timeout};");
+        Self::with(place, coordinators, None, &passing)
+    }
+
+    /// For the HTTP ports, with the `own.pem` and `own.key` of the place. It buffers answers, as nginx does by default.
+    pub fn with_tls_for_http(place: &Place, coordinators: &[String]) -> Self {
+        let [certificate, key] = ["own.pem", "own.key"].map(|name| place.path(name).display().to_string());
+        let tls = format!("ssl_certificate {certificate}; ssl_certificate_key {key};");
+        Self::with(place, coordinators, Some(tls), "proxy_pass http://coordinators; proxy_http_version 1.1;")
+    }
+
+    fn with(place: &Place, coordinators: &[String], tls: Option<String>, passing: &str) -> Self {
+        let (scheme, ssl) = if tls.is_some() { ("https", "ssl") } else { ("http", "") };
+        let tls = tls.unwrap_or_default();
         let address = format!("127.0.0.1:{}", free_port());
         let own = place.path(&format!("nginx-{:08x}", fastrand::u32(..))).display().to_string();
         let server = |url: &String| format!("server {} fail_timeout=1s;", url.trim_start_matches("http://"));
@@ -32,12 +46,10 @@ impl Nginx {
                 access_log {own}.access statuses;
                 upstream coordinators {{ {servers} }}
                 server {{
-                    listen {address} http2;
+                    listen {address} {ssl} http2;
+                    {tls}
                     client_max_body_size 0;
-                    location / {{
-                        grpc_pass grpc://coordinators;
-                        grpc_read_timeout {read_timeout};
-                    }}
+                    location / {{ {passing} }}
                 }}
             }}"
         );
@@ -49,7 +61,7 @@ impl Nginx {
             assert!(!server.has_ended(), "nginx has ended");
             TcpStream::connect(&address).is_ok()
         });
-        Self { _server: server, url: format!("http://{address}"), access_log: format!("{own}.access").into() }
+        Self { _server: server, url: format!("{scheme}://{address}"), access_log: format!("{own}.access").into() }
     }
 
     pub fn has_answered(&self, status: u16) -> bool {

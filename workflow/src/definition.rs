@@ -113,6 +113,12 @@ impl Workflow {
         self.graph.node_at(path).is_some_and(Node::has_conversation)
     }
 
+    /// Whether the work there is an agent or one of its sub-agents.
+    pub fn has_agent_at(&self, path: &str) -> bool {
+        let of_its_parent = crate::path::split_subagent(path).and_then(|(task, _)| self.graph.node_at(task));
+        self.graph.node_at(path).or(of_its_parent).is_some_and(Node::is_agent)
+    }
+
     fn all_nodes(&self) -> impl Iterator<Item = &Node> {
         let mut unseen: Vec<&Node> = self.nodes().collect();
         std::iter::from_fn(move || {

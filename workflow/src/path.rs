@@ -34,9 +34,28 @@ pub fn is_inside(path: &str, holder: &str) -> bool {
     path.strip_prefix(holder).is_some_and(|rest| rest.starts_with(SEPARATORS))
 }
 
+/// Each path inside this work begins with one of these.
+pub fn beginnings_inside(holder: &str) -> [String; 2] {
+    SEPARATORS.map(|separator| format!("{holder}{separator}"))
+}
+
 /// `None` unless the path names an item or a round.
 pub fn map_of_item(path: &str) -> Option<&str> {
     path.ends_with(']').then(|| parent(path))
+}
+
+/// The number of the item or round that the path names.
+pub fn index_of(path: &str) -> Option<u64> {
+    path.strip_suffix(']')?.rsplit_once('[')?.1.parse().ok()
+}
+
+pub fn of_item(map: &str, index: u64) -> String {
+    format!("{map}[{index}]")
+}
+
+/// `graph` is empty for the run's own.
+pub fn of_node(graph: &str, id: &str) -> String {
+    if graph.is_empty() { id.to_owned() } else { format!("{graph}.{id}") }
 }
 
 /// Those of the nodes that lead to it, outermost first.

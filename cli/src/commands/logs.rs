@@ -16,7 +16,14 @@ pub async fn logs(global: &Global, LogsArgs { id, node, follow, attempt, timesta
     let Some(node) = node.filter(|node| !node.is_empty()) else {
         return of_the_run(global, &id, follow, timestamps).await;
     };
-    let mut request = LogsRequest { id: id.clone(), path: node, attempt: attempt.unwrap_or(0), follow, offset: 0 };
+    let mut request = LogsRequest {
+        id: id.clone(),
+        path: node,
+        attempt: attempt.unwrap_or(0),
+        follow,
+        offset: 0,
+        one_attempt: attempt.is_some(),
+    };
     let mut printed = 0;
     let mut stdout = Lines::new(io::stdout(), timestamps);
     let mut stderr = Lines::new(io::stderr(), timestamps);

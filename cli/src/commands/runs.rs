@@ -5,8 +5,8 @@ use droveway_proto::v1::{DecideRequest, ListRequest, RunSummary};
 
 use crate::args::{DecisionArgs, EngineArgs, Global, ListArgs};
 use crate::engine::{Embedded, Engine, local_stores};
-use crate::output::{local_time, plain, print_list, tell};
-use crate::report::{elapsed, print_details};
+use crate::output::{duration, local_time, now_ms, plain, print_list, tell};
+use crate::report::print_details;
 use crate::run_json::{print_json, summary_json};
 use crate::{Result, interruptible};
 
@@ -34,9 +34,9 @@ pub async fn list(global: &Global, args: ListArgs) -> Result<()> {
         vec![
             run.id.clone(),
             plain(&run.name),
-            run.status().name(),
+            run.state(),
             local_time(run.created_at_ms),
-            elapsed(run.created_at_ms, run.ended_at_ms),
+            duration(run.elapsed_ms(now_ms())),
             labels.join(" "),
         ]
     };

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use droveway_proto::Client;
-use droveway_proto::v1::{BackfillRequest, Limits, PauseScheduleRequest, Schedule, Workflow};
+use droveway_proto::v1::{BackfillRequest, Limits, PauseScheduleRequest, RunSummary, Schedule, Status, Workflow};
 use droveway_sandbox::Platform;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use serde_json::json;
@@ -13,7 +13,8 @@ use super::run::print_id;
 use crate::Result;
 use crate::args::{Global, ScheduleCommand};
 use crate::engine::Engine;
-use crate::output::{local_time, plain, print, print_list, tell, utc_time, warn};
+use crate::output::{plain, print, print_list, tell, time_in, utc_time, warn};
+use crate::run_json::summary_json;
 use crate::submission::WorkflowFile;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -30,6 +31,15 @@ async fn upload(global: &Global, file: &Path, platform: &Platform) -> Result<(Cl
 fn tell_what_became_of(schedule: &Schedule, kind: &str) {
     let verb = if schedule.replaced { "replaced" } else { "created" };
     tell!("{verb} the {kind} {}, as version {}", plain(&schedule.name), schedule.version);
+}
+
+/// `recent` has the newest first.
+fn results(recent: &[RunSummary]) -> String {
+    let Some(newest) = recent.first() else { return String::new() };
+    match recent.iter().filter(|run| run.status() == Status::Failed).count() {
+        0 => newest.state(),
+        failed => format!("{}; {failed} of the last {} failed", newest.state(), recent.len()),
+    }
 }
 
 pub async fn register(global: &Global, file: &Path, platform: &Platform) -> Result<()> {
@@ -77,15 +87,23 @@ pub async fn schedule(global: &Global, command: ScheduleCommand) -> Result<()> {
     let as_json = |schedule: &Schedule| {
         let Schedule { name, cron, timezone, paused, next_at_ms, last_run, error, .. } = schedule;
         let [last_run, error] = [last_run, error].map(|text| Some(text).filter(|text| !text.is_empty()));
-        json!({"name": name, "cron": cron, "timezone": timezone, "paused": paused, "next_at": utc_time(*next_at_ms), "last_run": last_run, "error": error})
+        let recent_runs: Vec<_> = schedule.recent_runs.iter().map(summary_json).collect();
+        json!({"name": name, "cron": cron, "timezone": timezone, "paused": paused, "next_at": utc_time(*next_at_ms), "last_run": last_run, "error": error, "recent_runs": recent_runs})
     };
     let row = |schedule: &Schedule| {
         let next = match schedule.next_at_ms {
             _ if schedule.paused => "paused".to_owned(),
             0 => "-".to_owned(),
-            at => local_time(at),
+            at => time_in(at, &schedule.timezone),
         };
-        vec![plain(&schedule.name), schedule.cron.clone(), schedule.timezone.clone(), next, schedule.last_run.clone()]
+        vec![
+            plain(&schedule.name),
+            schedule.cron.clone(),
+            schedule.timezone.clone(),
+            next,
+            schedule.last_run.clone(),
+            results(&schedule.recent_runs),
+        ]
     };
-    print_list(global.json, &schedules, as_json, "NAME CRON ZONE NEXT LAST-RUN", row, "no schedules")
+    print_list(global.json, &schedules, as_json, "NAME CRON ZONE NEXT LAST-RUN RESULTS", row, "no schedules")
 }

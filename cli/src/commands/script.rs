@@ -37,7 +37,7 @@ pub async fn script(global: &Global, args: &ScriptArgs) -> Result<()> {
         let id = interruptible(start(engine, args, (&project, &packed), &code, input, &limits)).await?;
         let ended = async {
             let request =
-                LogsRequest { id: id.clone(), path: "script".to_owned(), follow: true, attempt: 0, offset: 0 };
+                LogsRequest { id: id.clone(), path: "script".to_owned(), follow: true, ..LogsRequest::default() };
             let mut chunks = client.logs(request).await?;
             while let Some(chunk) = chunks.try_next().await? {
                 std::io::stderr().write_all(&chunk.data).map_err(Error::unavailable)?;

@@ -190,7 +190,15 @@ impl Cluster {
     }
 
     pub async fn describe(&self) -> Result<ListCoordinatorsResponse> {
-        let view = self.refresh().await?;
+        self.refresh().await?;
+        Ok(ListCoordinatorsResponse {
+            coordinators: self.coordinators(),
+            database: Some(self.parts.database.inspect().await?),
+        })
+    }
+
+    pub fn coordinators(&self) -> Vec<Coordinator> {
+        let view = self.view();
         let coordinators = view.members.iter().map(|(epoch, member)| Coordinator {
             id: *epoch,
             address: member.address.clone(),
@@ -198,10 +206,7 @@ impl Cluster {
             is_leaving: member.is_leaving,
             namespaces: view.owned_by(*epoch).map(|(namespace, _)| namespace.to_string()).collect(),
         });
-        Ok(ListCoordinatorsResponse {
-            coordinators: coordinators.collect(),
-            database: Some(self.parts.database.inspect().await?),
-        })
+        coordinators.collect()
     }
 
     pub fn readings(&self) -> ClusterReadings {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Read};
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use droveway_proto::{Hasher, digest_of};
 use droveway_workflow::Selection;
@@ -45,20 +45,54 @@ pub enum Content {
 
 pub type Listing = BTreeMap<PathBuf, Entry>;
 
+pub(super) type TarEntry<'a, 'b> = tar::Entry<'a, &'b mut dyn Read>;
+
+pub(super) fn plain(path: &Path) -> PathBuf {
+    path.components().filter(|step| *step != Component::CurDir).collect()
+}
+
 /// Gives `visit` each entry, with its bytes if it is a small file.
 pub async fn fold<T: Send + 'static>(
     blobs: Blobs<'_>,
     digest: &str,
-    mut state: T,
+    state: T,
     mut visit: impl FnMut(&mut T, PathBuf, Entry, Option<&[u8]>) + Send + 'static,
 ) -> Result<T> {
     if digest.is_empty() {
         return Ok(state);
     }
+    let describe = move |state: &mut T, entry: &mut TarEntry| {
+        let target = entry.link_name()?.unwrap_or_default().into_owned();
+        let mut start = Vec::new();
+        entry.take(TEXT_BYTES_MAX).read_to_end(&mut start)?;
+        let mut hasher = Hasher::default();
+        hasher.update(&start);
+        let is_small = io::copy(entry, &mut hasher)? == 0;
+        let content = match entry.header().entry_type() {
+            EntryType::XGlobalHeader => return Ok(()),
+            EntryType::Directory => Content::Folder,
+            EntryType::Symlink => Content::Link(target),
+            EntryType::Link => Content::HardLink(plain(&target)),
+            _ => Content::File(hasher.finish().digest),
+        };
+        let mode = entry.header().mode()? & 0o7777;
+        visit(state, plain(&entry.path()?), Entry { mode, content }, is_small.then_some(&start));
+        Ok(())
+    };
+    visit_entries(blobs, digest, state, describe).await
+}
+
+/// `visit` runs on a thread where it may block.
+pub(super) async fn visit_entries<T: Send + 'static>(
+    blobs: Blobs<'_>,
+    digest: &str,
+    mut state: T,
+    mut visit: impl FnMut(&mut T, &mut TarEntry) -> io::Result<()> + Send + 'static,
+) -> Result<T> {
     let content = blobs.stream_named(digest).await?.map_err(io::Error::other);
     let mut input = SyncIoBridge::new(StreamReader::new(content));
     let read = move || {
-        let read = read_entries(&mut input, |path, entry, bytes| visit(&mut state, path, entry, bytes));
+        let read = read_entries(&mut input, |entry| visit(&mut state, entry));
         // Damage shows at the blob's end, and is the better explanation of an archive that is unsound.
         io::copy(&mut input, &mut io::sink()).and(read).map(|()| state)
     };
@@ -67,9 +101,10 @@ pub async fn fold<T: Send + 'static>(
     })
 }
 
-fn read_entries(input: impl Read, mut visit: impl FnMut(PathBuf, Entry, Option<&[u8]>)) -> io::Result<()> {
+fn read_entries(input: impl Read, mut visit: impl FnMut(&mut TarEntry) -> io::Result<()>) -> io::Result<()> {
     let allowance = Cell::new(HEADERS_BYTES_MAX);
-    let mut archive = tar::Archive::new(Bounded { input, allowance: &allowance });
+    let mut input = Bounded { input, allowance: &allowance };
+    let mut archive = tar::Archive::new(&mut input as &mut dyn Read);
     let mut total = 0_u64;
     for entry in archive.entries()? {
         let mut entry = entry?;
@@ -78,23 +113,9 @@ fn read_entries(input: impl Read, mut visit: impl FnMut(PathBuf, Entry, Option<&
             return Err(io::Error::other("it claims to hold more than 1 TiB"));
         }
         allowance.set(entry.size() + HEADERS_BYTES_MAX);
-        let plain = |path: &std::path::Path| path.components().filter(|step| *step != Component::CurDir).collect();
-        let target = entry.link_name()?.unwrap_or_default().into_owned();
-        let mut start = Vec::new();
-        entry.by_ref().take(TEXT_BYTES_MAX).read_to_end(&mut start)?;
-        let mut hasher = Hasher::default();
-        hasher.update(&start);
-        let is_small = io::copy(&mut entry, &mut hasher)? == 0;
+        visit(&mut entry)?;
+        io::copy(&mut entry, &mut io::sink())?;
         allowance.set(HEADERS_BYTES_MAX);
-        let content = match entry.header().entry_type() {
-            EntryType::XGlobalHeader => continue,
-            EntryType::Directory => Content::Folder,
-            EntryType::Symlink => Content::Link(target),
-            EntryType::Link => Content::HardLink(plain(&target)),
-            _ => Content::File(hasher.finish().digest),
-        };
-        let mode = entry.header().mode()? & 0o7777;
-        visit(plain(&entry.path()?), Entry { mode, content }, is_small.then_some(&start));
     }
     Ok(())
 }

@@ -1,15 +1,16 @@
 //! A run as callers see it, folded from its changes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use droveway_proto::v1::{Approval, Node, Run, RunSummary, Status};
+use droveway_proto::v1::{Approval, Node, Run, RunSummary, Status, Stopping};
 use droveway_workflow::Workflow;
 use droveway_workflow::path;
+use prost::Message;
 
+use super::warnings::Warnings;
 use crate::store::Change;
 
 const NESTED_MAX: usize = 100;
-const WARNINGS_MAX: usize = 100;
 
 /// The node that a change describes, without its output, or an approval's payload, value and comment.
 pub fn node(change: &Change) -> Node {
@@ -33,16 +34,26 @@ pub fn node(change: &Change) -> Node {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Message)]
 pub struct NodeView {
+    /// Its `elapsed_ms` counts up to `under_way_since_ms`.
+    #[prost(message, required, tag = 1)]
     pub node: Node,
+    #[prost(uint64, optional, tag = 2)]
     pub wake_at_ms: Option<u64>,
+    #[prost(uint64, optional, tag = 3)]
+    under_way_since_ms: Option<u64>,
 }
 
 impl NodeView {
-    fn pending(path: &str) -> Self {
+    pub(super) fn pending(path: &str) -> Self {
         let node = Node { path: path.to_owned(), status: Status::Pending.into(), ..Node::default() };
-        Self { node, wake_at_ms: None }
+        Self { node, ..Self::default() }
+    }
+
+    pub fn into_node(self, reason: String, now_ms: u64) -> Node {
+        let lately_ms = self.under_way_since_ms.map_or(0, |since| now_ms.saturating_sub(since));
+        Node { reason, elapsed_ms: self.node.elapsed_ms + lately_ms, ..self.node }
     }
 }
 
@@ -57,21 +68,20 @@ struct Open {
 pub struct RunView {
     top: HashMap<String, NodeView>,
     open: HashMap<String, Open>,
+    /// The first of them.
     failed: Vec<NodeView>,
-    /// By path.
-    warnings: BTreeMap<String, Vec<String>>,
+    failed_total: usize,
+    warnings: Warnings,
 }
 
 impl RunView {
-    pub fn add(&mut self, sequence: u64, mut change: Change) {
+    pub fn add(&mut self, sequence: u64, change: Change) {
         let status = change.status();
-        self.warnings.remove(&change.path);
-        if !change.warnings.is_empty() && self.warnings.len() < WARNINGS_MAX {
-            self.warnings.insert(change.path.clone(), std::mem::take(&mut change.warnings));
-        }
+        self.warnings.add(&change);
         if change.path.is_empty() && status == Status::Pending {
             // The run is resumed, and what failed in it is about to be tried again.
             self.failed.clear();
+            self.failed_total = 0;
         }
         if !path::is_nested(&change.path) {
             return update(self.top.entry(change.path.clone()).or_default(), change);
@@ -84,8 +94,9 @@ impl RunView {
         update(&mut open.view, change);
         if !status.has_ended() {
             self.open.insert(path, open);
-        } else if status == Status::Failed && self.failed.len() < NESTED_MAX {
-            self.failed.push(open.view);
+        } else if status == Status::Failed {
+            self.failed_total += 1;
+            self.failed.extend((self.failed.len() < NESTED_MAX).then_some(open.view));
         }
     }
 
@@ -98,38 +109,49 @@ impl RunView {
         mut self,
         mut summary: RunSummary,
         workflow: &Workflow,
-        mut warnings: Vec<String>,
+        warnings: Vec<String>,
+        now_ms: u64,
         reason: impl Fn(&NodeView) -> String,
     ) -> Run {
-        for (path, own) in &self.warnings {
-            warnings.extend(own.iter().map(|warning| format!("{path}: {warning}")));
-        }
-        warnings.truncate(WARNINGS_MAX);
-        let explained = |view: NodeView| Node { reason: reason(&view), ..view.node };
+        let warnings = self.warnings.after(warnings);
+        let explained = |view: NodeView| {
+            let reason = reason(&view);
+            view.into_node(reason, now_ms)
+        };
 
-        let root = NodeView { wake_at_ms: None, ..self.top.remove("").unwrap_or_default() };
+        let root = self.top.remove("").unwrap_or_else(|| NodeView::pending(""));
         let status = root.node.status();
         summary.set_status(if status.has_ended() { status } else { Status::Running });
         summary.ended_at_ms = root.node.ended_at_ms;
-        let own_reason = match status {
-            Status::Unspecified | Status::Pending => {
-                "waiting for its turn behind the runs that were submitted before it".to_owned()
-            }
-            _ => reason(&root),
-        };
+        if status.has_ended() {
+            summary.set_stopping(Stopping::Unspecified);
+        }
+        let own_reason = reason(&root);
 
         let top =
             workflow.nodes().map(|node| self.top.remove(node.id()).unwrap_or_else(|| NodeView::pending(node.id())));
         let nodes = top.map(explained).collect();
+        self.open.retain(|_, open| open.view.node.status() != Status::Pending);
+        let nested_total = (self.failed_total + self.open.len()) as u64;
         let nested = self.into_nested().map(explained).collect();
         let Node { output: outputs, error, .. } = root.node;
-        Run { summary: Some(summary), outputs, error, nodes, nested, reason: own_reason, warnings, inputs: None }
+        Run {
+            summary: Some(summary),
+            outputs,
+            error,
+            nodes,
+            nested,
+            nested_total,
+            reason: own_reason,
+            warnings,
+            inputs: None,
+        }
     }
 
     /// What has failed, then what asks for a decision, what runs, and what is queued.
     fn into_nested(self) -> impl Iterator<Item = NodeView> {
         let mut open: Vec<_> = self.open.into_values().collect();
-        open.retain(|open| open.view.node.status() != Status::Pending);
+
         open.sort_by_key(|Open { first_sequence, view: NodeView { node, .. } }| {
             (node.approval.is_none(), node.status() == Status::Queued, *first_sequence)
         });
@@ -139,7 +161,7 @@ impl RunView {
 }
 
 /// Adds a change of one of its items to a node, if that is a map.
-pub fn count_item(map: &mut Node, change: &Change) {
+fn count_item(map: &mut Node, change: &Change) {
     let Some(items) = map.items else { return };
     // After a resume with a corrected list, an item may succeed a second time.
     map.items_succeeded = (map.items_succeeded + u64::from(change.status() == Status::Succeeded)).min(items);
@@ -147,11 +169,17 @@ pub fn count_item(map: &mut Node, change: &Change) {
     map.attempts = map.attempts.max(change.attempts);
 }
 
-pub fn update(NodeView { node: shown, wake_at_ms }: &mut NodeView, change: Change) {
+pub(super) fn update(NodeView { node: shown, wake_at_ms, under_way_since_ms }: &mut NodeView, change: Change) {
     let status = change.status();
     let before = std::mem::take(shown);
     let has_begun = matches!(status, Status::Running | Status::Waiting | Status::Succeeded | Status::Failed);
     *wake_at_ms = change.wake_at_ms;
+    let mut elapsed_ms = before.elapsed_ms;
+    if status.has_ended() || status == Status::Pending {
+        elapsed_ms += under_way_since_ms.take().map_or(0, |since| change.at_ms.saturating_sub(since));
+    } else if has_begun {
+        under_way_since_ms.get_or_insert(change.at_ms);
+    }
     *shown = Node {
         // A map shows the most that one of its items took, and work that the coordinator does itself counts as one try.
         attempts: change.attempts.max(before.attempts).max((has_begun && !change.cached).into()),
@@ -161,6 +189,7 @@ pub fn update(NodeView { node: shown, wake_at_ms }: &mut NodeView, change: Chang
         ended_at_ms: if status.has_ended() { change.at_ms } else { 0 },
         worker: if change.worker.is_empty() { before.worker } else { change.worker.clone() },
         usage: change.usage.or(before.usage.filter(|_| status != Status::Running && !change.cached)),
+        elapsed_ms,
         ..node(&change)
     };
     // A pending node may hold a result that it has yet to keep.

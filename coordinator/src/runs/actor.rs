@@ -207,7 +207,7 @@ impl World for Arc<Runs> {
                 self.shared.metrics.run_ended(summary);
                 self.counts.run_ended(summary.status());
             }
-            Observation::AwaitingApproval(is_awaiting) => self.registry.set_awaiting_approval(run, is_awaiting),
+            Observation::AwaitingApproval { count, owner } => self.registry.set_awaiting_approval(run, count, owner),
         }
     }
 

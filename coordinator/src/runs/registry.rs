@@ -1,6 +1,7 @@
 //! The runs that have not ended: those with an actor, and those that wait in the store for their turn to get one.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -64,16 +65,29 @@ struct Batch {
     busy: usize,
 }
 
+struct Approvals {
+    count: usize,
+    /// Empty unless the run is a session.
+    owner: String,
+}
+
+/// Some of the approvals that one run waits for.
+#[derive(Debug, PartialEq)]
+pub struct ApprovalsOfRun {
+    pub run: RunId,
+    pub positions: Range<usize>,
+}
+
 struct Lists<Mailbox> {
     active: HashMap<RunId, Active<Mailbox>>,
     batches: HashMap<Group, Batch>,
-    awaiting_approval: BTreeSet<RunId>,
+    awaiting_approval: BTreeMap<RunId, Approvals>,
     is_stopped: bool,
 }
 
 impl<Mailbox> Lists<Mailbox> {
     fn new(is_stopped: bool) -> Self {
-        Self { active: HashMap::new(), batches: HashMap::new(), awaiting_approval: BTreeSet::new(), is_stopped }
+        Self { active: HashMap::new(), batches: HashMap::new(), awaiting_approval: BTreeMap::new(), is_stopped }
     }
 
     fn set_busy(&mut self, run: &RunId, is_busy: bool) {
@@ -147,15 +161,31 @@ impl<Mailbox> Registry<Mailbox> {
         lock(&self.lists).active.len()
     }
 
-    /// Oldest first.
-    pub fn awaiting_approval(&self) -> Vec<RunId> {
-        lock(&self.lists).awaiting_approval.iter().cloned().collect()
+    pub fn runs_awaiting_approval(&self) -> usize {
+        lock(&self.lists).awaiting_approval.len()
     }
 
-    pub fn set_awaiting_approval(&self, run: &RunId, is_awaiting: bool) {
+    /// How many approvals `viewer` may see, and where the wanted ones are. Those of the oldest runs come first.
+    pub fn approvals(&self, viewer: &str, wanted: Range<usize>) -> (usize, Vec<ApprovalsOfRun>) {
+        let mut total = 0;
+        let mut found = Vec::new();
+        for (run, Approvals { count, owner }) in &lock(&self.lists).awaiting_approval {
+            if !owner.is_empty() && owner != viewer {
+                continue;
+            }
+            let positions = wanted.start.saturating_sub(total)..wanted.end.saturating_sub(total).min(*count);
+            if !positions.is_empty() {
+                found.push(ApprovalsOfRun { run: run.clone(), positions });
+            }
+            total += count;
+        }
+        (total, found)
+    }
+
+    pub fn set_awaiting_approval(&self, run: &RunId, count: usize, owner: &str) {
         let runs = &mut lock(&self.lists).awaiting_approval;
-        if is_awaiting {
-            runs.insert(run.clone());
+        if count > 0 {
+            runs.insert(run.clone(), Approvals { count, owner: owner.to_owned() });
         } else {
             runs.remove(run);
         }
@@ -289,6 +319,17 @@ impl<Mailbox> Registry<Mailbox> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_page_of_approvals_crosses_runs_and_leaves_out_the_sessions_of_others() {
+        let registry = Registry::<()>::new(BusyLimits::default());
+        let run = |number: u32| format!("0000000000{number}-aaaaaa").parse::<RunId>().unwrap();
+        for (number, count, owner) in [(1, 3, ""), (2, 5, "other"), (3, 1, "me"), (4, 4, "")] {
+            registry.set_awaiting_approval(&run(number), count, owner);
+        }
+        let of = |number, positions| ApprovalsOfRun { run: run(number), positions };
+        assert_eq!(registry.approvals("me", 2..6), (8, vec![of(1, 2..3), of(3, 0..1), of(4, 0..2)]));
+    }
 
     #[test]
     fn runs_past_the_bound_are_refused_until_one_ends() {

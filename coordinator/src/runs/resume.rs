@@ -97,8 +97,8 @@ impl Runs {
             commit.add(Mutation::RemoveCheckpoints { run: run.clone() });
         }
         let batch = Group::from(header.batch.as_str());
-        commit.reopen_run(run.clone(), header, summary, admission != Admission::InItsTurn);
         let now = now_ms();
+        commit.reopen_run(run.clone(), header, summary, admission != Admission::InItsTurn, now);
         let changes = reset.records.iter().map(|record| to_change(record, now)).collect();
         commit.add_changes(&self.namespace, &run, after, changes);
         self.store.commit_and_wait(commit).await?;

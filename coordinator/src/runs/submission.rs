@@ -175,14 +175,13 @@ impl CheckedSubmission {
                 name: self.workflow.workflow.name().to_owned(),
                 status: Status::Running.into(),
                 created_at_ms: now,
-                ended_at_ms: 0,
+
                 labels: self.labels.clone(),
                 owner: self.owner.clone(),
                 batch: lines::batch_of(line).to_owned(),
-                parent: String::new(),
                 version: self.version,
-                cause: None,
                 namespace: self.workflow.namespace.to_string(),
+                ..RunSummary::default()
             },
             act: None,
             content: self.content(inputs),

@@ -5,6 +5,6 @@ mod by_hand;
 mod scheduler;
 mod timetable;
 
-pub use scheduler::{Registration, Scheduler};
+pub use scheduler::{LABEL, Registration, Scheduler};
 #[cfg(test)]
 pub use timetable::{Launcher, Timetable};

@@ -21,7 +21,7 @@ use crate::{Error, Result, now_ms};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Each of a schedule's runs has its name under this label.
-pub(super) const LABEL: &str = "schedule";
+pub const LABEL: &str = "schedule";
 
 /// What a workflow is stored for.
 #[derive(Clone, Copy, PartialEq)]

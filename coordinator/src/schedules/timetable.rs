@@ -66,6 +66,7 @@ impl Entry {
             replaced: false,
             error: self.error.clone(),
             version: self.state.newest().number,
+            recent_runs: Vec::new(),
         }
     }
 

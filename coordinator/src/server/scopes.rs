@@ -26,7 +26,7 @@ pub fn scope_of(request: &Parts) -> Option<Scope> {
         "Batches/List" | "Batches/Get" | "Batches/Export" | "Operations/ListQuotas" => Scope::Anywhere,
         "Operations/ListWorkflows" | "Operations/GetWorkflow" => Scope::Anywhere,
         "Blobs/Download" if !request.headers.contains_key(LEASE_KEY) => Scope::Anywhere,
-        "/api/me" | "/api/cluster" | "/api/events" => Scope::Anywhere,
+        "/api/me" | "/api/run-count" | "/api/cluster" | "/api/cluster/drain" => Scope::Anywhere,
         path if path.starts_with("/api/blobs/") => Scope::Anywhere,
         "Operations/CreateToken" | "Operations/ListTokens" | "Operations/RevokeToken" => Scope::Tokens,
         "Operations/ReinstateTokens" => Scope::Tokens,
@@ -36,7 +36,7 @@ pub fn scope_of(request: &Parts) -> Option<Scope> {
         "Runs/CancelMany" | "Runs/ResumeMany" | "Runs/DeleteMany" | "Batches/Watch" => Scope::Runs,
         // Their titles are masked with the secrets of the namespace, which only its owner has loaded.
         "Sessions/List" | "/api/sessions" => Scope::Runs,
-        path if path.starts_with("/api/runs") => Scope::Runs,
+        path if path.starts_with("/api/runs") || path == "/api/usage" => Scope::Runs,
         path if is_grpc(request) || path.starts_with("/api/") || path.starts_with("/hooks/") => Scope::Namespace,
         _ => return None,
     })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use droveway_proto::v1::{Batch, BatchRow, ExportBatchRequest};
+use droveway_proto::v1::{Batch, BatchRow, ExportBatchRequest, ListRequest, ListResponse};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::context::Service;
@@ -11,9 +11,10 @@ use super::streams::{Items, Output, listed, produced, send};
 use crate::access::{Caller, Right};
 use crate::digest::digest_of_key;
 use crate::history::batches::{batch_of, batches_of};
+use crate::history::export::{Format, Row};
 use crate::run_id::RunId;
 use crate::runs::Runs;
-use crate::store::Storage;
+use crate::store::{Header, Storage};
 use crate::{Error, Result};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -78,13 +79,44 @@ impl Service {
         Ok(produced(caller, ROWS_A_PAGE, |output| Arc::clone(self).send_rows(id, request.first_position, output)))
     }
 
+    /// The rows of the runs that a list finds, newest first, and the `before` of the next page.
+    pub async fn batch_rows_where(&self, caller: &Caller, request: ListRequest) -> Result<(Vec<BatchRow>, String)> {
+        let ListResponse { runs, next } = self.list(caller, request).await?;
+        let mut rows = Vec::new();
+        for run in runs {
+            rows.extend(read_row(self.storage(), run.id).await?);
+        }
+        self.shared.store.settle().await?;
+        Ok((rows, next))
+    }
+
+    /// The heading, and then a line for each row.
+    pub async fn export_batch_as(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: String,
+        format: Format,
+    ) -> Result<Items<Vec<u8>>> {
+        let mut rows = self.export_batch(caller, ExportBatchRequest { id, first_position: 0 }).await?;
+        let (service, reader) = (Arc::clone(self), caller.clone());
+        Ok(produced(caller, ROWS_AT_ONCE, |lines| async move {
+            send(&lines, format.heading().map_err(Error::invalid)?).await?;
+            while let Some(row) = rows.try_next().await? {
+                let inputs = service.read_json(&reader, row.inputs.clone()).await?;
+                let outputs = service.read_json(&reader, row.outputs.clone()).await?;
+                send(&lines, format.line(&Row::new(&row, inputs, outputs)).map_err(Error::invalid)?).await?;
+            }
+            Ok(())
+        }))
+    }
+
     /// A batch's id is the stored form of its key, under which its runs are noted by position.
     async fn send_rows(self: Arc<Self>, id: String, first_position: u64, output: Output<BatchRow>) -> Result<()> {
         let mut next = Some(first_position);
         while let Some(first) = next {
             let uses = self.storage().key_uses(&id, first, ROWS_A_PAGE).await?;
             next = uses.last_key_value().and_then(|(last, _)| last.checked_add(1));
-            let reads = uses.into_iter().map(|(position, used)| read_row(self.storage(), position, used.run));
+            let reads = uses.into_values().map(|used| read_row(self.storage(), used.run));
             let rows: Vec<_> = stream::iter(reads.collect::<Vec<_>>()).buffered(ROWS_AT_ONCE).try_collect().await?;
             self.shared.store.settle().await?;
             for row in rows.into_iter().flatten() {
@@ -96,12 +128,12 @@ impl Service {
 }
 
 /// `None` if the run has just been deleted.
-async fn read_row(storage: &(dyn Storage + 'static), position: u64, id: String) -> Result<Option<BatchRow>> {
+async fn read_row(storage: &(dyn Storage + 'static), id: String) -> Result<Option<BatchRow>> {
     let run: RunId = id.parse()?;
     let last = storage.last_change(&run).await?;
-    let inputs = match storage.header(&run).await {
+    let Header { position, inputs, .. } = match storage.header(&run).await {
         Err(Error::NotFound(_)) => return Ok(None),
-        header => header?.inputs,
+        header => header?,
     };
     let row =
         BatchRow { position, id, inputs, status: droveway_proto::v1::Status::Running.into(), ..BatchRow::default() };

@@ -9,6 +9,7 @@ use droveway_workflow::machine::Plan;
 use droveway_workflow::task::InputFiles;
 use droveway_workflow::{Data, Form, Node};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::value::RawValue;
 
 use super::context::Service;
 use super::streams::{Items, while_valid};
@@ -153,13 +154,14 @@ impl Service {
     }
 
     /// The JSON of a value that a record names, wherever it is kept.
-    pub async fn read_value(&self, caller: &Caller, value: Option<Value>) -> Result<Bytes> {
+    pub async fn read_json(&self, caller: &Caller, value: Option<Value>) -> Result<Box<RawValue>> {
         caller.check(Right::Read)?;
-        match to_data(value).form() {
-            Form::Inline(json) => Ok(Bytes::copy_from_slice(json.as_bytes())),
+        let json = match to_data(value).form() {
+            Form::Inline(json) => Bytes::copy_from_slice(json.as_bytes()),
             Form::Stored { digest, size } => {
-                self.shared.blobs.of(&caller.namespace).read_named(digest, "a stored value", *size).await
+                self.shared.blobs.of(&caller.namespace).read_named(digest, "a stored value", *size).await?
             }
-        }
+        };
+        serde_json::from_slice(&json).map_err(|cause| Error::Damaged(format!("a stored value is not JSON: {cause}")))
     }
 }

@@ -7,6 +7,7 @@ use async_nats::connection::State;
 use droveway_proto::v1::{Limits, RunSummary, Welcome};
 use quick_cache::sync::Cache;
 
+use super::viewed::Viewed;
 use crate::Result;
 use crate::access::{Caller, Credentials, Right, Tokens};
 use crate::cluster::Cluster;
@@ -38,6 +39,7 @@ pub struct Service {
     pub(super) welcome: Welcome,
     /// The archives in stored lists of input files, by the list's digest. A task may fetch thousands from one list.
     pub(super) listed_archives: Cache<String, Arc<HashSet<String>>>,
+    pub(super) viewed: Viewed,
 }
 
 /// A run that its caller may see.
@@ -50,7 +52,18 @@ pub(super) struct OwnRun {
 
 impl Service {
     pub fn new(ServiceParts { shared, tenants, tokens, cluster, backups, nats, welcome }: ServiceParts) -> Arc<Self> {
-        Arc::new(Self { shared, tenants, tokens, cluster, backups, nats, welcome, listed_archives: Cache::new(16) })
+        let listed_archives = Cache::new(16);
+        Arc::new(Self {
+            shared,
+            tenants,
+            tokens,
+            cluster,
+            backups,
+            nats,
+            welcome,
+            listed_archives,
+            viewed: Viewed::new(),
+        })
     }
 
     pub fn authenticate(&self, credentials: Credentials) -> Result<Caller> {
@@ -88,9 +101,5 @@ impl Service {
             return Err(id.unknown());
         }
         Ok(OwnRun { id, summary, runs: self.tenants.get_or_start(&caller.namespace).await?.runs })
-    }
-
-    pub(super) async fn is_visible(&self, caller: &Caller, run: &RunId) -> bool {
-        self.storage().summary(run).await.is_ok_and(|run| caller.may_see(&run))
     }
 }

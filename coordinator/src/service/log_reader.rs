@@ -21,6 +21,7 @@ pub struct LogReader {
     run: RunId,
     cursor: LogCursor,
     follow: bool,
+    is_of_one_attempt: bool,
     /// The path's latest change, as of this sequence number of the run.
     latest: Option<Change>,
     sequence: u64,
@@ -41,6 +42,7 @@ impl LogReader {
             run,
             cursor: LogCursor::new(attempt, request.offset),
             follow: request.follow,
+            is_of_one_attempt: request.one_attempt,
             latest: None,
             sequence: 0,
             run_has_ended: false,
@@ -91,7 +93,11 @@ impl LogReader {
             let (attempts, status) =
                 self.latest.as_ref().map_or((0, Status::Pending), |change| (change.attempts, change.status()));
             let attempt = &self.cursor.attempt;
-            if self.follow && attempts > attempt.number {
+            let has_a_later_one = attempts > attempt.number;
+            let is_over = has_a_later_one || (attempts == attempt.number && status != Status::Running);
+            if self.is_of_one_attempt && is_over {
+                return Ok(());
+            } else if self.follow && has_a_later_one {
                 self.cursor = LogCursor::new(Attempt { number: attempt.number + 1, ..attempt.clone() }, 0);
             } else if !self.follow || status.has_ended() || self.run_has_ended {
                 return Ok(());

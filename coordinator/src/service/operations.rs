@@ -24,8 +24,16 @@ const DRAIN_SPREADS: Duration = Duration::from_millis(400);
 impl Service {
     pub async fn list_coordinators(&self, caller: &Caller) -> Result<ListCoordinatorsResponse> {
         caller.check(Right::SeeWorkers)?;
+        match &self.cluster {
+            Some(cluster) => cluster.describe().await,
+            None => Ok(ListCoordinatorsResponse { coordinators: self.coordinators(), database: None }),
+        }
+    }
+
+    /// As this coordinator knows them, without a question to the database.
+    pub(super) fn coordinators(&self) -> Vec<Coordinator> {
         if let Some(cluster) = &self.cluster {
-            return cluster.describe().await;
+            return cluster.coordinators();
         }
         let alone = Coordinator {
             id: self.shared.store.identity().epoch,
@@ -33,7 +41,7 @@ impl Service {
             namespaces: self.tenants.all().iter().map(|tenant| tenant.runs.namespace.to_string()).collect(),
             ..Coordinator::default()
         };
-        Ok(ListCoordinatorsResponse { coordinators: vec![alone], database: None })
+        vec![alone]
     }
 
     pub fn list_workers(&self, caller: &Caller) -> Result<Vec<Worker>> {

@@ -4,18 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1::{
-    Artifact, Event, ListRequest, ListResponse, LogChunk, LogsRequest, Node, Run, RunSummary, Status, Task, Value,
+    Artifact, Event, ListRequest, ListResponse, LogChunk, LogsRequest, Node, Run, RunSummary, Status, Task,
     WatchRequest,
 };
 use droveway_workflow::machine::Attempt;
-use droveway_workflow::{Outline, path};
 
 use super::context::{OwnRun, Service};
 use super::log_reader::LogReader;
 use super::run_log::send_run_log;
 use super::streams::{Items, Output, listed, produced, send};
 use crate::access::{Caller, Right};
-use crate::history::level::Level;
 use crate::history::{ArtifactList, NodeView, RunView, event};
 use crate::run_id::RunId;
 use crate::runs::Runs;
@@ -24,6 +22,7 @@ use crate::{Error, Result, now_ms};
 
 const LIST_DEFAULT: usize = 50;
 pub(super) const LIST_MAX: usize = 1000;
+pub const COUNTED_RUNS_MAX: usize = 100_000;
 /// A run is in the store a moment before it can be followed.
 const FOLLOW_AGAIN: Duration = Duration::from_millis(10);
 
@@ -31,18 +30,6 @@ pub struct RunPage {
     pub runs: Vec<RunSummary>,
     /// The `before` of the next page; empty if there is none.
     pub next: String,
-}
-
-/// A run as seen from one of its nodes.
-pub struct RunDetail {
-    pub id: RunId,
-    pub run: Run,
-    pub inputs: Option<Value>,
-    pub outline: Vec<Outline>,
-    /// That node with what is inside it, and the node that holds it.
-    pub inner: Level,
-    pub outer: Level,
-    pub artifacts: Vec<Artifact>,
 }
 
 impl Service {
@@ -87,12 +74,20 @@ impl Service {
         }
         let workflow = self.shared.workflows.load(&header.namespace, &header.workflow).await?;
         let warnings = workflow.warnings.iter().cloned().chain(header.warnings).collect();
-        let reason = |view: &NodeView| self.reason(id, &view.node, view.wake_at_ms);
-        Ok(Run { inputs: header.inputs, ..view.into_run(summary, &workflow.workflow, warnings, reason) })
+        let reason = |view: &NodeView| self.reason_of(id, view);
+        Ok(Run { inputs: header.inputs, ..view.into_run(summary, &workflow.workflow, warnings, now_ms(), reason) })
     }
 
-    /// Why a node is queued or waiting; empty otherwise.
-    pub fn reason(&self, run: &RunId, node: &Node, wake_at_ms: Option<u64>) -> String {
+    /// Why a node is queued or waiting, or why the run itself has not begun; empty otherwise.
+    pub(super) fn reason_of(&self, run: &RunId, view: &NodeView) -> String {
+        match (view.node.path.as_str(), view.node.status()) {
+            ("", Status::Pending) => "waiting for its turn behind the runs that were submitted before it".to_owned(),
+            ("", _) => self.reason(run, &view.node, None),
+            _ => self.reason(run, &view.node, view.wake_at_ms),
+        }
+    }
+
+    fn reason(&self, run: &RunId, node: &Node, wake_at_ms: Option<u64>) -> String {
         let seconds_left = |at: u64| Duration::from_secs(at.saturating_sub(now_ms()).div_ceil(1000));
         match (node.status(), wake_at_ms.map(seconds_left).map(humantime::format_duration)) {
             (Status::Queued, _) => {
@@ -117,27 +112,29 @@ impl Service {
         }
     }
 
-    pub async fn detail(&self, caller: &Caller, id: &str, focus: &str) -> Result<RunDetail> {
-        let OwnRun { id, runs, .. } = self.own_run(caller, Right::Read, id).await?;
-        let run = self.view(&runs, &id).await?;
-        let mut inner = Level::new(focus);
-        let mut outer = Level::new(path::parent(focus));
-        let mut artifacts = ArtifactList::default();
-        let add = |_, change| {
-            inner.add(&change);
-            outer.add(&change);
-            artifacts.add(change);
-        };
-        self.storage().visit_changes(&id, 0, add).await?;
-        let header = self.storage().header(&id).await?;
-        self.shared.store.settle().await?;
-        let outline = self.shared.workflows.load(&header.namespace, &header.workflow).await?.workflow.outline();
-        Ok(RunDetail { id, run, inputs: header.inputs, outline, inner, outer, artifacts: artifacts.into_artifacts() })
-    }
-
     pub async fn list(&self, caller: &Caller, request: ListRequest) -> Result<ListResponse> {
         let RunPage { runs, next } = self.list_where(caller, request, |_| true).await?;
         Ok(ListResponse { runs, next })
+    }
+
+    /// `None` if there are more than [`COUNTED_RUNS_MAX`], since each run has to be read.
+    pub async fn count_where(
+        &self,
+        caller: &Caller,
+        request: ListRequest,
+        is_wanted: impl Fn(&RunSummary) -> bool,
+    ) -> Result<Option<usize>> {
+        let mut request = ListRequest { limit: LIST_MAX as u32, before: String::new(), ..request };
+        let mut count = 0;
+        while count < COUNTED_RUNS_MAX {
+            let RunPage { runs, next } = self.list_where(caller, request.clone(), &is_wanted).await?;
+            count += runs.len();
+            if next.is_empty() {
+                return Ok(Some(count));
+            }
+            request.before = next;
+        }
+        Ok(None)
     }
 
     /// The store's indexes find what the request asks for. `is_wanted` costs a look at each of those.
@@ -235,7 +232,7 @@ impl Service {
     pub async fn artifacts(&self, caller: &Caller, id: &str) -> Result<Items<Artifact>> {
         let own = self.own_run(caller, Right::Read, id).await?;
         let mut artifacts = ArtifactList::default();
-        self.storage().visit_changes(&own.id, 0, |_, change| artifacts.add(change)).await?;
+        self.storage().visit_changes(&own.id, 0, |_, change| artifacts.add(&change)).await?;
         self.shared.store.settle().await?;
         Ok(listed(caller, artifacts.into_artifacts()))
     }

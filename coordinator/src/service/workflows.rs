@@ -1,7 +1,8 @@
 //! Stored workflows, and their schedules.
 
 use droveway_proto::v1::{
-    BackfillRequest, BackfillResponse, PauseScheduleRequest, RunScheduleRequest, Schedule, StoredWorkflow, Workflow,
+    BackfillRequest, BackfillResponse, ListRequest, PauseScheduleRequest, RunScheduleRequest, Schedule, StoredWorkflow,
+    Workflow,
 };
 
 use super::context::Service;
@@ -10,9 +11,17 @@ use crate::Result;
 use crate::access::{Caller, Right};
 use crate::content::stored::{find_version, not_registered};
 use crate::run_id::RunId;
-use crate::schedules::Registration;
+use crate::schedules::{LABEL, Registration};
 use crate::store::{ScheduleState, Version};
 use crate::sync::uncancellable;
+
+const RECENT_RUNS: u32 = 10;
+
+/// Finds the runs that a schedule has started, and not those of its workflow that came another way.
+pub fn runs_of_schedule(name: &str) -> ListRequest {
+    let labels = [(LABEL.to_owned(), name.to_owned())].into();
+    ListRequest { name: name.to_owned(), labels, ..ListRequest::default() }
+}
 
 fn describe(Version { name, number, registered_at_ms, registered_by, .. }: Version) -> StoredWorkflow {
     StoredWorkflow { name, version: number, registered_at_ms, registered_by, workflow: None }
@@ -57,10 +66,22 @@ impl Service {
 
     pub async fn list_schedules(&self, caller: &Caller) -> Result<Vec<Schedule>> {
         caller.check(Right::Read)?;
-        match self.tenants.if_it_has_anything(&caller.namespace)? {
-            Some(tenant) => tenant.scheduler.list().await,
-            None => self.shared.dispatcher.check_open().map(|()| Vec::new()),
+        let Some(tenant) = self.tenants.if_it_has_anything(&caller.namespace)? else {
+            return self.shared.dispatcher.check_open().map(|()| Vec::new());
+        };
+        let mut schedules = tenant.scheduler.list().await?;
+        for schedule in schedules.iter_mut().filter(|schedule| !schedule.cron.is_empty()) {
+            let request = ListRequest { limit: RECENT_RUNS, ..runs_of_schedule(&schedule.name) };
+            schedule.recent_runs = self.list(caller, request).await?.runs;
         }
+        Ok(schedules)
+    }
+
+    /// The JSON Schema of the object that holds a stored workflow's inputs.
+    pub async fn inputs_schema(&self, caller: &Caller, reference: &str) -> Result<serde_json::Value> {
+        caller.check(Right::Read)?;
+        let version = find_version(self.storage(), &caller.namespace, reference).await?;
+        Ok(self.shared.workflows.load(&caller.namespace, &version.workflow).await?.workflow.inputs_schema())
     }
 
     pub async fn run_schedule(&self, caller: Caller, request: RunScheduleRequest) -> Result<RunId> {

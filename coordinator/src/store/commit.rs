@@ -1,6 +1,6 @@
 //! Changes that become durable together, and what to do once they have.
 
-use droveway_proto::v1::{AuditEntry, RunSummary, Status};
+use droveway_proto::v1::{AuditEntry, RunSummary, Status, Stopping};
 
 use super::mutation::Mutation;
 use super::records::{Change, Header, Tally};
@@ -74,18 +74,28 @@ impl Commit {
         self.add(Mutation::AddRun { run, header: Box::new(header), summary, is_admitted });
     }
 
-    /// Brings the summary up to date with `ending`, which is the run's last change.
+    /// Brings the summary up to date with `own`, which is the latest change of the run itself, and not its end.
+    pub fn mark_stopping(&mut self, run: &RunId, summary: &mut RunSummary, own: &Change) {
+        if summary.stopping != own.stopping as i32 {
+            summary.stopping = own.stopping as i32;
+            self.add(Mutation::MarkStopping { run: run.clone(), summary: summary.clone() });
+        }
+    }
+
+    /// The same with `ending`, which is the run's last change.
     pub fn end_run(&mut self, run: RunId, summary: &mut RunSummary, ending: &Change) {
         summary.status = ending.status;
         summary.ended_at_ms = ending.at_ms;
         summary.cause = cause_of(summary, ending);
+        summary.set_stopping(Stopping::Unspecified);
         self.tallies.extend(Tally::of_ended(summary, Some(ending)));
         self.add(Mutation::EndRun { run, summary: summary.clone() });
     }
 
-    pub fn reopen_run(&mut self, run: RunId, header: Header, ended: RunSummary, is_admitted: bool) {
+    pub fn reopen_run(&mut self, run: RunId, header: Header, ended: RunSummary, is_admitted: bool, now_ms: u64) {
         self.tallies.extend(Tally::of_ended(&ended, None).map(Tally::taken_back));
-        let summary = RunSummary { status: Status::Running.into(), ended_at_ms: 0, cause: None, ..ended };
+        let idle_ms = ended.idle_ms + now_ms.saturating_sub(ended.ended_at_ms);
+        let summary = RunSummary { status: Status::Running.into(), ended_at_ms: 0, cause: None, idle_ms, ..ended };
         self.add(Mutation::ReopenRun { run, header: Box::new(header), summary, is_admitted });
     }
 

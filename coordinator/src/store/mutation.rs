@@ -35,7 +35,12 @@ pub enum Mutation {
         namespace: String,
         batch: String,
     },
-    /// The summary differs from the stored one only in its status, its end and its cause.
+    /// The summary differs from the stored one only in `stopping`.
+    MarkStopping {
+        run: RunId,
+        summary: RunSummary,
+    },
+    /// The summary differs from the stored one only in its status, its end, its cause and `stopping`.
     EndRun {
         run: RunId,
         summary: RunSummary,

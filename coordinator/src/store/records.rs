@@ -103,6 +103,7 @@ pub struct Change {
     pub items: Option<u64>,
     #[prost(bool, tag = 11)]
     pub after_failure: bool,
+    /// The number of a `droveway.v1.Stopping`.
     #[prost(uint32, tag = 12)]
     pub stopping: u32,
     /// These three are set when a task starts.

@@ -116,6 +116,10 @@ pub async fn random_runs(tester: &mut Tester, seed: u64, count: usize) -> Vec<(S
         summary.labels = [("team".to_owned(), pick(&["x", "y"])), (pick(&["os", "db"]), pick(&["x", "y"]))].into();
         let mut steps =
             vec![AddRun { run: run.clone(), header: header.clone(), summary: summary.clone(), is_admitted: true }];
+        if rng.bool() {
+            summary.set_stopping(droveway_proto::v1::Stopping::Cancelled);
+            steps.push(MarkStopping { run: run.clone(), summary: summary.clone() });
+        }
         for step in 0..rng.u8(..4) {
             let ending = rng.choice([Status::Succeeded, Status::Failed, Status::Cancelled]).unwrap();
             summary.set_status(if step == 1 { Status::Running } else { ending });

@@ -104,7 +104,7 @@ impl Metrics {
 
     pub fn run_ended(&self, run: &RunSummary) {
         ENDINGS.iter().position(|status| *status == run.status()).inspect(|index| self.runs[*index].inc());
-        self.run_seconds.observe(run.ended_at_ms.saturating_sub(run.created_at_ms) as f64 / 1000.0);
+        self.run_seconds.observe(run.elapsed_ms(run.ended_at_ms) as f64 / 1000.0);
     }
 
     pub fn register(&self, collector: impl Collector + 'static) -> prometheus::Result<()> {

@@ -7,7 +7,7 @@ use droveway_workflow::path::{self, parent};
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::trace::v1::{self as otlp, Span, span::SpanKind, status::StatusCode};
 
-use crate::history::level::Attempt;
+use crate::history::Attempt;
 use crate::run_id::RunId;
 use crate::store::Change;
 use crate::trace_context::{TraceContext, attempt_id, span_id};

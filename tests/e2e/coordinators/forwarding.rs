@@ -34,20 +34,19 @@ fn webhooks_and_the_dashboard_work_on_any_member() {
         assert_eq!(status, 200, "{route}: {answer}");
         answer
     };
-    let mut events = stream("/api/events");
-    assert!(events.any(|line| line.contains(r#""live":true"#)));
+    assert!(get("/api/me").contains(r#""has_nats":true"#));
 
     let [first, again] = [1, 0].map(|member| ask(member, "POST /hooks/greet", json!({"who": "you"})));
     assert_eq!(first, again);
     let id = serde_json::from_str::<Value>(&first).unwrap()["id"].as_str().unwrap().to_owned();
-    assert!(events.any(|line| line.contains(&id)));
+
     cluster.until(&id, "gate", "waiting");
-    for (route, text) in [("runs", &*id), ("approvals", &id), ("schedules", "greet"), ("cluster", "worker-0")] {
+    for (route, text) in [("runs", &*id), ("approvals", &id), ("workflows", "greet"), ("cluster", "worker-0")] {
         assert!(get(&format!("/api/{route}")).contains(text), "{route}");
     }
     assert!(stream(&format!("/api/runs/{id}/log?path=a")).any(|line| line.contains("hello you")));
     let run: Value = serde_json::from_str(&get(&format!("/api/runs/{id}"))).unwrap();
-    let archive = run["artifacts"][0]["digest"].as_str().unwrap();
+    let archive = run["artifacts"]["items"][0]["digest"].as_str().unwrap();
     assert!(get(&format!("/api/blobs/{archive}")).contains("hello you"));
     let decision = json!({"path": "gate", "approve": true, "digest": "", "comment": ""});
     ask(1, &format!("POST /api/runs/{id}/decide"), decision);

@@ -138,6 +138,21 @@ impl Workflow {
         self.inputs.0.keys().map(String::as_str)
     }
 
+    /// The JSON Schema of the object that holds its inputs.
+    pub fn inputs_schema(&self) -> Value {
+        let mut properties = Map::new();
+        let mut required = Vec::new();
+        for (name, Input { schema, default, .. }) in &self.inputs.0 {
+            let mut schema = schema.as_object().cloned().unwrap_or_default();
+            match default {
+                Some(default) => drop(schema.insert("default".to_owned(), default.clone())),
+                None => required.push(name),
+            }
+            properties.insert(name.clone(), schema.into());
+        }
+        serde_json::json!({"type": "object", "properties": properties, "required": required})
+    }
+
     pub fn input_type(&self, name: &str) -> Result<InputType, InputError> {
         Ok(InputType::of(&self.inputs.get(name)?.schema))
     }

@@ -1,6 +1,7 @@
 //! Tasks are not stored, as the records of a run give them again. This brings back one that has ended.
 
 use super::{Record, Status};
+use crate::code;
 use crate::path::{is_inside, map_of_item};
 
 /// Whether `other` is `path`, or holds the work there.
@@ -15,6 +16,11 @@ pub fn reopened_down_to(path: &str, mut records: Vec<Record>) -> Option<Vec<Reco
     records.iter().find(|record| *record.path == *path).filter(|record| has_begun(record))?;
     for record in &mut records {
         if leads_to(path, &record.path) {
+            // Or settings that read `attempt` would be those of a try that never was.
+            let is_counted = record.error.as_ref().is_some_and(|error| error.code != code::WORKER_LOST);
+            if record.status == Status::Failed && is_counted {
+                record.failures = record.failures.saturating_sub(1);
+            }
             record.status = Status::Running;
             record.output = None;
             record.error = None;

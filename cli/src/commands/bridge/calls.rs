@@ -17,7 +17,7 @@ use super::fault::{Fault, Kind};
 use super::lines::Lines;
 use super::request::Request;
 use super::{Reader, submitting};
-use crate::commands::export::Row;
+use crate::commands::export::whole_row;
 use crate::commands::{artifacts, batches};
 use crate::engine::Engine;
 use crate::progress::Progress;
@@ -117,6 +117,7 @@ pub async fn perform(
                 attempt: attempt.unwrap_or(0),
                 follow: *follow == Some(true),
                 offset: 0,
+                one_attempt: attempt.is_some(),
             };
             logs(&engine?.client, request, answers).await
         }
@@ -190,7 +191,7 @@ async fn wait_for_batch(client: &Client, id: &str, shows_progress: bool) -> Done
 async fn export(client: &Client, id: &str, answers: &mut Answers) -> Done {
     let mut rows = client.export_batch(&client.get_batch(id).await?.id);
     while let Some(row) = rows.try_next().await? {
-        answers.item(Row::of(client, &row).await?).await?;
+        answers.item(whole_row(client, &row).await?).await?;
     }
     to_json(())
 }

@@ -106,7 +106,7 @@ impl<W: World> Driver<W> {
         let awaiting_approval: HashSet<_> =
             latest.iter().filter(|change| awaits_approval(change)).map(|change| change.path.clone()).collect();
         if !awaiting_approval.is_empty() {
-            world.observe(&id, Observation::AwaitingApproval(true));
+            world.observe(&id, Observation::AwaitingApproval { count: awaiting_approval.len(), owner: &summary.owner });
         }
         let batch = Group::from(header.batch.as_str());
         let secrets = Arc::new(std::mem::take(&mut header.secrets));

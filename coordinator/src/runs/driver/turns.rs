@@ -180,7 +180,7 @@ impl<W: World> Driver<W> {
     }
 
     fn note_approvals(&mut self, changes: &[Change]) {
-        let was_awaiting = !self.awaiting_approval.is_empty();
+        let before = self.awaiting_approval.len();
         for change in changes {
             if awaits_approval(change) {
                 self.awaiting_approval.insert(change.path.clone());
@@ -188,9 +188,9 @@ impl<W: World> Driver<W> {
                 self.awaiting_approval.remove(&change.path);
             }
         }
-        let is_awaiting = !self.awaiting_approval.is_empty();
-        if is_awaiting != was_awaiting {
-            self.world.observe(&self.id, Observation::AwaitingApproval(is_awaiting));
+        let count = self.awaiting_approval.len();
+        if count != before {
+            self.world.observe(&self.id, Observation::AwaitingApproval { count, owner: &self.summary.owner });
         }
     }
 
@@ -201,6 +201,8 @@ impl<W: World> Driver<W> {
             assert!(has_ended, "{} goes on after the record of its end", self.id);
             commit.end_run(self.id.clone(), &mut self.summary, ending);
             self.world.observe(&self.id, Observation::RunEnded(&self.summary));
+        } else if let Some(own) = changes.iter().rfind(|change| change.path.is_empty()) {
+            commit.mark_stopping(&self.id, &mut self.summary, own);
         }
         if has_ended {
             commands.push(Command::EndRun);

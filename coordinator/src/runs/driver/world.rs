@@ -40,5 +40,9 @@ pub enum ChildOrder {
 pub enum Observation<'a> {
     AttemptEnded(&'a Outcome),
     RunEnded(&'a RunSummary),
-    AwaitingApproval(bool),
+    /// So many of its nodes wait for a decision. `owner` is that of a session.
+    AwaitingApproval {
+        count: usize,
+        owner: &'a str,
+    },
 }

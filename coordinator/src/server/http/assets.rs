@@ -13,8 +13,11 @@ const FILES: &[(&str, &str, &str)] = embedded! {
     "text/html; charset=utf-8": "index.html";
     "text/css": "style.css";
     "image/svg+xml": "icon.svg";
-    "text/javascript": "api.js", "app.js", "approvals.js", "cluster.js", "dom.js", "drawing.js", "format.js",
-        "lists.js", "run.js", "streams.js", "values.js";
+    "text/javascript": "api.js", "app.js", "decision.js", "dom.js", "format.js", "frame.js",
+        "pointer.js", "schema-form.js", "token.js", "updates.js", "values.js", "widgets.js",
+        "pages/approvals.js", "pages/batches.js", "pages/chart.js", "pages/cluster.js", "pages/runs.js",
+        "pages/schedules.js", "pages/sessions.js", "pages/workflows.js", "run/artifacts.js", "run/conversation.js",
+        "run/graph.js", "run/log.js", "run/page.js", "run/step.js", "run/timeline.js";
 };
 
 pub async fn file(uri: Uri) -> Response {

@@ -5,9 +5,10 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use droveway_proto::v1::Value;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::call::{Api, Call, Reply};
+use super::json::Started;
 use crate::Error;
 use crate::server::refusal::Refusal;
 
@@ -19,11 +20,6 @@ pub struct Options {
     input: Option<String>,
 }
 
-#[derive(Serialize)]
-pub struct Submitted {
-    id: String,
-}
-
 pub async fn submit(
     State(service): State<Api>,
     Call(caller): Call,
@@ -31,10 +27,10 @@ pub async fn submit(
     Query(Options { input }): Query<Options>,
     headers: HeaderMap,
     body: Body,
-) -> Reply<(StatusCode, Json<Submitted>)> {
+) -> Reply<(StatusCode, Json<Started>)> {
     let key = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
     let run = service.submit_registered(&caller, name, key.unwrap_or_default(), read_inputs(body, input)).await?;
-    Ok((StatusCode::ACCEPTED, Json(Submitted { id: run.to_string() })))
+    Ok((StatusCode::ACCEPTED, Json(Started { id: run.to_string() })))
 }
 
 async fn read_inputs(body: Body, only_input: Option<String>) -> Reply<Value> {

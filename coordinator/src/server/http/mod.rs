@@ -1,12 +1,18 @@
 //! The HTTP server: the dashboard and its API, webhooks, metrics and probes.
 
+mod agents;
 mod assets;
+mod batches;
 mod call;
+mod cluster;
+mod files;
 mod hooks;
 mod json;
-mod overview;
+mod lists;
+mod paging;
 mod routes;
 mod run;
-mod streams;
+mod task;
+mod workflows;
 
 pub use routes::{api, guarded, pages};

@@ -4,44 +4,49 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use droveway_proto::v1::{CancelRequest, DecideRequest, Node, ResumeRequest, Run, Status};
-use droveway_workflow::{Outline, path};
+use axum::response::{IntoResponse, Response};
+use droveway_proto::v1::{self, CancelRequest, DecideRequest, ResumeRequest};
 use serde::{Deserialize, Serialize};
 
 use super::call::{Api, Call, Reply};
-use super::json::{Failure, Step, Summary, Value};
-use crate::history::level::{self, Level};
-use crate::run_id::RunId;
-use crate::service::{RunDetail, Service};
-use crate::{Error, now_ms};
+use super::json::{Failure, Step, Summary, Value, status_named};
+use super::paging::{FEW_ROWS, Paged, ROWS, rows_of};
+use crate::history::{self, layout::Layout};
+use crate::now_ms;
+use crate::service::{self, Focus};
 
-const PAGE: usize = 50;
-/// A larger graph is shown as a map is: in counts and pages.
-const DRAWN_MAX: usize = 200;
-const ATTENTION_MAX: usize = 4;
-const ATTEMPTS_MAX: usize = 100;
+const LARGE_RUN_CHANGES: u64 = 20_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Focus {
+pub struct Asked {
     path: String,
     status: String,
+    /// The page of the level's steps, and those of the other lists.
     page: usize,
+    attention: usize,
+    attempts: usize,
+    artifacts: usize,
 }
 
 #[derive(Serialize)]
 pub struct Page {
+    /// 0 once the run has ended, so that its page stays the same.
     now: u64,
     summary: Summary,
     inputs: Option<Value>,
-    /// The other nodes that have failed, or that wait.
-    attention: Vec<Step>,
     warnings: Vec<String>,
     focus: Step,
     traits: Vec<&'static str>,
-    attempts: Vec<Attempt>,
-    level: Drawing,
-    artifacts: Vec<Artifact>,
+    conversation: Option<u32>,
+    /// Its tasks are then fetched only on request, since that replays the run.
+    is_large: bool,
+    attempts: Paged<Attempt>,
+    last_attempt: Option<u32>,
+    attention: Paged<Step>,
+    artifacts: Paged<Artifact>,
+    level_path: String,
+    level: Level,
 }
 
 #[derive(Serialize)]
@@ -51,11 +56,21 @@ struct Attempt {
     error: Option<Failure>,
     started: u64,
     ended: u64,
+    cpu_ms: Option<u64>,
+    peak_memory: Option<u64>,
 }
 
-impl From<level::Attempt> for Attempt {
-    fn from(level::Attempt { number, worker, started_at_ms, ended_at_ms, error }: level::Attempt) -> Self {
-        Self { number, worker, error: error.map(Failure::from), started: started_at_ms, ended: ended_at_ms }
+impl From<history::Attempt> for Attempt {
+    fn from(attempt: history::Attempt) -> Self {
+        Self {
+            number: attempt.number,
+            worker: attempt.worker,
+            error: attempt.error.map(Failure::from),
+            started: attempt.started_at_ms,
+            ended: attempt.ended_at_ms,
+            cpu_ms: attempt.usage.map(|usage| usage.cpu_ms),
+            peak_memory: attempt.usage.map(|usage| usage.peak_memory),
+        }
     }
 }
 
@@ -63,151 +78,114 @@ impl From<level::Attempt> for Attempt {
 struct Artifact {
     folder: String,
     digest: String,
+    of_failure: bool,
 }
 
-/// A graph whole, or one page of items.
-#[derive(Default, Serialize)]
-struct Drawing {
-    path: String,
-    shapes: Vec<Shape>,
-    steps: Vec<Step>,
-    /// By status.
-    counts: BTreeMap<String, u64>,
-    more: bool,
+impl From<v1::Artifact> for Artifact {
+    fn from(v1::Artifact { folder, digest, of_failure }: v1::Artifact) -> Self {
+        Self { folder, digest, of_failure }
+    }
 }
 
 #[derive(Serialize)]
-struct Shape {
-    id: String,
-    traits: Vec<&'static str>,
-    needs: Vec<usize>,
-    r#final: bool,
+#[serde(untagged)]
+enum Level {
+    Graph { layout: String, ids: Vec<String>, steps: Vec<Step> },
+    List { counts: BTreeMap<String, usize>, list: Paged<Step> },
+}
+
+impl Level {
+    fn of(level: service::Level, page: usize) -> Self {
+        match level {
+            service::Level::Graph { layout, ids, steps } => {
+                Self::Graph { layout, ids, steps: steps.into_iter().map(Step::from).collect() }
+            }
+            service::Level::List { counts, steps } => Self::List {
+                counts: counts.into_iter().map(|(status, count)| (status.name(), count)).collect(),
+                list: Paged::new(steps, page, ROWS),
+            },
+        }
+    }
 }
 
 pub async fn show(
     State(service): State<Api>,
     Call(caller): Call,
     Path(id): Path<String>,
-    Query(focus): Query<Focus>,
+    Query(asked): Query<Asked>,
 ) -> Reply<Json<Page>> {
-    let path = focus.path.as_str();
-    let RunDetail { id, run, inputs, outline, mut inner, outer, artifacts } =
-        service.detail(&caller, &id, path).await?;
-    let shape = shape_at(&outline, path);
-    if !path.is_empty() && shape.is_none() && inner.own.queued_at_ms == 0 {
-        return Err(Error::NotFound(format!("the run has no node `{path}`")).into());
-    }
-    let Run { summary, nodes, nested, reason, warnings, .. } = run;
-    let summary = Summary::from(summary.unwrap_or_default());
-    let drawer = Drawer { service: &service, run: &id, outline: &outline };
-
-    let mut own = drawer.step(path, std::mem::take(&mut inner.own));
-    if path.is_empty() {
-        own.status = summary.status.clone();
-        own.reason = reason;
-    }
-    let attempts = inner.attempts.split_off(inner.attempts.len().saturating_sub(ATTEMPTS_MAX));
-    let needs_attention = |node: &Node| {
-        let has_failed = node.status() == Status::Failed && node.items.is_none();
-        node.path != path && (has_failed || !node.reason.is_empty())
+    let focus = Focus {
+        path: asked.path,
+        status: status_named(&asked.status)?,
+        steps: rows_of(asked.page, ROWS),
+        attention: rows_of(asked.attention, FEW_ROWS),
+        attempts: rows_of(asked.attempts, FEW_ROWS),
+        artifacts: rows_of(asked.artifacts, FEW_ROWS),
     };
-    let attention = nodes.into_iter().chain(nested).filter(needs_attention).take(ATTENTION_MAX);
-    let folder = path::folder_of(path) + "/";
-    let artifacts =
-        artifacts.into_iter().filter(|one| path.is_empty() || format!("{}/", one.folder).starts_with(&folder));
-    let level = match inner.inside.is_empty() {
-        true => drawer.level(path::parent(path), outer, &focus),
-        false => drawer.level(path, inner, &focus),
-    };
+    let detail = service.detail(&caller, &id, focus).await?;
     Ok(Json(Page {
-        now: now_ms(),
-        summary,
-        inputs: Value::of(inputs.filter(|_| path.is_empty())),
-        attention: attention.map(|node| Node { output: None, ..node }.into()).collect(),
-        warnings,
-        focus: own,
-        traits: shape.map(|shape| shape.traits.clone()).unwrap_or_default(),
-        attempts: attempts.into_iter().map(Attempt::from).collect(),
-        level,
-        artifacts: artifacts.take(PAGE).map(|one| Artifact { folder: one.folder, digest: one.digest }).collect(),
+        now: if detail.summary.status().has_ended() { 0 } else { now_ms() },
+        summary: detail.summary.into(),
+        inputs: Value::of(detail.inputs),
+        warnings: detail.warnings,
+        focus: Step::with_its_payload(&service, &caller, detail.focus).await?,
+        traits: detail.traits,
+        conversation: detail.conversation,
+        is_large: detail.changes > LARGE_RUN_CHANGES,
+        attempts: Paged::new(detail.attempts, asked.attempts, FEW_ROWS),
+        last_attempt: detail.last_attempt,
+        attention: Paged::new(detail.attention, asked.attention, FEW_ROWS),
+        artifacts: Paged::new(detail.artifacts, asked.artifacts, FEW_ROWS),
+        level_path: detail.level_path,
+        level: Level::of(detail.level, asked.page),
     }))
 }
 
-fn shape_at<'a>(outline: &'a [Outline], path: &str) -> Option<&'a Outline> {
-    let mut ids = path::node_ids(path);
-    let top = ids.next().and_then(|id| outline.iter().find(|node| node.id == id))?;
-    ids.try_fold(top, |holder, id| holder.nodes.iter().find(|node| node.id == id))
+#[derive(Serialize)]
+struct NamedLayout<'a> {
+    name: String,
+    #[serde(flatten)]
+    layout: &'a Layout,
 }
 
-struct Drawer<'a> {
-    service: &'a Service,
-    run: &'a RunId,
-    outline: &'a [Outline],
+pub async fn layout(
+    State(service): State<Api>,
+    Call(caller): Call,
+    Path(id): Path<String>,
+    Query(Asked { path, .. }): Query<Asked>,
+) -> Reply<Response> {
+    let (name, layout) = service.layout(&caller, &id, &path).await?;
+    Ok(Json(NamedLayout { name, layout: &layout }).into_response())
 }
 
-impl Drawer<'_> {
-    fn step(&self, path: &str, level::Step { view, queued_at_ms }: level::Step) -> Step {
-        let mut node = view.node;
-        node.path = path.to_owned();
-        node.status = node.status.max(Status::Pending.into());
-        node.reason = self.service.reason(self.run, &node, view.wake_at_ms);
-        let mut step = Step::from(node);
-        step.queued = queued_at_ms;
-        step
-    }
-
-    fn level(&self, at: &str, level: Level, focus: &Focus) -> Drawing {
-        let shapes = match at {
-            "" => self.outline,
-            _ => shape_at(self.outline, at).map_or(&[][..], |holder| &holder.nodes),
-        };
-        let has_items = level.inside.keys().any(|path| path::map_of_item(path).is_some());
-        let drawing = match (1..=DRAWN_MAX).contains(&shapes.len()) && !has_items {
-            true => self.graph(at, shapes, level),
-            false => self.items(level, focus),
-        };
-        Drawing { path: at.to_owned(), ..drawing }
-    }
-
-    fn graph(&self, at: &str, shapes: &[Outline], mut level: Level) -> Drawing {
-        let mut drawing = Drawing::default();
-        for Outline { id, traits, needs, is_final, .. } in shapes {
-            let path = if at.is_empty() { id.clone() } else { format!("{at}.{id}") };
-            drawing.steps.push(self.step(&path, level.inside.remove(&path).unwrap_or_default()));
-            drawing.shapes.push(Shape {
-                id: id.clone(),
-                traits: traits.clone(),
-                needs: needs.clone(),
-                r#final: *is_final,
-            });
-        }
-        drawing
-    }
-
-    fn items(&self, Level { inside, own, .. }: Level, focus: &Focus) -> Drawing {
-        let mut counts = BTreeMap::<String, u64>::new();
-        for step in inside.values() {
-            *counts.entry(step.view.node.status().name()).or_default() += 1;
-        }
-        if let unseen @ 1.. = own.view.node.items.unwrap_or(0).saturating_sub(inside.len() as u64) {
-            *counts.entry(Status::Pending.name()).or_default() += unseen;
-        }
-        let mut listed: Vec<_> = inside.into_iter().collect();
-        listed.retain(|(_, step)| focus.status.is_empty() || step.view.node.status().name() == focus.status);
-        // Shorter first puts items in the order of their numbers.
-        listed.sort_unstable_by(|(one, _), (other, _)| (one.len(), one).cmp(&(other.len(), other)));
-        let mut rest = listed.into_iter().skip(focus.page.saturating_mul(PAGE));
-        let steps = rest.by_ref().take(PAGE).map(|(path, step)| self.step(&path, step)).collect();
-        Drawing { steps, counts, more: rest.next().is_some(), ..Drawing::default() }
-    }
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Cancellation {
+    force: bool,
 }
 
-pub async fn cancel(State(service): State<Api>, Call(caller): Call, Path(id): Path<String>) -> Reply<()> {
-    Ok(service.cancel(&caller, CancelRequest { id, force: false }).await?)
+pub async fn cancel(
+    State(service): State<Api>,
+    Call(caller): Call,
+    Path(id): Path<String>,
+    Json(Cancellation { force }): Json<Cancellation>,
+) -> Reply<()> {
+    Ok(service.cancel(&caller, CancelRequest { id, force }).await?)
 }
 
-pub async fn resume(State(service): State<Api>, Call(caller): Call, Path(id): Path<String>) -> Reply<()> {
-    service.resume(&caller, ResumeRequest { id, ..Default::default() }).await?;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Resumption {
+    from: Vec<String>,
+}
+
+pub async fn resume(
+    State(service): State<Api>,
+    Call(caller): Call,
+    Path(id): Path<String>,
+    Json(Resumption { from }): Json<Resumption>,
+) -> Reply<()> {
+    service.resume(&caller, ResumeRequest { id, from, workflow: None }).await?;
     Ok(())
 }
 

@@ -64,7 +64,9 @@ impl Tables {
                 assert!(old.is_none(), "a run is added twice");
             }
             AdmitRun { run, .. } => self.runs.get_mut(&run).unwrap().is_admitted = true,
-            EndRun { run, summary } => self.runs.get_mut(&run).unwrap().summary = summary,
+            MarkStopping { run, summary } | EndRun { run, summary } => {
+                self.runs.get_mut(&run).unwrap().summary = summary
+            }
             ReopenRun { run, header, summary, is_admitted } => {
                 self.runs.insert(run, Run { header: *header, summary, is_admitted });
             }

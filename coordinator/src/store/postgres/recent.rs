@@ -88,7 +88,7 @@ impl Recent {
                 self.bytes += bytes;
                 self.runs.insert(run, RecentRun { header, summary, changes: Vec::new(), bytes });
             }
-            Mutation::EndRun { run, summary } => {
+            Mutation::MarkStopping { run, summary } | Mutation::EndRun { run, summary } => {
                 if let Some(recent) = self.runs.get_mut(&run) {
                     recent.summary = summary;
                 }

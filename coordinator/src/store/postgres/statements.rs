@@ -26,7 +26,7 @@ macro_rules! delete_by_key {
 pub enum Statement {
     AddRun,
     AdmitRun,
-    EndRun,
+    UpdateRun,
     AddChanges,
     AddKeyUse,
     PutLog,
@@ -83,7 +83,7 @@ impl Statement {
                  INSERT INTO facet SELECT substr(facets, at, 12), id FROM new, generate_series(1, length(facets), 12) at"
             }
             Self::AdmitRun => "UPDATE run SET is_admitted = true WHERE id = ANY($1::text[])",
-            Self::EndRun => {
+            Self::UpdateRun => {
                 "UPDATE run SET status = new.status, ended_at_ms = new.ended_at_ms, summary = new.summary
                  FROM unnest($1::text[], $2::int8[], $3::int8[], $4::bytea[]) new (id, status, ended_at_ms, summary),
                      LATERAL (SELECT ctid FROM run WHERE id = new.id LIMIT 1) found

@@ -152,9 +152,11 @@ impl Writes {
         match mutation {
             AddRun { run, header, summary, is_admitted } => self.add_run(run, header, summary, *is_admitted),
             AdmitRun { run, .. } => self.row(Statement::AdmitRun, [id(run)], []),
-            EndRun { run, summary } => {
-                self.row(Statement::EndRun, [id(run)], [status(summary), number(summary.ended_at_ms), record(summary)])
-            }
+            MarkStopping { run, summary } | EndRun { run, summary } => self.row(
+                Statement::UpdateRun,
+                [id(run)],
+                [status(summary), number(summary.ended_at_ms), record(summary)],
+            ),
             AddToTally(tally) => self.add_to_tally(tally),
             ReopenRun { run, header, summary, is_admitted } => {
                 self.name_blobs(run, header.blobs(), false);

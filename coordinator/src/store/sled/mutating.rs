@@ -41,6 +41,7 @@ fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
             }
         }
         AdmitRun { run, namespace, batch: name } => batch.set(keys::active(&namespace, &run), activity(true, &name)),
+        MarkStopping { run, summary } => batch.put(&keys::of_run(keys::SUMMARY, &run), &summary),
         EndRun { run, summary } => {
             batch.put(&keys::of_run(keys::SUMMARY, &run), &summary);
             batch.unset(keys::active(&summary.namespace, &run));
