@@ -27,7 +27,7 @@ def reach(way, host, port):
             return "no name"
         except ConnectionRefusedError:
             return "refused"
-        stream.write(b"GET /direct HTTP/1.0\r\n\r\n")
+        stream.write(b"GET /direct HTTP/1.0\r\nHost: site\r\n\r\n")
         return stream.readline().split()[1].decode()
     if way == "udp":
         return socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", (host, port)) and "sent"
@@ -42,7 +42,7 @@ def reach(way, host, port):
         stream.write(b"\5\1\0\3" + bytes([len(host)]) + host.encode() + struct.pack(">H", port))
         if reply := stream.read(10)[1]:
             return f"reply {reply}"
-        stream.write(b"GET /socks HTTP/1.0\r\n\r\n")
+        stream.write(b"GET /socks HTTP/1.0\r\nHost: site\r\n\r\n")
         return stream.readline().split()[1].decode()
     context = ssl.create_default_context(cafile="/src/ca.pem")
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use super::dialer::{Dialer, Server};
 use super::flows::{Flows, State};
 use super::packets::{Ends, Packet};
-use super::relay::relay;
+use super::relay::{relay, reset_on_drop};
 use super::resolver;
 
 /// Of one task. For any more, the first segment is dropped, and the task's kernel sends it again.
@@ -162,6 +162,8 @@ impl Gateway<'_> {
             self.flows.end(port);
             return self.send(first_segment.reset());
         };
+        // The task may reset its connection before the relay has accepted it.
+        reset_on_drop(&server.stream);
         let (sender, client) = oneshot::channel();
         self.awaited.insert(port, sender);
         self.relaying.spawn(async move {

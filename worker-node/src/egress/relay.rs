@@ -16,9 +16,13 @@ const BEFORE_A_RESET: Duration = Duration::from_millis(200);
 /// With this linger, closing a socket resets its connection.
 const RESET: Option<Duration> = Some(Duration::ZERO);
 
+/// Until the relay has sent all, dropping `server` resets it: what was cut short must not look whole.
+pub fn reset_on_drop(server: &TcpStream) {
+    let _ = set_socket_linger(server, RESET);
+}
+
 pub async fn relay(mut client: TcpStream, Server { stream: mut server, sending }: Server) {
-    // Until all is sent, even if this is dropped: what was cut short must not look whole.
-    let _ = set_socket_linger(&server, RESET);
+    reset_on_drop(&server);
     let _ = client.set_nodelay(true);
     let (from_client, mut to_client) = client.split();
     let (from_server, mut to_server) = server.split();
