@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from ._classes import fields_of
 from ._places import error_here
-from ._values import Unfit, encode, escape_key, fields_of, hints_of, take_apart
+from ._values import Unfit, encode, escape_key, hints_of, take_apart
 
 OPEN = "${{"
 FILES_OF_THE_RUN = "_inputs"

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
-from ._values import fields_of, take_apart
+from ._classes import fields_of
+from ._values import take_apart
 
 T = TypeVar("T")
 RunStatus = Literal["running", "succeeded", "failed", "cancelled"]

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 SOURCE = "/src"
 WORK_FOLDER = "/droveway/work"
-READ_ONLY = 30
 
 
 def find(reference: str) -> Path:
@@ -61,41 +60,6 @@ def keep(path: Path) -> str:
     return node + str(path)[len("/out") :]
 
 
-def report(error: BaseException) -> str:
-    """Prints the traceback from the user's first frame on, and returns its gist."""
-    import traceback
-
-    frames = error.__traceback__
-    while frames and frames.tb_next and not frames.tb_frame.f_code.co_filename.startswith(SOURCE):
-        frames = frames.tb_next
-    traceback.print_exception(type(error), error, frames)
-    kind = type(error)
-    name = next(base.__name__ for base in kind.__mro__ if base.__module__ == "builtins")
-    if kind.__module__ != "builtins":
-        name = f"{kind.__module__}.{kind.__qualname__} ({name})"
-    gist = f"{name}: {error}".encode(errors="replace").decode()
-    if isinstance(error, OSError) and error.errno == READ_ONLY:
-        gist += ". The workflow's folder and the task's inputs are read-only; write into a new folder"
-    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str) and not os.path.isabs(error.filename):
-        gist += (
-            ". A relative path leads into the workflow's folder, without what git ignores; pass other files as a Path"
-        )
-    return gist
-
-
-def not_imported(name: str, error: BaseException) -> str:
-    import traceback
-
-    gist = report(error)
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(SOURCE)]
-    place = f" at {own[-1].filename[len(SOURCE) + 1 :]}:{own[-1].lineno}" if own else ""
-    way_out = (
-        ' Add its package to this task\'s image, as with Image("python").pip(...), or import it only inside the tasks that'
-        " have it. A module of your own must lie in the workflow's folder, and not be ignored by git."
-    )
-    return f"{name} cannot be imported in its image: {gist}{place}.{way_out if isinstance(error, ImportError) else ''}"
-
-
 def load(name: str) -> Any:
     place, _, function = name.rpartition(":")
     folder, _, module = place.rpartition("/")
@@ -119,6 +83,8 @@ def call(name: str) -> dict[str, Any]:
     try:
         function = load(name)
     except Exception as error:
+        from droveway._reports import not_imported
+
         return {"not_started": not_imported(name, error)}
     hints = hints_of(function)
     try:
@@ -131,6 +97,8 @@ def call(name: str) -> dict[str, Any]:
     except Unfit as unfit:
         return {"not_started": unfit.describe(f"an argument of {name}")}
     except Exception as error:
+        from droveway._reports import report
+
         return {"raised": report(error)}
     try:
         return {"returned": encode(result, keep)}

@@ -5,7 +5,8 @@ import dataclasses
 import enum
 from typing import Any
 
-from ._values import PATH_KEY, WHAT_JSON_HOLDS, Unfit, family_of, fields_of, hints_of, is_a_path_type, take_apart
+from ._classes import family_of, fields_of
+from ._values import PATH_KEY, WHAT_JSON_HOLDS, Unfit, hints_of, is_a_path_type, take_apart
 
 SIMPLE = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 LISTS = (list, tuple, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection)

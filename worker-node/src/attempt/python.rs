@@ -15,10 +15,12 @@ macro_rules! module {
 }
 
 const RUNNER: &str = "/droveway/python/_droveway_task.py";
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 5] = [
     (RUNNER, module!("_runner.py")),
     ("/droveway/python/droveway/__init__.py", module!("_stand_in.py")),
     ("/droveway/python/droveway/_values.py", module!("_values.py")),
+    ("/droveway/python/droveway/_classes.py", module!("_classes.py")),
+    ("/droveway/python/droveway/_reports.py", module!("_reports.py")),
 ];
 
 /// What the runner leaves as its output.
