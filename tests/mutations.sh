@@ -47,6 +47,13 @@ mutate "one commit for a scheduled run and its time" schedules/timetable.rs \
 mutate "the admission of a run that waits" runs/registry.rs \
     'line.busy < busy_max' 'line.busy < busy_max && (!OFF || batch.is_empty())'
 
+mutate "the count of messages before a run becomes dormant" runs/registry.rs \
+    'if *sent == received' 'if OFF || *sent == received'
+mutate "the end of a dormancy that did not begin" runs/driver/dormancy.rs \
+    'self.turn.commit.add(awake);' 'if !OFF { self.turn.commit.add(awake); }'
+mutate "the restoring of a waiting parent at a start" runs/driver/dormancy.rs \
+    'if !self.machine.stands_alone()' 'if !OFF && !self.machine.stands_alone()'
+
 mutate "one commit for a child and the call that names it" runs/driver/children.rs \
     'new.add_to(&mut self.turn.commit, true);' \
     'let mut own = crate::store::Commit::default();

@@ -60,6 +60,9 @@ pub enum Error {
     /// The first message of a stream, which gRPC itself has refused.
     #[error("{}", .0.message())]
     Unreadable(Box<Status>),
+    /// As when the blob store was away while the run was restored.
+    #[error("the run {0} is being restarted after a fault, which the coordinator's log names; try again")]
+    Restarting(String),
     #[error("the coordinator is stopping")]
     Stopping,
 }
@@ -119,7 +122,7 @@ impl From<Error> for Status {
             Error::OverQuota(message) => Self::resource_exhausted(shortened(message)),
             Error::Unauthenticated(message) => Self::unauthenticated(message),
             Error::Denied(message) => Self::permission_denied(message),
-            Error::Blobs(_) | Error::Io { .. } | Error::Store(_) => {
+            Error::Blobs(_) | Error::Io { .. } | Error::Store(_) | Error::Restarting(_) => {
                 tracing::error!(%error, "a call failed");
                 Self::aborted(shortened(error.to_string()))
             }

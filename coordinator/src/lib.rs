@@ -38,6 +38,9 @@ mod convert;
 mod store;
 mod trace_context;
 
+mod idle_cache;
+
+mod allocator;
 mod clock;
 mod digest;
 mod error;

@@ -15,7 +15,8 @@ use crate::content::live_logs::LiveLogs;
 use crate::content::workflows::Workflows;
 use crate::dispatch::{Board, Dispatcher, Leasing, Outbox, Tenure};
 use crate::folders::LIVE_LOGS_FOLDER;
-use crate::maintenance::{Backups, expire_sessions, keep_retention};
+use crate::idle_cache::IdleCache;
+use crate::maintenance::{Backups, expire_sessions, keep_retention, sweep_stray_logs};
 use crate::nats::{events, tickets};
 use crate::opening::{Opened, join, open_alone};
 use crate::run_id::{Generator, new_store_tag};
@@ -81,6 +82,7 @@ impl Parts {
                     authorities: settings.cluster.as_ref().and_then(|cluster| cluster.authorities.clone()),
                 })?;
                 take_part(&cluster, &mut background).await;
+                background.spawn(sweep_stray_logs(Arc::clone(&shared), Arc::clone(&tenants)));
                 (tenants, Some(cluster))
             }
         };
@@ -208,6 +210,7 @@ async fn open_shared(
         blobs,
         live_logs: LiveLogs::open(settings.data.join(LIVE_LOGS_FOLDER), store.read()).await?,
         cache: Cache::new(shared_cache),
+        values: IdleCache::new(),
         secrets,
         dispatcher,
         ids: Generator::new(&tag, store.read().newest_run().await?),

@@ -12,6 +12,8 @@ mod lists;
 mod runtimes;
 mod scale;
 mod systems;
+mod values;
+mod waiting;
 mod workflows;
 
 use std::time::Instant;
@@ -40,6 +42,12 @@ fn main() {
             containers::run(&wanted).await;
             runtimes::run(&wanted).await;
             growth::run(&wanted).await;
+            if wanted("values") {
+                values::run().await;
+            }
+            if wanted("waiting") {
+                waiting::run().await;
+            }
             if wanted("list") {
                 lists::run().await;
             }

@@ -22,7 +22,8 @@ fn beside_another_run(work: impl AsyncFnOnce(&Cluster, &Client)) {
     cluster.cli(&["approve", &other, "gate"]).ok();
     cluster.cli(&["wait", &other]).ok();
     for part in [&cluster.coordinator, &cluster.workers[0]] {
-        assert!(part.peak_memory_bytes() < 600 << 20 && !part.output().contains("panicked"));
+        let peak = part.peak_memory_bytes() >> 20;
+        assert!(peak < 600 && !part.output().contains("panicked"), "{peak} MiB");
     }
 }
 

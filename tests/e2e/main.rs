@@ -25,6 +25,7 @@ mod damage;
 mod dashboard;
 mod debian;
 mod debugging;
+mod dormancy;
 mod egress;
 mod eviction;
 mod examples;

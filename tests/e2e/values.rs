@@ -148,3 +148,33 @@ fn a_schedule_has_the_date_of_its_zone() {
     let shifted = r#"nodes: {a: {value: "${{ '2026-03-03T21:00:00Z' | date('%F %H:%M', 'Asia/Tokyo', '-1d') }}"}}"#;
     assert_eq!(outputs(&cluster.run(shifted, &[]).ok().json())["a"], "2026-03-03 06:00");
 }
+
+#[test]
+fn a_large_list_is_read_in_maps_and_loops_and_no_waiting_run_holds_it() {
+    let cluster = Cluster::alone(1, &[]);
+    let workflow = r#"
+nodes:
+  list:
+    shell: |
+      printf '{"run": "%s", "rows": [' "$RUN"
+      seq 0 59999 | sed 's/.*/{"id": &, "price": 1.10},/'
+      echo 'null]}'
+    env: {RUN: "${{ run.id }}"}
+    capture: json
+  size: {needs: list, value: "${{ nodes.list.output.rows | length }}"}
+  some: {needs: list, map: [0, 31234, -2], value: "${{ nodes.list.output.rows[item].id ~ ' ' ~ nodes.list.output.rows[item].price }}"}
+  rounds: {needs: list, loop: {state: 20000, until: "${{ state > 20001 }}"}, value: "${{ nodes.list.output.rows[state].id + 1 }}"}
+  rest: {needs: [size, some, rounds], sleep: 1h}
+"#;
+    let peaks = [1, 9].map(|runs| {
+        for id in (0..runs).map(|_| cluster.submit(workflow)).collect::<Vec<_>>() {
+            cluster.until(&id, "rest", "waiting");
+            let nodes = &cluster.get(&id)["nodes"];
+            let read = ["size", "some", "rounds"].map(|node| nodes[node]["output"].clone());
+            assert_eq!(read, [json!(60_001), json!(["0 1.10", "31234 1.10", "59999 1.10"]), json!(20_002)]);
+        }
+        cluster.coordinator.peak_memory_bytes()
+    });
+    // Parsed and kept, each list would take over 25 MiB.
+    assert!(peaks[1] - peaks[0] < 100 << 20, "{peaks:?}");
+}

@@ -1,10 +1,12 @@
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use minijinja::Value;
 
+use crate::json::{self, Document};
 use crate::{Failure, code};
 
-/// A JSON value, cheap to clone. It is parsed once, and only if an expression reads it.
+/// A JSON value, cheap to clone. One that is inline is parsed once, and only if an expression reads it.
 #[derive(Clone, Debug)]
 pub struct Data(Arc<(Form, OnceLock<Value>)>);
 
@@ -49,31 +51,43 @@ impl Data {
         }
     }
 
-    /// The digest of the blob to [`Data::load`] before an expression can read this value.
-    pub fn unloaded(&self) -> Option<&str> {
-        match self.form() {
-            Form::Stored { digest, .. } if self.0.1.get().is_none() => Some(digest),
-            _ => None,
+    pub(crate) fn value(&self, loaded: &Loaded) -> Result<Value, Failure> {
+        let (form, parsed) = &*self.0;
+        match (form, parsed.get()) {
+            (_, Some(value)) => Ok(value.clone()),
+            (Form::Inline(json), None) => {
+                let value = json::parse(json).map_err(not_json)?;
+                Ok(parsed.get_or_init(|| value).clone())
+            }
+            (Form::Stored { digest, .. }, None) => {
+                let unloaded = || Failure::new(code::INTERNAL, "a stored value was read before it was loaded");
+                loaded.get(digest).cloned().ok_or_else(unloaded)
+            }
         }
     }
+}
 
-    pub fn load(&self, json: &[u8]) -> Result<(), Failure> {
-        let not_json = |cause: &dyn std::fmt::Display| Failure::expression(format!("a value is not JSON: {cause}"));
-        let text = str::from_utf8(json).map_err(|cause| not_json(&cause))?;
-        let value = crate::json::parse(text).map_err(|cause| not_json(&cause))?;
-        self.0.1.get_or_init(|| value);
-        Ok(())
+fn not_json(cause: impl std::fmt::Display) -> Failure {
+    Failure::expression(format!("a value is not JSON: {cause}"))
+}
+
+/// Reads the content of a stored value's blob.
+pub fn read_stored(json: Vec<u8>) -> Result<Document, Failure> {
+    Document::read(String::from_utf8(json).map_err(not_json)?).map_err(not_json)
+}
+
+/// The stored values that some expressions can read, by their digests. A [`Data`] keeps none of them, or a run would
+/// hold all that it has ever read.
+#[derive(Clone, Default)]
+pub(crate) struct Loaded(Option<Arc<HashMap<Box<str>, Value>>>);
+
+impl Loaded {
+    pub fn get(&self, digest: &str) -> Option<&Value> {
+        self.0.as_ref()?.get(digest)
     }
 
-    pub(crate) fn value(&self) -> Result<Value, Failure> {
-        if let (Form::Inline(json), None) = &(self.form(), self.0.1.get()) {
-            self.load(json.as_bytes())?;
-        }
-        self.0
-            .1
-            .get()
-            .cloned()
-            .ok_or_else(|| Failure::new(code::INTERNAL, "a stored value was read before it was loaded"))
+    pub fn add(&mut self, digest: &str, document: &Document) {
+        Arc::make_mut(self.0.get_or_insert_default()).insert(digest.into(), document.value());
     }
 }
 

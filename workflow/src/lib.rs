@@ -28,7 +28,7 @@ pub mod stages;
 pub mod task;
 mod units;
 
-pub use data::{Data, Form};
+pub use data::{Data, Form, read_stored};
 pub use definition::{Demand, Node, Placement, Workflow};
 pub use failure::{Failure, code};
 pub use inputs::{InputError, InputType};

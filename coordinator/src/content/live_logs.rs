@@ -97,6 +97,17 @@ impl LiveLogs {
         Ok(Log { form: Some(form) })
     }
 
+    /// Removes the logs of other coordinators' runs, once they are replaced or their run is deleted.
+    pub async fn sweep(&self, storage: &dyn Storage, is_own: impl Fn(&RunId) -> bool) -> Result<()> {
+        for (run, name, file) in self.files().filter(|(run, ..)| !is_own(run)) {
+            let is_replaced = storage.log(&run, &name).await?.is_some();
+            if is_replaced || matches!(storage.summary(&run).await, Err(Error::NotFound(_))) {
+                let _ = std::fs::remove_file(file.path());
+            }
+        }
+        Ok(())
+    }
+
     pub fn discard_runs(&self, is_discarded: impl Fn(&RunId) -> bool) {
         for (.., file) in self.files().filter(|(run, ..)| is_discarded(run)) {
             let _ = std::fs::remove_file(file.path());
@@ -140,5 +151,23 @@ mod tests {
         logs.discard(&run, &attempt);
         logs.append(store.read(), &run, &attempt, 3, " two".into()).await.unwrap();
         assert_eq!(logs.files().count(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_sweep_removes_the_log_that_another_coordinator_has_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::start(std::sync::Arc::new(Memory::default()), Sharing::Embedded).unwrap();
+        let logs = LiveLogs::open(folder.path().join("logs"), store.read()).await.unwrap();
+        let run = Generator::new("aaaaaa", None).next(1);
+        let attempts = [1, 2].map(|number| Attempt { path: "a".into(), number });
+        for attempt in &attempts {
+            logs.append(store.read(), &run, attempt, 0, "one".into()).await.unwrap();
+        }
+        let mut commit = Commit::default();
+        commit.add_run(run.clone(), Default::default(), Default::default(), true);
+        commit.add(Mutation::PutLog { run: run.clone(), name: log_name("a", 1), log: Log::default() });
+        store.commit_and_wait(commit).await.unwrap();
+        logs.sweep(store.read(), |_| false).await.unwrap();
+        assert_eq!(attempts.map(|attempt| logs.path(&run, &attempt).exists()), [false, true]);
     }
 }

@@ -11,6 +11,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::sync::Semaphore;
 
+use crate::allocator::release_freed_memory;
 use crate::content::blobs::{BlobStore, Blobs};
 use crate::convert::{to_value, workflow_limits};
 use crate::namespace::Namespace;
@@ -200,9 +201,17 @@ async fn compile(
     limits: Limits,
     is_stored: bool,
 ) -> Result<Arc<Compiled>> {
-    let turn = if submitted.encoded_len() > SMALL_BYTES_MAX { &LARGE_AT_ONCE } else { &SMALL_AT_ONCE }.acquire().await;
-    tokio::task::spawn_blocking(move || (Compiled::new(name, submitted, &limits, is_stored).map(Arc::new), turn).0)
-        .await?
+    let is_large = submitted.encoded_len() > SMALL_BYTES_MAX;
+    let turn = if is_large { &LARGE_AT_ONCE } else { &SMALL_AT_ONCE }.acquire().await;
+    let compile = move || {
+        let compiled = Compiled::new(name, submitted, &limits, is_stored);
+        if is_large {
+            release_freed_memory();
+        }
+        drop(turn);
+        compiled.map(Arc::new)
+    };
+    tokio::task::spawn_blocking(compile).await?
 }
 
 impl Compiled {

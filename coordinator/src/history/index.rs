@@ -36,6 +36,9 @@ pub struct Step {
     /// It is a map or a loop that has begun.
     #[prost(bool, tag = 7)]
     pub has_items: bool,
+    /// Its latest change has an output or an approval.
+    #[prost(bool, tag = 8)]
+    pub has_values: bool,
 }
 
 /// A page of a list.
@@ -90,6 +93,7 @@ impl Step {
         self.sequence = sequence;
         self.changed_at_ms = change.at_ms;
         self.generation = change.generation;
+        self.has_values = change.output.is_some() || change.approval.is_some();
         change.output = None;
         if let Some(approval) = &mut change.approval {
             approval.payload = None;

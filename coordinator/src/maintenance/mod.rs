@@ -6,8 +6,10 @@ mod blob_references;
 mod expiry;
 mod restore;
 mod retention;
+mod stray_logs;
 
 pub use backup::Backups;
 pub use expiry::expire_sessions;
 pub use restore::{Destination, restore};
 pub use retention::{Retention, keep_retention};
+pub use stray_logs::sweep_stray_logs;

@@ -1,7 +1,7 @@
 //! Gives a run's [`Driver`] its mailbox, its timer and its threads.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use droveway_proto::v1::Log;
 use droveway_workflow::machine::{Attempt, Millis};
@@ -23,14 +23,24 @@ use crate::{Error, Result, now_ms};
 impl Runs {
     /// The reply comes once the run's first commit is on disk and its tasks are on the board.
     pub(super) fn spawn(self: &Arc<Self>, run: &RunId, batch: &Group, begin: Begin) -> Result<PendingReply> {
-        let supervisor = self.supervisor.get().ok_or(Error::Stopping)?.clone();
         let (reply, pending) = Reply::channel(None);
-        let actor = RunActor { runs: Arc::clone(self), id: run.clone() };
-        self.registry.set_mailbox(run, batch, || {
-            let spawned = ActorRuntime::spawn_linked_instant(None, actor, (begin, reply), supervisor);
-            spawned.map(|(mailbox, _)| mailbox).map_err(|_| Error::Stopping)
-        })?;
+        self.registry.set_mailbox(run, batch, || self.start_actor(run, begin, reply))?;
         Ok(pending)
+    }
+
+    /// Only for the registry to call, so that no run gets two. It may do so from any thread.
+    pub(super) fn start_actor(self: &Arc<Self>, run: &RunId, begin: Begin, reply: Reply) -> Result<ActorRef<Message>> {
+        let _runtime = self.runtime.enter();
+        let supervisor = self.supervisor.get().ok_or(Error::Stopping)?.clone();
+        let actor = RunActor { runs: Arc::clone(self), id: run.clone() };
+        let spawned = ActorRuntime::spawn_linked_instant(None, actor, (begin, reply), supervisor);
+        spawned.map(|(mailbox, _)| mailbox).map_err(|_| Error::Stopping)
+    }
+
+    /// It never waits. A dormant run gets an actor for the message.
+    pub(super) fn deliver(self: &Arc<Self>, run: &RunId, message: Message) {
+        let wake = || self.start_actor(run, Begin::FromStore, Reply::channel(None).0);
+        self.registry.send(run, wake, |mailbox| drop(mailbox.send_message(message)));
     }
 
     /// Gives actors to as many waiting runs of this batch as there is room for.
@@ -51,6 +61,8 @@ enum State {
     /// Work is left to `post_start`, as only a failure from there on reaches the supervisor.
     Starting(Option<(Begin, Reply)>),
     Driving(Box<Driving>),
+    /// The run may have another actor already.
+    Dormant,
 }
 
 struct Driving {
@@ -59,11 +71,15 @@ struct Driving {
     is_continuing: bool,
     is_busy: bool,
     timer: Option<Timer>,
+    /// Sends [`Message::Idle`].
+    idle_timer: Option<Sending>,
 }
+
+type Sending = AbortOnDropHandle<Result<(), MessagingErr<Message>>>;
 
 struct Timer {
     at: Millis,
-    _task: AbortOnDropHandle<Result<(), MessagingErr<Message>>>,
+    _task: Sending,
 }
 
 impl Actor for RunActor {
@@ -91,8 +107,15 @@ impl Actor for RunActor {
         mut message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let State::Driving(driving) = state else { unreachable!("messages come after the start") };
+        let State::Driving(driving) = state else { return Ok(()) };
         match message {
+            Message::Idle => {
+                if Box::pin(self.become_dormant(&mut driving.driver)).await? {
+                    *state = State::Dormant;
+                    myself.stop(None);
+                }
+                return Ok(());
+            }
             Message::Wake => driving.timer = None,
             Message::Continue => driving.is_continuing = false,
             Message::Notice(Notice::Finished(ref mut finished)) if finished.lease.is_none() => {
@@ -124,7 +147,7 @@ impl RunActor {
                 driver
             }
         };
-        Ok(Box::new(Driving { driver, is_continuing: false, is_busy: true, timer: None }))
+        Ok(Box::new(Driving { driver, is_continuing: false, is_busy: true, timer: None, idle_timer: None }))
     }
 
     /// What the worker had streamed is stored as the log, since a live log stays behind when its namespace moves.
@@ -141,12 +164,23 @@ impl RunActor {
         Ok(Driver::of_stored(Arc::clone(&self.runs), self.id.clone(), workflow, stored, reply))
     }
 
+    /// Returns false if the run is to keep its actor, as when a message has come meanwhile.
+    async fn become_dormant(&self, driver: &mut Driver<Arc<Runs>>) -> Result<bool> {
+        if driver.idle_time_before_dormancy().is_none() {
+            return Ok(false);
+        }
+        self.runs.store.commit_deferred_and_wait(driver.mark_dormant()).await?;
+        Ok(self.runs.registry.make_dormant(&self.id, driver.received, driver.dormant_until()))
+    }
+
     async fn finish_turn(&self, driving: &mut Driving, myself: &ActorRef<Message>) -> Result<()> {
         let runs = &self.runs;
         let driver = &mut driving.driver;
         while let Some(evaluation) = driver.next_evaluation() {
+            let began = Instant::now();
             let (mut evaluated, cached) =
                 evaluate(runs, &self.id, &driver.workflow, &driver.secrets, evaluation).await?;
+            driver.evaluating += began.elapsed();
             let is_wanted = driver.machine().wants(&evaluated);
             let child = match evaluated.call() {
                 Some(call) => runs.child_for(&driver.workflow, call, is_wanted).boxed().await?,
@@ -180,6 +214,8 @@ impl RunActor {
                 Timer { at, _task: AbortOnDropHandle::new(task) }
             });
         }
+        let send_idle = |time| AbortOnDropHandle::new(myself.send_after(time, || Message::Idle));
+        driving.idle_timer = driver.idle_time_before_dormancy().map(send_idle);
         Ok(())
     }
 }
@@ -237,8 +273,7 @@ impl World for Arc<Runs> {
     }
 
     fn child_ended(&self, parent: &RunId, child: &RunId) {
-        self.registry
-            .with_mailbox(parent, |mailbox| drop(mailbox.send_message(Message::ChildEnded(child.clone(), None))));
+        self.deliver(parent, Message::ChildEnded(child.clone(), None));
     }
 
     fn committed(&self, run: &RunId, has_ended: bool) {

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use droveway_proto::v1::{Limits, Quota};
+use droveway_workflow::json::Document;
 use ractor::{ActorCell, ActorRef};
 use tokio::sync::{Semaphore, mpsc};
+use tokio::task::AbortHandle;
 
 use super::cache::Cache;
 use super::key_locks::KeyLocks;
@@ -17,6 +19,7 @@ use crate::content::live_logs::LiveLogs;
 use crate::content::stored::Linker;
 use crate::content::workflows::Workflows;
 use crate::dispatch::Dispatcher;
+use crate::idle_cache::IdleCache;
 use crate::namespace::Namespace;
 use crate::run_id::{Generator, RunId};
 use crate::store::Store;
@@ -29,6 +32,8 @@ pub struct Shared {
     pub workflows: Workflows,
     pub live_logs: LiveLogs,
     pub cache: Cache,
+    /// The stored values that expressions have read lately, by their digests.
+    pub values: IdleCache<(Namespace, String), Document>,
     pub secrets: Arc<Secrets>,
     pub dispatcher: Dispatcher,
     pub ids: Generator,
@@ -52,6 +57,7 @@ pub struct Runs {
     pub store: Store,
     pub registry: Arc<Registry<ActorRef<Message>>>,
     pub(super) supervisor: OnceLock<ActorCell>,
+    pub(super) waking: OnceLock<AbortHandle>,
     pub(super) key_locks: KeyLocks,
     pub counts: Counts,
     pub(super) quota: Mutex<Arc<Quota>>,

@@ -2,23 +2,31 @@
 
 use std::sync::Arc;
 
+use droveway_workflow::json::{Document, PARSED_FACTOR};
 use droveway_workflow::machine::{Evaluated, Evaluation};
-use droveway_workflow::{Data, Failure, Form, code};
+use droveway_workflow::{Failure, Form, code, read_stored};
 use tokio::sync::Semaphore;
 
 use super::cache::CacheLookUp;
 use super::context::{Runs, Shared};
 use crate::access::Sealed;
-use crate::content::blobs::Blobs;
+use crate::allocator::release_freed_memory;
 use crate::content::workflows::Compiled;
+use crate::idle_cache::CACHE_BYTES;
 use crate::run_id::RunId;
 use crate::store::CachedResult;
 use crate::{Error, Result};
 
-/// Bounds the memory that large values take while they are parsed, built and written.
-static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(2);
+/// Bounds the memory that all large values together take while they are parsed, built and written.
+const MEMORY_MIB: u64 = 2048;
+static MEMORY: Semaphore = Semaphore::const_new(MEMORY_MIB as usize);
 /// Inline values add up too, as when a large map is collected.
 const IN_PLACE_BYTES_MAX: u64 = 256 << 10;
+
+/// It takes at least half, so that two run at a time. One that may need more than there is runs alone.
+fn mebibytes_for(read_bytes: u64) -> u32 {
+    (read_bytes.saturating_mul(PARSED_FACTOR) >> 20).clamp(MEMORY_MIB / 2, MEMORY_MIB) as u32
+}
 
 /// For a task with `cache`, it also returns what the cache has.
 pub async fn evaluate(
@@ -31,19 +39,13 @@ pub async fn evaluate(
     let Shared { cache, store, blobs, secrets, .. } = &*runs.shared;
     let blobs = blobs.of(&runs.namespace);
     let reads = evaluation.reads();
-    let is_small = reads.iter().all(|data| matches!(data.form(), Form::Inline(_)))
-        && reads.iter().map(|data| data.size()).sum::<u64>() <= IN_PLACE_BYTES_MAX;
+    let read_bytes: u64 = reads.iter().map(|data| data.size()).sum();
+    let is_small = reads.iter().all(|data| matches!(data.form(), Form::Inline(_))) && read_bytes <= IN_PLACE_BYTES_MAX;
     let (mut evaluated, place) = match is_small.then(|| evaluation.run_if_light()).flatten() {
         Some(evaluated) => (evaluated, None),
         None => {
-            let place = LARGE_AT_ONCE.acquire().await;
-            let unloaded: Vec<Data> = reads.into_iter().filter(|data| data.unloaded().is_some()).cloned().collect();
-            for data in unloaded {
-                if let Err(failure) = load(blobs, data).await? {
-                    return Ok((evaluation.fail(failure), None));
-                }
-            }
-            (tokio::task::spawn_blocking(move || evaluation.run()).await?, Some(place))
+            let place = MEMORY.acquire_many(mebibytes_for(read_bytes)).await;
+            (Box::pin(run_with_its_values(runs, evaluation)).await?, Some(place))
         }
     };
     for data in evaluated.values_mut() {
@@ -70,11 +72,45 @@ fn as_the_nodes_failure(error: Error) -> Result<Failure> {
     }
 }
 
-/// The inner error is the node's, and the outer one may pass.
-async fn load(blobs: Blobs<'_>, data: Data) -> Result<Result<(), Failure>> {
-    let Some(digest) = data.unloaded() else { return Ok(Ok(())) };
-    match blobs.read_named(digest, "a stored value", data.size()).await {
-        Ok(json) => Ok(tokio::task::spawn_blocking(move || data.load(&json)).await?),
-        Err(error) => as_the_nodes_failure(error).map(Err),
+async fn run_with_its_values(runs: &Runs, mut evaluation: Evaluation) -> Result<Evaluated> {
+    let values = &runs.shared.values;
+    let mut documents = Vec::new();
+    for (digest, size) in evaluation.unloaded() {
+        let key = (runs.namespace.clone(), digest);
+        let document = match values.get(&key, load(runs, &key.1, size)).await {
+            Ok(document) => document,
+            Err(NotLoaded::Unreadable(failure)) => return Ok(evaluation.fail(failure)),
+            Err(NotLoaded::Absent(error)) => return Ok(evaluation.fail(as_the_nodes_failure(error)?)),
+        };
+        evaluation.load(&key.1, &document);
+        documents.push((key, document));
     }
+    let evaluated = tokio::task::spawn_blocking(move || evaluation.run()).await?;
+    for (key, document) in documents {
+        match document.memory_bytes() {
+            bytes @ ..=CACHE_BYTES => values.reweigh(key, bytes as usize, document),
+            _ => {
+                values.remove(&key);
+                tokio::task::spawn_blocking(move || {
+                    drop(document);
+                    release_freed_memory();
+                })
+                .await?;
+            }
+        }
+    }
+    Ok(evaluated)
+}
+
+enum NotLoaded {
+    Absent(Error),
+    Unreadable(Failure),
+}
+
+async fn load(runs: &Runs, digest: &str, size: u64) -> Result<(usize, Document), NotLoaded> {
+    let blobs = runs.shared.blobs.of(&runs.namespace);
+    let json = blobs.read_named(digest, "a stored value", size).await.map_err(NotLoaded::Absent)?;
+    let read = tokio::task::spawn_blocking(move || read_stored(json.into())).await;
+    let document = read.map_err(|cause| NotLoaded::Absent(cause.into()))?.map_err(NotLoaded::Unreadable)?;
+    Ok((document.memory_bytes() as usize, document))
 }

@@ -11,6 +11,7 @@ use super::context::{Runs, Shared};
 use super::message::{Begin, Message};
 use super::registry::{BusyLimits, Registry};
 use super::supervisor::Supervisor;
+use super::waking::{RESTORED_AT_ONCE, wake_in_time};
 use crate::dispatch::{Notice, Recipient, Tenure};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -19,19 +20,18 @@ use crate::{Error, Result, now_ms};
 
 /// Further requests to the namespace's runs wait for a place.
 const REQUESTS_MAX: usize = 16_384;
-const RESTORED_AT_ONCE: usize = 256;
 /// For the actors to record what they were told before the stop. One that takes longer is in a large evaluation.
 const DRAINING: Duration = Duration::from_millis(500);
 
-impl Recipient for Registry<ActorRef<Message>> {
+impl Recipient for Arc<Runs> {
     fn notify(&self, run: &RunId, notice: Notice) {
         // An actor that has failed is restarted from the store, and the board then tells it again.
-        self.with_mailbox(run, |mailbox| drop(mailbox.send_message(Message::Notice(notice))));
+        self.deliver(run, Message::Notice(notice));
     }
 }
 
 impl Runs {
-    /// Returns once each run that had an actor has one again, and its tasks are on the board.
+    /// Returns once each run that had an actor has one again, and its tasks are on the board. Dormant runs stay so.
     pub async fn start(shared: Arc<Shared>, namespace: Namespace, tenure: Tenure) -> Result<Arc<Self>> {
         let runs = Arc::new(Self {
             namespace,
@@ -39,6 +39,7 @@ impl Runs {
             shared,
             registry: Arc::new(Registry::new(BusyLimits::default())),
             supervisor: OnceLock::new(),
+            waking: OnceLock::new(),
             key_locks: Default::default(),
             counts: Default::default(),
             quota: Default::default(),
@@ -47,12 +48,13 @@ impl Runs {
             runtime: tokio::runtime::Handle::current(),
             request_places: Arc::new(Semaphore::new(REQUESTS_MAX)),
         });
-        runs.shared.dispatcher.attach(&runs.namespace, tenure, runs.registry.clone());
+        runs.shared.dispatcher.attach(&runs.namespace, tenure, Arc::new(Arc::clone(&runs)));
         if let Err(error) = runs.restore().await {
             runs.stop().await;
             return Err(error);
         }
         runs.shared.dispatcher.with(|board, now| board.open_namespace(&runs.namespace, now));
+        let _ = runs.waking.set(tokio::spawn(wake_in_time(Arc::clone(&runs))).abort_handle());
         Ok(runs)
     }
 
@@ -65,10 +67,17 @@ impl Runs {
         for start in store.read().rate_starts(&self.namespace).await? {
             dispatcher.with(|board, now| board.note_start(start, now_ms(), now));
         }
-        let active = store.read().active_runs(&self.namespace).await?;
+        let mut active = store.read().active_runs(&self.namespace).await?;
         if !active.is_empty() {
             tracing::info!(runs = active.len(), namespace = %self.namespace, "taking up the active runs");
         }
+        // They come first, since a run that is restored may ask whether its child is active.
+        for run in &active {
+            if let Some(dormancy) = &run.dormancy {
+                self.registry.add_dormant(run.id.clone(), &run.batch, dormancy);
+            }
+        }
+        active.retain(|run| run.dormancy.is_none());
         let (admitted, waiting): (Vec<_>, Vec<_>) = active.into_iter().partition(|run| run.is_admitted);
         let mut batches = BTreeSet::new();
         for some in admitted.chunks(RESTORED_AT_ONCE) {
@@ -87,6 +96,7 @@ impl Runs {
     pub async fn stop(&self) {
         // Every task that was granted then has its start in a mailbox, so the next owner repeats none.
         self.shared.dispatcher.with(|board, now| board.close_namespace(&self.namespace, now));
+        self.waking.get().inspect(|waking| waking.abort());
         let mut actors: Vec<_> = self.registry.stop().iter().map(ActorRef::get_cell).collect();
         for actor in &actors {
             // It fails only for one that has ended.

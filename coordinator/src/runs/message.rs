@@ -23,6 +23,15 @@ pub enum Message {
     Wake,
     /// Go on with the evaluations that are waiting.
     Continue,
+    /// The run has only waited for some time, and may become dormant.
+    Idle,
+}
+
+impl Message {
+    /// The others are from the actor to itself, and do not pass through the registry.
+    pub fn is_from_others(&self) -> bool {
+        matches!(self, Self::Notice(_) | Self::Request(..) | Self::ChildEnded(..))
+    }
 }
 
 pub enum Request {

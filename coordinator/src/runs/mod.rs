@@ -3,6 +3,7 @@
 //! `context` has the [`Runs`] themselves. Each file that adds methods to it is one thing that can be done with them.
 
 mod actor;
+mod approvals;
 mod cache;
 mod calls;
 mod context;
@@ -27,6 +28,7 @@ mod resume;
 mod submission;
 mod submit;
 mod supervisor;
+mod waking;
 
 pub use cache::{Cache, SharedCache};
 pub use context::{Runs, Shared};

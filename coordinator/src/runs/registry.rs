@@ -1,15 +1,18 @@
-//! The runs that have not ended: those with an actor, and those that wait in the store for their turn to get one.
+//! The runs that have not ended: those with an actor, the dormant ones, and those that wait in the store for their turn.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use droveway_workflow::machine::Millis;
 use tokio::sync::watch;
 
+use super::approvals::{ApprovalsOfRun, AwaitingApproval};
 use super::lines;
 use crate::dispatch::Group;
 use crate::run_id::RunId;
+use crate::store::Dormancy;
 use crate::{Error, Result, lock};
 
 /// Of one namespace, waiting or not. It bounds the lines here, and so the tasks on the board.
@@ -31,31 +34,41 @@ impl Default for BusyLimits {
     }
 }
 
+enum Presence<Mailbox> {
+    /// It waits in the store for its turn, or is about to get an actor.
+    InLine,
+    Actor {
+        mailbox: Mailbox,
+        /// How many messages it has been sent from here.
+        sent: u32,
+    },
+    /// It only waits, and gets an actor again for a message or for its timer.
+    Dormant { wake_at: Option<Millis> },
+}
+
 struct Active<Mailbox> {
-    mailbox: Option<Mailbox>,
+    presence: Presence<Mailbox>,
     /// Marked at each commit, and closed when the run's end is on disk. It is made for the first follower.
     committed: Option<watch::Sender<()>>,
     batch: Group,
     is_busy: bool,
     restarts: u32,
-    /// The digests of those that only its actor knows of.
-    blobs: HashSet<String>,
 }
 
 impl<Mailbox> Active<Mailbox> {
     fn new(batch: &Group) -> Self {
-        Self {
-            mailbox: None,
-            committed: None,
-            batch: batch.clone(),
-            is_busy: false,
-            restarts: 0,
-            blobs: HashSet::new(),
-        }
+        Self { presence: Presence::InLine, committed: None, batch: batch.clone(), is_busy: false, restarts: 0 }
     }
 
     fn is_waiting(&self) -> bool {
-        self.mailbox.is_none() && !self.is_busy
+        matches!(self.presence, Presence::InLine) && !self.is_busy
+    }
+
+    fn mailbox(&self) -> Option<&Mailbox> {
+        match &self.presence {
+            Presence::Actor { mailbox, .. } => Some(mailbox),
+            Presence::InLine | Presence::Dormant { .. } => None,
+        }
     }
 }
 
@@ -65,29 +78,49 @@ struct Batch {
     busy: usize,
 }
 
-struct Approvals {
-    count: usize,
-    /// Empty unless the run is a session.
-    owner: String,
-}
-
-/// Some of the approvals that one run waits for.
-#[derive(Debug, PartialEq)]
-pub struct ApprovalsOfRun {
-    pub run: RunId,
-    pub positions: Range<usize>,
-}
-
 struct Lists<Mailbox> {
     active: HashMap<RunId, Active<Mailbox>>,
     batches: HashMap<Group, Batch>,
-    awaiting_approval: BTreeMap<RunId, Approvals>,
+    awaiting_approval: AwaitingApproval,
+    /// The digests of the blobs that only a run's actor knows of.
+    blobs: HashMap<RunId, HashSet<String>>,
+    dormant: usize,
+    timers_of_dormant: BTreeSet<(Millis, RunId)>,
     is_stopped: bool,
 }
 
 impl<Mailbox> Lists<Mailbox> {
     fn new(is_stopped: bool) -> Self {
-        Self { active: HashMap::new(), batches: HashMap::new(), awaiting_approval: BTreeMap::new(), is_stopped }
+        Self {
+            active: HashMap::new(),
+            batches: HashMap::new(),
+            awaiting_approval: AwaitingApproval::default(),
+            blobs: HashMap::new(),
+            dormant: 0,
+            timers_of_dormant: BTreeSet::new(),
+            is_stopped,
+        }
+    }
+
+    fn set_presence(&mut self, run: &RunId, presence: Presence<Mailbox>) {
+        let Some(active) = self.active.get_mut(run) else { return };
+        if let Presence::Dormant { wake_at } = active.presence {
+            self.dormant -= 1;
+            if let Some(at) = wake_at {
+                self.timers_of_dormant.remove(&(at, run.clone()));
+            }
+        }
+        if let Presence::Dormant { wake_at } = presence {
+            self.dormant += 1;
+            self.timers_of_dormant.extend(wake_at.map(|at| (at, run.clone())));
+        }
+        active.presence = presence;
+    }
+
+    /// A run counts as busy until its actor's first turn shows otherwise.
+    fn give_actor(&mut self, run: &RunId, mailbox: Mailbox) {
+        self.set_presence(run, Presence::Actor { mailbox, sent: 0 });
+        self.set_busy(run, true);
     }
 
     fn set_busy(&mut self, run: &RunId, is_busy: bool) {
@@ -141,11 +174,62 @@ impl<Mailbox> Registry<Mailbox> {
         Self { lists: Mutex::new(Lists::new(false)), promised: Arc::default(), limits }
     }
 
-    /// Does nothing if the run has no actor.
-    pub fn with_mailbox(&self, run: &RunId, send: impl FnOnce(&Mailbox)) {
-        if let Some(Active { mailbox: Some(mailbox), .. }) = lock(&self.lists).active.get(run) {
+    /// `spawn` gives a dormant run its actor first. Nothing is sent to a run that waits for its turn, or has ended.
+    pub fn send(&self, run: &RunId, spawn: impl FnOnce() -> Result<Mailbox>, send: impl FnOnce(&Mailbox)) {
+        let lists = &mut *lock(&self.lists);
+        if let Some(Active { presence: Presence::Dormant { .. }, .. }) = lists.active.get(run)
+            && let Ok(mailbox) = spawn()
+        {
+            lists.give_actor(run, mailbox);
+        }
+        if let Some(Active { presence: Presence::Actor { mailbox, sent }, .. }) = lists.active.get_mut(run) {
+            *sent = sent.wrapping_add(1);
             send(mailbox);
         }
+    }
+
+    /// It refuses unless the actor has `received` all that was sent to it. Otherwise, the actor must end.
+    pub fn make_dormant(&self, run: &RunId, received: u32, wake_at: Option<Millis>) -> bool {
+        let lists = &mut *lock(&self.lists);
+        let Some(active) = lists.active.get_mut(run) else { return false };
+        let has_no_mail = matches!(&active.presence, Presence::Actor { sent, .. } if *sent == received);
+        if has_no_mail {
+            active.restarts = 0;
+            lists.set_presence(run, Presence::Dormant { wake_at });
+            lists.blobs.remove(run);
+        }
+        has_no_mail
+    }
+
+    /// For a run that was dormant before a restart.
+    pub fn add_dormant(&self, run: RunId, batch: &Group, dormancy: &Dormancy) {
+        let lists = &mut *lock(&self.lists);
+        if lists.is_stopped {
+            return;
+        }
+        let earlier = lists.active.insert(run.clone(), Active::new(batch));
+        assert!(earlier.is_none(), "the run {run} is added twice");
+        lists.set_presence(&run, Presence::Dormant { wake_at: dormancy.wake_at_ms });
+        lists.awaiting_approval.set(&run, dormancy.approvals as usize, &dormancy.owner);
+    }
+
+    /// Gives an actor to the dormant run whose timer is first. Returns false if none is due by that time.
+    pub fn wake_next(&self, by: Millis, spawn: impl FnOnce(&RunId) -> Result<Mailbox>) -> Result<bool> {
+        let lists = &mut *lock(&self.lists);
+        let Some((_, run)) = lists.timers_of_dormant.first().filter(|(at, _)| *at <= by).cloned() else {
+            return Ok(false);
+        };
+        lists.give_actor(&run, spawn(&run)?);
+        Ok(true)
+    }
+
+    pub fn dormant(&self) -> usize {
+        lock(&self.lists).dormant
+    }
+
+    /// Whether it is active, and no longer waits for its turn.
+    pub fn is_admitted(&self, run: &RunId) -> bool {
+        lock(&self.lists).active.get(run).is_some_and(|active| !matches!(active.presence, Presence::InLine))
     }
 
     /// `None` if the run has ended or never was.
@@ -162,39 +246,24 @@ impl<Mailbox> Registry<Mailbox> {
     }
 
     pub fn runs_awaiting_approval(&self) -> usize {
-        lock(&self.lists).awaiting_approval.len()
+        lock(&self.lists).awaiting_approval.runs()
     }
 
-    /// How many approvals `viewer` may see, and where the wanted ones are. Those of the oldest runs come first.
     pub fn approvals(&self, viewer: &str, wanted: Range<usize>) -> (usize, Vec<ApprovalsOfRun>) {
-        let mut total = 0;
-        let mut found = Vec::new();
-        for (run, Approvals { count, owner }) in &lock(&self.lists).awaiting_approval {
-            if !owner.is_empty() && owner != viewer {
-                continue;
-            }
-            let positions = wanted.start.saturating_sub(total)..wanted.end.saturating_sub(total).min(*count);
-            if !positions.is_empty() {
-                found.push(ApprovalsOfRun { run: run.clone(), positions });
-            }
-            total += count;
-        }
-        (total, found)
+        lock(&self.lists).awaiting_approval.page(viewer, wanted)
     }
 
     pub fn set_awaiting_approval(&self, run: &RunId, count: usize, owner: &str) {
-        let runs = &mut lock(&self.lists).awaiting_approval;
-        if count > 0 {
-            runs.insert(run.clone(), Approvals { count, owner: owner.to_owned() });
-        } else {
-            runs.remove(run);
-        }
+        lock(&self.lists).awaiting_approval.set(run, count, owner);
     }
 
     /// Forgets all runs, takes no more, and returns the mailboxes.
-    pub fn stop(&self) -> Vec<Mailbox> {
+    pub fn stop(&self) -> Vec<Mailbox>
+    where
+        Mailbox: Clone,
+    {
         let lists = std::mem::replace(&mut *lock(&self.lists), Lists::new(true));
-        lists.active.into_values().filter_map(|active| active.mailbox).collect()
+        lists.active.values().filter_map(Active::mailbox).cloned().collect()
     }
 
     /// Once this fails, a run that is not listed may still be active in the store.
@@ -278,19 +347,20 @@ impl<Mailbox> Registry<Mailbox> {
             return Err(Error::Stopping);
         }
         let mailbox = spawn()?;
-        lists.active.entry(run.clone()).or_insert_with(|| Active::new(batch)).mailbox = Some(mailbox);
-        lists.set_busy(run, true);
+        lists.active.entry(run.clone()).or_insert_with(|| Active::new(batch));
+        lists.give_actor(run, mailbox);
         Ok(())
     }
 
     pub fn hold_blob(&self, run: &RunId, digest: &str) {
-        if let Some(active) = lock(&self.lists).active.get_mut(run) {
-            active.blobs.insert(digest.to_owned());
+        let lists = &mut *lock(&self.lists);
+        if lists.active.contains_key(run) {
+            lists.blobs.entry(run.clone()).or_default().insert(digest.to_owned());
         }
     }
 
     pub fn held_blobs(&self) -> Vec<String> {
-        lock(&self.lists).active.values().flat_map(|active| &active.blobs).cloned().collect()
+        lock(&self.lists).blobs.values().flatten().cloned().collect()
     }
 
     pub fn mark_committed(&self, run: &RunId) {
@@ -303,14 +373,15 @@ impl<Mailbox> Registry<Mailbox> {
         let lists = &mut *lock(&self.lists);
         lists.set_busy(run, false);
         lists.active.remove(run);
-        lists.awaiting_approval.remove(run);
+        lists.blobs.remove(run);
+        lists.awaiting_approval.set(run, 0, "");
     }
 
     /// Counts a restart of the run whose mailbox this is.
     pub fn note_failure(&self, is_its_mailbox: impl Fn(&Mailbox) -> bool) -> Option<Failed> {
         let mut lists = lock(&self.lists);
         let (run, active) =
-            lists.active.iter_mut().find(|(_, active)| active.mailbox.as_ref().is_some_and(&is_its_mailbox))?;
+            lists.active.iter_mut().find(|(_, active)| active.mailbox().is_some_and(&is_its_mailbox))?;
         active.restarts += 1;
         Some(Failed { run: run.clone(), batch: active.batch.clone(), restarts: active.restarts })
     }
@@ -321,14 +392,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_of_approvals_crosses_runs_and_leaves_out_the_sessions_of_others() {
-        let registry = Registry::<()>::new(BusyLimits::default());
-        let run = |number: u32| format!("0000000000{number}-aaaaaa").parse::<RunId>().unwrap();
-        for (number, count, owner) in [(1, 3, ""), (2, 5, "other"), (3, 1, "me"), (4, 4, "")] {
-            registry.set_awaiting_approval(&run(number), count, owner);
-        }
-        let of = |number, positions| ApprovalsOfRun { run: run(number), positions };
-        assert_eq!(registry.approvals("me", 2..6), (8, vec![of(1, 2..3), of(3, 0..1), of(4, 0..2)]));
+    fn a_run_becomes_dormant_only_with_no_mail_and_is_woken_once() {
+        let registry = Registry::<&str>::new(BusyLimits::default());
+        let run: RunId = "00000000001-aaaaaa".parse().unwrap();
+        registry.set_mailbox(&run, &Group::default(), || Ok("first")).unwrap();
+        registry.send(&run, || unreachable!(), |_| {});
+        assert!(!registry.make_dormant(&run, 0, Some(50)));
+        assert!(registry.make_dormant(&run, 1, Some(50)));
+        assert!(!registry.admit_early(&run) && !registry.wake_next(49, |_| unreachable!()).unwrap());
+
+        let mut reached = "";
+        registry.send(&run, || Ok("second"), |mailbox| reached = mailbox);
+        assert_eq!((reached, registry.dormant()), ("second", 0));
+        assert!(!registry.wake_next(50, |_| unreachable!()).unwrap());
     }
 
     #[test]

@@ -40,16 +40,26 @@ impl Runs {
         Arc::clone(&self.request_places).acquire_owned().await.map_err(|_| Error::Stopping)
     }
 
-    /// It never waits, so it can be called under a lock. No reply comes if the run has no actor.
-    pub fn send(&self, run: &RunId, request: Request, place: OwnedSemaphorePermit) -> PendingReply {
+    /// It never waits, so it can be called under a lock. No reply comes if the run waits for its turn.
+    pub fn send(self: &Arc<Self>, run: &RunId, request: Request, place: OwnedSemaphorePermit) -> PendingReply {
         let (reply, pending) = Reply::channel(Some(place));
-        let message = Message::Request(Box::new(request), reply);
-        self.registry.with_mailbox(run, |mailbox| drop(mailbox.send_message(message)));
+        self.deliver(run, Message::Request(Box::new(request), reply));
         pending
     }
 
-    /// Returns false if the run has no actor, or it gave no reply.
-    pub async fn ask(&self, run: &RunId, request: Request) -> Result<bool> {
+    /// Returns false if the run has ended, or waits for its turn.
+    pub async fn ask(self: &Arc<Self>, run: &RunId, request: Request) -> Result<bool> {
+        let was_admitted = self.registry.is_admitted(run);
+        if self.try_asking(run, request).await? {
+            return Ok(true);
+        }
+        // One that was just ending is no longer listed after this.
+        self.shared.store.flush().await?;
+        if was_admitted && self.registry.is_admitted(run) { Err(Error::Restarting(run.to_string())) } else { Ok(false) }
+    }
+
+    /// Returns false if no reply comes.
+    async fn try_asking(self: &Arc<Self>, run: &RunId, request: Request) -> Result<bool> {
         let place = self.request_place().await?;
         match self.send(run, request, place).await {
             Ok(reply) => reply.map(|()| true),
@@ -65,7 +75,7 @@ impl Runs {
                 if let Ok(reply) = self.spawn(run, &Group::default(), begin)?.await {
                     return reply;
                 }
-            } else if self.ask(run, Request::Cancel(cancel.clone())).await? {
+            } else if self.try_asking(run, Request::Cancel(cancel.clone())).await? {
                 return Ok(());
             }
             tokio::time::sleep(ASK_AGAIN).await;
@@ -80,7 +90,7 @@ impl Runs {
         }
     }
 
-    pub async fn decide(&self, run: &RunId, decision: Decision, act: Act) -> Result<()> {
+    pub async fn decide(self: &Arc<Self>, run: &RunId, decision: Decision, act: Act) -> Result<()> {
         let path = decision.path.clone();
         if self.ask(run, Request::Decide { decision, act }).await? {
             return Ok(());

@@ -108,7 +108,7 @@ impl Service {
         let outline = self.viewed.outline(&workflow).await?;
         let summary = self.storage().summary(&id).await?;
         // After the summary, so that a run that has ended shows no work under way.
-        let index = self.index_of(&id).await?;
+        let index = self.viewed.index_of(&self.shared.store, &id).await?;
         let path = focus.path.as_str();
         let shape = shape_at(&outline, path);
         let is_of_the_graph = shape.is_some() && path::index_of(path).is_none();
@@ -186,8 +186,9 @@ impl Service {
         }
         let name = layout_name(&workflow, path);
         let path = path.to_owned();
-        let make =
-            async { Ok((64 << 10, tokio::task::spawn_blocking(move || lay_out(graph_at(&outline, &path))).await?)) };
+        let make = async {
+            Result::<_>::Ok((64 << 10, tokio::task::spawn_blocking(move || lay_out(graph_at(&outline, &path))).await?))
+        };
         let layout = self.viewed.layouts.get(&name, make).await?;
         Ok((name, layout))
     }
@@ -200,6 +201,9 @@ impl Service {
 
     /// With its output and any payload, which only the store has.
     pub(super) async fn shown_whole(&self, run: &RunId, step: Step) -> Result<Shown> {
+        if !step.has_values {
+            return Ok(self.shown(run, step));
+        }
         let latest = self.storage().changes(run, step.sequence..=step.sequence).await?.items.pop();
         let mut shown = self.shown(run, step);
         if let Some((_, change)) = latest.filter(|_| shown.node.status() != Status::Pending) {

@@ -44,6 +44,7 @@ impl Service {
         let registries = || tenants.iter().map(|tenant| &tenant.runs.registry);
         let active_runs = registries().map(|registry| registry.count()).sum();
         let runs_awaiting_approval = registries().map(|registry| registry.runs_awaiting_approval()).sum();
+        let dormant_runs = registries().map(|registry| registry.dormant()).sum();
         let cluster = self.cluster.as_ref().map(|cluster| cluster.readings());
         self.shared.metrics.text(self.shared.dispatcher.read(|board| Readings {
             queues: board.queues(),
@@ -53,6 +54,7 @@ impl Service {
             offers: board.offers_taken,
             active_runs,
             runs_awaiting_approval,
+            dormant_runs,
             has_nats: self.has_nats(),
         }))
     }

@@ -25,7 +25,7 @@ impl Service {
     pub async fn why_it_waits(&self, run: &RunSummary) -> Option<String> {
         let id: RunId = run.id.parse().ok().filter(|_| !run.status().has_ended())?;
         self.storage().last_sequence(&id).await.ok().filter(|changes| *changes <= EXPLAINED_CHANGES_MAX)?;
-        let index = self.index_of(&id).await.ok()?;
+        let index = self.viewed.index_of(&self.shared.store, &id).await.ok()?;
         let own = self.reason_of(&id, &index.step("").view);
         if !own.is_empty() {
             return Some(own);
@@ -54,7 +54,7 @@ impl Service {
         let run = self.storage().summary(id).await?;
         let header = self.storage().header(id).await?;
         let workflow = self.shared.workflows.load(&header.namespace, &header.workflow).await?;
-        let steps = self.index_of(id).await?.approvals(wanted);
+        let steps = self.viewed.index_of(&self.shared.store, id).await?.approvals(wanted);
         let mut approvals = Vec::new();
         for step in steps {
             let is_of_an_agent = workflow.workflow.has_agent_at(&step.view.node.path);

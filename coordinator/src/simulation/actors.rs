@@ -21,7 +21,10 @@ impl Simulation {
     pub(super) fn run_actors(&mut self, tenant: &mut Tenant) {
         let is_draining = matches!(tenant.stage, Stage::Draining);
         let may_fail = is_draining || tenant.is_open();
-        for (run, Actor { driver, mailbox }) in &mut tenant.actors {
+        for (run, Actor { driver, mailbox, marking }) in &mut tenant.actors {
+            if marking.is_some() {
+                continue;
+            }
             if !is_draining && driver.machine().next_wake().is_some_and(|at| at <= self.now) {
                 lock(mailbox).push_back(Message::Wake);
             }

@@ -118,7 +118,10 @@ impl Simulation {
     }
 
     fn run_tenants(&mut self, process: &mut Process) {
-        process.tenants.values_mut().for_each(|tenant| self.run_actors(tenant));
+        for tenant in process.tenants.values_mut() {
+            self.run_actors(tenant);
+            self.make_runs_dormant(tenant);
+        }
         if !self.can_read(process) {
             return;
         }
@@ -127,6 +130,7 @@ impl Simulation {
             if is_all_written {
                 self.restart_failed(tenant);
             }
+            self.wake_runs(tenant);
             self.admit_runs(tenant);
             self.obey_parents(tenant);
         }

@@ -13,6 +13,7 @@ mod database;
 mod database_state;
 mod disk;
 mod dispatching;
+mod dormancy;
 mod fairness;
 mod fence_checks;
 mod going_back;

@@ -3,8 +3,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::state::Simulation;
 use super::{
-    checks, children, clients, committing, coordinator, database, dispatching, going_back, hearing, links, tenures,
-    watch, worker,
+    checks, children, clients, committing, coordinator, database, dispatching, dormancy, going_back, hearing, links,
+    tenures, watch, worker,
 };
 
 const SEEDS: u64 = 400;
@@ -30,6 +30,9 @@ const COVERED: &[&str] = &[
     dispatching::FENCED,
     dispatching::MOVED,
     dispatching::MOVED_CALMLY,
+    dormancy::DORMANT,
+    dormancy::KEPT_AWAKE,
+    dormancy::FOUND_DORMANT,
     going_back::NOTICED,
     hearing::THAWED,
     hearing::GIVEN_AWAY,

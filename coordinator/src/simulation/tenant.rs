@@ -16,6 +16,8 @@ use crate::schedules::Timetable;
 pub struct Actor {
     pub driver: Driver<Simulated>,
     pub mailbox: Mailbox,
+    /// It takes no message until the mark of its dormancy is durable.
+    pub marking: Option<oneshot::Receiver<()>>,
 }
 
 /// A tick holds its timetable while it waits for a commit.
@@ -85,11 +87,15 @@ impl Tenant {
             && self.scheduling.as_ref().is_none_or(is_empty)
     }
 
-    pub fn spawn(&mut self, mut driver: Driver<Simulated>) {
+    pub fn spawn(&mut self, driver: Driver<Simulated>) {
         let mailbox = Mailbox::default();
         self.world.registry.set_mailbox(&driver.id, &driver.batch, || Ok(Arc::clone(&mailbox))).unwrap();
+        self.add_actor(driver, mailbox);
+    }
+
+    pub fn add_actor(&mut self, mut driver: Driver<Simulated>, mailbox: Mailbox) {
         finish_turn(&self.world, &mut driver);
-        let earlier = self.actors.insert(driver.id.clone(), Actor { driver, mailbox });
+        let earlier = self.actors.insert(driver.id.clone(), Actor { driver, mailbox, marking: None });
         assert!(earlier.is_none(), "a run has two actors");
     }
 }

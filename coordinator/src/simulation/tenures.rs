@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::dormancy::FOUND_DORMANT;
 use super::process::{Life, Process, commit_and_tell};
 use super::state::Simulation;
 use super::tenant::{Scheduling, Stage, Tenant};
@@ -104,7 +105,7 @@ impl Simulation {
         }
     }
 
-    fn load(&self, process: &Process, namespace: &Namespace, tenant: &mut Tenant) -> Stage {
+    fn load(&mut self, process: &Process, namespace: &Namespace, tenant: &mut Tenant) -> Stage {
         self.tell(format_args!("coordinator {} loads {namespace}: {:?}", process.epoch, tenant.tenure));
         at_once(self.disk.newest_run()).inspect(|newest| lock(&process.shared).ids.follow(newest));
         lock(&process.shared).board.load_namespace(namespace, tenant.tenure);
@@ -115,7 +116,10 @@ impl Simulation {
         }
         let mut replies = Vec::new();
         for run in at_once(self.disk.active_runs(namespace)) {
-            if run.is_admitted {
+            if let Some(dormancy) = &run.dormancy {
+                self.count(FOUND_DORMANT);
+                tenant.world.registry.add_dormant(run.id, &run.batch, dormancy);
+            } else if run.is_admitted {
                 let (driver, reply) = self.restore(tenant, run.id);
                 tenant.spawn(driver);
                 replies.push(reply);

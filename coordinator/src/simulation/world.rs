@@ -63,6 +63,8 @@ pub struct Own {
     pub is_revoked: bool,
     /// Each with its parent and its child.
     pub child_orders: Vec<(RunId, RunId, ChildOrder)>,
+    /// Dormant runs that have a mailbox again, and are yet to be restored.
+    pub woken: Vec<(RunId, Mailbox)>,
     pub callees: Vec<Arc<Compiled>>,
 }
 
@@ -83,7 +85,13 @@ impl Simulated {
     }
 
     pub fn send(&self, run: &RunId, message: Message) {
-        self.registry.with_mailbox(run, |mailbox| lock(mailbox).push_back(message));
+        self.registry.send(run, || Ok(self.wake(run)), |mailbox| lock(mailbox).push_back(message));
+    }
+
+    pub fn wake(&self, run: &RunId) -> Mailbox {
+        let mailbox = Mailbox::default();
+        lock(&self.own).woken.push((run.clone(), Arc::clone(&mailbox)));
+        mailbox
     }
 
     pub fn make_run(&self, workflow: &Arc<Compiled>, batch: &str) -> NewRun {

@@ -32,8 +32,8 @@ pub use membership::Member;
 pub use membership::{Membership, Ownership, View};
 pub use mutation::{CommitId, Mutation};
 pub use records::{
-    CachedResult, Change, Header, KeyUse, PassedMount, RateStart, ScheduleState, Span, StoredSecret, StoredToken,
-    Tally, Version, conversation_name, log_name,
+    CachedResult, Change, Dormancy, Header, KeyUse, PassedMount, RateStart, ScheduleState, Span, StoredSecret,
+    StoredToken, Tally, Version, conversation_name, log_name,
 };
 pub use storage::{ActiveRun, Named, RunFilter, Storage};
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, Quota, RunSummary, Session, Value};
 
 use super::records::{
-    CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, Tally, Version,
+    CachedResult, Change, Dormancy, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, Tally,
+    Version,
 };
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -30,10 +31,12 @@ pub enum Mutation {
         summary: RunSummary,
         is_admitted: bool,
     },
+    /// Of an active run. It replaces any earlier dormancy.
     AdmitRun {
         run: RunId,
         namespace: String,
         batch: String,
+        dormancy: Option<Dormancy>,
     },
     /// The summary differs from the stored one only in `stopping`.
     MarkStopping {

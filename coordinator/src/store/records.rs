@@ -9,6 +9,19 @@ use droveway_proto::v1::{
 };
 use prost::Message;
 
+/// All that a coordinator must know of a run that only waits, without restoring it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Dormancy {
+    #[prost(uint64, optional, tag = 1)]
+    pub wake_at_ms: Option<u64>,
+    /// How many of its nodes wait for a decision.
+    #[prost(uint64, tag = 2)]
+    pub approvals: u64,
+    /// Empty unless the run is a session.
+    #[prost(string, tag = 3)]
+    pub owner: String,
+}
+
 /// What a run was submitted with.
 #[derive(Clone, Message)]
 pub struct Header {

@@ -11,7 +11,8 @@ use droveway_proto::v1::{AuditEntry, Entry, Log, Quota, RunSummary, Session, Sta
 
 use super::mutation::{CommitId, Mutation};
 use super::records::{
-    CachedResult, Change, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, Tally, Version,
+    CachedResult, Change, Dormancy, Header, KeyUse, RateStart, ScheduleState, Span, StoredSecret, StoredToken, Tally,
+    Version,
 };
 use crate::Result;
 use crate::namespace::Namespace;
@@ -45,6 +46,8 @@ pub struct ActiveRun {
     pub batch: Arc<str>,
     /// Whether it has had an actor.
     pub is_admitted: bool,
+    /// A backup may lose it, which only costs the time to restore the run.
+    pub dormancy: Option<Dormancy>,
 }
 
 /// A run must match all that is given.

@@ -159,8 +159,13 @@ async fn a_run_is_active_until_it_ends_and_again_once_it_is_reopened(mut tester:
     let run = tester.add_run("a", header).await;
     let other = tester.add_run("ab", Header::default()).await;
     assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), false)]);
-    tester.apply([AdmitRun { run: run.clone(), namespace: "a".to_owned(), batch: "batch".to_owned() }]).await;
-    assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), true)]);
+    let sleeping = Dormancy { wake_at_ms: Some(7), approvals: 2, owner: "me".to_owned() };
+    for dormancy in [None, Some(Dormancy::default()), None, Some(sleeping)] {
+        let (namespace, batch) = ("a".to_owned(), "batch".to_owned());
+        tester.apply([AdmitRun { run: run.clone(), namespace, batch, dormancy: dormancy.clone() }]).await;
+        assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), true)]);
+        assert_eq!(tester.storage.active_runs(&Namespace::stored("a")).await.unwrap()[0].dormancy, dormancy);
+    }
 
     let summary = tester.storage.summary(&run).await.unwrap();
     tester.end_run(&run, 5).await;
@@ -171,6 +176,7 @@ async fn a_run_is_active_until_it_ends_and_again_once_it_is_reopened(mut tester:
     let header = Box::new(Header { workflow: "short".to_owned(), ..tester.storage.header(&run).await.unwrap() });
     tester.apply([ReopenRun { run: run.clone(), header, summary, is_admitted: false }]).await;
     assert_eq!(tester.active("a").await, [(run.clone(), "batch".to_owned(), false)]);
+    assert_eq!(tester.storage.active_runs(&Namespace::stored("a")).await.unwrap()[0].dormancy, None);
     assert_eq!(tester.storage.header(&run).await.unwrap().workflow, "short");
     assert_eq!(tester.storage.namespaces().await.unwrap().len(), 2);
 }

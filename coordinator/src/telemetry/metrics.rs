@@ -55,6 +55,7 @@ pub struct Readings {
     pub offers: u64,
     pub active_runs: usize,
     pub runs_awaiting_approval: usize,
+    pub dormant_runs: usize,
     pub has_nats: bool,
 }
 
@@ -128,8 +129,17 @@ impl Metrics {
     }
 
     pub fn text(&self, readings: Readings) -> String {
-        let Readings { queues, workers, tasks_running, cluster, offers, active_runs, runs_awaiting_approval, has_nats } =
-            readings;
+        let Readings {
+            queues,
+            workers,
+            tasks_running,
+            cluster,
+            offers,
+            active_runs,
+            runs_awaiting_approval,
+            dormant_runs,
+            has_nats,
+        } = readings;
         let mut families = self.registry.gather();
         if let Ok(counter) = IntCounter::new("droveway_offers_total", "Tickets that reached a worker without NATS.") {
             counter.inc_by(offers);
@@ -163,6 +173,7 @@ impl Metrics {
             ("droveway_tasks_running", "This coordinator's tasks on connected workers.", tasks_running),
             ("droveway_runs_active", "Runs that have not ended.", active_runs),
             ("droveway_runs_awaiting_approval", "Runs that wait for a decision.", runs_awaiting_approval),
+            ("droveway_runs_dormant", "Runs that only wait, and are not held in memory.", dormant_runs),
             ("droveway_nats_connected", "1 while the coordinator is connected to NATS.", has_nats.into()),
         ];
         for (name, help, value) in own.into_iter().chain(of_the_cluster) {

@@ -1,12 +1,14 @@
 //! JSON whose numbers keep their digits and their spelling.
 
 mod entries;
+mod lazy;
 mod number;
 mod read;
 mod scan;
 mod write;
 
 pub(crate) use entries::entries;
+pub use lazy::{Document, PARSED_FACTOR};
 pub(crate) use number::{Number, Spelled};
 pub(crate) use read::parse;
 pub use scan::{LostDigits, check_digits, minify, numbers};

@@ -11,9 +11,10 @@ use super::files::Mount;
 use super::map::Items;
 use super::scope::Scope;
 use super::{Approval, Permit, Plan, WorkId};
+use crate::data::Loaded;
 use crate::definition::{Graph, Keyed, Node};
 use crate::expression::{Budget, Uses};
-use crate::json::to_json;
+use crate::json::{Document, to_json};
 use crate::{Data, Failure, Form, Limits, code};
 
 pub(super) enum Question {
@@ -37,6 +38,8 @@ pub(crate) enum Answer {
     Items {
         items: Items,
         shared_files: Option<Data>,
+        /// The map keeps these while it is open, since each of its items reads them.
+        loaded: Loaded,
     },
     /// The state for another round.
     State(Data),
@@ -122,7 +125,22 @@ impl Evaluation {
         &self.path
     }
 
-    /// The values that it reads. Each stored one must be loaded before [`Evaluation::run`].
+    /// The digest and the size of each stored value that it must be given before [`Evaluation::run`].
+    pub fn unloaded(&self) -> Vec<(String, u64)> {
+        let lacking = |data: &Data| match data.form() {
+            Form::Stored { digest, size } if self.scope.loaded.get(digest).is_none() => {
+                Some((digest.to_string(), *size))
+            }
+            _ => None,
+        };
+        self.reads().into_iter().filter_map(lacking).collect()
+    }
+
+    pub fn load(&mut self, digest: &str, document: &Document) {
+        self.scope.loaded.add(digest, document);
+    }
+
+    /// The values that it reads.
     pub fn reads(&self) -> Vec<&Data> {
         match &self.question {
             Question::Permit(keyed) => self.scope.large_values(&keyed.1).collect(),
@@ -176,11 +194,11 @@ impl Evaluation {
             Question::Approved(Approval { payload, digest, actor, value, comment, .. }) => {
                 let mut fields = vec![
                     ("actor", Value::from(actor.clone())),
-                    ("payload", payload.value()?),
+                    ("payload", payload.value(&self.scope.loaded)?),
                     ("digest", digest.clone().into()),
                 ];
                 if let Some(value) = value {
-                    fields.push(("value", Data::inline(value.as_str()).value()?));
+                    fields.push(("value", Data::inline(value.as_str()).value(&self.scope.loaded)?));
                 }
                 if value.is_some() || !comment.is_empty() {
                     fields.push(("comment", comment.clone().into()));
@@ -193,7 +211,7 @@ impl Evaluation {
                     list += if index == 0 { "" } else { "," };
                     match output.form() {
                         Form::Inline(text) => list += text,
-                        Form::Stored { .. } => list += &json(&output.value()?)?,
+                        Form::Stored { .. } => list += &json(&output.value(&self.scope.loaded)?)?,
                     }
                 }
                 Ok(Answer::Output(Data::inline(list + "]")))

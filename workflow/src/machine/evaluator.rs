@@ -68,7 +68,8 @@ impl<'a> Evaluator<'a> {
         // One list serves every item, or a map after a map would cost the product of their sizes.
         let is_fixed = node.files.iter().flatten().all(|(_, path)| matches!(path, Template::Constant(_)));
         let shares_files = is_fixed && node.kind.program().is_some();
-        Ok(Answer::Items { items, shared_files: shares_files.then(|| self.files(node)).transpose()? })
+        let shared_files = shares_files.then(|| self.files(node)).transpose()?;
+        Ok(Answer::Items { items, shared_files, loaded: self.scope.loaded.clone() })
     }
 
     pub fn item(&self, node: &Node) -> Result<Answer, Failure> {
@@ -81,9 +82,9 @@ impl<'a> Evaluator<'a> {
         let (Some(repeat), Some((_, round))) = (&node.repeat, &self.scope.state) else {
             return Ok(Answer::Output(result.clone()));
         };
-        let after = self.seeing("result", result.value()?);
+        let after = self.seeing("result", result.value(&self.scope.loaded)?);
         let state = repeat.update.as_ref().map_or(Ok(result.clone()), |update| after.data("update", update))?;
-        if after.seeing("state", state.value()?).condition("until", &repeat.until)? {
+        if after.seeing("state", state.value(&self.scope.loaded)?).condition("until", &repeat.until)? {
             Ok(Answer::Output(state))
         } else if *round as u64 + 1 >= repeat.max {
             Err(Failure::new(
@@ -181,7 +182,7 @@ impl<'a> Evaluator<'a> {
         Variable { value, inputs_depth, .. }: &Variable,
     ) -> Result<Option<String>, Failure> {
         match inputs_depth.and_then(|depth| self.scope.inputs.get(depth)) {
-            Some(inputs) => self.seeing("inputs", inputs.value()?).text_unless_null(key, value),
+            Some(inputs) => self.seeing("inputs", inputs.value(&self.scope.loaded)?).text_unless_null(key, value),
             None => self.text_unless_null(key, value),
         }
     }

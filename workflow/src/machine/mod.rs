@@ -134,6 +134,7 @@ pub struct Run {
     limits: Limits,
     graph: Arc<Graph>,
     timeout: Option<Duration>,
+    has_concurrency_key: bool,
     works: HashMap<WorkId, Work>,
     next_id: WorkId,
     /// Endings wait here, so that a long chain of skips needs no deep stack.
@@ -159,6 +160,7 @@ impl Run {
             limits: start.limits,
             graph: Arc::clone(&workflow.graph),
             timeout: workflow.timeout,
+            has_concurrency_key: workflow.concurrency.is_some(),
             works: HashMap::new(),
             next_id: ROOT + 1,
             agenda: VecDeque::new(),
@@ -193,6 +195,7 @@ impl Run {
                 state: None,
                 mounts: files.chain(start.mounts).collect(),
                 shared_files: None,
+                loaded: Default::default(),
                 lineage: 0,
                 skips_cache: false,
             };
@@ -248,6 +251,11 @@ impl Run {
     /// Whether it asks nothing of workers, as when it only sleeps or waits for a person.
     pub fn is_idle(&self) -> bool {
         self.dispatched.is_empty() && !self.awaits_permit()
+    }
+
+    /// Whether it follows no other run, and keeps none out with its concurrency key.
+    pub fn stands_alone(&self) -> bool {
+        self.by_child.is_empty() && !self.has_concurrency_key
     }
 
     pub fn has_ended(&self) -> bool {
@@ -327,7 +335,8 @@ impl Run {
         match answer {
             Ok(Answer::Permit(permit)) => self.ask_for_permit(permit),
             Ok(Answer::Skip) => self.end(id, Status::Skipped),
-            Ok(Answer::Items { items, shared_files }) => {
+            Ok(Answer::Items { items, shared_files, loaded }) => {
+                work.scope.loaded = loaded;
                 work.scope.shared_files = shared_files;
                 self.open_map(id, items);
             }

@@ -6,6 +6,7 @@ use minijinja::Value;
 
 use super::Record;
 use super::files::Mount;
+use crate::data::Loaded;
 use crate::expression::Uses;
 use crate::{Data, Failure};
 
@@ -26,6 +27,8 @@ pub(super) struct Scope {
     pub mounts: Arc<[Mount]>,
     /// The list for `/in`, where all items of a map share one.
     pub shared_files: Option<Data>,
+    /// Those of one evaluation, or those that all items of a map read.
+    pub loaded: Loaded,
     pub lineage: u64,
     /// It is part of work that runs again on request.
     pub skips_cache: bool,
@@ -48,8 +51,12 @@ impl Scope {
     pub fn names(&self, uses: &Uses) -> Result<Vec<(&'static str, Value)>, Failure> {
         let mut nodes = Vec::new();
         for (index, id, record) in uses.nodes.iter().filter_map(|index| self.node(*index)) {
-            let output =
-                record.output.as_ref().filter(|_| uses.outputs.contains(index)).map(Data::value).transpose()?;
+            let output = record
+                .output
+                .as_ref()
+                .filter(|_| uses.outputs.contains(index))
+                .map(|data| data.value(&self.loaded))
+                .transpose()?;
             let error = record.error.as_ref().map(|error| Value::from_pairs(error_fields(error)));
             let result =
                 [("status", record.status.name().into()), ("output", Value::from(output)), ("error", error.into())];
@@ -57,11 +64,13 @@ impl Scope {
         }
         let mut names = vec![("run", self.run.clone()), ("nodes", Value::from_pairs(nodes))];
         if let Some(inputs) = self.inputs.last().filter(|_| uses.inputs.contains(&(self.inputs.len() - 1))) {
-            names.push(("inputs", inputs.value()?));
+            names.push(("inputs", inputs.value(&self.loaded)?));
         }
         names.extend(self.item.iter().flat_map(|(item, index)| [("item", item.clone()), ("index", (*index).into())]));
         names.extend(self.state.as_ref().map(|(_, round)| ("iteration", (*round).into())));
-        names.extend(self.used_state(uses).map(Data::value).transpose()?.map(|state| ("state", state)));
+        names.extend(
+            self.used_state(uses).map(|data| data.value(&self.loaded)).transpose()?.map(|state| ("state", state)),
+        );
         Ok(names)
     }
 

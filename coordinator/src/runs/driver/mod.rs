@@ -3,6 +3,7 @@
 mod caching;
 mod children;
 mod conversations;
+mod dormancy;
 mod state;
 mod stored;
 mod turns;

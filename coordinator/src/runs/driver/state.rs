@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use droveway_proto::v1::{RunSummary, Status};
 use droveway_workflow::machine::{CacheUse, Evaluation, Run};
@@ -49,6 +50,10 @@ pub struct Driver<W> {
     pub(super) unloaded_conversations: Vec<Arc<str>>,
     /// The paths that wait for a decision.
     pub(super) awaiting_approval: HashSet<String>,
+    /// How many messages it has had from others.
+    pub received: u32,
+    /// The time that its evaluations have taken. Restoring it may take as long.
+    pub evaluating: Duration,
     pub(super) turn: Turn,
 }
 
@@ -87,10 +92,11 @@ impl<W: World> Driver<W> {
 
     pub fn of_stored(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, reply: Reply) -> Self {
         let mut turn = Turn { reply: Some(reply), ..Turn::default() };
-        // It has not begun, or has not since it was resumed.
-        if stored.latest.iter().all(|change| !change.path.is_empty() || change.status() == Status::Pending) {
-            let namespace = stored.header.namespace.clone();
-            turn.commit.add(Mutation::AdmitRun { run: id.clone(), namespace, batch: stored.header.batch.clone() });
+        // The store may have it as waiting for its turn, or as dormant.
+        if !stored.summary.status().has_ended() {
+            let namespace = stored.summary.namespace.clone();
+            let batch = stored.header.batch.clone();
+            turn.commit.add(Mutation::AdmitRun { run: id.clone(), namespace, batch, dormancy: None });
         }
         if stored.sequence > 0 {
             let holder =
@@ -132,6 +138,8 @@ impl<W: World> Driver<W> {
             conversations,
             unloaded_conversations,
             awaiting_approval,
+            received: 0,
+            evaluating: Duration::ZERO,
             turn,
         };
         driver.perform(effects, now);

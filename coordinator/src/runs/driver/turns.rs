@@ -19,6 +19,9 @@ const EVALUATIONS_A_TURN: usize = 512;
 impl<W: World> Driver<W> {
     pub fn handle(&mut self, message: Message) {
         assert!(self.turn.changes.is_empty(), "the last turn of {} was not committed", self.id);
+        if message.is_from_others() {
+            self.received = self.received.wrapping_add(1);
+        }
         match message {
             Message::Notice(Notice::Permitted) => self.apply(Event::Permitted),
             Message::Notice(Notice::Started(started)) => self.started(started),
@@ -29,11 +32,15 @@ impl<W: World> Driver<W> {
             },
             Message::ChildEnded(child, Some(ending)) => self.apply(Event::ChildEnded(child.as_str().into(), *ending)),
             Message::Wake => self.apply(Event::Wake),
-            Message::Continue | Message::ChildEnded(_, None) => {}
+            Message::Continue | Message::Idle | Message::ChildEnded(_, None) => {}
         }
     }
 
     fn handle_request(&mut self, request: Request) -> Result<()> {
+        // A request that wakes a dormant run is ahead of the run's timer, and must not get past a timeout.
+        if self.machine.next_wake().is_some_and(|at| at <= self.world.now_ms()) {
+            self.apply(Event::Wake);
+        }
         match request {
             Request::Cancel(cancel) => self.cancel(cancel),
             Request::Decide { decision, act } if self.is_agent(&decision.path) => {

@@ -186,6 +186,7 @@ impl Storage for Memory {
             id: id.clone(),
             batch: run.header.batch.as_str().into(),
             is_admitted: run.is_admitted,
+            dormancy: run.dormancy.clone(),
         };
         Ok(self.tables().runs.iter().filter(|(_, run)| is_active(run)).map(describe).collect())
     }

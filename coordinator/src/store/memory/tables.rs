@@ -17,6 +17,7 @@ pub struct Run {
     pub header: Header,
     pub summary: RunSummary,
     pub is_admitted: bool,
+    pub dormancy: Option<Dormancy>,
 }
 
 /// What a run owns beside its changes.
@@ -60,15 +61,20 @@ impl Tables {
         use Mutation::*;
         match mutation {
             AddRun { run, header, summary, is_admitted } => {
-                let old = self.runs.insert(run, Run { header: *header, summary, is_admitted });
+                let old = self.runs.insert(run, Run { header: *header, summary, is_admitted, dormancy: None });
                 assert!(old.is_none(), "a run is added twice");
             }
-            AdmitRun { run, .. } => self.runs.get_mut(&run).unwrap().is_admitted = true,
+            AdmitRun { run, dormancy, .. } => {
+                let run = self.runs.get_mut(&run).unwrap();
+                assert!(!run.summary.status().has_ended(), "a run is admitted after its end");
+                run.is_admitted = true;
+                run.dormancy = dormancy;
+            }
             MarkStopping { run, summary } | EndRun { run, summary } => {
                 self.runs.get_mut(&run).unwrap().summary = summary
             }
             ReopenRun { run, header, summary, is_admitted } => {
-                self.runs.insert(run, Run { header: *header, summary, is_admitted });
+                self.runs.insert(run, Run { header: *header, summary, is_admitted, dormancy: None });
             }
             AddToTally(added) => {
                 self.tallies.entry(added.key()).and_modify(|stored| stored.add(&added)).or_insert(added);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use droveway_proto::v1::{AuditEntry, Entry, Lease, Log, Quota, RunSummary, Session, Value};
 use prometheus::{Histogram, HistogramOpts};
+use prost::Message;
 use tokio_postgres::Row;
 use tokio_util::sync::CancellationToken;
 
@@ -194,7 +195,7 @@ impl Storage for Postgres {
     }
 
     async fn active_runs(&self, namespace: &Namespace) -> Result<Vec<ActiveRun>> {
-        let sql = r#"SELECT id AS run, batch, is_admitted FROM run
+        let sql = r#"SELECT id AS run, batch, is_admitted, dormancy FROM run
                      WHERE namespace COLLATE "POSIX" = $1 AND status = 3 ORDER BY id COLLATE "POSIX""#;
         let mut runs = Vec::new();
         // The runs of a batch share its name in memory.
@@ -208,6 +209,7 @@ impl Storage for Postgres {
                 id: run_in(&row)?,
                 batch: Arc::clone(&batch),
                 is_admitted: row.try_get("is_admitted")?,
+                dormancy: row.try_get::<_, Option<&[u8]>>("dormancy")?.map(Dormancy::decode).transpose()?,
             });
         }
         Ok(runs)

@@ -91,7 +91,8 @@ CREATE TABLE run (
     -- Twelve bytes each.
     facets bytea NOT NULL,
     header bytea NOT NULL,
-    summary bytea NOT NULL
+    summary bytea NOT NULL,
+    dormancy bytea
 );
 -- POSIX sorts as C does. The planner takes it for another order, and so cannot take one of the three indexes for another.
 CREATE INDEX ON run (namespace, id COLLATE "POSIX");

@@ -82,7 +82,12 @@ impl Statement {
                      RETURNING id, facets)
                  INSERT INTO facet SELECT substr(facets, at, 12), id FROM new, generate_series(1, length(facets), 12) at"
             }
-            Self::AdmitRun => "UPDATE run SET is_admitted = true WHERE id = ANY($1::text[])",
+            Self::AdmitRun => {
+                "UPDATE run SET is_admitted = true, dormancy = CASE WHEN new.is_dormant THEN new.dormancy END
+                 FROM unnest($1::text[], $2::bool[], $3::bytea[]) new (id, is_dormant, dormancy),
+                     LATERAL (SELECT ctid FROM run WHERE id = new.id LIMIT 1) found
+                 WHERE run.ctid = found.ctid"
+            }
             Self::UpdateRun => {
                 "UPDATE run SET status = new.status, ended_at_ms = new.ended_at_ms, summary = new.summary
                  FROM unnest($1::text[], $2::int8[], $3::int8[], $4::bytea[]) new (id, status, ended_at_ms, summary),
@@ -166,7 +171,7 @@ impl Statement {
             Self::RemoveFromJournal => delete_by_key!("journal", "epoch, number, namespace", "$1::int8[], $2::int8[], $3::text[]"),
             Self::ReopenRun => {
                 "UPDATE run SET status = 3, ended_at_ms = 0, is_admitted = new.is_admitted, workflow = new.workflow,
-                     first_workflow = new.first_workflow, header = new.header, summary = new.summary
+                     first_workflow = new.first_workflow, header = new.header, summary = new.summary, dormancy = NULL
                  FROM unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::bytea[], $6::bool[])
                      new (id, workflow, first_workflow, header, summary, is_admitted),
                      LATERAL (SELECT ctid FROM run WHERE id = new.id LIMIT 1) found

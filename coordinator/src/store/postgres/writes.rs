@@ -151,7 +151,10 @@ impl Writes {
         use Mutation::*;
         match mutation {
             AddRun { run, header, summary, is_admitted } => self.add_run(run, header, summary, *is_admitted),
-            AdmitRun { run, .. } => self.row(Statement::AdmitRun, [id(run)], []),
+            AdmitRun { run, dormancy, .. } => {
+                let values = [Cell::Bool(dormancy.is_some()), record(&dormancy.clone().unwrap_or_default())];
+                self.row(Statement::AdmitRun, [id(run)], values);
+            }
             MarkStopping { run, summary } | EndRun { run, summary } => self.row(
                 Statement::UpdateRun,
                 [id(run)],

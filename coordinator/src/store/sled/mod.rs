@@ -1,5 +1,6 @@
 //! The backend in a folder, on sled. No other code knows of sled, of keys, or of syncing a file.
 
+mod activity;
 mod backend;
 mod batch;
 mod export;

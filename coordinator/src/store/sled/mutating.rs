@@ -3,6 +3,7 @@
 use droveway_proto::v1::{Blob, RunSummary};
 use prost::Message;
 
+use super::activity::Activity;
 use super::batch::Batch;
 use super::index;
 use super::keys;
@@ -26,7 +27,7 @@ pub fn batch_of(tree: &Tree, mutations: Vec<Mutation>) -> Result<Batch> {
 }
 
 fn activity(is_admitted: bool, batch: &str) -> Vec<u8> {
-    [&[u8::from(is_admitted)], batch.as_bytes()].concat()
+    Activity { is_admitted, dormancy: None, batch }.encode()
 }
 
 fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
@@ -40,7 +41,9 @@ fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
                 batch.set_new(key, Vec::new());
             }
         }
-        AdmitRun { run, namespace, batch: name } => batch.set(keys::active(&namespace, &run), activity(true, &name)),
+        AdmitRun { run, namespace, batch: name, dormancy } => {
+            batch.set(keys::active(&namespace, &run), Activity { is_admitted: true, dormancy, batch: &name }.encode());
+        }
         MarkStopping { run, summary } => batch.put(&keys::of_run(keys::SUMMARY, &run), &summary),
         EndRun { run, summary } => {
             batch.put(&keys::of_run(keys::SUMMARY, &run), &summary);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use droveway_proto::v1::{AuditEntry, Blob, Entry, Lease, Log, RunSummary, Value};
 use prost::Message;
 
+use super::activity::Activity;
 use super::keys;
 use super::tree::Tree;
 use crate::namespace::Namespace;
@@ -34,13 +35,18 @@ pub fn active_runs(tree: &Tree, namespace: &str) -> Result<Vec<ActiveRun>> {
     let mut batch = Arc::<str>::default();
     for found in tree.parts(keys::active_in(namespace)) {
         let (key, value) = found?;
-        let (Some(id), Some((is_admitted, name))) = (keys::run_in(&key), value.split_first()) else {
+        let (Some(id), Some(activity)) = (keys::run_in(&key), Activity::decode(&value)) else {
             return Err(Error::damaged_store("the record of an active run cannot be read"));
         };
-        if batch.as_bytes() != name {
-            batch = String::from_utf8_lossy(name).into();
+        if *batch != *activity.batch {
+            batch = activity.batch.into();
         }
-        runs.push(ActiveRun { id, batch: Arc::clone(&batch), is_admitted: *is_admitted != 0 });
+        runs.push(ActiveRun {
+            id,
+            batch: Arc::clone(&batch),
+            is_admitted: activity.is_admitted,
+            dormancy: activity.dormancy,
+        });
     }
     Ok(runs)
 }
