@@ -3,8 +3,8 @@ TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux she
 	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium firefox-esr libfaketime uidmap zstd \
 	postgresql python3-pytest nginx-light libreoffice-writer-nogui
 # The end-to-end tests that run a second time, on PostgreSQL.
-OF_THE_CLUSTER := access agent_features api batch_commands batches cache calls choices control faults inspection outages \
-	quotas resuming retention routes schedules scheduling secrets sessions tls values web
+OF_THE_CLUSTER := access api batch_commands batches cache calls control dormancy faults inspection outages \
+	quotas resuming retention routes schedules scheduling secrets sessions tls web
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
@@ -14,7 +14,7 @@ SCRIPTS := .ci/run tools/need tools/conda tools/dist $(shell find deploy example
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(SUDO)"')
 
-.PHONY: build dist demo test test-models lint bench bench-peers chaos simulation fuzz conformance
+.PHONY: build dist demo test test-models lint lint-rust lint-rest test-build bench bench-peers chaos simulation fuzz conformance
 
 build:
 	tools/need $(RUNTIME)
@@ -26,15 +26,28 @@ dist: build $(VENV)/ready
 demo: build
 	examples/demo.sh target/release/droveway
 
-test: lint target/tools/bin/weed target/tools/bin/promtool target/test-image/index.json
+# Many tests wait for part of their time, so one more runs than there are cores.
+test: export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
+test:
+	tools/need $(RUNTIME) $(TESTING)
+	$(MAKE) --jobs 2 test-build lint-rest target/tools/bin/weed target/tools/bin/promtool target/test-image/index.json
 	cargo $(AS_ROOT) test --workspace --locked
 	STORE=postgres cargo $(AS_ROOT) test --workspace --locked --test e2e -- $(OF_THE_CLUSTER:%=%::)
 	tests/install.sh
 
-lint: $(VENV)/ready $(NODE)/ready
-	tools/need $(RUNTIME) $(TESTING)
+# Cargo is kept from make's count of jobs, so that it uses every core.
+test-build: lint-rust
+	MAKEFLAGS= cargo test --workspace --locked --no-run
+
+lint: lint-rust lint-rest
+
+lint-rust:
+	tools/need rust
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	MAKEFLAGS= cargo clippy --workspace --all-targets --locked -- -D warnings
+
+lint-rest: $(VENV)/ready $(NODE)/ready
+	tools/need shellcheck
 	$(VENV)/bin/ruff check $(PYTHON)
 	$(VENV)/bin/ruff format --check $(PYTHON)
 	mkdir -p target/python
@@ -77,7 +90,7 @@ conformance: build
 
 # WORKLOADS="burst chain" runs only those. PEERS=restate compares with that peer alone.
 bench: $(NODE)/ready $(if $(PEERS),target/peers/ready)
-	tools/need $(RUNTIME) runc iproute2 postgresql nginx-light chromium
+	tools/need $(RUNTIME) runc iproute2 postgresql nginx-light chromium curl
 	cargo $(AS_ROOT) bench --locked -p droveway --bench bench -- $(ALL_PEERS) $(WORKLOADS)
 
 bench-peers: ALL_PEERS := --peers

@@ -37,7 +37,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        // Most looks start a process, which takes time from the other tests.
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_millis(200)));
     }
 }
 

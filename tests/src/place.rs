@@ -30,6 +30,10 @@ pub fn shared_folder() -> &'static Path {
         // Benchmarks compare two builds like this.
         let chosen = std::env::var_os("BINARY").map_or(built, PathBuf::from);
         fs::copy(chosen, folder.join("droveway")).unwrap();
+        // Each worker copies the binary, and a third of a debug build is its symbols.
+        if cfg!(debug_assertions) {
+            tool(&folder, &["strip", "droveway"]);
+        }
         folder
     });
     &FOLDER
