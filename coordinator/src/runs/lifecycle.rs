@@ -11,7 +11,7 @@ use super::context::{Runs, Shared};
 use super::message::{Begin, Message};
 use super::registry::{BusyLimits, Registry};
 use super::supervisor::Supervisor;
-use super::waking::{RESTORED_AT_ONCE, wake_in_time};
+use super::waking::{RESTORED_AT_ONCE, load_workflow, wake_in_time};
 use crate::dispatch::{Notice, Recipient, Tenure};
 use crate::namespace::Namespace;
 use crate::run_id::RunId;
@@ -77,6 +77,10 @@ impl Runs {
                 self.registry.add_dormant(run.id.clone(), &run.batch, dormancy);
             }
         }
+        let dormant = active.iter().filter(|run| run.dormancy.is_some());
+        let loading: Vec<_> = dormant.rev().take(RESTORED_AT_ONCE).map(|run| load_workflow(self, &run.id)).collect();
+        // One that fails is tried again when its run wakes.
+        futures_util::future::join_all(loading).await;
         active.retain(|run| run.dormancy.is_none());
         let (admitted, waiting): (Vec<_>, Vec<_>) = active.into_iter().partition(|run| run.is_admitted);
         let mut batches = BTreeSet::new();
