@@ -2,9 +2,9 @@ RUNTIME := rust nats-server mmdebstrap debian-archive-keyring python3-pip npm
 TESTING := umoci buildah skopeo docker-registry iproute2 util-linux git tmux shellcheck python3-venv \
 	strace openssl e2fsprogs fonts-droid-fallback poppler-utils chromium firefox-esr libfaketime uidmap zstd \
 	postgresql python3-pytest nginx-light libreoffice-writer-nogui
-# The end-to-end tests that run a second time, on PostgreSQL.
-OF_THE_CLUSTER := access api batch_commands batches cache calls control dormancy faults inspection outages \
-	quotas resuming retention routes schedules scheduling secrets sessions tls web
+# The end-to-end tests that `make test` runs a second time on PostgreSQL, and those that `make test-postgres` runs there.
+OF_THE_STORE := api batch_commands batches cache calls dormancy inspection resuming retention routes schedules secrets
+OF_THE_CLUSTER := $(OF_THE_STORE) access agent_features choices control faults outages quotas scheduling sessions tls values web
 VENV := target/venv
 NODE := target/node
 TSC := $(NODE)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target esnext
@@ -14,7 +14,7 @@ SCRIPTS := .ci/run tools/need tools/conda tools/dist $(shell find deploy example
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(unix)".runner="$(SUDO)"')
 
-.PHONY: build dist demo test test-models lint lint-rust lint-rest test-build bench bench-peers chaos simulation fuzz conformance
+.PHONY: build dist demo test test-postgres test-models lint lint-rust lint-rest test-build bench bench-peers chaos simulation fuzz conformance
 
 build:
 	tools/need $(RUNTIME)
@@ -32,8 +32,12 @@ test:
 	tools/need $(RUNTIME) $(TESTING)
 	$(MAKE) --jobs 2 test-build lint-rest target/tools/bin/weed target/tools/bin/promtool target/test-image/index.json
 	cargo $(AS_ROOT) test --workspace --locked
-	STORE=postgres cargo $(AS_ROOT) test --workspace --locked --test e2e -- $(OF_THE_CLUSTER:%=%::)
+	STORE=postgres cargo $(AS_ROOT) test --workspace --locked --test e2e -- $(OF_THE_STORE:%=%::)
 	tests/install.sh
+
+test-postgres: target/tools/bin/weed target/tools/bin/promtool $(VENV)/ready
+	tools/need $(RUNTIME) $(TESTING)
+	STORE=postgres cargo $(AS_ROOT) test --workspace --locked --test e2e -- $(OF_THE_CLUSTER:%=%::)
 
 # Cargo is kept from make's count of jobs, so that it uses every core.
 test-build: lint-rust
