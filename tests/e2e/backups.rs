@@ -25,8 +25,11 @@ fn check_its_end(cluster: &Cluster, id: &str) {
 
 /// The coordinator's host is lost, but for the copy of its key.
 fn restore(cluster: &mut Cluster, options: &[&str]) {
+    // A worker that connects before its token is reinstated is refused, and ends.
+    cluster.workers.iter_mut().for_each(|worker| worker.signal(rustix::process::Signal::STOP));
     restore_with_tokens_suspended(cluster, options);
     cluster.cli(&["token", "reinstate", "--all"]).ok();
+    cluster.workers.iter_mut().for_each(|worker| worker.signal(rustix::process::Signal::CONT));
 }
 
 fn restore_with_tokens_suspended(cluster: &mut Cluster, options: &[&str]) {
