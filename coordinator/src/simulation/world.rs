@@ -163,7 +163,17 @@ impl World for Simulated {
     }
 
     fn order_child(&self, parent: &RunId, child: RunId, order: ChildOrder) {
-        lock(&self.own).child_orders.push((parent.clone(), child, order));
+        let orders = &mut lock(&self.own).child_orders;
+        // Here a cancellation is repeated until the child ends, so one for each wake of the parent would flood it.
+        let is_repeated = orders.iter().any(|(_, other, earlier)| match (earlier, &order) {
+            (ChildOrder::Cancel { force: was_forced }, ChildOrder::Cancel { force }) => {
+                *other == child && was_forced == force
+            }
+            _ => false,
+        });
+        if !is_repeated {
+            orders.push((parent.clone(), child, order));
+        }
     }
 
     fn child_ended(&self, parent: &RunId, child: &RunId) {
