@@ -1,5 +1,6 @@
 //! The one binary: arguments, wiring and terminal output.
 
+mod allocator;
 mod args;
 mod batch;
 mod builds;

@@ -136,7 +136,8 @@ async fn install_libraries(root: &Path) -> Result<()> {
     npm.args(LIBRARIES.map(|library| library.package));
     fetch(npm, "npm", "npm").await?;
     let root = root.join(libraries::FOLDER);
-    let install = move |Library { global, package, file }: &Library| -> Result<(), Box<dyn std::error::Error>> {
+    let install = move |library: &Library| -> Result<(), Box<dyn std::error::Error>> {
+        let Library { global, package, file, .. } = library;
         let unpacked = fetched.path().join(global);
         let target = root.join(global);
         let archive = format!("{}.tgz", package.trim_start_matches('@').replace(['@', '/'], "-"));
@@ -144,7 +145,7 @@ async fn install_libraries(root: &Path) -> Result<()> {
         std::fs::create_dir(&unpacked).and(std::fs::create_dir_all(&target))?;
         unpack_bundle(archive, &unpacked, package, 1 << 30)?;
         let source = std::fs::read_to_string(unpacked.join("package").join(file))?;
-        std::fs::write(target.join(libraries::BYTECODE), libraries::compile(global, &source)?)?;
+        std::fs::write(target.join(libraries::BYTECODE), libraries::compile(library, &source)?)?;
         // The source also carries the notices of the code that is bundled in it.
         std::fs::write(target.join(libraries::SOURCE), source)?;
         for entry in unpacked.join("package").read_dir()? {

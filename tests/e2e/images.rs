@@ -90,6 +90,20 @@ fn umoci_layouts_run_with_their_variables_and_whiteouts_in_every_compression() {
 }
 
 #[test]
+fn a_link_in_an_image_leads_a_volume_neither_out_of_the_container_nor_over_its_proc() {
+    let workshop = Workshop::new();
+    workshop.sh("mkdir -p layer/real data; echo 7 > data/n; ln -s /../../real layer/up; ln -s /proc/1 layer/init
+        tar -C layer -cf links.tar .; umoci init --layout layout; umoci new --image layout:v1
+        umoci raw add-layer --image layout:v1 base.tar; umoci raw add-layer --image layout:v1 links.tar");
+    let run = |place: &str| {
+        let node = json!({"image": "oci:../layout:v1", "run": ["cat", "/real/v/n"], "volumes": {"v": place}, "capture": "json"});
+        workshop.0.run(&json!({"nodes": {"a": node}}).to_string(), &["--volume", "v=../data"])
+    };
+    assert_eq!(run("/up/v").ok().json()["nodes"]["a"]["output"], 7);
+    run("/init").exits(1, &["/init leads to /proc/1"]);
+}
+
+#[test]
 fn buildah_images_and_indexes_are_imported_listed_and_pruned() {
     let workshop = Workshop::new();
     workshop.sh("for arch in s390x amd64 arm64; do

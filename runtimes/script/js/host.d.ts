@@ -10,7 +10,10 @@ declare const host: {
   sleep(milliseconds: number): void;
   random(size: number): Uint8Array;
   sha512(bytes: Uint8Array): Uint8Array;
-  library(global: string): (module: { exports: object }, exports: object) => Foreign;
+  crc32(bytes: Uint8Array, before: number): number;
+  deflate(bytes: Uint8Array, isRaw: boolean, level: number): Uint8Array;
+  inflate(bytes: Uint8Array, isRaw: boolean): Uint8Array;
+  library(global: string): (module: { exports: object }, exports: object, ...rest: unknown[]) => Foreign;
   input: unknown;
   env: Record<string, string>;
   cwd: string;

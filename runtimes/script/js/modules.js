@@ -126,7 +126,7 @@ const loaded = { fs, path };
 function load(name) {
   if (!(name in loaded)) {
     const module = { exports: {} };
-    const library = host.library(name)(module, module.exports);
+    const library = host.library(name)(module, module.exports, undefined, undefined, undefined, compression);
     SHIMS[name]?.(library);
     Reflect.defineProperty(library, "default", { value: library });
     loaded[name] = library;

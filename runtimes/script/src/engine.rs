@@ -14,10 +14,13 @@ use crate::rewrite::{Rewritten, Unparsed, rewrite};
 
 /// Half of the usual stack of a process.
 const STACK_BYTES: usize = 4 << 20;
+/// Loading a library makes no garbage, and the collector would walk all of it several times.
+const FIRST_COLLECTION_BYTES: usize = 8 << 20;
 const FILE: &str = "<script>";
 const PRELUDE: &str = concat!(
     "(function (host) {'use strict';",
     include_str!("../js/bytes.js"),
+    include_str!("../js/compression.js"),
     include_str!("../js/files.js"),
     include_str!("../js/paths.js"),
     include_str!("../js/streams.js"),
@@ -51,6 +54,7 @@ pub fn run(call: &Call, project: &Rc<Project>) -> Result<String, Box<Report>> {
     let broken = |cause: rquickjs::Error| Report::new(false, &format!("the engine failed: {cause}"), None);
     let runtime = Runtime::new_with_alloc(Heap).map_err(broken)?;
     runtime.set_max_stack_size(STACK_BYTES);
+    runtime.set_gc_threshold(FIRST_COLLECTION_BYTES);
     runtime.set_host_promise_rejection_tracker(Some(Box::new(|ctx, promise, reason, is_handled| {
         // It only keeps a list, which is read when the script has ended.
         let _ = ctx

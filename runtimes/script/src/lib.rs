@@ -1,5 +1,6 @@
 //! JavaScript with the Office libraries. [`run`] is the worker's side, and [`main`] the program in the container.
 
+mod compression;
 mod engine;
 mod heap;
 pub mod libraries;

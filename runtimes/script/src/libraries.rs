@@ -19,26 +19,72 @@ pub struct Library {
     pub package: &'static str,
     /// Its build for browsers, in the package.
     pub file: &'static str,
+    edits: &'static [Edit],
 }
 
+/// A text that the build has once, and what replaces it. Each build has its own copy of zlib in JavaScript, which takes
+/// half of a small document's time, and which nothing outside it can reach. These lead to `js/compression.js` instead.
+type Edit = (&'static str, &'static str);
+
+const CRC_OF_JSZIP: Edit = (
+    r#"void 0!==e&&e.length?"string""#,
+    r#"void 0!==e&&e.length?e instanceof Uint8Array?$compression.crc32(e,0|t):"string""#,
+);
+
 pub const LIBRARIES: [Library; 6] = [
-    Library { global: "ExcelJS", package: "exceljs@4.4.0", file: "dist/exceljs.bare.min.js" },
-    Library { global: "docx", package: "docx@9.7.1", file: "dist/index.iife.js" },
+    Library {
+        global: "ExcelJS",
+        package: "exceljs@4.4.0",
+        file: "dist/exceljs.bare.min.js",
+        edits: &[("new s[this._pakoAction]", "new $compression[this._pakoAction]"), CRC_OF_JSZIP],
+    },
+    Library {
+        global: "docx",
+        package: "docx@9.7.1",
+        file: "dist/index.iife.js",
+        edits: &[
+            ("new i[this._pakoAction]", "new $compression[this._pakoAction]"),
+            (r#"void 0 !== e && e.length ? "string""#, CRC_OF_JSZIP.1),
+        ],
+    },
     // The bundle that has JSZip inside also replaces `Promise`.
-    Library { global: "PptxGenJS", package: "pptxgenjs@4.0.1", file: "dist/pptxgen.min.js" },
-    Library { global: "JSZip", package: "jszip@3.10.1", file: "dist/jszip.min.js" },
-    Library { global: "PDFLib", package: "pdf-lib@1.17.1", file: "dist/pdf-lib.min.js" },
-    Library { global: "fontkit", package: "@pdf-lib/fontkit@1.1.1", file: "dist/fontkit.umd.min.js" },
+    Library { global: "PptxGenJS", package: "pptxgenjs@4.0.1", file: "dist/pptxgen.min.js", edits: &[] },
+    Library {
+        global: "JSZip",
+        package: "jszip@3.10.1",
+        file: "dist/jszip.min.js",
+        edits: &[("new i[this._pakoAction]", "new $compression[this._pakoAction]"), CRC_OF_JSZIP],
+    },
+    Library {
+        global: "PDFLib",
+        package: "pdf-lib@1.17.1",
+        file: "dist/pdf-lib.min.js",
+        edits: &[
+            ("r.encode?lo.deflate(", "r.encode?$compression.deflate("),
+            ("this.stream(lo.deflate(", "this.stream($compression.deflate("),
+            ("hn=function(t){return function", "hn=function(t){return $compression.inflateText(t);return function"),
+        ],
+    },
+    Library { global: "fontkit", package: "@pdf-lib/fontkit@1.1.1", file: "dist/fontkit.umd.min.js", edits: &[] },
 ];
 
 /// A function that gives the library. Each either declares its name or fills `module`.
 fn wrapped(global: &str, source: &str) -> String {
-    format!("(function (module, exports, require, define, {global}) {{{source}\n;return {global} ?? module.exports}})")
+    let parameters = format!("module, exports, require, define, {global}, $compression");
+    format!("(function ({parameters}) {{{source}\n;return {global} ?? module.exports}})")
+}
+
+fn edited(library: &Library, source: &str) -> Result<String, Refusal> {
+    library.edits.iter().try_fold(source.to_owned(), |source, (old, new)| match source.matches(old).count() {
+        1 => Ok(source.replace(old, new)),
+        count => Err(Refusal(format!("{} has `{old}` {count} times, and not once", library.file))),
+    })
 }
 
 /// Runs none of the library's code. rquickjs writes bytecode only for modules, whose strict mode a bundle may not bear.
-pub fn compile(global: &str, source: &str) -> Result<Vec<u8>, Refusal> {
-    let text = CString::new(wrapped(global, source));
+pub fn compile(library: &Library, source: &str) -> Result<Vec<u8>, Refusal> {
+    let global = library.global;
+    let text = CString::new(wrapped(global, &edited(library, source)?));
     let name = CString::new(global);
     let text = text.map_err(Refusal::new)?;
     let name = name.map_err(Refusal::new)?;

@@ -9,7 +9,7 @@ use rquickjs::{Ctx, Exception, Function, Object, Result, TypedArray};
 use serde_json::{Value, json};
 
 use crate::project::Project;
-use crate::{libraries, office, patch};
+use crate::{compression, libraries, office, patch};
 
 const LOG_BYTES_MAX: usize = 2000;
 
@@ -75,6 +75,13 @@ pub fn host<'js>(ctx: &Ctx<'js>, project: &Rc<Project>) -> Result<Object<'js>> {
     });
     define!("sha512", |ctx: Ctx<'js>, bytes: Bytes<'js>| {
         Bytes::new_copy(ctx, ring::digest::digest(&ring::digest::SHA512, content(&bytes)))
+    });
+    define!("crc32", |bytes: Bytes<'js>, before: i32| compression::crc32(content(&bytes), before));
+    define!("deflate", |ctx: Ctx<'js>, bytes: Bytes<'js>, is_raw: bool, level: i32| {
+        Bytes::new_copy(ctx, compression::deflate(content(&bytes), is_raw, level))
+    });
+    define!("inflate", |ctx: Ctx<'js>, bytes: Bytes<'js>, is_raw: bool| {
+        Bytes::new_copy(ctx, compression::inflate(content(&bytes), is_raw))
     });
     define!("library", libraries::load);
     Ok(host)

@@ -17,7 +17,7 @@ use super::cgroup::Cgroup;
 use super::controls::{Controls, Handed, Line};
 use super::scratch::{Scratch, give_to_root};
 use super::wire::{self, Order, Start};
-use super::{DEFAULT_PATH, Input, Process, Reading, Sandbox};
+use super::{DEFAULT_PATH, Input, Owner, Process, Reading, Sandbox, give_to};
 use crate::error::Context;
 use crate::files::{disk_use, fingerprint};
 use crate::{Error, Result, Rootfs};
@@ -116,6 +116,21 @@ impl Container {
     /// After the end: what the task wrote in a folder. `None` if that is no folder, or lies behind a link.
     pub fn open_folder(&self, path: &str) -> Result<Option<OwnedFd>> {
         self.open(path, FileType::Directory)
+    }
+
+    /// After the end: takes a folder that [`Container::open_folder`] has found out of the container. It then has this
+    /// owner, and is like any new folder but for what it holds.
+    pub fn move_folder(&self, path: &str, target: &Path, owner: Owner) -> io::Result<()> {
+        let folder = self.upper(path);
+        give_to_root(&folder, 0o755)?;
+        give_to(owner, &folder)?;
+        // Among them are the overlay's own.
+        let mut attributes = [0; 1024];
+        let length = rustix::fs::llistxattr(&folder, &mut attributes)?;
+        for name in attributes[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+            rustix::fs::lremovexattr(&folder, name)?;
+        }
+        fs::rename(folder, target)
     }
 
     /// After the end: a file that the task wrote. `None` if that is no regular file, or lies behind a link.

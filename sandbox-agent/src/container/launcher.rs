@@ -1,22 +1,18 @@
-//! The single-threaded process that calls libcontainer, which hangs when it is called beside other threads.
+//! The process from which each container's init is cloned. It has one thread, little memory and no secret.
 
 use std::fs;
-use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use libcontainer::container::builder::ContainerBuilder;
-use libcontainer::notify_socket::{NOTIFY_FILE, NotifySocket};
-use libcontainer::syscall::syscall::SyscallType;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::RecvFlags;
-use rustix::process::{DumpableBehavior, WaitOptions};
+use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+use rustix::thread::UnshareFlags;
 
-use super::init::Init;
-use super::user_namespace::NewUserNamespace;
-use super::wire::{self, Create, PACKET_BYTES_MAX, Report, Setup};
-use super::{BuiltIn, seccomp, spec, staging};
-use crate::error::{Context, with_causes};
+use super::init::{self, Init};
+use super::wire::{self, Create, PACKET_BYTES_MAX, Report, Setup, report_failure};
+use super::{BuiltIn, ID_MAX, seccomp, staging};
+use crate::error::Context;
 use crate::{Error, Result};
 
 /// The `argv[0]` under which the binary becomes the launcher. Its standard input is the socket to the sandbox.
@@ -29,15 +25,14 @@ pub fn serve_if_launcher(programs: &'static [BuiltIn]) {
     }
     let socket = rustix::stdio::stdin();
     if let Err(error) = set_up(socket, programs).and_then(|init| serve(socket, &init)) {
-        // Nobody is left to tell if this fails too.
-        let _ = report(socket, &Report::Failed(error.to_string()));
+        report_failure(socket, &error);
         std::process::exit(1);
     }
     std::process::exit(0);
 }
 
-fn report(socket: impl std::os::fd::AsFd, report: &Report) -> Result<()> {
-    wire::line(report).and_then(|line| wire::send(socket, &line, &[])).doing("report to the sandbox")
+fn report_ready(socket: BorrowedFd) -> Result<()> {
+    wire::line(&Report::Ready).and_then(|line| wire::send(socket, &line, &[])).doing("report to the sandbox")
 }
 
 /// Returns in each launcher, and never in the first process, which stays to watch them.
@@ -50,7 +45,7 @@ fn set_up(socket: BorrowedFd, programs: &'static [BuiltIn]) -> Result<Init> {
         let _ = rustix::thread::set_thread_groups(&[]);
     }
     staging::unshare()?;
-    report(socket, &Report::Ready)?;
+    report_ready(socket)?;
     let mut packet = vec![0; PACKET_BYTES_MAX];
     let (length, _) = wire::receive(socket, &mut packet, RecvFlags::empty()).doing("read the setup")?;
     let setup: Setup = serde_json::from_slice(&packet[..length]).doing("read the setup")?;
@@ -61,10 +56,10 @@ fn set_up(socket: BorrowedFd, programs: &'static [BuiltIn]) -> Result<Init> {
     for filter in seccomp::inherited(setup.has_many_ids).map_err(unsound)? {
         seccomp::load(&filter).doing("load the seccomp filter")?;
     }
-    report(socket, &Report::Ready)?;
+    report_ready(socket)?;
     for _ in 0..setup.launchers {
-        if fork().doing("fork the launcher")? == 0 {
-            return Init::new(deny_list, setup.has_many_ids, programs);
+        if fork(0).doing("fork the launcher")?.is_none() {
+            return Ok(Init { has_many_ids: setup.has_many_ids, deny_list: deny_list.into(), programs });
         }
     }
     // It ends at once if a launcher dies, which tells the sandbox to clean up.
@@ -72,19 +67,20 @@ fn set_up(socket: BorrowedFd, programs: &'static [BuiltIn]) -> Result<Init> {
     std::process::exit(0)
 }
 
+/// Like `fork`, with these flags of `clone`. Returns `None` in the child.
 #[allow(unsafe_code)]
-fn fork() -> io::Result<libc::pid_t> {
-    // SAFETY: the launcher has one thread, so the child may do all that the parent can.
-    match unsafe { libc::fork() } {
+fn fork(flags: libc::c_int) -> io::Result<Option<Pid>> {
+    // SAFETY: the launcher has one thread and the child shares none of its memory, so it may do all that the parent can.
+    match unsafe { libc::syscall(libc::SYS_clone, libc::c_long::from(flags | libc::SIGCHLD), 0, 0, 0, 0) } {
         -1 => Err(io::Error::last_os_error()),
-        pid => Ok(pid),
+        pid => Ok(Pid::from_raw(pid as i32)),
     }
 }
 
 /// Launchers take requests from one shared socket, until the sandbox closes it.
 fn serve(socket: BorrowedFd, init: &Init) -> Result<()> {
-    let bundle = Path::new(staging::STATE).join(std::process::id().to_string());
-    fs::create_dir(&bundle).at("create", &bundle)?;
+    // Its change of user has turned this off, which closes the files in /proc of its children. No task can see it.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable).doing("open its children's maps")?;
     let mut packet = vec![0; PACKET_BYTES_MAX];
     loop {
         let inits_alive = loop {
@@ -100,42 +96,46 @@ fn serve(socket: BorrowedFd, init: &Init) -> Result<()> {
             received => received.doing("read a request")?,
         };
         let Some((control, namespaces)) = descriptors.split_first() else { break };
-        if let Err(error) = launch(&packet[..length], control, namespaces, &bundle, init) {
-            // The caller may have given up on this container.
-            let _ = report(control, &Report::Failed(with_causes(&*error)));
-        }
-        // libcontainer's own `delete` would only look for cgroups that were never made.
-        let _ = fs::remove_dir_all(bundle.join("container"));
+        let create = serde_json::from_slice(&packet[..length]).doing("read a request");
+        let launched = create.and_then(|create| match namespaces {
+            [] => launch(&create, control, init),
+            shared => launch_in(shared, &create, control, init),
+        });
+        launched.unwrap_or_else(|error| report_failure(control, &error));
     }
     // Each init ends as soon as its own socket closes.
     while rustix::process::wait(WaitOptions::empty()).is_ok() {}
     Ok(())
 }
 
-fn launch(
-    request: &[u8],
-    control: &OwnedFd,
-    namespaces: &[OwnedFd],
-    bundle: &Path,
-    init: &Init,
-) -> Result<(), Box<dyn std::error::Error>> {
-    let create: Create = serde_json::from_slice(request)?;
-    // libcontainer turns this off each time, which closes the files in /proc of the launcher's children. No task can see
-    // the launcher.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    let user = match namespaces.first() {
-        Some(shared) => shared.try_clone()?,
-        None => NewUserNamespace::like_own(init.has_many_ids)?,
+/// Starts an init in a user namespace of its own, which has the same ids as the launcher's.
+fn launch(create: &Create, control: &OwnedFd, init: &Init) -> Result<()> {
+    let (mut is_mapped, mut say_it_is_mapped) = io::pipe().doing("make a pipe")?;
+    let Some(pid) = fork(libc::CLONE_NEWUSER | libc::CLONE_NEWPID).doing("create a container's namespaces")? else {
+        drop(say_it_is_mapped);
+        if is_mapped.read_exact(&mut [0]).is_err() {
+            init::exit(1);
+        }
+        init.run(control, create, UnshareFlags::NEWNET)
     };
-    let config = spec::runtime_config(&create, &user, namespaces.get(1));
-    fs::write(bundle.join("config.json"), config.to_string())?;
-    let processors = staging::copy_of_processors()?;
-    let container = ContainerBuilder::new("container".to_owned(), SyscallType::Linux)
-        .with_root_path(bundle)?
-        .with_executor(init.of_a_container(control.as_raw_fd(), processors))
-        .as_init(bundle)
-        .with_systemd(false)
-        .build()?;
-    // This is all of `Container::start` that matters when the state is about to be removed.
-    Ok(NotifySocket::new(container.root.join(NOTIFY_FILE)).notify_container_start()?)
+    // A line must lie within one line of the launcher's own map.
+    let map = if init.has_many_ids { format!("0 0 1\n1 1 {ID_MAX}") } else { "0 0 1".to_owned() };
+    fs::write(format!("/proc/{pid}/uid_map"), &map).doing("map a container's users")?;
+    fs::write(format!("/proc/{pid}/gid_map"), &map).doing("map a container's groups")?;
+    say_it_is_mapped.write_all(&[0]).doing("reach a container's init")
+}
+
+/// Starts an init in the user and network namespaces of another. There is no way back from those, so a child goes in.
+fn launch_in(namespaces: &[OwnedFd], create: &Create, control: &OwnedFd, init: &Init) -> Result<()> {
+    if fork(0).doing("fork the launcher")?.is_some() {
+        return Ok(());
+    }
+    let join = |namespace: &OwnedFd| rustix::thread::move_into_link_name_space(namespace.as_fd(), None);
+    let joined = namespaces.iter().try_for_each(join).doing("join another container's network");
+    match joined.and_then(|()| fork(libc::CLONE_NEWPID | libc::CLONE_PARENT).doing("create a container's namespaces")) {
+        Ok(None) => init.run(control, create, UnshareFlags::empty()),
+        Ok(Some(_)) => {}
+        Err(error) => report_failure(control, &error),
+    }
+    init::exit(0)
 }

@@ -1,7 +1,7 @@
 //! Three kinds of process make a container:
 //!
 //! ```text
-//! Sandbox (the caller, threaded) ──paths──▶ launcher (one thread, in a staging root) ──libcontainer──▶ init (PID 1) ──▶ task
+//! Sandbox (the caller, threaded) ──paths──▶ launcher (one thread, in a staging root) ─────clone─────▶ init (PID 1) ──▶ task
 //!         └───────────────────────────── arguments, variables, deadline ─────────────────────────────▶ ┘
 //! ```
 //!
@@ -18,7 +18,6 @@ mod process;
 mod sandbox;
 mod scratch;
 mod seccomp;
-mod spec;
 mod staging;
 mod user_namespace;
 mod wire;

@@ -251,8 +251,8 @@ impl Launcher {
     }
 }
 
-/// Kills the launchers' process group when its first process ends. A process that libcontainer has half set up holds
-/// both ends of its channel to the launcher, and would wait for a dead one for ever. Ready containers have left the group.
+/// Kills the launchers' process group when its first process ends, which closes their socket. Ready containers have left
+/// the group.
 fn clean_up_after(mut process: Child) -> io::Result<oneshot::Receiver<()>> {
     let pid = Pid::from_child(&process);
     let (done, ended) = oneshot::channel();

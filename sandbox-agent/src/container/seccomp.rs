@@ -87,10 +87,7 @@ const FOR_TASKS_ON_THIS_PROCESSOR: &[c_long] = &[38, 71, 84, 163, 164, 223];
 
 #[rustfmt::skip]
 const FOR_THE_LAUNCHER: &[c_long] = &[
-    // Without it libcontainer falls back to `clone`, and leaks a stack mapping for each container.
-    SYS_clone3,
-    SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_sethostname, SYS_setdomainname,
-    SYS_open_tree, SYS_move_mount, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_mount_setattr,
+    SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_sethostname, SYS_open_tree, SYS_move_mount, SYS_mount_setattr,
 ];
 
 /// Both weaken the defences of the kernel, and no debugger needs them.

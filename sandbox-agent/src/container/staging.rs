@@ -1,21 +1,17 @@
-//! The launcher's own root file system.
-//!
-//! libcontainer cannot be told to leave cgroups alone, and fails without the right to make them. It does tolerate a
-//! read-only cgroup2 mount, so the launcher lives in a small root that has one. That root also keeps the rest of the
-//! host, tokens and stores included, out of reach of every container while it is being built.
+//! The launcher's own root file system. It keeps the rest of the host, tokens and stores included, out of reach of every
+//! container while that is being built, and has few mounts for each to copy.
 
 use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Gid, Mode, OFlags, Uid};
-use rustix::mount::{MountFlags, MountPropagationFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
 use crate::Result;
 use crate::error::Context;
 
-pub const STATE: &str = "/state";
 pub const ROOTFS: &str = "/rootfs";
 /// All that a container sees of the host's /sys: its processors and memory nodes.
 pub const PROCESSORS: &str = "/sys/devices/system";
@@ -36,8 +32,9 @@ pub fn unshare() -> Result<()> {
 /// Call once the user namespace is mapped.
 pub fn enter(folders: &[PathBuf]) -> Result<()> {
     // Opened while the process still has its first user, who may be the only one allowed along the path.
-    let open =
-        |folder: &PathBuf| rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()).at("open", folder);
+    let open = |folder: &PathBuf| {
+        rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).at("open", folder)
+    };
     let folders = folders.iter().map(open).collect::<Result<Vec<OwnedFd>>>()?;
     let processors = open(&PathBuf::from(PROCESSORS)).ok();
     rustix::thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT).doing("take the tasks' group")?;
@@ -62,29 +59,23 @@ pub fn enter(folders: &[PathBuf]) -> Result<()> {
         Some(folder) => bind(&format!("/proc/self/fd/{}", folder.as_raw_fd()), Path::new(PROCESSORS))?,
         None => bind(&make(Path::new(PROCESSORS))?.to_string_lossy(), Path::new(PROCESSORS))?,
     }
-    make_read_only(&make(Path::new(PROCESSORS))?).doing("make /sys read-only")?;
-    make(Path::new(STATE))?;
+    restrict(open(&make(Path::new(PROCESSORS))?)?.as_fd(), libc::MOUNT_ATTR_RDONLY).doing("make /sys read-only")?;
     make(Path::new(ROOTFS))?;
-    rustix::mount::mount("cgroup2", make(Path::new("/sys/fs/cgroup"))?, "cgroup2", MountFlags::RDONLY, None)
-        .doing("mount cgroup2")?;
-
-    rustix::process::chdir(MOUNT_POINT).doing("enter the staging root")?;
-    rustix::process::pivot_root(".", ".").doing("pivot into the staging root")?;
-    rustix::mount::unmount(".", UnmountFlags::DETACH).doing("detach the host's root")?;
-    rustix::process::chdir("/").doing("enter the staging root")
+    pivot_into(MOUNT_POINT)
 }
 
-/// A mount that is attached nowhere, for a container's init to attach.
-pub fn copy_of_processors() -> std::io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    Ok(rustix::mount::open_tree(rustix::fs::CWD, PROCESSORS, flags)?)
+/// Makes this mount the root, and detaches all that is not beneath it.
+pub fn pivot_into(root: &str) -> Result<()> {
+    rustix::process::chdir(root).doing("enter a new root")?;
+    rustix::process::pivot_root(".", ".").doing("pivot into a new root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).doing("detach the old root")?;
+    rustix::process::chdir("/").doing("enter a new root")
 }
 
 /// With the mounts beneath it. Unlike a remount, this need not repeat the flags that the host has locked.
 #[allow(unsafe_code)]
-fn make_read_only(mount: &Path) -> std::io::Result<()> {
-    let mount = rustix::fs::open(mount, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+pub fn restrict(mount: BorrowedFd, attributes: u64) -> std::io::Result<()> {
+    let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     // SAFETY: the kernel only reads the empty path, and as much of `change` as it is told.
     match unsafe {

@@ -1,17 +1,12 @@
-//! Makes a user namespace without entering it.
-//!
-//! libcontainer starts `newuidmap` for any map of two lines, which would cost more than the rest of a container. It is
-//! given a namespace to join instead.
+//! Makes a user namespace without entering it, so that a process is unchanged if no ids can be mapped into it.
 
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::process::{Pid, Signal, WaitOptions};
-
-use super::ids::ID_MAX;
 
 /// A namespace with no ids yet, and the idle process that holds it. The caller must have one thread.
 pub struct NewUserNamespace {
@@ -36,16 +31,6 @@ impl NewUserNamespace {
         let pid = unsafe { libc::clone(idle, stack.as_mut_ptr_range().end.cast(), flags, std::ptr::null_mut()) };
         let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
         Ok(Self { pid, _stack: stack })
-    }
-
-    /// One that has the ids of the caller's own namespace.
-    pub fn like_own(has_many_ids: bool) -> io::Result<OwnedFd> {
-        let namespace = Self::create()?;
-        // A line must lie within one line of the caller's own map.
-        let map = if has_many_ids { format!("0 0 1\n1 1 {ID_MAX}") } else { "0 0 1".to_owned() };
-        fs::write(format!("/proc/{}/uid_map", namespace.pid), &map)?;
-        fs::write(format!("/proc/{}/gid_map", namespace.pid), &map)?;
-        namespace.into_descriptor()
     }
 
     pub fn pid(&self) -> Pid {

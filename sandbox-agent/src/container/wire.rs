@@ -101,6 +101,11 @@ pub fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whoever asked may have given up, and then nobody is left to tell.
+pub fn report_failure(socket: impl AsFd, error: &crate::Error) {
+    let _ = line(&Report::Failed(error.to_string())).and_then(|line| send(socket, &line, &[]));
+}
+
 /// The reading of the clock that all these processes share.
 pub fn monotonic_now() -> Duration {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);

@@ -15,6 +15,7 @@ mod mounts;
 mod privileges;
 mod processes;
 mod readiness;
+mod root;
 mod serve;
 mod spawn;
 mod supervision;
@@ -22,3 +23,4 @@ mod system;
 
 pub use limit_files::V1_CONTROLLERS;
 pub use serve::Init;
+pub use system::exit;

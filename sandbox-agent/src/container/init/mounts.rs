@@ -1,25 +1,19 @@
-//! The mounts that every container has beside its root, /proc and /dev. libcontainer takes some sixty system calls for
-//! each mount, to guard against links that these paths cannot hold, so the init makes them itself.
+//! Completes the /dev of a container, and protects its /proc.
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use rustix::fs::CWD;
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MoveMountFlags, mount, mount_bind, mount_remount, move_mount};
-
-use crate::container::staging::PROCESSORS;
+use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
 const FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
 /// Only their owner guards these.
 const OF_THE_HOSTS_ROOT: [&str; 7] =
     ["/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi", "/proc/scsi", "/proc/mtrr"];
 
-/// `processors` is a mount of its own that is attached nowhere. Call it once the init is not dumpable.
-pub fn complete(processors: BorrowedFd, has_many_ids: bool) -> io::Result<()> {
-    move_mount(processors, "", CWD, PROCESSORS, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+/// Call it once the init is not dumpable.
+pub fn complete(has_many_ids: bool) -> io::Result<()> {
     fs::create_dir("/dev/shm")?;
     fs::set_permissions("/dev/shm", Permissions::from_mode(0o1777))?;
     fs::create_dir("/dev/pts")?;

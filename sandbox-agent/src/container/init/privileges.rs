@@ -47,10 +47,8 @@ pub fn write_own_settings(settings: &[(&str, &str)]) -> io::Result<()> {
 }
 
 /// Where a container has one id, this gives that id the user's number, in a user namespace within.
-#[allow(unsafe_code)]
 pub fn rename_the_one_id(Owner { uid, gid }: Owner) -> io::Result<()> {
-    // SAFETY: the descriptor table is not unshared, and the process has one thread.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?;
+    super::system::unshare(UnshareFlags::NEWUSER)?;
     write_own_settings(&[("uid_map", &format!("{uid} 0 1")), ("gid_map", &format!("{gid} 0 1"))])
 }
 

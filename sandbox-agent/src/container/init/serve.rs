@@ -3,84 +3,55 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use libcontainer::oci_spec::runtime::Spec;
-use libcontainer::workload::{Executor, ExecutorError, ExecutorValidationError};
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::RecvFlags;
-use rustix::process::{DumpableBehavior, PidfdFlags, Signal};
-
+use rustix::process::DumpableBehavior;
+use rustix::thread::UnshareFlags;
 use seccompiler::BpfProgram;
 
 use super::spawn::Spawner;
 use super::supervision::Supervision;
-use super::{link, mounts, system};
-use crate::container::wire::{self, Order, Report};
+use super::{link, mounts, root, system};
+use crate::container::wire::{self, Create, Order, Report};
 use crate::container::{BuiltIn, PROXY_PORT};
 use crate::error::Context;
 
+const HOST_NAME: &[u8] = b"droveway";
+
 #[derive(Clone)]
 pub struct Init {
-    control: RawFd,
-    processors: Option<Arc<OwnedFd>>,
     pub has_many_ids: bool,
-    /// A pidfd. From its own PID namespace, the init has no other sight of its parent.
-    launcher: Arc<OwnedFd>,
-    pub(super) deny_list: Arc<BpfProgram>,
-    pub(super) programs: &'static [BuiltIn],
-}
-
-impl Executor for Init {
-    /// Runs before libcontainer calls the container created, so a failure here is the launcher's to report.
-    fn validate(&self, _: &Spec) -> Result<(), ExecutorValidationError> {
-        self.set_up()
-            .map_err(|error| ExecutorValidationError::ArgValidationError(format!("cannot set up the init: {error}")))
-    }
-
-    fn exec(&self, _: &Spec) -> Result<(), ExecutorError> {
-        let served = system::keep_only(self.control).and_then(|control| self.serve(&control));
-        system::exit(served.is_err().into())
-    }
+    pub deny_list: Arc<BpfProgram>,
+    pub programs: &'static [BuiltIn],
 }
 
 impl Init {
-    /// Call it in the launcher that will be its parent.
-    pub fn new(deny_list: BpfProgram, has_many_ids: bool, programs: &'static [BuiltIn]) -> crate::Result<Self> {
-        let launcher =
-            rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty()).doing("watch the launcher")?;
-        Ok(Self {
-            control: -1,
-            processors: None,
-            has_many_ids,
-            launcher: launcher.into(),
-            deny_list: deny_list.into(),
-            programs,
-        })
-    }
-
-    /// The init of one container, which takes its orders on this socket, and has this mount of the host's processors.
-    pub fn of_a_container(&self, control: RawFd, processors: OwnedFd) -> Self {
-        Self { control, processors: Some(processors.into()), ..self.clone() }
-    }
-
-    fn set_up(&self) -> io::Result<()> {
-        link::raise_loopback()?;
-        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-        let processors = self.processors.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
-        mounts::complete(processors.as_fd(), self.has_many_ids)?;
-        // Until `exec` above, nothing else would end a container whose launcher died.
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        if rustix::event::poll(&mut [PollFd::new(&self.launcher, PollFlags::IN)], Some(&Timespec::default()))? > 0 {
-            return Err(io::Error::other("its launcher has died already"));
+    /// Call it as the first process of a PID namespace. `network` says whether it makes a network namespace too.
+    pub fn run(&self, control: &OwnedFd, create: &Create, network: UnshareFlags) -> ! {
+        if let Err(error) = self.set_up(create, network) {
+            wire::report_failure(control, &error);
+            system::exit(1);
         }
-        Ok(())
+        let served = system::keep_only(control.as_raw_fd()).and_then(|control| self.serve(&control));
+        system::exit(served.is_err().into())
+    }
+
+    fn set_up(&self, create: &Create, network: UnshareFlags) -> crate::Result<()> {
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("hide the init")?;
+        let namespaces = network | UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
+        system::unshare(namespaces).doing("create a container's namespaces")?;
+        rustix::system::sethostname(HOST_NAME).doing("set the host name")?;
+        root::enter(create)?;
+        mounts::complete(self.has_many_ids).doing("complete /dev and /proc")?;
+        link::raise_loopback().doing("raise the loopback")?;
+        // From here on it outlives its launcher.
+        rustix::process::setsid().map(drop).doing("start a session")
     }
 
     fn serve(&self, mut control: &UnixStream) -> io::Result<()> {
-        rustix::process::set_parent_process_death_signal(None)?;
         control.write_all(&wire::line(&Report::Ready)?)?;
         let mut orders = BufReader::new(control);
         let spawner = loop {

@@ -14,7 +14,7 @@ use rustix::pty::OpenptFlags;
 use rustix::thread::UnshareFlags;
 
 use super::serve::{Init, hand_over};
-use super::system::{checked, exit};
+use super::system::{checked, exit, unshare};
 use super::{exec, limit_files, privileges};
 use crate::container::wire::Start;
 use crate::container::{BuiltIn, Exit, Input, Owner};
@@ -160,13 +160,16 @@ impl Spawner {
         streams.stderr.as_ref().map(rustix::stdio::dup2_stderr).transpose()?;
         rustix::process::chdir(&start.cwd)?;
         reset_signals();
+        if is_a_probe || self.built_in().is_none() {
+            // The allocator has turned them off for this binary, and that would outlive `exec`.
+            rustix::thread::disable_transparent_huge_pages(false)?;
+        }
         // Only the task joins the cgroup, so the init is never the one killed for its memory.
         for cgroup in cgroups {
             rustix::io::write(cgroup, b"0")?;
         }
         if !is_a_probe {
-            // SAFETY: the descriptor table is not unshared, and the process has one thread.
-            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWCGROUP) }?;
+            unshare(UnshareFlags::NEWCGROUP)?;
             limit_files::show(&start.limits, start.enforcement.is_v2 && start.enforcement.memory)?;
         }
         if !is_a_probe && start.input == Input::Terminal {

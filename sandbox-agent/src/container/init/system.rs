@@ -8,25 +8,32 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use rustix::thread::UnshareFlags;
+
 use crate::container::Usage;
 
 pub fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// Closes all that the launcher and libcontainer left open, the launcher's socket on standard input among them.
+/// Closes all that the launcher left open, the launcher's socket on standard input among them.
 pub fn keep_only(control: RawFd) -> io::Result<UnixStream> {
     const KEPT: RawFd = 3;
     let null = fs::OpenOptions::new().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null)).and(rustix::stdio::dup2_stderr(&null))?;
     drop(null);
-    // SAFETY: the owners of the closed descriptors never run again, as `exec` does not return; so KEPT has one owner.
+    // SAFETY: the owners of the closed descriptors never run again, as the init does not return; so KEPT has one owner.
     unsafe {
         checked(libc::dup2(control, KEPT))?;
         checked(libc::fcntl(KEPT, libc::F_SETFD, libc::FD_CLOEXEC))?;
         checked(libc::syscall(libc::SYS_close_range, KEPT + 1, u32::MAX, 0) as _)?;
         Ok(UnixStream::from_raw_fd(KEPT))
     }
+}
+
+pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    // SAFETY: the descriptor table is not unshared, and the process has one thread.
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
 }
 
 pub fn child_signals() -> io::Result<OwnedFd> {
