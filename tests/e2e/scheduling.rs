@@ -192,3 +192,18 @@ fn a_run_that_never_had_its_key_runs_no_finally() {
         assert_eq!(cluster.wait(id)["nodes"]["unlock"]["status"], status);
     }
 }
+
+#[test]
+fn of_the_tasks_that_one_result_makes_ready_the_most_urgent_goes_first() {
+    let mut cluster = Cluster::start(0, &[]);
+    cluster.add_worker(&["--slots", "1"]);
+    let workflow = "
+defaults: {capture: json}
+nodes:
+  first: {shell: 'echo 0'}
+  low: {needs: first, priority: -1, shell: 'sleep 0.1; cut -d\" \" -f1 /proc/uptime'}
+  high: {needs: first, priority: 10, shell: 'sleep 0.1; cut -d\" \" -f1 /proc/uptime'}";
+    let run = cluster.run(workflow, &[]).ok().json();
+    let at = |node: &str| run["nodes"][node]["output"].as_f64().unwrap();
+    assert!(at("high") < at("low"));
+}

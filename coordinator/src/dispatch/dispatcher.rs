@@ -45,6 +45,8 @@ pub enum Command {
     },
     /// The result under this lease is recorded.
     Recorded(Lease),
+    /// The board has heard all that follows from the result under this lease.
+    Followed(Lease),
     EndRun,
 }
 
@@ -56,6 +58,7 @@ impl Command {
             Self::Confirm(lease) => board.confirm(lease, now),
             Self::Stop { attempt, running } => board.stop(run.clone(), attempt, running, now),
             Self::Recorded(lease) => board.recorded(lease, now),
+            Self::Followed(lease) => board.answer_the_claim_after(lease, now),
             Self::EndRun => board.release_run(run, now),
         }
     }

@@ -16,6 +16,9 @@ const TICKETS_PER_SLOT: usize = 2;
 /// How long a ticket may go unclaimed beside a worker with room before the transport is taken to have lost it.
 const PATIENCE_MS: u64 = 2000;
 
+/// How long a worker needs to claim a ticket once it has room.
+const CLAIMING_MS: u64 = 100;
+
 /// How long smaller reservations may overtake a larger one.
 pub const STARVED_MS: u64 = 5000;
 
@@ -53,6 +56,8 @@ pub struct Lane {
     tickets: BTreeMap<u64, Now>,
     /// When the last ticket was claimed, and when that one had been published.
     last_claim: (Now, Now),
+    /// When tickets last waited because no worker had room.
+    crowded_at: Now,
 }
 
 impl Lane {
@@ -126,7 +131,10 @@ impl Lane {
     pub fn write_off_lost(&mut self, now: Now, workers_have_room: impl FnOnce(&Shape) -> bool) -> bool {
         let (claimed_at, claimed_was_published_at) = self.last_claim;
         let before = self.tickets.len();
-        let is_stalled = before > 0 && now >= claimed_at + PATIENCE_MS && workers_have_room(&self.shape);
+        if before > 0 && !workers_have_room(&self.shape) {
+            self.crowded_at = now;
+        }
+        let is_stalled = before > 0 && now >= claimed_at + PATIENCE_MS && now >= self.crowded_at + CLAIMING_MS;
         self.tickets.retain(|_, at| now < *at + PATIENCE_MS || !(is_stalled || *at < claimed_was_published_at));
         self.is_stalled |= is_stalled && self.tickets.len() < before;
         self.tickets.len() < before

@@ -45,6 +45,7 @@ const COVERED: &[&str] = &[
     worker::FROZEN_TOO_LONG,
     worker::WAITS_FOR_ROOM,
     worker::TAKES_A_TURN,
+    worker::FOLLOWS_A_RESULT,
 ];
 
 fn setting(name: &str) -> Option<u64> {

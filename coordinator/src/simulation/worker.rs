@@ -14,6 +14,7 @@ const PUT_BACK_MS: u64 = 100;
 
 pub const FROZEN_TOO_LONG: &str = "a task is frozen for too long";
 pub const TAKES_A_TURN: &str = "a worker passes a ticket over, and turns to another member";
+pub const FOLLOWS_A_RESULT: &str = "a worker sends a claim with its result";
 pub const WAITS_FOR_ROOM: &str = "a granted task waits for room";
 
 impl Simulation {
@@ -84,14 +85,34 @@ impl Simulation {
 
     /// A result that no coordinator answers for is sent when one adopts it.
     fn report(&mut self, worker: &mut Worker) {
+        let mut reported = Vec::new();
         for holding in worker.held.iter_mut().filter(|holding| holding.result.is_none() && !holding.waits_for_room) {
             let Some(outcome) = self.outcome_of(holding.execution) else { continue };
             let result = TaskResult { lease: Some(holding.lease), outcome: Some(outcome), ..TaskResult::default() };
             if let Some(session) = holding.coordinator.and_then(|epoch| worker.links.get_mut(&epoch)?.open()) {
                 self.say(session.stream, Said::Result(result.clone()));
+                reported.push((holding.lease, holding.coordinator));
             }
             holding.result = Some(result);
         }
+        for (lease, epoch) in reported {
+            self.claim_after(worker, lease, epoch.unwrap());
+        }
+    }
+
+    /// A real worker does so only with one coordinator and one lane. It must be safe with any.
+    fn claim_after(&mut self, worker: &mut Worker, result: Lease, epoch: u64) {
+        if self.rng.bool() || worker.uses(self.now).count() >= worker.hello.slots as usize {
+            return;
+        }
+        self.tell_of_elsewhere(worker, epoch);
+        let session = worker.open(epoch).unwrap();
+        let Some(lane) = session.lanes.lanes.iter().find(|lane| lane.reserves == Some(Room::default())) else { return };
+        let ticket = Ticket { epoch: 0, number: self.now << 32 | result.number };
+        let turn = Turn { lane: lane.name.clone(), ticket: Some(ticket), after: Some(result) };
+        session.claims.push((self.now, ticket, Room::default()));
+        self.say(session.stream, Said::Turn(turn));
+        self.count(FOLLOWS_A_RESULT);
     }
 
     fn outcome_of(&mut self, number: usize) -> Option<Outcome> {
@@ -141,7 +162,7 @@ impl Simulation {
         let ticket = Ticket { epoch: 0, number: self.now };
         let session = worker.open(epoch).unwrap();
         session.claims.push((self.now, ticket, lane.reserves.unwrap()));
-        self.say(session.stream, Said::Turn(Turn { lane: lane.name.clone(), ticket: Some(ticket) }));
+        self.say(session.stream, Said::Turn(Turn { lane: lane.name.clone(), ticket: Some(ticket), after: None }));
         true
     }
 

@@ -43,9 +43,14 @@ impl Turns {
         let shares = self.by_queue.entry(queue_of(&delivery.lane).to_owned()).or_default();
         let chosen = shares.grant(&waiting, self.began.elapsed().as_millis() as u64).filter(|chosen| *chosen != own)?;
         let lane = contenders.into_iter().find(|contender| contender.epoch == chosen)?.lane;
+        Some((chosen, self.own_ticket(lane)))
+    }
+
+    /// For a claim with no ticket from NATS.
+    pub fn own_ticket(&mut self, lane: lanes::Lane) -> Delivery {
         self.last_number += 1;
         let ticket = Ticket { epoch: 0, number: self.last_number };
-        Some((chosen, Delivery { ticket, lane: lane.name, reserves: lane.reserves.unwrap_or_default(), reply: None }))
+        Delivery { ticket, lane: lane.name, reserves: lane.reserves.unwrap_or_default(), reply: None }
     }
 
     pub fn is_its_own(ticket: Ticket) -> bool {
@@ -54,7 +59,7 @@ impl Turns {
 
     pub fn claim_of(&Delivery { ticket, ref lane, .. }: &Delivery) -> Said {
         if Self::is_its_own(ticket) {
-            Said::Turn(Turn { lane: lane.clone(), ticket: Some(ticket) })
+            Said::Turn(Turn { lane: lane.clone(), ticket: Some(ticket), after: None })
         } else {
             Said::Claim(ticket)
         }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use droveway_proto::Error;
 use droveway_proto::v1::coordinator_message::Kind as Heard;
+use droveway_proto::v1::task_result::Outcome;
 use droveway_proto::v1::worker_message::Kind as Said;
-use droveway_proto::v1::{Elsewhere, Grant, Hello, Lease, Limits, Room, TaskResult};
+use droveway_proto::v1::{Elsewhere, Grant, Hello, Lease, Limits, Room, TaskResult, Turn};
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::task::JoinError;
@@ -101,8 +102,7 @@ impl Working<'_> {
             if self.may_end(phase) {
                 return Ok(());
             }
-            let takes_tasks = phase == Phase::Working && self.holdings.rests_until <= Instant::now();
-            let free = if takes_tasks { self.free() } else { Free { slots: 0, room: Room::default() } };
+            let free = if self.takes_tasks() { self.free() } else { Free { slots: 0, room: Room::default() } };
             tokio::select! {
                 biased;
                 _ = tick.tick() => self.tick(),
@@ -117,6 +117,10 @@ impl Working<'_> {
                 }
             }
         }
+    }
+
+    fn takes_tasks(&self) -> bool {
+        *self.phase.borrow() == Phase::Working && self.holdings.rests_until <= Instant::now()
     }
 
     fn may_end(&self, phase: Phase) -> bool {
@@ -431,8 +435,27 @@ impl Working<'_> {
     fn report(&mut self, ended: Result<TaskResult, JoinError>) {
         let Some(holding) = self.holdings.finish(ended) else { return };
         let stream = holding.coordinator.and_then(|epoch| self.links.get_mut(&epoch)?.open());
-        if let (Some(stream), Some(result)) = (stream, &holding.result) {
-            stream.say(Said::Result(result.clone()));
+        let (Some(stream), Some(result)) = (stream, &holding.result) else { return };
+        stream.say(Said::Result(result.clone()));
+        // What has failed here is better tried again by any worker.
+        if let (Some(Outcome::Success(_)), Some(lease)) = (&result.outcome, result.lease) {
+            self.claim_after(lease);
         }
+    }
+
+    /// Asks for the next task in the same trip. With several coordinators or lanes, only tickets say whose turn it is.
+    fn claim_after(&mut self, result: Lease) {
+        if !self.takes_tasks() || self.links.len() > 1 {
+            return;
+        }
+        let free = self.free();
+        let Some(stream) = self.links.values_mut().find_map(Link::open) else { return };
+        let [lane] = &stream.lanes.lanes[..] else { return };
+        if free.fits(lane.reserves.unwrap_or_default()) == 0 {
+            return;
+        }
+        let claim = self.turns.own_ticket(lane.clone());
+        stream.say(Said::Turn(Turn { lane: claim.lane.clone(), ticket: Some(claim.ticket), after: Some(result) }));
+        stream.claims.push_back((Instant::now(), claim));
     }
 }

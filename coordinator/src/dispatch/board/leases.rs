@@ -6,7 +6,7 @@ use droveway_proto::v1::coordinator_message::Kind as ToWorker;
 use droveway_proto::v1::{Grant, Heartbeat, Held, Lease, Task, TaskResult, Ticket, Turn, worker_message};
 use droveway_workflow::machine::{Attempt, Outcome};
 
-use super::state::{Action, Board, Entry, Number, Phase, State};
+use super::state::{Action, Board, Entry, Number, Phase, StandingClaim, State};
 use crate::access::TaskSecrets;
 use crate::convert::to_outcome;
 use crate::dispatch::gates::{Key, Party};
@@ -34,7 +34,11 @@ impl Board {
                 let number = self.redeem(id, ticket, now);
                 self.answer_claim(id, ticket, number, now);
             }
-            worker_message::Kind::Turn(Turn { lane, ticket }) => {
+            worker_message::Kind::Turn(Turn { lane, ticket, after: Some(after) }) => {
+                let claim = StandingClaim { worker: id.clone(), lane, ticket: ticket.unwrap_or_default(), after };
+                self.claim_after_a_result(claim, now);
+            }
+            worker_message::Kind::Turn(Turn { lane, ticket, after: None }) => {
                 let number = self.take_turn(id, &lane, now);
                 self.answer_claim(id, ticket.unwrap_or_default(), number, now);
             }
@@ -56,7 +60,7 @@ impl Board {
         }
     }
 
-    fn answer_claim(&mut self, id: &WorkerId, ticket: Ticket, number: Option<Number>, now: Now) {
+    pub(super) fn answer_claim(&mut self, id: &WorkerId, ticket: Ticket, number: Option<Number>, now: Now) {
         let Some(number) = number else { return self.refuse_claim(id, ticket) };
         let entry = self.entry(number);
         // Where a second holder would break a promise, a restart must know of the first.

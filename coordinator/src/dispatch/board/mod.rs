@@ -3,6 +3,7 @@
 //! A task passes its concurrency key, then its rate limit, then waits in its lane (`queueing`) for its namespace's turn
 //! (`sharing`); then a worker holds it until its result is on disk (`leases`).
 
+mod following;
 mod leases;
 mod offers;
 mod queueing;

@@ -141,8 +141,9 @@ impl Board {
     }
 
     pub(super) fn publish(&mut self, name: &str, now: Now) {
+        let claims_due = self.claims_due_in(name);
         let Some(lane) = self.lanes.get_mut(name).filter(|_| !self.is_fenced) else { return };
-        for _ in 0..lane.tickets_lacking(&self.accounts) {
+        for _ in claims_due..lane.tickets_lacking(&self.accounts) {
             self.last_number += 1;
             lane.note_ticket(self.last_number, now);
             let ticket = Ticket { epoch: self.epoch, number: self.last_number };

@@ -91,6 +91,14 @@ pub enum Action {
     },
 }
 
+/// A claim that came with a result and has found no task. It waits for that result's commit, or for the next tick.
+pub(super) struct StandingClaim {
+    pub worker: WorkerId,
+    pub lane: String,
+    pub ticket: Ticket,
+    pub after: Lease,
+}
+
 pub(super) struct Entry {
     pub job: Job,
     pub shape: Shape,
@@ -233,6 +241,8 @@ pub struct Board {
     /// By queue.
     pub(super) shares: HashMap<String, Shares<Namespace>>,
     pub(super) workers: Roster,
+    /// Oldest first.
+    pub(super) standing_claims: Vec<StandingClaim>,
     pub offers_taken: u64,
     pub(super) actions: VecDeque<Action>,
 }
@@ -271,6 +281,7 @@ impl Board {
 
     pub fn tick(&mut self, now: Now) {
         let since_last = now - std::mem::replace(&mut self.last_tick, now);
+        self.answer_standing_claims(|_| true, now);
         if self.is_fenced {
             return;
         }
@@ -351,7 +362,7 @@ impl Board {
     /// Whatever was leased to this worker and is not among what it holds is lost.
     pub fn connect(&mut self, id: &WorkerId, hello: Hello, now: Now) {
         let held: HashSet<Lease> = hello.held.iter().filter_map(|held| held.lease).collect();
-        self.workers.0.remove(id);
+        self.forget_worker(id);
         // A hello that was held up, as at a frozen peer, knows nothing of what a later stream has brought.
         self.lose(now, |entry, lease| {
             entry.is_leased_to(id) && !held.contains(lease) && entry.hello_sent_at_ms <= hello.sent_at_ms
@@ -372,8 +383,14 @@ impl Board {
 
     /// Its leases last until they expire, as it may only have lost its connection.
     pub fn disconnect(&mut self, id: &WorkerId, now: Now) {
-        self.workers.0.remove(id);
+        self.forget_worker(id);
         self.resize_lanes(now);
+    }
+
+    /// Its claims end with its stream.
+    fn forget_worker(&mut self, id: &WorkerId) {
+        self.workers.0.remove(id);
+        self.standing_claims.retain(|claim| claim.worker != *id);
     }
 
     /// Returns the workers with this id or name.

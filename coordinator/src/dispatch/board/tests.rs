@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use droveway_proto::v1;
+use droveway_proto::v1::coordinator_message::Kind as Heard;
+use droveway_proto::v1::worker_message::Kind as Said;
 use droveway_workflow::Data;
 use droveway_workflow::machine::{Effect, Event, Run, Start};
 
@@ -116,4 +118,49 @@ fn a_lost_task_keeps_its_place_under_its_key_until_the_loss_is_on_disk() {
 
     board.recorded(held, 2);
     assert_eq!(backlog(&board), 1);
+}
+
+#[test]
+fn a_claim_that_comes_with_a_result_gets_the_task_that_follows_or_is_refused_with_that_commit() {
+    let namespace = Namespace::stored("a");
+    let job = |run: u64| first_job(&namespace, &format!("{run:011}-aaaaaa").parse().unwrap(), "nodes: {a: {echo: 1}}");
+    let lease = Duration::from_secs(30);
+    let mut board = Board::new(Leasing { epoch: 1, is_alone: true, lease, longest_lease: None });
+    let worker = "worker.token".into();
+    let hello = v1::Hello { protocol: droveway_proto::WORKER_PROTOCOL, slots: 1, ..v1::Hello::default() };
+    board.connect(&worker, hello, 0);
+    board.load_namespace(&namespace, Tenure { epoch: 1, ..Tenure::default() });
+    board.open_namespace(&namespace, 0);
+    board.add(job(1), 0);
+    let claim = |board: &mut Board, after: Option<v1::Lease>| {
+        if after.is_some() {
+            board.receive(&worker, Said::Result(v1::TaskResult { lease: after, ..Default::default() }), 0);
+        }
+        board.receive(&worker, Said::Turn(v1::Turn { lane: "default".to_owned(), ticket: None, after }), 0);
+    };
+    let answers = |board: &mut Board| -> Vec<Option<v1::Lease>> {
+        let answer = |action| match action {
+            Action::Send { message: Heard::Grant(grant), .. } => Some(grant.task.and_then(|task| task.held?.lease)),
+            _ => None,
+        };
+        std::iter::from_fn(|| board.next_action()).filter_map(answer).collect()
+    };
+    claim(&mut board, None);
+    let [Some(first)] = answers(&mut board)[..] else { panic!() };
+
+    claim(&mut board, Some(first));
+    board.recorded(first, 0);
+    board.add(job(2), 0);
+    assert!(
+        !std::iter::from_fn(|| board.next_action())
+            .any(|action| { matches!(action, Action::Publish { .. } | Action::Send { message: Heard::Grant(_), .. }) })
+    );
+    board.answer_the_claim_after(first, 0);
+    let [Some(second)] = answers(&mut board)[..] else { panic!() };
+
+    claim(&mut board, Some(second));
+    board.recorded(second, 0);
+    board.answer_the_claim_after(second, 0);
+    board.add(job(3), 0);
+    assert_eq!(answers(&mut board), [None]);
 }

@@ -211,6 +211,9 @@ impl<W: World> Driver<W> {
         } else if let Some(own) = changes.iter().rfind(|change| change.path.is_empty()) {
             commit.mark_stopping(&self.id, &mut self.summary, own);
         }
+        if let Some(Command::Recorded(lease)) = commands.first() {
+            commands.push(Command::Followed(*lease));
+        }
         if has_ended {
             commands.push(Command::EndRun);
         }
