@@ -139,7 +139,7 @@ pub fn to_record(change: Change) -> Record {
     }
 }
 
-pub fn to_passed_mount(Mount { name, artifacts, within }: &Mount) -> PassedMount {
+pub fn to_passed_mount(Mount { name, artifacts, within, .. }: &Mount) -> PassedMount {
     PassedMount {
         name: name.clone(),
         artifacts: artifacts.as_deref().cloned().unwrap_or_default(),
@@ -148,7 +148,7 @@ pub fn to_passed_mount(Mount { name, artifacts, within }: &Mount) -> PassedMount
 }
 
 fn to_mount(PassedMount { name, artifacts, within }: PassedMount) -> Mount {
-    Mount { name, artifacts: (!artifacts.is_empty()).then(|| Arc::new(artifacts)), within }
+    Mount { name, artifacts: (!artifacts.is_empty()).then(|| Arc::new(artifacts)), within, list: None }
 }
 
 pub fn to_start(id: &RunId, header: Header) -> Start {

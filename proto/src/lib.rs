@@ -40,7 +40,7 @@ pub use digest::{Hasher, digest_of, is_digest};
 
 /// It grows whenever a worker of an earlier release would run a task otherwise than the coordinator means it.
 #[doc(hidden)]
-pub const WORKER_PROTOCOL: u32 = 3;
+pub const WORKER_PROTOCOL: u32 = 4;
 
 /// The encoded `FileDescriptorSet` of the API.
 #[doc(hidden)]

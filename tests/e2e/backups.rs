@@ -9,10 +9,11 @@ use serde_json::json;
 
 use crate::{block_on, installed};
 
-/// Above the size of one part of an upload to S3.
+/// Above the size of one part of an upload to S3. The archive rewrites the link, so the worker does not keep /out, and
+/// `check` must fetch it.
 const HALF_DONE: &str = r#"
 nodes:
-  make: {shell: "head -c 20000000 /dev/urandom | tee /out/noise | sha256sum; seq 50000 >&2", capture: text}
+  make: {shell: "head -c 20000000 /dev/urandom | tee /out/noise | sha256sum; seq 50000 >&2; ln -s /out/noise /out/link", capture: text}
   gate: {needs: make, approval: {payload: 1}}
   check: {needs: [make, gate], shell: "sha256sum < /in/make/noise", capture: text}
 "#;

@@ -83,3 +83,53 @@ finally:
     place.cli(&["artifacts", run["id"].as_str().unwrap(), "--to", "saved"]).exits(0, &["has failed"]);
     assert_eq!(place.read("saved/test/report.txt"), "red\n");
 }
+
+#[test]
+fn large_artifacts_are_the_same_on_the_worker_that_made_them_as_on_another() {
+    let mut cluster = Cluster::start(1, &[]);
+    cluster.add_worker(&["--queue", "other"]);
+    let workflow = |oddity: &str| {
+        let make = format!(
+            "cd /out; seq 300000 > large; mkdir -m 500 closed; touch -d @1500000000 old; chmod 40 old
+            ln -s large link; {oddity}; chmod 700 .; stat -c %i large"
+        );
+        let look = "cd /in/make; stat -c %i large; stat -c '%a %u' .; stat -c '%N %F %a %u %y' *; sha256sum link";
+        let nodes = json!({
+            "make": {"shell": make},
+            "here": {"needs": "make", "shell": format!("{look}; ln -s /in /out/all; ln -s /in/make /out/one")},
+            "there": {"needs": "make", "shell": look, "queue": "other"},
+            "last": {"needs": "here", "shell": "cd /in/here; cat all/make/large one/large | wc -l"},
+        });
+        json!({"defaults": {"capture": "lines"}, "nodes": nodes}).to_string()
+    };
+    for (oddity, is_kept) in [("true", true), ("chmod u+s large", false), ("mkfifo pipe", false)] {
+        let outputs = outputs(&cluster.run(&workflow(oddity), &[]).ok().json());
+        let [made, here, there] = ["make", "here", "there"].map(|node| outputs[node].as_array().unwrap());
+        assert_eq!(here[1..], there[1..], "{oddity}");
+        assert!(!is_kept || made[0] == here[0], "the worker has fetched what it made");
+        assert_eq!(outputs["last"], json!(["600000"]));
+    }
+}
+
+#[test]
+fn the_tasks_of_a_mapped_graph_see_all_that_a_large_map_has_left() {
+    let cluster = Cluster::start(1, &[]);
+    let workflow = r#"
+defaults: {capture: text}
+nodes:
+  make: {map: "${{ range(360) }}", shell: "echo $N > /out/n", env: {N: "${{ item }}"}, cache: {ttl: 1h, files: []}}
+  use:
+    needs: make
+    map: [7, 359]
+    with: {n: "${{ item }}"}
+    graph:
+      nodes:
+        one: {shell: "cp /in/make/$N/n /out; ls /in/make | wc -l", env: {N: "${{ inputs.n }}"}, cache: {ttl: 1h, files: []}}
+        two: {needs: one, shell: "echo $(ls /in) $(cat /in/one/n /in/make/1/n) $(grep -c ' /in/make ' /proc/mounts)"}
+        part: {files: {all: make, first: make/0}, shell: "echo $(ls /in) $(cat /in/all/2/n /in/first/n)"}
+      outputs: {all: ["${{ nodes.one.output }}", "${{ nodes.two.output }}", "${{ nodes.part.output }}"]}
+"#;
+    // All tasks share one mount of it.
+    let seen = |n| json!({"all": ["360", format!("make one {n} 1 1"), "all first 2 0"]});
+    assert_eq!(outputs(&cluster.run(workflow, &[]).ok().json())["use"], json!([seen(7), seen(359)]));
+}

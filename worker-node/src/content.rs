@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use droveway_proto::Client;
 use droveway_proto::subjects::is_name;
-use droveway_proto::v1::{Limits, SourceSelection, Value, value};
+use droveway_proto::v1::{Blob, Limits, SourceSelection, Value, value};
 use droveway_sandbox::files::{remove_tree, unpack_bundle_for};
 use droveway_sandbox::{Bind, IdMap, Owner};
 use droveway_workflow::task::InputFiles;
 use droveway_workflow::{Failure, Selection, code};
-use futures_util::future::OptionFuture;
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -25,11 +25,17 @@ const CACHE_BYTES: u64 = 10 << 30;
 /// What the smallest archive is taken to cost, which also bounds their number.
 const ENTRY_BYTES_MIN: u64 = 256 << 10;
 const FETCHES_AT_ONCE: usize = 8;
+/// A smaller archive costs little to fetch again, and fewer links than a mount.
+const LARGE_BYTES: u64 = 1 << 20;
+/// Beneath one /in. Further folders are shown through links.
+const MOUNTS_MAX: usize = 32;
 
 /// A folder that is removed when the cache and the last task have let go of it.
 pub struct Folder {
     pub path: PathBuf,
     bytes: u64,
+    /// What is to be mounted over the empty folders of these names in it.
+    beneath: Vec<(String, Arc<Folder>)>,
 }
 
 impl Drop for Folder {
@@ -54,6 +60,9 @@ pub struct Mounts {
 impl Mounts {
     pub fn add(&mut self, target: &str, folder: Arc<Folder>) {
         self.binds.push(Bind { source: folder.path.clone(), target: target.into() });
+        for (name, inner) in &folder.beneath {
+            self.add(&format!("{target}/{name}"), Arc::clone(inner));
+        }
         self.held.push(folder);
     }
 }
@@ -124,8 +133,25 @@ impl OwnedContent<'_> {
         name: &str,
         make: impl Future<Output = Result<Arc<Folder>, Failure>>,
     ) -> Result<Arc<Folder>, Failure> {
+        self.content.archives.get_or_insert_async(&self.key(name), make).await
+    }
+
+    fn key(&self, name: &str) -> String {
         let Owner { uid, gid } = self.owner;
-        self.content.archives.get_or_insert_async(&format!("{uid}:{gid} {name}"), make).await
+        format!("{uid}:{gid} {name}")
+    }
+
+    /// Keeps the files of an archive that was made here, which `move_to` moves. If that fails, they are fetched like any.
+    pub fn keep(&self, archive: &Blob, move_to: impl FnOnce(&Path) -> io::Result<()>) {
+        let key = self.key(&archive.digest);
+        if archive.size < LARGE_BYTES || self.content.archives.contains_key(&key) {
+            return;
+        }
+        let folder = self.unmade_folder(archive.size);
+        match move_to(&folder.path) {
+            Ok(()) => self.content.archives.insert(key, Arc::new(folder)),
+            Err(cause) => tracing::debug!(%cause, "cannot keep a task's artifacts"),
+        }
     }
 
     /// `what` names the archive if it is unsound or unpacks to more than `limit` bytes.
@@ -168,67 +194,101 @@ impl OwnedContent<'_> {
 
     /// A task's `/in`. A list that is large enough to have a digest is laid out once for all the tasks that share it.
     pub async fn input_files(&self, list: &Value, limits: &Limits) -> Result<Inputs, Failure> {
-        let read = async {
-            let json = self.client.json_text(Some(list)).await.map_err(of_transfer)?;
-            serde_json::from_str::<Vec<InputFiles>>(&json)
-                .map_err(|cause| Failure::new(code::START, format!("the list of input files is unsound: {cause}")))
-        };
         if let Some(value::Form::Blob(blob)) = &list.form {
-            // Anyone can upload the same bytes as an archive, and must not get these files for it.
-            let lay_out = async { self.lay_out(read.await?, limits).await };
-            return self.cached(&format!("list {}", blob.digest), lay_out).await.map(Inputs::Folder);
+            return self.stored_list(blob.clone(), MOUNTS_MAX, limits).await.map(Inputs::Folder);
         }
-        let files = read.await?;
-        if files.iter().all(|files| files.archive.is_none() && is_name(&files.path)) {
+        let files = self.read_list(list).await?;
+        if files.iter().all(|files| files.archive.is_none() && files.list.is_none() && is_name(&files.path)) {
             return Ok(Inputs::EmptyFolders(files.into_iter().map(|files| files.path).collect()));
         }
-        self.lay_out(files, limits).await.map(Inputs::Folder)
+        self.lay_out(files, MOUNTS_MAX, limits).await.map(Inputs::Folder)
     }
 
-    /// Makes hard links to the cached archives. Tasks get the result read-only.
-    async fn lay_out(&self, files: Vec<InputFiles>, limits: &Limits) -> Result<Arc<Folder>, Failure> {
-        let fetch = |files: InputFiles| async move {
-            let archive = files
-                .archive
-                .as_ref()
-                .map(|digest| self.archive(digest, "an archive of input files", limits.artifact_bytes));
-            OptionFuture::from(archive).await.transpose().map(|archive| (files.clone(), archive))
+    async fn read_list(&self, list: &Value) -> Result<Vec<InputFiles>, Failure> {
+        let json = self.client.json_text(Some(list)).await.map_err(of_transfer)?;
+        serde_json::from_str(&json)
+            .map_err(|cause| Failure::new(code::START, format!("the list of input files is unsound: {cause}")))
+    }
+
+    /// Boxed, since a list may name another.
+    fn stored_list<'a>(
+        &'a self,
+        list: Blob,
+        mounts_max: usize,
+        limits: &'a Limits,
+    ) -> BoxFuture<'a, Result<Arc<Folder>, Failure>> {
+        // Anyone can upload the same bytes as an archive, and must not get these files for it.
+        let name = format!("list {} {mounts_max}", list.digest);
+        let lay_out = async move { self.lay_out(self.read_list(&list.into()).await?, mounts_max, limits).await };
+        Box::pin(async move { self.cached(&name, lay_out).await })
+    }
+
+    async fn fetch(&self, files: InputFiles, limits: &Limits) -> Result<(InputFiles, Option<Arc<Folder>>), Failure> {
+        let folder = match (&files.list, &files.archive) {
+            (Some(list), _) => {
+                Some(self.stored_list(Blob { digest: list.digest.clone(), size: list.size }, 0, limits).await?)
+            }
+            (None, Some(digest)) => {
+                Some(self.archive(digest, "an archive of input files", limits.artifact_bytes).await?)
+            }
+            (None, None) => None,
         };
-        let fetched: Vec<_> = stream::iter(files).map(fetch).buffered(FETCHES_AT_ONCE).try_collect().await?;
-        let staged = self.new_folder(
-            fetched.iter().filter_map(|(_, archive)| archive.as_ref()).map(|archive| archive.bytes).sum(),
-        )?;
+        Ok((files, folder))
+    }
+
+    /// Shows the cached folders through hard links, or through mounts if they are large. Tasks get the result read-only.
+    async fn lay_out(
+        &self,
+        files: Vec<InputFiles>,
+        mounts_max: usize,
+        limits: &Limits,
+    ) -> Result<Arc<Folder>, Failure> {
+        let fetching = stream::iter(files).map(|files| self.fetch(files, limits));
+        let fetched: Vec<_> = fetching.buffered(FETCHES_AT_ONCE).try_collect().await?;
+        let bytes = fetched.iter().filter_map(|(_, folder)| folder.as_ref()).map(|folder| folder.bytes).sum();
+        let mut staged = self.new_folder(bytes)?;
         let owner = self.owner;
         off_runtime(move || {
-            for (InputFiles { path, within, .. }, archive) in fetched {
-                let mut target = staged.path.clone();
-                for name in path.split('/').filter(|name| !matches!(*name, "" | "." | "..")) {
-                    make_folder(&target, owner).map_err(of_disk)?;
-                    target.push(name);
+            for (files, folder) in fetched {
+                let is_whole = files.within.is_empty() && is_name(&files.path);
+                let is_worth_a_mount = |folder: &Folder| files.list.is_some() || folder.bytes >= LARGE_BYTES;
+                match folder {
+                    Some(folder) if is_whole && is_worth_a_mount(&folder) && staged.beneath.len() < mounts_max => {
+                        link_into(&staged.path, &files, None, owner)?;
+                        staged.beneath.push((files.path, folder));
+                    }
+                    folder => link_into(&staged.path, &files, folder.as_deref(), owner)?,
                 }
-                let Some(archive) = archive else {
-                    make_folder(&target, owner).map_err(of_disk)?;
-                    continue;
-                };
-                let source =
-                    archive.path.join(&within).canonicalize().ok().filter(|source| source.starts_with(&archive.path));
-                let source = source.ok_or_else(|| {
-                    Failure::new(
-                        code::START,
-                        format!("`files`: /in/{path} is to be {within:?} from a need's /out, which lacks it"),
-                    )
-                })?;
-                View::of(&source, None, owner).show_at(&target).map_err(of_disk)?;
             }
             Ok(Arc::new(staged))
         })
         .await
     }
 
+    fn unmade_folder(&self, bytes: u64) -> Folder {
+        Folder { path: self.content.folder.join(format!("{:016x}", fastrand::u64(..))), bytes, beneath: Vec::new() }
+    }
+
     fn new_folder(&self, bytes: u64) -> Result<Folder, Failure> {
-        let folder = Folder { path: self.content.folder.join(format!("{:016x}", fastrand::u64(..))), bytes };
+        let folder = self.unmade_folder(bytes);
         make_folder(&folder.path, self.owner).map(|()| folder).map_err(of_disk)
     }
+}
+
+/// Shows its part of `folder` at an entry's path in `root`. With no folder, an empty one appears.
+fn link_into(root: &Path, files: &InputFiles, folder: Option<&Folder>, owner: Owner) -> Result<(), Failure> {
+    let InputFiles { path, within, .. } = files;
+    let mut target = root.to_owned();
+    for name in path.split('/').filter(|name| !matches!(*name, "" | "." | "..")) {
+        make_folder(&target, owner).map_err(of_disk)?;
+        target.push(name);
+    }
+    let Some(folder) = folder else { return make_folder(&target, owner).map_err(of_disk) };
+    let source = folder.path.join(within).canonicalize().ok().filter(|source| source.starts_with(&folder.path));
+    let source = source.ok_or_else(|| {
+        Failure::new(code::START, format!("`files`: /in/{path} is to be {within:?} from a need's /out, which lacks it"))
+    })?;
+    View::of(&source, None, owner).show_at(&target).map_err(of_disk)
 }
 
 pub async fn download(client: &Client, digest: &str, file: &File) -> Result<(), Failure> {

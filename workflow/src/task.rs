@@ -238,13 +238,23 @@ pub enum Capture {
 }
 
 /// An archive in the blob store, to appear at `/in/<path>`. With no archive, an empty folder appears.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InputFiles {
     pub path: String,
     pub archive: Option<String>,
     /// The file or folder of the archive that appears; empty for all of it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub within: String,
+    /// In place of an archive: further entries, whose paths lie under this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub list: Option<StoredList>,
+}
+
+/// A long list of [`InputFiles`] in the blob store, which many tasks share. It names no other list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredList {
+    pub digest: String,
+    pub size: u64,
 }
 
 /// What is not set here takes the coordinator's default.

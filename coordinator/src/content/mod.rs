@@ -3,6 +3,7 @@
 pub mod archive_files;
 pub mod archives;
 pub mod blobs;
+pub mod file_lists;
 pub mod live_logs;
 pub mod stored;
 pub mod workflows;

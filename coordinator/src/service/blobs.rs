@@ -1,12 +1,10 @@
 //! Uploads and downloads. A worker has no namespace but that of the lease it names, and reads only what its task names.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use droveway_proto::v1::{Lease, UploadRequest, Value};
 use droveway_workflow::machine::Plan;
-use droveway_workflow::task::InputFiles;
 use droveway_workflow::{Data, Form, Node};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::value::RawValue;
@@ -14,6 +12,7 @@ use serde_json::value::RawValue;
 use super::context::Service;
 use super::streams::{Items, while_valid};
 use crate::access::{Caller, Right};
+use crate::content::file_lists::ListedFiles;
 use crate::content::workflows::Compiled;
 use crate::convert::to_data;
 use crate::namespace::Namespace;
@@ -38,11 +37,6 @@ struct Access {
     task: Option<LeasedTask>,
 }
 
-fn archives_in(list: &[u8]) -> Arc<HashSet<String>> {
-    let files: Vec<InputFiles> = serde_json::from_slice(list).unwrap_or_default();
-    Arc::new(files.into_iter().filter_map(|files| files.archive).collect())
-}
-
 impl Service {
     /// `right` is what a caller with no lease needs.
     fn access(&self, caller: &Caller, lease: Option<Lease>, right: Right) -> Result<Access> {
@@ -61,27 +55,41 @@ impl Service {
         })
     }
 
-    async fn input_archives(&self, LeasedTask { workflow, plan, .. }: &LeasedTask) -> Result<Arc<HashSet<String>>> {
-        match plan.files.as_ref().map(Data::form) {
-            None => Ok(Arc::default()),
-            Some(Form::Inline(list)) => Ok(archives_in(list.as_bytes())),
-            Some(Form::Stored { digest, size }) => {
+    async fn read_list(&self, namespace: &Namespace, list: &Data) -> Result<Arc<ListedFiles>> {
+        match list.form() {
+            Form::Inline(list) => Ok(ListedFiles::read(list.as_bytes()).into()),
+            Form::Stored { digest, size } => {
                 let read = async {
-                    let blobs = self.shared.blobs.of(&workflow.namespace);
-                    let list = blobs.read_named(digest, "the list of input files", *size).await?;
-                    Ok(tokio::task::spawn_blocking(move || archives_in(&list)).await?)
+                    let list =
+                        self.shared.blobs.of(namespace).read_named(digest, "the list of input files", *size).await?;
+                    Ok(tokio::task::spawn_blocking(move || Arc::new(ListedFiles::read(&list))).await?)
                 };
                 self.listed_archives.get_or_insert_async(&**digest, read).await
             }
         }
     }
 
+    async fn is_among_its_files(&self, LeasedTask { workflow, plan, .. }: &LeasedTask, digest: &str) -> Result<bool> {
+        let mut unread: Vec<Data> = plan.files.iter().cloned().collect();
+        while let Some(list) = unread.pop() {
+            if list.identity() == digest {
+                return Ok(true);
+            }
+            let listed = self.read_list(&workflow.namespace, &list).await?;
+            if listed.archives.contains(digest) {
+                return Ok(true);
+            }
+            unread.extend(listed.lists.iter().cloned());
+        }
+        Ok(false)
+    }
+
     async fn names(&self, task: &LeasedTask, digest: &str) -> Result<bool> {
         let LeasedTask { workflow, plan, node, run, .. } = task;
-        let values = [&plan.task, &plan.input].into_iter().chain(&plan.files).map(Data::identity);
+        let values = [&plan.task, &plan.input].into_iter().map(Data::identity);
         let content = workflow.content_of(node, plan);
         if values.chain(content.into_iter().flatten()).any(|named| named == digest)
-            || self.input_archives(task).await?.contains(digest)
+            || self.is_among_its_files(task, digest).await?
         {
             return Ok(true);
         }

@@ -1,6 +1,5 @@
 //! The service itself, and the checks that most of its methods begin with.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_nats::connection::State;
@@ -11,6 +10,7 @@ use super::viewed::Viewed;
 use crate::Result;
 use crate::access::{Caller, Credentials, Right, Tokens};
 use crate::cluster::Cluster;
+use crate::content::file_lists::ListedFiles;
 use crate::maintenance::Backups;
 use crate::run_id::RunId;
 use crate::runs::{Runs, Shared};
@@ -38,7 +38,7 @@ pub struct Service {
     pub(super) nats: Option<async_nats::Client>,
     pub(super) welcome: Welcome,
     /// The archives in stored lists of input files, by the list's digest. A task may fetch thousands from one list.
-    pub(super) listed_archives: Cache<String, Arc<HashSet<String>>>,
+    pub(super) listed_archives: Cache<String, Arc<ListedFiles>>,
     pub(super) viewed: Viewed,
 }
 

@@ -37,7 +37,12 @@ impl Client {
             io::copy(&mut io::BufReader::with_capacity(CHUNK_BYTES, &mut file), &mut hasher).map(|_| hasher.finish())
         };
         let blob = tokio::task::spawn_blocking(hash).await.map_err(io::Error::from)??;
-        self.upload(&blob, || tokio::fs::File::open(path)).await.map(|()| blob)
+        self.upload_hashed_file(path, &blob).await.map(|()| blob)
+    }
+
+    /// For a file whose digest and size are known, as from a [`Hasher`] that it was written through.
+    pub async fn upload_hashed_file(&self, path: &Path, blob: &Blob) -> Result<()> {
+        self.upload(blob, || tokio::fs::File::open(path)).await
     }
 
     async fn upload<R, F>(&self, blob: &Blob, open: impl Fn() -> F) -> Result<()>

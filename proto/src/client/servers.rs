@@ -74,6 +74,7 @@ fn channel_to(address: &str, tls: &ClientTlsConfig, has_others: bool) -> Result<
         .keep_alive_while_idle(!has_others)
         .initial_stream_window_size(1 << 20)
         .initial_connection_window_size(16 << 20)
+        .max_frame_size(512 << 10)
         .connect_lazy())
 }
 

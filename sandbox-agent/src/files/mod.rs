@@ -50,7 +50,13 @@ fn open_with(parent: impl AsFd, name: &OsStr, flags: OFlags, needed: Mode) -> io
         // Through the descriptor: by now the name could be a link, which chmod would follow.
         rustix::fs::chmod(format!("/proc/self/fd/{}", entry.as_raw_fd()), mode | needed)?;
     }
-    Ok(rustix::fs::openat(parent, name, flags | OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?)
+    open_readable(parent, name, flags)
+}
+
+/// For one whose mode is known to let its owner read it.
+fn open_readable(parent: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(parent, name, flags, Mode::empty())?)
 }
 
 /// The regular files directly in a folder, opened one at a time. Names that are not UTF-8 are left out.

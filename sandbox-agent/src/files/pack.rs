@@ -11,9 +11,9 @@ use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat};
 use tar::{EntryType, Header};
 
 use super::links::{destination, link_stays_inside, relative_target};
-use super::{DEPTH_MAX, names_in, open_to_read};
+use super::{DEPTH_MAX, names_in, open_readable, open_to_read};
 use crate::error::Context;
-use crate::{Bind, Error, Result};
+use crate::{Bind, Error, IdMap, Owner, Result};
 
 /// 1980-01-02: the same files make the same layer, and ZIP cannot store an earlier date.
 const FIXED_MTIME: u64 = 315_619_200;
@@ -21,6 +21,8 @@ const FIXED_MTIME: u64 = 315_619_200;
 pub(super) const ENTRY_BYTES: u64 = 512;
 pub(super) const KEPT_MODE: u32 = 0o1777;
 const SET_ID: u32 = 0o6000;
+/// A file may hold so much more of the disk than its size, and still stand for its copy.
+const SLACK_BYTES: i64 = 1 << 20;
 
 /// Where the files of a bundle come from.
 #[derive(Default)]
@@ -29,7 +31,7 @@ pub struct Origin {
     pub root: PathBuf,
     /// The folder's path in the archive.
     pub name: PathBuf,
-    /// A link into one of these is packed as what it leads to.
+    /// A link into one of these is packed as what it leads to. One that lies within another comes after it.
     pub mounts: Vec<Bind>,
 }
 
@@ -71,6 +73,10 @@ pub struct Packer<W: Write> {
     linked: HashMap<(u64, u64), PathBuf>,
     is_behind_a_link: bool,
     omissions: Vec<Omission>,
+    /// Of the first entry, on the host.
+    owner: Option<Owner>,
+    /// The tree has something that the archive has otherwise, or not at all.
+    has_more_than_the_archive: bool,
 }
 
 impl<W: Write> Packer<W> {
@@ -85,6 +91,8 @@ impl<W: Write> Packer<W> {
             linked: HashMap::new(),
             is_behind_a_link: false,
             omissions: Vec::new(),
+            owner: None,
+            has_more_than_the_archive: false,
         }
     }
 
@@ -109,6 +117,21 @@ impl<W: Write> Packer<W> {
         }
     }
 
+    /// After [`Packer::add_tree`]: the owner in a container for whom unpacking the archive would give that very tree.
+    pub fn owner_if_exact(&self) -> Option<Owner> {
+        let is_exact = !self.has_more_than_the_archive && self.omissions.is_empty();
+        self.owner.filter(|_| is_exact).map(|owner| IdMap::of_this_process().in_container(owner))
+    }
+
+    fn compare_with_the_archive(&mut self, found: &Stat, opened: Option<&OwnedFd>) {
+        let owner = Owner { uid: found.st_uid, gid: found.st_gid };
+        let has_attributes = |opened| rustix::fs::flistxattr(opened, &mut [0_u8; 1]) != Ok(0);
+        self.has_more_than_the_archive |= *self.owner.get_or_insert(owner) != owner
+            || found.st_mode & SET_ID != 0
+            || found.st_blocks.saturating_mul(512) > found.st_size.saturating_add(SLACK_BYTES)
+            || opened.is_some_and(has_attributes);
+    }
+
     pub fn finish(self) -> Result<Vec<Omission>> {
         self.archive.into_inner().and_then(|mut output| output.flush()).doing("write an archive")?;
         Ok(self.omissions)
@@ -125,7 +148,21 @@ impl<W: Write> Packer<W> {
         }
         let mut names = names_in(folder).at("list", prefix)?;
         names.sort();
-        names.iter().try_for_each(|name| self.add_entry(folder, name, &prefix.join(name)))
+        for name in names {
+            let path = prefix.join(&name);
+            match self.mounted_at(&path) {
+                Some(source) => self.add_entry(CWD, source.as_os_str(), &path)?,
+                None => self.add_entry(folder, &name, &path)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// What the task has seen at this path of a mount, if that is another mount.
+    fn mounted_at(&self, path: &Path) -> Option<PathBuf> {
+        let Origin { root, name, mounts } = self.origin.as_ref().filter(|_| self.is_behind_a_link)?;
+        let seen_at = root.join(path.strip_prefix(name).ok()?);
+        mounts.iter().find(|mount| mount.target == seen_at).map(|mount| mount.source.clone())
     }
 
     fn add_entry(&mut self, folder: impl AsFd, name: &OsStr, path: &Path) -> Result<()> {
@@ -133,12 +170,18 @@ impl<W: Write> Packer<W> {
         match FileType::from_raw_mode(found.st_mode) {
             FileType::Directory => {
                 self.add_folder(path, &found)?;
-                self.add_children(&open_to_read(folder, name, OFlags::DIRECTORY).at("open", path)?, path)
+                let opened = open_to_read(folder, name, OFlags::DIRECTORY).at("open", path)?;
+                self.compare_with_the_archive(&found, Some(&opened));
+                self.add_children(&opened, path)
             }
             FileType::RegularFile => {
-                self.add_file(path, open_to_read(folder, name, OFlags::empty()).at("open", path)?.into(), &found)
+                let open = if found.st_mode & 0o400 == 0 { open_to_read } else { open_readable };
+                let opened = open(folder.as_fd(), name, OFlags::empty()).at("open", path)?;
+                self.compare_with_the_archive(&found, Some(&opened));
+                self.add_file(path, opened.into(), &found)
             }
             FileType::Symlink => {
+                self.compare_with_the_archive(&found, None);
                 let target = rustix::fs::readlinkat(folder, name, Vec::new()).at("read", path)?;
                 self.add_link(path, Path::new(OsStr::from_bytes(target.as_bytes())), &found)
             }
@@ -178,6 +221,7 @@ impl<W: Write> Packer<W> {
             && let own = path.strip_prefix(name).unwrap_or(path)
             && !link_stays_inside(own, &target)
         {
+            self.has_more_than_the_archive = true;
             let destination = destination(&root.join(own), &target);
             match destination.strip_prefix(root) {
                 Ok(inside) => target = relative_target(own, inside),
@@ -197,7 +241,7 @@ impl<W: Write> Packer<W> {
         };
         // A folder may hold a link to the one above it, so only the first link leads to folders.
         let found =
-            mounts.iter().find_map(on_this_host).filter(|(source, _)| !self.is_behind_a_link || source.is_file());
+            mounts.iter().rev().find_map(on_this_host).filter(|(source, _)| !self.is_behind_a_link || source.is_file());
         let Some((source, root)) = found else { return self.omit(path, Cause::LinkLeadsOut) };
         let outer = self.origin.replace(Origin { root, name: path.to_owned(), mounts });
         let was_behind_a_link = std::mem::replace(&mut self.is_behind_a_link, true);

@@ -1,12 +1,13 @@
 //! What an attempt leaves in /out, and its warnings.
 
-use std::io::{BufWriter, Seek};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use droveway_proto::Client;
-use droveway_sandbox::Bind;
+use droveway_proto::v1::Blob;
+use droveway_proto::{Client, Hasher};
 use droveway_sandbox::files::{Origin, Packer};
+use droveway_sandbox::{Bind, Owner};
 use droveway_workflow::{Failure, code};
 
 use super::Attempt;
@@ -54,27 +55,54 @@ impl Attempt {
             shared: Arc::clone(&self.shared),
             client: self.client.clone(),
             limit: self.limits.artifact_bytes,
-            mounts: binds.filter(|bind| bind.target == *"/src" || bind.target == *"/in").cloned().collect(),
+            mounts: binds.filter(|bind| bind.target == *"/src" || bind.target.starts_with("/in")).cloned().collect(),
             mask: self.mask(),
             warnings: self.warnings.clone(),
         }
     }
 }
 
+/// The archive of a folder.
+pub struct Uploaded {
+    pub blob: Blob,
+    /// For this owner, the folder is just what unpacking the archive would give.
+    pub owner_if_exact: Option<Owner>,
+}
+
+struct Hashing<W>(W, Hasher);
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|count| self.1.update(&bytes[..*count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 impl Collector {
     /// Returns the digest of the folder's archive, or nothing if it is empty.
     pub async fn upload(self, folder: OwnedFd) -> Result<String, Failure> {
+        Ok(self.upload_unless_empty(folder).await?.map(|uploaded| uploaded.blob.digest).unwrap_or_default())
+    }
+
+    pub async fn upload_unless_empty(self, folder: OwnedFd) -> Result<Option<Uploaded>, Failure> {
         // Beside `.` and `..`.
         if rustix::fs::Dir::read_from(&folder).map_err(|cause| of_disk(cause.into()))?.nth(2).is_none() {
-            return Ok(String::new());
+            return Ok(None);
         }
         let Self { shared, client, limit, mounts, mask, warnings } = self;
         let mut archive = shared.content.scratch_file().map_err(of_disk)?;
         let pack = move || {
-            let output = BufWriter::with_capacity(256 << 10, archive.as_file());
+            let mut hashing = Hashing(archive.as_file(), Hasher::default());
+            let output = BufWriter::with_capacity(256 << 10, &mut hashing);
             let origin = Origin { root: "/out".into(), mounts, ..Origin::default() };
             let mut packer = Packer::bundle(output, "the content of /out", origin, limit);
-            let omissions = packer.add_tree(folder).and_then(|()| packer.finish()).map_err(of_sandbox(code::OUTPUT))?;
+            packer.add_tree(folder).map_err(of_sandbox(code::OUTPUT))?;
+            let owner_if_exact = packer.owner_if_exact();
+            let omissions = packer.finish().map_err(of_sandbox(code::OUTPUT))?;
+            let uploaded = Uploaded { blob: hashing.1.finish(), owner_if_exact };
             omissions.iter().for_each(|omission| warnings.add(format!("/out/{omission}")));
             if !mask.is_empty()
                 && let Some(name) =
@@ -82,9 +110,12 @@ impl Collector {
             {
                 warnings.add(format!("a file in /out holds the secret {name}, which whoever may read the run can see"));
             }
-            Ok(archive)
+            Ok((archive, uploaded))
         };
-        let archive = off_runtime(pack).await?;
-        Ok(client.upload_file(archive.path()).await.map_err(of_transfer)?.digest)
+        let (archive, uploaded) = off_runtime(pack).await?;
+        client.upload_hashed_file(archive.path(), &uploaded.blob).await.map_err(of_transfer)?;
+        // Freeing a large file takes a while.
+        tokio::task::spawn_blocking(move || drop(archive));
+        Ok(Some(uploaded))
     }
 }

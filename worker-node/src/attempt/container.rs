@@ -13,6 +13,7 @@ use droveway_workflow::{Failure, code};
 use rustix::process::Signal;
 
 use super::Attempt;
+use super::artifacts::Uploaded;
 use super::disk::{check_disk_at_the_end, out_of_disk, watch_disk};
 use super::exits::judge;
 use super::variables::{check_no_self_reference, missing_zone_file};
@@ -95,11 +96,20 @@ impl Attempt {
     }
 
     async fn collect_out(&mut self, container: &Container) -> Result<(), Failure> {
-        match container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? {
-            Some(folder) => self.archive = self.collector().upload(folder).await?,
-            None if container.has_changed("/out") => self.warn("/out is no longer a folder, so there are no artifacts"),
-            None => {}
+        let Some(folder) = container.open_folder("/out").map_err(of_sandbox(code::OUTPUT))? else {
+            if container.has_changed("/out") {
+                self.warn("/out is no longer a folder, so there are no artifacts");
+            }
+            return Ok(());
+        };
+        let Some(Uploaded { blob, owner_if_exact }) = self.collector().upload_unless_empty(folder).await? else {
+            return Ok(());
+        };
+        if let Some(owner) = owner_if_exact {
+            let content = self.shared.content.for_owner(&self.client, owner);
+            content.keep(&blob, |target| container.move_folder("/out", target, owner));
         }
+        self.archive = blob.digest;
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! The folders that all containers of an attempt see: /src, /in and volumes.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use droveway_proto::v1::Value;
@@ -10,6 +10,17 @@ use droveway_workflow::Failure;
 use super::{Attempt, lock};
 use crate::content::{Inputs, Mounts};
 use crate::failures::{abandoned, of_disk};
+
+fn without_parents(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for step in path.components() {
+        match step {
+            Component::ParentDir => drop(plain.pop()),
+            step => plain.push(step),
+        }
+    }
+    plain
+}
 
 impl Attempt {
     /// Those of the task's own containers.
@@ -59,7 +70,7 @@ impl Attempt {
 
     /// Where this host has the regular file that a container sees at `path`. No link may lead out of its mount.
     pub(super) async fn host_file(&self, path: &Path) -> Result<Option<PathBuf>, Failure> {
-        let within = |Bind { source, target }: &Bind| {
+        let within = |path: &Path, Bind { source, target }: &Bind| {
             let found = source.join(path.strip_prefix(target).ok()?).canonicalize().ok()?;
             (found.starts_with(source) && found.is_file()).then_some(found)
         };
@@ -67,7 +78,9 @@ impl Attempt {
             Some(mounts) => mounts,
             None => self.unless_stopped(self.mounts_for(Owner::default())).await?,
         };
-        Ok(mounts.binds.iter().find_map(within))
+        let find = |path: &Path| mounts.binds.iter().find_map(|bind| within(path, bind));
+        // A `..` may lead from one mount beneath /in to another.
+        Ok(find(path).or_else(|| find(&without_parents(path))))
     }
 
     pub(super) async fn read_host_file(&self, path: &Path) -> Result<Option<Vec<u8>>, Failure> {

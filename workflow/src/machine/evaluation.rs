@@ -38,6 +38,7 @@ pub(crate) enum Answer {
     Items {
         items: Items,
         shared_files: Option<Data>,
+        shared_mounts: Option<Vec<Mount>>,
         /// The map keeps these while it is open, since each of its items reads them.
         loaded: Loaded,
     },
@@ -107,7 +108,10 @@ impl Evaluated {
         match &mut self.answer {
             Ok(Answer::Task(plan)) => [&mut plan.task, &mut plan.input].into_iter().chain(&mut plan.files).collect(),
             Ok(Answer::Call(call)) => vec![&mut call.inputs],
-            Ok(Answer::Items { shared_files, .. }) => shared_files.iter_mut().collect(),
+            Ok(Answer::Items { shared_files, shared_mounts, .. }) => {
+                let lists = shared_mounts.iter_mut().flatten().filter_map(|mount| mount.list.as_mut());
+                lists.chain(shared_files).collect()
+            }
             Ok(
                 Answer::Output(data)
                 | Answer::State(data)

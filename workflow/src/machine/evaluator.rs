@@ -69,7 +69,24 @@ impl<'a> Evaluator<'a> {
         let is_fixed = node.files.iter().flatten().all(|(_, path)| matches!(path, Template::Constant(_)));
         let shares_files = is_fixed && node.kind.program().is_some();
         let shared_files = shares_files.then(|| self.files(node)).transpose()?;
-        Ok(Answer::Items { items, shared_files, loaded: self.scope.loaded.clone() })
+        let shared_mounts = if is_fixed && node.kind.nested().is_some() { self.listed_mounts(node)? } else { None };
+        Ok(Answer::Items { items, shared_files, shared_mounts, loaded: self.scope.loaded.clone() })
+    }
+
+    /// For a mapped graph, whose tasks each see these beside their own needs. `None` leaves a fault to each item.
+    fn listed_mounts(&self, node: &Node) -> Result<Option<Vec<Mount>>, Failure> {
+        let Ok(mut mounts) = self.mounts(node) else { return Ok(None) };
+        for mount in mounts.iter_mut().filter(|mount| mount.list.is_none()) {
+            let entries = mount.entries();
+            mount.list = match self.serialized(&entries, "the list of input files") {
+                _ if entries.len() == 1 => None,
+                Ok(list) => Some(list),
+                // No task may ever need all of it.
+                Err(_) if self.budget.is_heavy => None,
+                Err(too_large) => return Err(too_large),
+            };
+        }
+        Ok(Some(mounts))
     }
 
     pub fn item(&self, node: &Node) -> Result<Answer, Failure> {
@@ -158,6 +175,9 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn mounts(&self, node: &Node) -> Result<Vec<Mount>, Failure> {
+        if let Some(shared) = &self.scope.shared_mounts {
+            return Ok(shared.to_vec());
+        }
         let offered = Mount::offered(node, self.scope);
         let Some(files) = &node.files else { return Ok(offered) };
         files.iter().map(|(name, path)| Mount::chosen(name, &self.text("files", path)?, &offered)).collect()
@@ -165,7 +185,7 @@ impl<'a> Evaluator<'a> {
 
     fn files(&self, node: &Node) -> Result<Data, Failure> {
         self.serialized(
-            &self.mounts(node)?.iter().flat_map(Mount::archives).collect::<Vec<_>>(),
+            &self.mounts(node)?.iter().flat_map(Mount::input_files).collect::<Vec<_>>(),
             "the list of input files",
         )
     }

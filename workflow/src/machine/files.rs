@@ -6,8 +6,8 @@ use super::Artifacts;
 use super::scope::Scope;
 use crate::definition::Node;
 use crate::parse::suggest;
-use crate::task::InputFiles;
-use crate::{Failure, code};
+use crate::task::{InputFiles, StoredList};
+use crate::{Data, Failure, Form, code};
 
 /// One name under `/in`: the part `within` of some node's artifacts.
 #[derive(Clone)]
@@ -15,6 +15,8 @@ pub struct Mount {
     pub name: String,
     pub artifacts: Option<Arc<Artifacts>>,
     pub within: String,
+    /// Its [`Mount::entries`], where all items of a map are given it.
+    pub list: Option<Data>,
 }
 
 fn joined(first: &str, second: &str) -> String {
@@ -28,6 +30,7 @@ impl Mount {
             name: name.to_owned(),
             artifacts: Some(Arc::new([(String::new(), archive.to_owned())].into())),
             within: name.to_owned(),
+            list: None,
         }
     }
 
@@ -39,6 +42,7 @@ impl Mount {
                 name: id.to_string(),
                 artifacts: record.artifacts_for(node).cloned(),
                 within: String::new(),
+                list: None,
             })
             .collect();
         let passed_down: Vec<Self> =
@@ -59,10 +63,11 @@ impl Mount {
             Failure::expression(format!("`files`: `{first}` is neither a need nor a file of the run ({hint})"))
         })?;
         let within = joined(&source.within, &rest.join("/"));
-        let mount = Self { name: name.to_owned(), artifacts: source.artifacts.clone(), within };
+        let list = source.list.clone().filter(|_| rest.is_empty());
+        let mount = Self { name: name.to_owned(), artifacts: source.artifacts.clone(), within, list };
         // A node or an item that left nothing is an empty folder, and that holds no file.
         let names_a_file = rest.iter().any(|step| step.parse::<u64>().is_err());
-        if names_a_file && mount.archives().iter().all(|files| files.archive.is_none()) {
+        if names_a_file && mount.entries().iter().all(|files| files.archive.is_none()) {
             return Err(Failure::new(
                 code::START,
                 format!("`files`: /in/{name} is to be {path:?}, which was not made"),
@@ -71,12 +76,22 @@ impl Mount {
         Ok(mount)
     }
 
-    /// The part lies either inside one archive, or above any number of them.
-    pub fn archives(&self) -> Vec<InputFiles> {
+    /// Its part of a task's list of input files.
+    pub fn input_files(&self) -> Vec<InputFiles> {
+        if let Some(Form::Stored { digest, size }) = self.list.as_ref().map(Data::form) {
+            let list = Some(StoredList { digest: digest.to_string(), size: *size });
+            return vec![InputFiles { path: self.name.clone(), list, ..InputFiles::default() }];
+        }
+        self.entries().into_iter().map(|entry| InputFiles { path: joined(&self.name, &entry.path), ..entry }).collect()
+    }
+
+    /// With paths from the mount itself. The part lies either inside one archive, or above any number of them.
+    pub fn entries(&self) -> Vec<InputFiles> {
         let entry = |below: &str, archive: Option<&String>, within: &str| InputFiles {
-            path: joined(&self.name, below),
+            path: below.to_owned(),
             archive: archive.cloned(),
             within: within.trim_start_matches('/').to_owned(),
+            list: None,
         };
         let Some(artifacts) = &self.artifacts else { return vec![entry("", None, "")] };
         let cuts = [0].into_iter().chain(self.within.match_indices('/').map(|(at, _)| at)).chain([self.within.len()]);

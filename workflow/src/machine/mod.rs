@@ -195,6 +195,7 @@ impl Run {
                 state: None,
                 mounts: files.chain(start.mounts).collect(),
                 shared_files: None,
+                shared_mounts: None,
                 loaded: Default::default(),
                 lineage: 0,
                 skips_cache: false,
@@ -335,7 +336,8 @@ impl Run {
         match answer {
             Ok(Answer::Permit(permit)) => self.ask_for_permit(permit),
             Ok(Answer::Skip) => self.end(id, Status::Skipped),
-            Ok(Answer::Items { items, shared_files, loaded }) => {
+            Ok(Answer::Items { items, shared_files, shared_mounts, loaded }) => {
+                work.scope.shared_mounts = shared_mounts.map(Arc::from);
                 work.scope.loaded = loaded;
                 work.scope.shared_files = shared_files;
                 self.open_map(id, items);
@@ -350,6 +352,8 @@ impl Run {
                 let Some(nested) = nested else { unreachable!("only a `graph` evaluates to a graph") };
                 work.scope.inputs = work.scope.inputs.iter().cloned().chain([inputs]).collect();
                 work.scope.mounts = mounts.into();
+                // They are not for the nodes inside.
+                work.scope.shared_mounts = None;
                 self.open_graph(id, Arc::clone(&nested.graph), timeout);
             }
             Ok(Answer::Output(output)) => self.succeed(id, output),

@@ -27,6 +27,8 @@ pub(super) struct Scope {
     pub mounts: Arc<[Mount]>,
     /// The list for `/in`, where all items of a map share one.
     pub shared_files: Option<Data>,
+    /// The same for a mapped graph: what each item passes down.
+    pub shared_mounts: Option<Arc<[Mount]>>,
     /// Those of one evaluation, or those that all items of a map read.
     pub loaded: Loaded,
     pub lineage: u64,

@@ -4,6 +4,8 @@ use droveway_proto::v1::SourceSelection;
 use droveway_workflow::task::InputFiles;
 use droveway_workflow::{Data, Form, Selection};
 
+use futures_util::future::BoxFuture;
+
 use super::shared::SharedCache;
 use crate::content::archives::content_digest;
 use crate::content::blobs::Blobs;
@@ -36,8 +38,9 @@ impl Cache {
         self.contents.get_or_insert_async(&name, read).await
     }
 
-    pub(super) async fn of_input_files(&self, blobs: Blobs<'_>, list: &Data) -> Result<String> {
-        let read = async {
+    /// Boxed, since it calls itself.
+    pub(super) fn of_input_files<'a>(&'a self, blobs: Blobs<'a>, list: &'a Data) -> BoxFuture<'a, Result<String>> {
+        let read = async move {
             let json = match list.form() {
                 Form::Inline(json) => bytes::Bytes::copy_from_slice(json.as_bytes()),
                 Form::Stored { digest, size } => blobs.read_named(digest, "the list of input files", *size).await?,
@@ -45,15 +48,20 @@ impl Cache {
             let files: Vec<InputFiles> =
                 serde_json::from_slice(&json).map_err(|cause| Error::Invalid(cause.to_string()))?;
             let mut parts = Vec::new();
-            for InputFiles { path, archive, within } in files {
-                parts.extend([path, self.of_archive(blobs, &archive.unwrap_or_default(), None).await?, within]);
+            for InputFiles { path, archive, within, list } in files {
+                let content = match list {
+                    Some(list) => self.of_input_files(blobs, &Data::stored(list.digest, list.size)).await?,
+                    None => self.of_archive(blobs, &archive.unwrap_or_default(), None).await?,
+                };
+                parts.extend([path, content, within]);
             }
             Ok(digest_of_parts(parts.iter().map(String::as_str)))
         };
         match list.form() {
-            Form::Inline(_) => read.await,
+            Form::Inline(_) => Box::pin(read),
             Form::Stored { digest, .. } => {
-                self.contents.get_or_insert_async(&(blobs.namespace().clone(), format!("list {digest}")), read).await
+                let name = (blobs.namespace().clone(), format!("list {digest}"));
+                Box::pin(async move { self.contents.get_or_insert_async(&name, read).await })
             }
         }
     }

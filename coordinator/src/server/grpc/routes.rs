@@ -27,6 +27,8 @@ pub fn server() -> Server {
         .http2_keepalive_timeout(Some(Duration::from_secs(10)))
         .initial_stream_window_size(1 << 20)
         .initial_connection_window_size(16 << 20)
+        // A chunk of a blob, which frames of the usual 16 KiB would cut into as many system calls.
+        .max_frame_size(512 << 10)
         .max_concurrent_streams(None)
 }
 

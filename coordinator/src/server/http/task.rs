@@ -81,7 +81,7 @@ pub async fn show(
         command: Command::of(&task),
         image,
         input: Value::of(input),
-        files: files.into_iter().map(|files| files.path).collect(),
+        files: files.into_iter().map(|files| files.path + if files.list.is_some() { "/…" } else { "" }).collect(),
         env: env.into_iter().collect(),
         secrets,
         resources,
