@@ -1,11 +1,12 @@
 //! Checks a run's inputs, and adds the defaults.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use droveway_proto::INLINE_BYTES_MAX;
 use droveway_proto::v1::{Value, value};
-use droveway_workflow::{Data, Workflow, json};
+use droveway_workflow::{Data, InputError, Workflow, json};
 use tokio::sync::Semaphore;
 
 use super::context::Shared;
@@ -57,12 +58,13 @@ fn bind(workflow: &Workflow, json: &[u8], whose: InputsOf) -> Result<Data> {
         let given = workflow.inputs_from_json(&String::from_utf8_lossy(json), |_| false);
         return given.and_then(|given| workflow.bind_inputs(given)).map_err(Error::invalid);
     }
-    let mut given: serde_json::Map<_, _> = serde_json::from_slice(json)
-        .map_err(|cause| Error::Invalid(format!("the inputs must be a JSON object: {cause}")))?;
-    json::check_digits(&String::from_utf8_lossy(json))
-        .map_err(|lost| Error::Invalid(format!("in the inputs, {lost}")))?;
-    if whose == InputsOf::StoredRun {
-        given.retain(|name, _| workflow.check_input_name(name).is_ok());
-    }
-    workflow.bind_inputs(given).map_err(Error::invalid)
+    let no_object = |cause: &dyn Display| Error::Invalid(format!("the inputs must be a JSON object: {cause}"));
+    let json = str::from_utf8(json).map_err(|cause| no_object(&cause))?;
+    let is_dropped = |name: &str| whose == InputsOf::StoredRun && workflow.check_input_name(name).is_err();
+    let bound = match workflow.bind_json(json, is_dropped) {
+        Err(InputError::NotAnObject(cause)) => return Err(no_object(&cause)),
+        bound => bound,
+    };
+    json::check_digits(json).map_err(|lost| Error::Invalid(format!("in the inputs, {lost}")))?;
+    bound.map_err(Error::invalid)
 }

@@ -1,8 +1,12 @@
 //! A run's inputs, checked against their JSON Schemas.
 
 mod integers;
+mod long_lists;
+
+use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::parse::suggest;
@@ -100,17 +104,29 @@ pub enum InputError {
 #[derive(Default)]
 pub(crate) struct Inputs(pub IndexMap<String, Input>);
 
+enum Given<'a> {
+    Parsed(Value),
+    LongList(&'a RawValue),
+}
+
 impl Inputs {
-    pub fn bind(&self, mut given: Map<String, Value>) -> Result<Data, InputError> {
+    pub fn bind(&self, given: Map<String, Value>) -> Result<Data, InputError> {
+        self.bind_given(given.into_iter().map(|(name, value)| (name, Given::Parsed(value))).collect())
+    }
+
+    fn bind_given(&self, mut given: IndexMap<String, Given>) -> Result<Data, InputError> {
         given.keys().try_for_each(|name| self.get(name).map(drop))?;
-        let mut bound = Map::new();
-        for (name, input) in &self.0 {
-            let value = given.swap_remove(name).or_else(|| input.default.clone());
-            let value = value.ok_or_else(|| InputError::Missing { name: name.clone() })?;
-            let value = input.bind(value).map_err(|cause| InputError::Wrong { name: name.clone(), cause })?;
-            bound.insert(name.clone(), value);
+        let mut json = String::from("{");
+        for (index, (name, input)) in self.0.iter().enumerate() {
+            json.extend([if index > 0 { "," } else { "" }, &Value::from(name.as_str()).to_string(), ":"]);
+            let value = given.swap_remove(name).or_else(|| input.default.clone().map(Given::Parsed));
+            let bound = match value.ok_or_else(|| InputError::Missing { name: name.clone() })? {
+                Given::Parsed(value) => input.bind(value).map(|value| json += &value.to_string()),
+                Given::LongList(list) => input.bind_items(list, &mut json),
+            };
+            bound.map_err(|cause| InputError::Wrong { name: name.clone(), cause })?;
         }
-        Ok(Data::inline(Value::Object(bound).to_string()))
+        Ok(Data::inline(json + "}"))
     }
 
     /// Binding gives each number its usual spelling. That must be the one it has, unless its input has a type.
@@ -225,7 +241,25 @@ impl Workflow {
 
     /// Checks a run's inputs and adds the defaults.
     pub fn bind_inputs(&self, given: Map<String, Value>) -> Result<Data, InputError> {
-        let data = self.inputs.bind(given)?;
+        self.within_the_limit(self.inputs.bind(given)?)
+    }
+
+    /// The same for the text of an object, whose numbers fit 64 bits. The inputs that it `ignores` are dropped.
+    pub fn bind_json(&self, json: &str, ignores: impl Fn(&str) -> bool) -> Result<Data, InputError> {
+        json::check_syntax(json).map_err(InputError::NotAnObject)?;
+        let written: BTreeMap<String, &RawValue> = serde_json::from_str(json).map_err(InputError::NotAnObject)?;
+        let mut given = IndexMap::new();
+        for (name, written) in written.into_iter().filter(|(name, _)| !ignores(name)) {
+            let value = match self.inputs.get(&name)?.is_a_long_list(written) {
+                true => Given::LongList(written),
+                false => Given::Parsed(serde_json::from_str(written.get()).map_err(InputError::NotAnObject)?),
+            };
+            given.insert(name, value);
+        }
+        self.within_the_limit(self.inputs.bind_given(given)?)
+    }
+
+    fn within_the_limit(&self, data: Data) -> Result<Data, InputError> {
         let limit = self.limits.value_bytes;
         if data.size() > limit {
             return Err(InputError::TooLarge(Failure::too_large("the run's input", data.size(), limit)));

@@ -13,7 +13,7 @@ use minijinja::value::{Enumerator, Object, ObjectRepr};
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::parse;
+use super::{check_syntax, parse};
 
 /// How many times its text a parsed value may take.
 pub const PARSED_FACTOR: u64 = 30;
@@ -60,9 +60,7 @@ impl Document {
 
     fn in_pieces_of(piece_bytes: usize, json: String) -> Parsed<Self> {
         // A piece has no way to fail when it is parsed, so all that could is found now.
-        let mut whole = serde_json::Deserializer::from_str(&json);
-        serde_transcode::transcode(&mut whole, &mut serde_json::Serializer::new(std::io::sink()))?;
-        whole.end()?;
+        check_syntax(&json)?;
         let text = Arc::new(Text { json, piece_bytes, parsed_bytes: AtomicU64::new(0) });
         Ok(Self { value: text.value_at(0..text.json.len())?, text })
     }

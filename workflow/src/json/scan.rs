@@ -29,14 +29,16 @@ pub fn numbers(json: &str) -> impl Iterator<Item = &str> {
         .filter(|word| word.starts_with(|c: char| c == '-' || c.is_ascii_digit()))
 }
 
+/// Refuses all that parsing would, and builds nothing. Unlike skipping a value, it also bounds the depth.
+pub fn check_syntax(json: &str) -> Result<(), serde_json::Error> {
+    let mut whole = serde_json::Deserializer::from_str(json);
+    serde_transcode::transcode(&mut whole, &mut serde_json::Serializer::new(std::io::sink()))?;
+    whole.end()
+}
+
 /// Takes out the white space, and changes nothing else.
 pub fn minify(json: &str) -> Result<String, serde_json::Error> {
-    // This also bounds the depth, which skipping a value would not.
-    serde_transcode::transcode(
-        &mut serde_json::Deserializer::from_str(json),
-        &mut serde_json::Serializer::new(std::io::sink()),
-    )?;
-    serde_json::from_str::<serde::de::IgnoredAny>(json)?;
+    check_syntax(json)?;
     let mut minified = String::with_capacity(json.len());
     for stretch in stretches(json).map(|place| &json[place]) {
         if stretch.starts_with('"') {
