@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +15,9 @@ from airalogy.markdown.model_sync import merge_var_models
 from pydantic import BaseModel
 
 Model = type[BaseModel]
+
+# The resident asks for that of its package ahead, so each call finds it.
+model_source = cache(generate_model)
 
 
 class Package:
@@ -43,7 +46,7 @@ class Package:
     @cached_property
     def generated(self) -> Path:
         path = self.folder / "aimd_model.py"
-        path.write_text(generate_model(self.aimd), encoding="utf-8")
+        path.write_text(model_source(self.aimd), encoding="utf-8")
         return path
 
     def models(self) -> list[Model]:

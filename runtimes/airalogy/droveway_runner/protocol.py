@@ -18,15 +18,28 @@ from pydantic import ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from .call import Json, debug, encode
-from .package import Package
+from .package import Package, model_source
+
+# A larger file may take long to parse, which only a call's own timeout would bound.
+AHEAD_BYTES_MAX = 64 << 10
 
 
-def warm_up() -> None:
-    """Has the library and pydantic do their late imports."""
+def warm_up(source: Path) -> None:
+    """Has the library and pydantic do their late imports, and does what each call would, short of the package's code."""
+    # A child must import nothing for this, as the files are not yet known to be unchanged when it does it.
+    rehearse()
     importlib.import_module("airalogy.types")
     names: Json = {"__name__": "warm_up"}
     exec(generate_model("{{var|a: int = 1}} {{var|b: CurrentTime}} {{var|rows, subvars=[c: float]}}"), names)
     names["VarModel"].model_json_schema()
+    if (source / "protocol.aimd").stat().st_size <= AHEAD_BYTES_MAX:
+        model_source(Package(source).aimd)
+
+
+def rehearse() -> None:
+    """After a fork, this copies most of the pages that a call writes to."""
+    compile("class A(B):\n    a: float | None = f(1)", "", "exec")
+    create_model("Rehearsal", a=(float | None, None), b=(str, ...))(b="").model_dump()
 
 
 def meta_data(path: Path) -> Json:

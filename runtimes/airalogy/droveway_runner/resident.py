@@ -31,7 +31,7 @@ def warm_up(source: Path, wants_library: bool) -> None:
     # Whatever fails here fails again in the call, which reports it.
     if wants_library:
         with contextlib.suppress(Exception):
-            importlib.import_module(".protocol", __package__).warm_up()
+            importlib.import_module(".protocol", __package__).warm_up(source)
     for path in [*source.glob("*.aimd"), *source.glob("*.py"), *source.glob("*/*.py")]:
         with contextlib.suppress(Exception):
             for name in HEAVY.findall(path.read_bytes()):
@@ -77,6 +77,27 @@ def end_all_others() -> None:
             time.sleep(0.001)
 
 
+def fork_for_a_call(source: Path, kind: str) -> tuple[int, int]:
+    """Returns the child, and a pipe. It leaves the socket and all files alone until it has a byte from that."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    waiting, go_ahead = os.pipe()
+    if child := os.fork():
+        os.close(waiting)
+        return child, go_ahead
+    status = 1
+    try:
+        os.close(go_ahead)
+        if protocol := sys.modules.get(f"{__package__}.protocol"):
+            protocol.rehearse()
+        if os.read(waiting, 1):
+            os.close(waiting)
+            LIBC.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+            status = call.perform(source, kind)
+    finally:
+        os._exit(status)
+
+
 def serve(source: str, kind: str) -> None:
     if os.getppid() != 1:
         sys.exit("the runner ends every other process, so it must be a container's first")
@@ -95,17 +116,19 @@ def serve(source: str, kind: str) -> None:
     warm_up(Path(source), kind == "protocol")
     wipe()
     first = condition()
+    child, go_ahead = fork_for_a_call(Path(source), kind)
     while condition() == first:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        child = os.fork()
-        if child == 0:
-            LIBC.prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
-            os._exit(call.perform(Path(source), kind))
+        os.write(go_ahead, b"\n")
+        os.close(go_ahead)
         os.write(0, b"ready\n")
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         end_all_others()
         os.write(0, b"%d\n" % (status if status >= 0 else 128 - status))
-        if not os.read(0, 1):
+        try:
+            child, go_ahead = fork_for_a_call(Path(source), kind)
+        finally:
+            # Even if the call has left it unable to fork, it must not end before the worker has read the status.
+            goes_on = os.read(0, 1)
+        if not goes_on:
             return
         wipe()
