@@ -89,13 +89,13 @@ impl Global {
 pub struct Part(CancellationToken, pub JoinHandle<Result<()>>);
 
 impl Part {
-    pub fn spawn<F, E>(run: impl FnOnce(tokio_util::sync::WaitForCancellationFutureOwned) -> F) -> Self
+    pub fn spawn<F, E>(run: impl FnOnce(futures_util::future::BoxFuture<'static, ()>) -> F) -> Self
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
         Error: From<E>,
     {
         let stop = CancellationToken::new();
-        let running = run(stop.clone().cancelled_owned());
+        let running = run(Box::pin(stop.clone().cancelled_owned()));
         Self(stop, tokio::spawn(async { Ok(running.await?) }))
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use crate::folders::create_private;
@@ -37,7 +38,12 @@ fn lock_folder(data: &Path) -> Result<File> {
 
 impl Coordinator {
     /// Opens the store, creating it and its tokens if need be, and takes up the runs that were active.
-    pub async fn start(settings: Settings, transport: Transport) -> Result<Self> {
+    pub fn start(settings: Settings, transport: Transport) -> BoxFuture<'static, Result<Self>> {
+        // Boxed here, since a future is otherwise compiled in the crate that awaits it.
+        Self::open(settings, transport).boxed()
+    }
+
+    async fn open(settings: Settings, transport: Transport) -> Result<Self> {
         create_private(&settings.data)?;
         let _lock = settings.cluster.as_ref().map(|_| lock_folder(&settings.data)).transpose()?;
         let started_at_ms = now_ms();
@@ -46,11 +52,20 @@ impl Coordinator {
     }
 
     /// Serves the API until `shutdown` completes, or until the store cannot be written.
-    pub async fn serve(
+    pub fn serve(
+        self,
+        grpc: Listener,
+        http: Option<Listener>,
+        shutdown: BoxFuture<'static, ()>,
+    ) -> BoxFuture<'static, Result<()>> {
+        self.serve_through_evictions(grpc, http, shutdown).boxed()
+    }
+
+    async fn serve_through_evictions(
         mut self,
         grpc: Listener,
         http: Option<Listener>,
-        shutdown: impl Future<Output = ()>,
+        shutdown: BoxFuture<'static, ()>,
     ) -> Result<()> {
         let mut shutdown = std::pin::pin!(shutdown.fuse());
         loop {

@@ -3,7 +3,6 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use droveway_proto::digest_of;
@@ -16,14 +15,15 @@ const SERIAL_CHARS: usize = 11;
 const TAG_CHARS: usize = 6;
 const COUNTER_BITS: u32 = 10;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RunId(Arc<str>);
+/// Its bytes are ASCII. They are not on the heap, since a coordinator holds millions.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RunId([u8; RunId::BYTES]);
 
 impl RunId {
     pub const BYTES: usize = SERIAL_CHARS + 1 + TAG_CHARS;
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        str::from_utf8(&self.0).unwrap_or_default()
     }
 
     pub fn unknown(&self) -> Error {
@@ -32,7 +32,7 @@ impl RunId {
 
     fn serial(&self) -> u64 {
         let digit = |byte| ALPHABET.iter().position(|known| *known == byte).unwrap_or(0) as u64;
-        self.0.bytes().take(SERIAL_CHARS).fold(0, |serial, byte| serial << 5 | digit(byte))
+        self.0.into_iter().take(SERIAL_CHARS).fold(0, |serial, byte| serial << 5 | digit(byte))
     }
 }
 
@@ -41,14 +41,20 @@ impl FromStr for RunId {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         store_tag_of(text)
-            .map(|_| Self(text.into()))
+            .and_then(|_| text.as_bytes().try_into().ok().map(Self))
             .ok_or_else(|| Error::NotFound(format!("there is no run {text:?}")))
     }
 }
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Debug for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.as_str())
     }
 }
 
@@ -87,7 +93,10 @@ impl Generator {
     pub fn next(&self, now_ms: u64) -> RunId {
         self.last.fetch_max(now_ms << COUNTER_BITS, Ordering::Relaxed);
         let serial = self.last.fetch_add(1, Ordering::Relaxed) + 1;
-        RunId(format!("{}-{}", encode(serial, SERIAL_CHARS), self.tag).into())
+        let mut id = [b'-'; RunId::BYTES];
+        let text = format!("{}-{}", encode(serial, SERIAL_CHARS), self.tag);
+        id.iter_mut().zip(text.bytes()).for_each(|(place, byte)| *place = byte);
+        RunId(id)
     }
 }
 

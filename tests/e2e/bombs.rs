@@ -15,20 +15,14 @@ fn beside_another_run(work: impl AsyncFnOnce(&Cluster, &Client)) {
     let limits = ["--limit", "source=10MiB", "--limit", "image=20MiB", "--limit", "artifacts=10MiB"];
     let mut place = Place::new();
     place.prefix = [words(&["prlimit", &format!("--data={}:unlimited", 1 << 30)]), place.prefix].concat();
-    // Otherwise the peak depends on which threads get the requests, as each keeps some of what it has freed.
-    place.set("MALLOC_ARENA_MAX", "1");
     let mut cluster = Cluster::at(place, "127.0.0.1", &["nats-server"], &limits);
     cluster.add_worker(&[]);
     let other = cluster.submit("nodes: {gate: {approval: {payload: 1}}, a: {needs: gate, shell: 'true'}}");
-    // Most of this is the pages of the debug binary.
-    let parts = [&cluster.coordinator, &cluster.workers[0]].map(|part| (part, part.peak_memory_bytes()));
     block_on(async { work(&cluster, &cluster.client().with_patience(Default::default())).await });
     cluster.cli(&["approve", &other, "gate"]).ok();
     cluster.cli(&["wait", &other]).ok();
-    for (part, before) in parts {
-        let growth = part.peak_memory_bytes().saturating_sub(before) >> 20;
-        println!("it grew by {growth} MiB, from {}", before >> 20);
-        assert!(growth < 600 && !part.output().contains("panicked"));
+    for part in [&cluster.coordinator, &cluster.workers[0]] {
+        assert!(part.peak_memory_bytes() < 600 << 20 && !part.output().contains("panicked"));
     }
 }
 

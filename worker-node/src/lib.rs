@@ -34,6 +34,7 @@ use std::time::Duration;
 use droveway_proto::Client;
 use droveway_proto::v1::{Hello, Room};
 use droveway_sandbox::{BuiltIn, Enforcement, ImageStore, Sandbox};
+use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 
 pub use attempt::{DebugContainer, DebugRequest};
@@ -161,7 +162,12 @@ impl Shared {
 
 impl Worker {
     /// Clears what an earlier worker left in the data folder, and proves that this host can isolate a task.
-    pub async fn start(settings: Settings, client: Client, transport: Transport) -> Result<Self, Error> {
+    pub fn start(settings: Settings, client: Client, transport: Transport) -> BoxFuture<'static, Result<Self, Error>> {
+        // Boxed here, since a future is otherwise compiled in the crate that awaits it.
+        Box::pin(Self::open(settings, client, transport))
+    }
+
+    async fn open(settings: Settings, client: Client, transport: Transport) -> Result<Self, Error> {
         let _lock = lock_data_folder(&settings.data)?;
         let id = identity(&settings.data).map_err(|cause| Error::Data { path: settings.data.clone(), cause })?;
         let capacity = capacity(&settings);
@@ -187,13 +193,16 @@ impl Worker {
     /// Works until `shutdown` completes, and lets its tasks finish. It stops and hands back those that outlast the grace.
     ///
     /// It reconnects for as long as it takes, and fails only if the coordinator refuses it.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let served = tokio::select! {
-            served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown) => served,
-            () = self.shared.metrics.clone().serve(self.http) => Ok(()),
-        };
-        self.shared.close().await;
-        Ok(served?)
+    pub fn run(self, shutdown: BoxFuture<'static, ()>) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(async move {
+            let served = tokio::select! {
+                served = session::serve(&self.shared, self.hello, self.transport, self.grace, shutdown) => served,
+                () = self.shared.metrics.clone().serve(self.http) => Ok(()),
+            };
+            self.shared.close().await;
+            drop(self._lock);
+            Ok(served?)
+        })
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Compiled {
     is_stored: bool,
     /// All that it needs in the blob store, once that has been checked.
     blobs: OnceLock<Vec<String>>,
+    /// Of the submissions that bring it at the same time, only one stores it.
+    storing: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone)]
@@ -80,22 +82,43 @@ impl Workflows {
         namespace: &Namespace,
         submitted: v1::Workflow,
     ) -> Result<Arc<Compiled>> {
-        let blobs = self.blobs.of(namespace);
         let encoded = submitted.encode_to_vec();
         let name = (namespace.clone(), digest_of(&encoded).digest);
+        match self.known(&name).await {
+            Some(compiled) => Ok(compiled),
+            // Boxed, since every submission would otherwise carry its size.
+            None => Box::pin(self.check_and_store_anew(name, submitted, encoded)).await,
+        }
+    }
+
+    /// One that has been checked and stored, and whose blobs are all still there.
+    async fn known(&self, name: &(Namespace, String)) -> Option<Arc<Compiled>> {
+        let blobs = self.blobs.of(&name.0);
         let known = blobs.want(|want| {
-            let compiled = self.cache.get(&name)?;
+            let compiled = self.cache.get(name)?;
             compiled.blobs.get()?.iter().for_each(|blob| want(blob));
             Some(compiled).filter(|compiled| !compiled.blobs().any(|blob| blobs.is_damaged(&blob)))
         });
-        if let Some(compiled) = known.await {
-            return Ok(compiled);
-        }
+        known.await
+    }
+
+    async fn check_and_store_anew(
+        &self,
+        name: (Namespace, String),
+        submitted: v1::Workflow,
+        encoded: Vec<u8>,
+    ) -> Result<Arc<Compiled>> {
+        let namespace = &name.0;
+        let blobs = self.blobs.of(namespace);
         self.blobs.check_quota(namespace).await?;
         // One that was only loaded has not been held to today's rules.
         self.cache.remove_if(&name, |compiled| compiled.is_stored);
         let compiling = compile(name.clone(), submitted, workflow_limits(&self.limits), false);
         let compiled = self.cache.get_or_insert_async(&name, compiling).await?;
+        let _alone = Arc::clone(&compiled.storing).lock_owned().await;
+        if let Some(stored_meanwhile) = self.known(&name).await {
+            return Ok(stored_meanwhile);
+        }
         if !compiled.source.is_empty() {
             blobs.check_uploaded(&compiled.source, "the source archive", self.limits.source_bytes).await?;
         }
@@ -157,10 +180,13 @@ impl Workflows {
     /// The workflow of a stored run.
     pub async fn load(&self, namespace: &str, digest: &str) -> Result<Arc<Compiled>> {
         let name = (Namespace::stored(namespace), digest.to_owned());
+        if let Some(compiled) = self.cache.get(&name) {
+            return Ok(compiled);
+        }
         let read = async {
             compile(name.clone(), self.read(&name.0, digest).await?, workflow_limits(&self.limits), true).await
         };
-        self.cache.get_or_insert_async(&name, read).await
+        Box::pin(self.cache.get_or_insert_async(&name, read)).await
     }
 
     /// What its layers unpack to is checked by the worker that unpacks them.
@@ -305,6 +331,7 @@ impl Compiled {
             warnings: crate::convert::few_and_short(warnings),
             is_stored,
             blobs: OnceLock::new(),
+            storing: Arc::default(),
         })
     }
 }

@@ -140,9 +140,9 @@ impl RunActor {
     async fn begin(&self, begin: Begin, reply: Reply) -> Result<Box<Driving>> {
         let driver = match begin {
             Begin::New(new) => Driver::of_new(Arc::clone(&self.runs), *new, reply),
-            Begin::FromStore => self.restore(reply).await?,
+            Begin::FromStore => Box::pin(self.restore(reply)).await?,
             Begin::ToCancel(cancel) => {
-                let mut driver = self.restore(reply).await?;
+                let mut driver = Box::pin(self.restore(reply)).await?;
                 driver.cancel(*cancel);
                 driver
             }
@@ -262,13 +262,12 @@ impl World for Arc<Runs> {
     }
 
     fn order_child(&self, parent: &RunId, child: RunId, order: ChildOrder) {
-        let _runtime = self.runtime.enter();
         match order {
             // If the namespace has been stopped, its next owner takes the child up.
             ChildOrder::Start { line } => drop(self.spawn(&child, &line, Begin::FromStore)),
             ChildOrder::Follow if self.registry.is_active(&child) => {}
             ChildOrder::Follow => self.child_ended(parent, &child),
-            ChildOrder::Cancel { force } => drop(tokio::spawn(Arc::clone(self).cancel_child(child, force))),
+            ChildOrder::Cancel { force } => drop(self.runtime.spawn(Arc::clone(self).cancel_child(child, force))),
         }
     }
 

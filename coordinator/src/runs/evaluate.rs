@@ -18,15 +18,12 @@ use crate::store::CachedResult;
 use crate::{Error, Result};
 
 /// Bounds the memory that all large values together take while they are parsed, built and written.
-const MEMORY_MIB: u64 = 2048;
-static MEMORY: Semaphore = Semaphore::const_new(MEMORY_MIB as usize);
+static PLACES: Semaphore = Semaphore::const_new(PLACES_MAX as usize);
+const PLACES_MAX: u32 = 2;
+/// An evaluation that may need more than this takes all places, and so runs alone.
+const PLACE_BYTES: u64 = 1 << 30;
 /// Inline values add up too, as when a large map is collected.
 const IN_PLACE_BYTES_MAX: u64 = 256 << 10;
-
-/// It takes at least half, so that two run at a time. One that may need more than there is runs alone.
-fn mebibytes_for(read_bytes: u64) -> u32 {
-    (read_bytes.saturating_mul(PARSED_FACTOR) >> 20).clamp(MEMORY_MIB / 2, MEMORY_MIB) as u32
-}
 
 /// For a task with `cache`, it also returns what the cache has.
 pub async fn evaluate(
@@ -44,7 +41,8 @@ pub async fn evaluate(
     let (mut evaluated, place) = match is_small.then(|| evaluation.run_if_light()).flatten() {
         Some(evaluated) => (evaluated, None),
         None => {
-            let place = MEMORY.acquire_many(mebibytes_for(read_bytes)).await;
+            let places = if read_bytes.saturating_mul(PARSED_FACTOR) > PLACE_BYTES { PLACES_MAX } else { 1 };
+            let place = PLACES.acquire_many(places).await;
             (Box::pin(run_with_its_values(runs, evaluation)).await?, Some(place))
         }
     };

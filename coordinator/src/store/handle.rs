@@ -19,7 +19,8 @@ use crate::{Error, Result, lock};
 const DEFERRAL: Duration = Duration::from_millis(25);
 /// After a group of so many commits, the next begins a moment late: under load, a sync costs more than that wait.
 const BUSY_COMMITS: usize = 12;
-const BUSY_PAUSE: Duration = Duration::from_millis(4);
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
+const BUSY_PAUSES_MAX: usize = 5;
 /// While so many commits wait for the writer, [`Store::wait_for_room`] holds back those who would make more.
 const QUEUED_MAX: usize = 16_384;
 
@@ -115,7 +116,7 @@ impl Store {
 
     pub async fn wait_for_room(&self) {
         while self.queued.load(Ordering::Relaxed) >= QUEUED_MAX && self.stopped.borrow().is_none() {
-            tokio::time::sleep(BUSY_PAUSE).await;
+            tokio::time::sleep(BUSY_PAUSE * BUSY_PAUSES_MAX as u32).await;
         }
     }
 
@@ -205,10 +206,21 @@ impl WriterThread {
             let is_busy = group.commits >= BUSY_COMMITS && !group.is_full();
             self.write(group)?;
             if is_busy {
-                std::thread::sleep(BUSY_PAUSE);
+                self.pause_while_commits_come();
             }
         }
         self.runtime.block_on(self.writer.close())
+    }
+
+    /// It sleeps, since waiting on the inbox would wake it for each.
+    fn pause_while_commits_come(&self) {
+        for _ in 0..BUSY_PAUSES_MAX {
+            let before = self.queued.load(Ordering::Relaxed);
+            std::thread::sleep(BUSY_PAUSE);
+            if self.queued.load(Ordering::Relaxed) == before {
+                break;
+            }
+        }
     }
 
     fn until_the_next_beat(&self) -> Duration {

@@ -268,7 +268,7 @@ impl Blobs<'_> {
         let mut key = self.key(digest)?;
         let mut found = self.all.objects.get(&key).await;
         if let (Err(object_store::Error::NotFound { .. }), Some(database)) = (&found, &self.all.database) {
-            let generation = database.blob_generations(self.namespace).await?.remove(digest);
+            let generation = Box::pin(database.blob_generations(self.namespace)).await?.remove(digest);
             key = key_of(self.namespace, digest, generation.unwrap_or(0))?;
             found = self.all.objects.get(&key).await;
         }
@@ -336,7 +336,7 @@ impl Blobs<'_> {
         if let Form::Inline(json) = data.form()
             && json.len() > INLINE_BYTES_MAX
         {
-            let blob = self.put(Bytes::copy_from_slice(json.as_bytes())).await?;
+            let blob = Box::pin(self.put(Bytes::copy_from_slice(json.as_bytes()))).await?;
             *data = Data::stored(blob.digest, blob.size);
         }
         Ok(())

@@ -53,7 +53,7 @@ impl<W: World> Driver<W> {
         Commit::of([self.admission(Some(dormancy))])
     }
 
-    fn admission(&self, dormancy: Option<Dormancy>) -> Mutation {
+    pub(super) fn admission(&self, dormancy: Option<Dormancy>) -> Mutation {
         let namespace = self.summary.namespace.clone();
         Mutation::AdmitRun { run: self.id.clone(), namespace, batch: self.batch.to_string(), dormancy }
     }

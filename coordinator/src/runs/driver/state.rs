@@ -17,7 +17,7 @@ use crate::run_id::RunId;
 use crate::runs::lines;
 use crate::runs::message::Reply;
 use crate::runs::new_run::NewRun;
-use crate::store::{CachedResult, Change, Commit, Mutation};
+use crate::store::{CachedResult, Change, Commit};
 use crate::trace_context::TraceContext;
 
 /// It does no I/O and never waits. It works in turns, and each turn is one commit:
@@ -92,19 +92,18 @@ impl<W: World> Driver<W> {
 
     pub fn of_stored(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, reply: Reply) -> Self {
         let mut turn = Turn { reply: Some(reply), ..Turn::default() };
-        // The store may have it as waiting for its turn, or as dormant.
-        if !stored.summary.status().has_ended() {
-            let namespace = stored.summary.namespace.clone();
-            let batch = stored.header.batch.clone();
-            turn.commit.add(Mutation::AdmitRun { run: id.clone(), namespace, batch, dormancy: None });
-        }
         if stored.sequence > 0 {
             let holder =
                 |change: &Change| Some(Holder { lease: change.lease?, worker: change.worker_id.as_str().into() });
             let holders = stored.latest.iter().filter_map(|change| Some((change.path.clone(), holder(change)?)));
             turn.recorded_holders = Some(holders.collect());
         }
-        Self::begin(world, id, workflow, stored, turn)
+        let mut driver = Self::begin(world, id, workflow, stored, turn);
+        // The store may have it as waiting for its turn, or as dormant.
+        if !driver.summary.status().has_ended() {
+            driver.turn.commit.add(driver.admission(None));
+        }
+        driver
     }
 
     fn begin(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, turn: Turn) -> Self {

@@ -7,12 +7,16 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use prost::Message;
 
 use super::batch::Batch;
 use super::keys;
 use crate::{Error, Result};
+
+/// There are only so many large kinds.
+const CHECKING_THREADS_MAX: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Message)]
 struct Checksum {
@@ -40,9 +44,24 @@ impl Checksum {
         self.sum = self.sum.wrapping_sub(crc(key, value));
     }
 
+    /// It takes most of a start, so each core adds up one kind of keys after another.
     fn of(db: &sled::Db) -> Result<Self> {
+        let next_kind = AtomicUsize::new(0);
+        let kinds = || std::iter::from_fn(|| u8::try_from(next_kind.fetch_add(1, Ordering::Relaxed)).ok());
+        let add_up = || Self::of_entries(kinds().flat_map(|kind| db.scan_prefix([kind])));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(CHECKING_THREADS_MAX);
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..cores).map(|_| scope.spawn(add_up)).collect();
+            threads.into_iter().try_fold(Self::default(), |whole, thread| {
+                let part = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                Ok(Self { entries: whole.entries + part.entries, sum: whole.sum.wrapping_add(part.sum), ..whole })
+            })
+        })
+    }
+
+    fn of_entries(entries: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>) -> Result<Self> {
         let mut checksum = Self::default();
-        for entry in db.iter() {
+        for entry in entries {
             let (key, value) = entry?;
             if key != keys::CHECKSUM {
                 checksum.add(&key, &value);

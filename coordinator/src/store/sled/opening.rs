@@ -10,7 +10,7 @@ use super::keys::{self, CURRENT_FORMAT};
 use crate::{Error, Result};
 
 /// sled counts the size on disk, and takes several times as much.
-pub const CACHE_BYTES: u64 = 16 << 20;
+pub const CACHE_BYTES: u64 = 8 << 20;
 
 impl From<sled::Error> for Error {
     fn from(cause: sled::Error) -> Self {
