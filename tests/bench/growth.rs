@@ -50,6 +50,23 @@ fn client(cluster: &Cluster) -> Client {
     cluster.client().with_patience(Duration::ZERO)
 }
 
+/// The coordinator's CPU seconds for a map whose items each leave a file, and a mapped graph whose tasks see all of them.
+fn mapped_graph(cluster: &Cluster, items: usize) -> f64 {
+    let all = format!("${{{{ range({items}) }}}}");
+    let inner = json!({
+        "one": {"shell": "cp /in/make/$N/n /out", "env": {"N": "${{ inputs.n }}"}},
+        "two": {"needs": "one", "shell": "test $(cat /in/one/n) = $N; test -f /in/make/0/n", "env": {"N": "${{ inputs.n }}"}},
+    });
+    let nodes = json!({
+        "make": {"map": all, "shell": "echo $N > /out/n", "env": {"N": "${{ item }}"}},
+        "use": {"needs": "make", "map": all, "with": {"n": "${{ item }}"}, "graph": {"nodes": inner}},
+    });
+    cluster.run("nodes: {warm: {shell: 'true'}}", &[]).ok();
+    let before = cluster.coordinator.cpu_seconds();
+    cluster.run(&json!({"nodes": nodes}).to_string(), &[]).ok();
+    cluster.coordinator.cpu_seconds() - before
+}
+
 /// From a kill to the first answer about a run.
 async fn restart(cluster: &mut Cluster, runs: usize) -> f64 {
     batch(&client(cluster), runs).await;
@@ -139,7 +156,7 @@ async fn sessions() {
 }
 
 pub async fn run(wanted: &impl Fn(&str) -> bool) {
-    if ["batch", "map", "graph", "restart"].into_iter().any(wanted) {
+    if ["batch", "map", "graph", "mapped-graph", "restart"].into_iter().any(wanted) {
         println!("\n{:32}{:>11}{:>11}{:>8}{:>24}", "Growth", "small", "large", "ratio", "coordinator's peak");
     }
     if wanted("batch") {
@@ -162,6 +179,10 @@ pub async fn run(wanted: &impl Fn(&str) -> bool) {
             seconds(checked(&client(cluster), &lattice(nodes), 0, nodes / LATTICE_WIDTH)).await
         };
         compare("graph of 1,000 or 10,000", [1000, 10_000], false, graph).await;
+    }
+    if wanted("mapped-graph") {
+        let cpu = async |cluster: &mut Cluster, items| mapped_graph(cluster, items);
+        compare("mapped graph of 100 or 1,000", [100, 1000], false, cpu).await;
     }
     if wanted("restart") {
         compare("restart with 10,000 or 100,000", SIZES, true, restart).await;

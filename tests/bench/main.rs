@@ -7,6 +7,7 @@ mod dashboard;
 mod engine;
 mod failover;
 mod fairness;
+mod files;
 mod growth;
 mod lists;
 mod runtimes;
@@ -20,17 +21,23 @@ use std::time::Instant;
 
 use droveway_tests::{Cluster, Hosts, Place, Postgres, Store};
 
+/// The driver shares the cores with what it measures.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const ROUNDS: usize = 3;
 const NAMESPACES: [&str; 4] = ["default", "red", "green", "blue"];
 
 fn main() {
     droveway_sandbox::serve_if_launcher(&[]);
+    // The allocator has turned them off, and the peers would inherit that.
+    rustix::thread::disable_transparent_huge_pages(false).unwrap();
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
     let peers = systems::Engine::chosen_peers();
     // Images are built while there is still a network. Restate must have none, as it looks for updates.
     let place = Place::new();
-    for (workload, image) in [("assign", "airalogy"), ("documents", "office")] {
+    for (workload, image) in [("assign", "airalogy"), ("documents", "office"), ("scripts", "office")] {
         if wanted(workload) {
             place.build_image(image);
         }
@@ -42,6 +49,9 @@ fn main() {
             containers::run(&wanted).await;
             runtimes::run(&wanted).await;
             growth::run(&wanted).await;
+            if wanted("files") {
+                files::run().await;
+            }
             if wanted("values") {
                 values::run().await;
             }

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::{ROUNDS, cluster, median, seconds};
 
+const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/peers");
 const CALLS: usize = 50;
 const COLD_CALLS: usize = 10;
 
@@ -78,10 +79,32 @@ async fn documents(cluster: &Cluster) {
             let run = client.execute(&workflow, &json!({})).await.unwrap();
             assert_eq!(client.json(run.nodes[0].output.as_ref()).await.unwrap(), file, "{run:?}");
         };
-        let peer = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/peers/documents.cjs");
-        let argv = ["node", peer, &libraries.display().to_string(), &script, &input.to_string()];
+        let argv =
+            ["node", &format!("{PEERS}/documents.cjs"), &libraries.display().to_string(), &script, &input.to_string()];
         compare(&format!("{kind}, against a new Node process"), ours, || assert_eq!(tool(&folder, &argv).trim(), file))
             .await;
+    }
+}
+
+/// Scripts that compute for long, by their CPU time. The peer is Node again.
+async fn scripts(cluster: &Cluster) {
+    let (libraries, folder) = (pushed(cluster, "office").1.path.join("usr/local/lib/office"), cluster.path("project"));
+    for (script, file) in [("protect.js", "locked.xlsx"), ("form.js", "form.pdf")] {
+        cluster.write(script, std::fs::read(format!("{PEERS}/{script}")).unwrap());
+        let workflow = json!({"nodes": {"a": {"script": {"path": script}}}}).to_string();
+        let (mut droveway, mut node) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            let run = cluster.run(&workflow, &[]).ok().json();
+            assert_eq!(run["nodes"]["a"]["output"], file);
+            let run = cluster.client().get(run["id"].as_str().unwrap()).await.unwrap();
+            droveway.push(run.nodes[0].usage.unwrap().cpu_ms as f64);
+            let peer = format!("{PEERS}/documents.cjs");
+            let said = tool(&folder, &["node", &peer, &libraries.display().to_string(), script, "{}", "--cpu"]);
+            node.push(said.strip_prefix(file).unwrap().trim().parse().unwrap());
+        }
+        let (droveway, node) = (median(droveway), median(node));
+        let name = format!("{script}, CPU time against Node's");
+        println!("{name:44}{droveway:>11.1} ms{node:>11.1} ms{:>7.2} times as much", droveway / node);
     }
 }
 
@@ -116,7 +139,7 @@ async fn python_tasks(cluster: &Cluster) {
 }
 
 pub async fn run(wanted: &impl Fn(&str) -> bool) {
-    if !["assign", "documents", "python"].into_iter().any(wanted) {
+    if !["assign", "documents", "scripts", "python"].into_iter().any(wanted) {
         return;
     }
     let cluster = cluster();
@@ -127,6 +150,9 @@ pub async fn run(wanted: &impl Fn(&str) -> bool) {
     }
     if wanted("documents") {
         documents(&cluster).await;
+    }
+    if wanted("scripts") {
+        scripts(&cluster).await;
     }
     if wanted("python") {
         python_tasks(&cluster).await;

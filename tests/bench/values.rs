@@ -1,6 +1,9 @@
 //! The coordinator's memory while runs read large values. Each run makes a list of its own.
 
+use droveway_proto::v1::runs_client::RunsClient;
+use droveway_proto::v1::{SubmitRequest, Workflow};
 use droveway_tests::Cluster;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use crate::{cluster, mebibytes, seconds};
@@ -43,6 +46,25 @@ async fn read_lists(runs: usize, megabytes: usize, expression: &str) -> (f64, f6
     (mebibytes(cluster.coordinator.peak_memory_bytes()), took)
 }
 
+/// Each list is an input of its run, and ten are submitted at a time.
+async fn read_inputs(runs: usize, megabytes: usize) -> (f64, f64) {
+    let cluster = cluster();
+    let client = cluster.client();
+    let records = megabytes * 1_000_000 / RECORD.len();
+    let workflow = Workflow::from_text(
+        "{inputs: {rows: {type: array, items: {type: object}}}, nodes: {read: {value: '${{ inputs.rows | length }}'}}}",
+    );
+    let read = async |row: usize| {
+        let json = format!(r#"{{"rows":[{{"id":{row}}}{}]}}"#, RECORD.repeat(records - 1));
+        let inputs = client.upload_bytes(json.into()).await.unwrap().into();
+        let request = SubmitRequest { submission: Some((&workflow).into()), inputs: Some(inputs) };
+        let run = RunsClient::new(client.connection()).execute(request).await.unwrap().into_inner();
+        assert_eq!(client.json(run.nodes[0].output.as_ref()).await.unwrap(), json!(records));
+    };
+    let took = seconds(stream::iter(0..runs).for_each_concurrent(10, &read)).await;
+    (mebibytes(cluster.coordinator.peak_memory_bytes()), took)
+}
+
 async fn until_all(cluster: &Cluster, ids: &[String], waiting: &str) {
     let client = cluster.client();
     for id in ids {
@@ -69,4 +91,6 @@ pub async fn run() {
         let (peak, took) = read_lists(runs, megabytes, expression).await;
         println!("{name:44}{peak:>16.0} MiB{took:>8.1} s");
     }
+    let (peak, took) = read_inputs(10, 60).await;
+    println!("{:44}{peak:>16.0} MiB{took:>8.1} s", "the length of a 60 MB input, in 10 runs");
 }

@@ -26,6 +26,13 @@ pub fn shared_folder() -> &'static Path {
         let folder = all.join(std::process::id().to_string());
         fs::create_dir_all(folder.join("home")).unwrap();
         chown(folder.join("home"), Some(USER), Some(USER)).unwrap();
+        // Building the images takes longer than most tests, so this folder keeps them from one process to the next.
+        if let Some(kept) = std::env::var_os("IMAGES") {
+            fs::create_dir_all(&kept).and_then(|()| chown(&kept, Some(USER), Some(USER))).unwrap();
+            symlink(kept, folder.join("home/images")).unwrap();
+            // A benchmark leaves root's locks there.
+            tool(&folder, &["find", "home/images/", "-maxdepth", "2", "-name", "*.lock", "-uid", "0", "-delete"]);
+        }
         let built = std::env::current_exe().unwrap().parent().unwrap().with_file_name("droveway");
         // Benchmarks compare two builds like this.
         let chosen = std::env::var_os("BINARY").map_or(built, PathBuf::from);
@@ -75,8 +82,8 @@ impl Place {
         let mut place = Self::empty();
         BUILT.call_once(|| {
             place.env.push(("DROVEWAY_HOME".to_owned(), shared_folder().join("home").display().to_string()));
-            place.cli(&["image", "build", "base"]).ok();
-            place.cli(&["image", "build", "python"]).ok();
+            place.build_image("base");
+            place.build_image("python");
             place.env.pop();
         });
         symlink(shared_folder().join("home/images"), place.path("home/images")).unwrap();
@@ -87,7 +94,9 @@ impl Place {
     pub fn build_image(&self, name: &str) {
         static BUILT: Mutex<Vec<String>> = Mutex::new(Vec::new());
         let mut built = BUILT.lock().unwrap();
-        if !built.iter().any(|known| known == name) {
+        let is_kept =
+            || self.cli(&["image", "list"]).ok().stdout.lines().any(|line| line.starts_with(&format!("{name} ")));
+        if !built.iter().any(|known| known == name) && (std::env::var_os("IMAGES").is_none() || !is_kept()) {
             self.cli(&["image", "build", name]).ok();
             built.push(name.to_owned());
         }

@@ -1,7 +1,8 @@
-// Usage: node documents.cjs LIBRARIES SCRIPT INPUT. Runs a script of examples/report in the current folder.
+// Usage: node documents.cjs LIBRARIES SCRIPT INPUT [--cpu]. Runs a script of the current folder, and prints its result.
+// With --cpu, the milliseconds of CPU time follow.
 const { existsSync, readFileSync, writeFileSync } = require("node:fs");
 
-const [libraries, script, input] = process.argv.slice(2);
+const [libraries, script, input, wantsCpu] = process.argv.slice(2);
 
 function library(name, ...needs) {
   const module = { exports: {} };
@@ -40,6 +41,8 @@ const [name, load] = {
   "document.js": ["docx", () => library("docx")],
   "deck.js": ["PptxGenJS", presentations],
   "handout.js": ["PDFLib", () => library("PDFLib")],
+  "protect.js": ["ExcelJS", workbooks],
+  "form.js": ["PDFLib", () => library("PDFLib")],
 }[script];
 const body = `${readFileSync(script, "utf8").replace("export ", "")}\nreturn main()`;
 const write = (path, base64) => writeFileSync(path, base64, "base64");
@@ -48,4 +51,7 @@ new Function(name, "input", "fs", "doc_write", body)(
   JSON.parse(input),
   { existsSync, readFileSync: local },
   write,
-).then(console.log);
+).then((result) => {
+  const { user, system } = process.cpuUsage();
+  console.log(wantsCpu ? `${result} ${(user + system) / 1000}` : result);
+});
