@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::{ROUNDS, cluster, median, seconds};
 
 struct Files {
+    workload: &'static str,
     name: &'static str,
     /// Scripts for the folder that holds them.
     make: &'static str,
@@ -20,6 +21,7 @@ struct Files {
 }
 
 const LARGE: Files = Files {
+    workload: "large-file",
     name: "2 GB; a copy, a SHA-256 and a sync",
     make: "dd if=/dev/zero of=large bs=1000000 count=2000 2> /dev/null; echo end >> large",
     check: "test $(stat -c %s large) = 2000000004; test $(tail -c 4 large) = end",
@@ -32,6 +34,7 @@ const LARGE: Files = Files {
 };
 
 const MANY: Files = Files {
+    workload: "many-files",
     name: "100,000 small files; tar c | tar x",
     make: "for d in $(seq 100); do mkdir $d; for f in $(seq 1000); do echo $f > $d/$f; done; done",
     check: "test $(find . -type f | wc -l) = 100000; test $(cat 100/1000) = 1000",
@@ -50,9 +53,9 @@ fn seconds_between_steps(cluster: &Cluster, files: &Files) -> f64 {
     at("use") - at("make")
 }
 
-pub async fn run() {
-    println!("\n{:44}{:>14}{:>14}{:>8}", "Files to the next step", "Droveway", "peer", "cost");
-    for files in [LARGE, MANY] {
+pub async fn run(wanted: &impl Fn(&str) -> bool) {
+    for files in [LARGE, MANY].into_iter().filter(|files| wanted(files.workload)) {
+        println!("\n{:44}{:>14}{:>14}{:>8}", "Files to the next step", "Droveway", "peer", "cost");
         let (mut droveway, mut peer) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
             // A new cluster has none of the files yet.

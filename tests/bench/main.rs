@@ -49,9 +49,7 @@ fn main() {
             containers::run(&wanted).await;
             runtimes::run(&wanted).await;
             growth::run(&wanted).await;
-            if wanted("files") {
-                files::run().await;
-            }
+            files::run(&wanted).await;
             if wanted("values") {
                 values::run().await;
             }
