@@ -79,9 +79,10 @@ chaos:
 	FAULTS=200 RUNS=10000 SECONDS_OF_LOAD=600 \
 		cargo $(AS_ROOT) test --release --locked -p droveway --test e2e -- chaos:: --nocapture --test-threads 1
 
+# With `droveway` named too, the dependencies are those that `make build` has built.
 simulation:
 	tools/need rust
-	SEEDS=100000 cargo test --release --locked -p droveway-coordinator no_fault_breaks -- --nocapture
+	SEEDS=100000 cargo test --release --locked -p droveway -p droveway-coordinator --lib no_fault_breaks -- --nocapture
 	tests/mutations.sh
 
 fuzz: target/tools/bin/cargo-fuzz
@@ -141,7 +142,8 @@ target/tools/bin/cargo-fuzz:
 	tools/need rust g++
 	cargo install --locked --root target/tools cargo-fuzz
 
-# BINARY=FILE tests that binary, and builds none.
+# BINARY=FILE tests that binary, and builds none. Installing QEMU removes its utilities of another version, so they come last.
 test-hosts: $(if $(BINARY),,build)
-	tools/need qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs umoci
+	tools/need qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs umoci
+	tools/need qemu-utils
 	tests/hosts/run.sh $(or $(BINARY),target/release/droveway)
