@@ -7,7 +7,7 @@ use droveway_workflow::machine::{Approval, Mount, Outcome, Pause, Produced, Reco
 use droveway_workflow::{Data, Failure, Form};
 
 use crate::run_id::RunId;
-use crate::store::{Change, Header, PassedMount};
+use crate::store::{Change, Header};
 
 /// Stored as the index, so only the end may grow.
 const STOPPINGS: [Stopping; 4] = [Stopping::No, Stopping::TimedOut, Stopping::Cancelled, Stopping::Forced];
@@ -139,19 +139,7 @@ pub fn to_record(change: Change) -> Record {
     }
 }
 
-pub fn to_passed_mount(Mount { name, artifacts, within, .. }: &Mount) -> PassedMount {
-    PassedMount {
-        name: name.clone(),
-        artifacts: artifacts.as_deref().cloned().unwrap_or_default(),
-        within: within.clone(),
-    }
-}
-
-fn to_mount(PassedMount { name, artifacts, within }: PassedMount) -> Mount {
-    Mount { name, artifacts: (!artifacts.is_empty()).then(|| Arc::new(artifacts)), within, list: None }
-}
-
-pub fn to_start(id: &RunId, header: Header) -> Start {
+pub fn to_start(id: &RunId, header: Header, mounts: Vec<Mount>) -> Start {
     let limits = droveway_workflow::Limits {
         map_items: header.map_items,
         value_bytes: header.value_bytes,
@@ -161,7 +149,7 @@ pub fn to_start(id: &RunId, header: Header) -> Start {
         id: id.to_string(),
         inputs: to_data(header.inputs),
         files: header.files,
-        mounts: header.mounts.into_iter().map(to_mount).collect(),
+        mounts,
         scheduled_at: header.scheduled_at_ms,
         limits,
     }

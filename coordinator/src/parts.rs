@@ -211,6 +211,7 @@ async fn open_shared(
         live_logs: LiveLogs::open(settings.data.join(LIVE_LOGS_FOLDER), store.read()).await?,
         cache: Cache::new(shared_cache),
         values: IdleCache::new(),
+        passed_lists: IdleCache::new(),
         secrets,
         dispatcher,
         ids: Generator::new(&tag, store.read().newest_run().await?),

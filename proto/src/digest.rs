@@ -38,6 +38,34 @@ impl io::Write for Hasher {
     }
 }
 
+/// Hashes what is written through it.
+pub struct HashingWriter<W> {
+    output: W,
+    hasher: Hasher,
+}
+
+impl<W> HashingWriter<W> {
+    pub fn new(output: W) -> Self {
+        Self { output, hasher: Hasher::default() }
+    }
+
+    pub fn finish(self) -> Blob {
+        self.hasher.finish()
+    }
+}
+
+impl<W: io::Write> io::Write for HashingWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.output.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
+}
+
 pub fn digest_of(bytes: &[u8]) -> Blob {
     let mut hasher = Hasher::default();
     hasher.update(bytes);

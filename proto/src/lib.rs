@@ -36,7 +36,7 @@ pub mod v1 {
 }
 
 pub use client::{Action, Client, Error, HOW_TO_MEND_A_BLOB};
-pub use digest::{Hasher, digest_of, is_digest};
+pub use digest::{Hasher, HashingWriter, digest_of, is_digest};
 
 /// It grows whenever a worker of an earlier release would run a task otherwise than the coordinator means it.
 #[doc(hidden)]

@@ -1,6 +1,6 @@
 //! Stored workflows, their versions, and the runs that `call` makes of them.
 
-use droveway_tests::{Cluster, Place, Ran, eventually};
+use droveway_tests::{Cluster, Place, Ran, eventually, tool};
 use serde_json::{Value, json};
 
 fn register(place: &Place, workflow: &str) -> Ran {
@@ -211,4 +211,48 @@ fn a_child_is_retained_for_as_long_as_its_parent() {
     assert_eq!(all_runs(&cluster).len(), 2);
     cluster.cli(&["approve", &parent, "gate"]).ok();
     eventually("both are gone", || all_runs(&cluster).is_empty());
+}
+
+#[test]
+fn a_child_keeps_the_files_of_a_large_map_after_its_parent_is_gone() {
+    let mut cluster = Cluster::start(1, &["--retain", "5s"]);
+    let reader = r#"
+name: reader
+defaults: {capture: text}
+nodes:
+  gate: {approval: {}}
+  all: {needs: gate, shell: "echo $(ls /in/make | wc -l) $(cat /in/make/359/n /in/mine)"}
+  part: {needs: gate, files: {n: make/17/n}, run: [cat, /in/n]}
+outputs: {seen: ["${{ nodes.all.output }}", "${{ nodes.part.output }}"]}
+"#;
+    register(&cluster, reader).ok();
+    let parent = cluster.submit(
+        r#"
+nodes:
+  make: {map: "${{ range(360) }}", shell: "echo $N > /out/n", env: {N: "${{ item }}"}}
+  use: {needs: make, map: [3], files: {make: make, mine: "make/${{ item }}/n"}, call: reader}
+"#,
+    );
+    cluster.until(&parent, "use", "running");
+    let mut child = None;
+    eventually("there is a child", || {
+        child = all_runs(&cluster).into_iter().find(|run| run["parent"] == *parent);
+        child.is_some()
+    });
+    let child = child.unwrap()["id"].as_str().unwrap().to_owned();
+    cluster.until(&child, "gate", "waiting");
+    cluster.cli(&["cancel", &parent]).ok();
+    assert_eq!(cluster.wait(&parent)["status"], "cancelled");
+    cluster.cli(&["resume", &child]).ok();
+
+    // Once this run's output is swept, so is all that only the parent named.
+    cluster.run("nodes: {a: {echo: \"${{ 'x' * 99998 }}\"}}", &[]).ok();
+    let outputs_of_its_size =
+        |cluster: &Cluster| tool(&cluster.blobs(), &["find", "-ignore_readdir_race", "-size", "100000c"]);
+    assert!(!outputs_of_its_size(&cluster).is_empty());
+    eventually("the parent is gone", || cluster.cli(&["get", &parent]).code == 2);
+    eventually("its blobs are swept", || outputs_of_its_size(&cluster).is_empty());
+    cluster.restart_coordinator();
+    cluster.cli(&["approve", &child, "gate"]).ok();
+    assert_eq!(cluster.wait(&child)["outputs"]["seen"], json!(["360 359 3", "17"]));
 }

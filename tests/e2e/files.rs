@@ -128,8 +128,15 @@ nodes:
         two: {needs: one, shell: "echo $(ls /in) $(cat /in/one/n /in/make/1/n) $(grep -c ' /in/make ' /proc/mounts)"}
         part: {files: {all: make, first: make/0}, shell: "echo $(ls /in) $(cat /in/all/2/n /in/first/n)"}
       outputs: {all: ["${{ nodes.one.output }}", "${{ nodes.two.output }}", "${{ nodes.part.output }}"]}
+  mixed:
+    needs: make
+    map: [7, 359]
+    files: {all: make, mine: "make/${{ item }}/n"}
+    shell: echo $(cat /in/mine /in/all/5/n) $(grep -c ' /in/all ' /proc/mounts)
 "#;
     // All tasks share one mount of it.
     let seen = |n| json!({"all": ["360", format!("make one {n} 1 1"), "all first 2 0"]});
-    assert_eq!(outputs(&cluster.run(workflow, &[]).ok().json())["use"], json!([seen(7), seen(359)]));
+    let outputs = outputs(&cluster.run(workflow, &[]).ok().json());
+    assert_eq!(outputs["use"], json!([seen(7), seen(359)]));
+    assert_eq!(outputs["mixed"], json!(["7 5 1", "359 5 1"]));
 }

@@ -257,6 +257,12 @@ pub struct StoredList {
     pub size: u64,
 }
 
+impl From<StoredList> for crate::Data {
+    fn from(list: StoredList) -> Self {
+        Self::stored(list.digest, list.size)
+    }
+}
+
 /// What is not set here takes the coordinator's default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resources {

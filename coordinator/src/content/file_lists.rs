@@ -16,7 +16,7 @@ impl ListedFiles {
         let mut listed = Self::default();
         for files in serde_json::from_slice::<Vec<InputFiles>>(list).unwrap_or_default() {
             listed.archives.extend(files.archive);
-            listed.lists.extend(files.list.map(|list| Data::stored(list.digest, list.size)));
+            listed.lists.extend(files.list.map(Data::from));
         }
         listed
     }

@@ -145,8 +145,7 @@ impl Workflows {
         let mut seen = BTreeSet::new();
         let mut unseen = vec![digest.to_owned()];
         while let Some(digest) = unseen.pop() {
-            let read = self.blobs.of(namespace).read(&digest, "the workflow", u64::MAX).await;
-            let stored = v1::Workflow::decode(or_nothing(read)?)?;
+            let stored = v1::Workflow::decode(self.blobs.of(namespace).read_or_nothing(&digest, u64::MAX).await?)?;
             blobs.extend([digest, stored.source]);
             blobs.extend(stored.packages.into_values());
             for manifest in stored.images.into_values() {
@@ -168,7 +167,7 @@ impl Workflows {
     }
 
     pub async fn parts_of_image(&self, namespace: &Namespace, manifest: &str) -> Result<Vec<String>> {
-        let manifest = or_nothing(self.blobs.of(namespace).read(manifest, "the manifest", MANIFEST_BYTES_MAX).await)?;
+        let manifest = self.blobs.of(namespace).read_or_nothing(manifest, MANIFEST_BYTES_MAX).await?;
         Ok(image_parts(&manifest).unwrap_or_default())
     }
 
@@ -202,14 +201,6 @@ impl Workflows {
             size += blobs.check_uploaded(&digest, &what, u64::MAX).await?;
         }
         if size > limit { Err(Error::too_large(&format!("the image `{name}`"), size, limit)) } else { Ok(()) }
-    }
-}
-
-fn or_nothing(read: Result<bytes::Bytes>) -> Result<bytes::Bytes> {
-    if let Err(Error::NotFound(_) | Error::Invalid(_) | Error::Damaged(_)) = read {
-        Ok(bytes::Bytes::new())
-    } else {
-        read
     }
 }
 

@@ -160,6 +160,7 @@ impl RunActor {
         let shared = &self.runs.shared;
         let mut stored = Stored::read(shared.store.read(), &self.id).await?;
         let workflow = shared.workflows.load(&stored.header.namespace, &stored.header.workflow).await?;
+        stored.mounts = self.runs.mounts_of(&stored.header).await?;
         stored.read_conversations(shared.store.read(), &self.id, &workflow.workflow).await?;
         Ok(Driver::of_stored(Arc::clone(&self.runs), self.id.clone(), workflow, stored, reply))
     }

@@ -10,12 +10,13 @@ use droveway_workflow::{Failure, code};
 use super::context::Runs;
 use super::inputs::{InputsOf, bind_inputs};
 use super::new_run::NewRun;
+use super::passed_mounts::to_passed_mount;
 use super::registry::Places;
 use super::requests::ASK_AGAIN;
 use super::resume::Resume;
 use super::submission::CheckedSubmission;
 use crate::content::workflows::Compiled;
-use crate::convert::{to_passed_mount, to_value};
+use crate::convert::to_value;
 use crate::run_id::RunId;
 use crate::store::Change;
 use crate::{Error, Result};
@@ -84,7 +85,7 @@ impl Runs {
         };
         let is_the_same = header.submitted_workflow() == new.header.workflow
             && header.inputs == new.header.inputs
-            && header.mounts == new.header.mounts;
+            && self.have_the_same_files(&header, &new.header).await?;
         while is_the_same && matches!(storage.summary(&earlier).await?.status(), Status::Failed | Status::Cancelled) {
             // It is in the store as ended a moment before it has left the registry.
             if !self.registry.is_active(&earlier) {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use droveway_proto::v1::{Limits, Quota};
 use droveway_workflow::json::Document;
+use droveway_workflow::machine::Artifacts;
 use ractor::{ActorCell, ActorRef};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
@@ -34,6 +35,8 @@ pub struct Shared {
     pub cache: Cache,
     /// The stored values that expressions have read lately, by their digests.
     pub values: IdleCache<(Namespace, String), Document>,
+    /// The archives in the stored lists that child runs were given for `/in`, by the lists' digests.
+    pub passed_lists: IdleCache<(Namespace, String), Artifacts>,
     pub secrets: Arc<Secrets>,
     pub dispatcher: Dispatcher,
     pub ids: Generator,

@@ -20,6 +20,7 @@ mod lines;
 mod masking;
 mod message;
 mod new_run;
+mod passed_mounts;
 mod quota;
 mod registry;
 mod replay;

@@ -34,8 +34,9 @@ impl Runs {
         let records = reopened_down_to(path, latest.into_iter().map(to_record).collect());
         let records = records.ok_or_else(|| Error::NotFound(format!("the run {run} has begun no work at `{path}`")))?;
         let secrets = Arc::new(header.secrets.clone());
+        let mounts = self.mounts_of(&header).await?;
         let now = now_ms();
-        let (mut machine, effects) = Run::start(&workflow.workflow, to_start(run, header), records, now);
+        let (mut machine, effects) = Run::start(&workflow.workflow, to_start(run, header, mounts), records, now);
         let mut effects = VecDeque::from(effects);
         while let Some(effect) = effects.pop_front() {
             match effect {

@@ -64,7 +64,7 @@ impl Service {
                         self.shared.blobs.of(namespace).read_named(digest, "the list of input files", *size).await?;
                     Ok(tokio::task::spawn_blocking(move || Arc::new(ListedFiles::read(&list))).await?)
                 };
-                self.listed_archives.get_or_insert_async(&**digest, read).await
+                self.listed_files.get_or_insert_async(&**digest, read).await
             }
         }
     }

@@ -37,8 +37,8 @@ pub struct Service {
     pub(super) backups: Arc<Backups>,
     pub(super) nats: Option<async_nats::Client>,
     pub(super) welcome: Welcome,
-    /// The archives in stored lists of input files, by the list's digest. A task may fetch thousands from one list.
-    pub(super) listed_archives: Cache<String, Arc<ListedFiles>>,
+    /// What stored lists of input files name, by their digests. A task may fetch thousands of archives from one list.
+    pub(super) listed_files: Cache<String, Arc<ListedFiles>>,
     pub(super) viewed: Viewed,
 }
 
@@ -52,18 +52,8 @@ pub(super) struct OwnRun {
 
 impl Service {
     pub fn new(ServiceParts { shared, tenants, tokens, cluster, backups, nats, welcome }: ServiceParts) -> Arc<Self> {
-        let listed_archives = Cache::new(16);
-        Arc::new(Self {
-            shared,
-            tenants,
-            tokens,
-            cluster,
-            backups,
-            nats,
-            welcome,
-            listed_archives,
-            viewed: Viewed::new(),
-        })
+        let listed_files = Cache::new(16);
+        Arc::new(Self { shared, tenants, tokens, cluster, backups, nats, welcome, listed_files, viewed: Viewed::new() })
     }
 
     pub fn authenticate(&self, credentials: Credentials) -> Result<Caller> {

@@ -23,6 +23,7 @@ const BUSY_PAUSE: Duration = Duration::from_millis(1);
 const BUSY_PAUSES_MAX: usize = 5;
 /// While so many commits wait for the writer, [`Store::wait_for_room`] holds back those who would make more.
 const QUEUED_MAX: usize = 16_384;
+const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(5);
 
 /// Who else uses the store, and so what its writer does beside the commits that it is given.
 #[derive(Clone, Copy, PartialEq)]
@@ -116,7 +117,7 @@ impl Store {
 
     pub async fn wait_for_room(&self) {
         while self.queued.load(Ordering::Relaxed) >= QUEUED_MAX && self.stopped.borrow().is_none() {
-            tokio::time::sleep(BUSY_PAUSE * BUSY_PAUSES_MAX as u32).await;
+            tokio::time::sleep(LOOK_FOR_ROOM_EVERY).await;
         }
     }
 

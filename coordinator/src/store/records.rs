@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use droveway_proto::digest_of;
 use droveway_proto::v1::{
-    Approval, AuditEntry, Cause, Entry, Failure, Lease, Log, RunSummary, Status, Token, Usage, Value, log, value,
+    Approval, AuditEntry, Blob, Cause, Entry, Failure, Lease, Log, RunSummary, Status, Token, Usage, Value, log, value,
 };
 use prost::Message;
 
@@ -77,6 +77,9 @@ pub struct PassedMount {
     pub artifacts: BTreeMap<String, String>,
     #[prost(string, tag = 3)]
     pub within: String,
+    /// In place of those two: a long list of its archives, which all children of a map share.
+    #[prost(message, tag = 4)]
+    pub list: Option<Blob>,
 }
 
 impl Header {
@@ -84,7 +87,12 @@ impl Header {
         self.first_workflow.as_ref().unwrap_or(&self.workflow)
     }
 
-    /// The digests of those that it names, but for its workflows.
+    /// The digests of its stored lists of files, which name further blobs.
+    pub fn file_lists(&self) -> impl Iterator<Item = String> {
+        self.mounts.iter().filter_map(|mount| Some(mount.list.as_ref()?.digest.clone()))
+    }
+
+    /// The digests of those that it names, but for its workflows and its lists of files.
     pub fn blobs(&self) -> impl Iterator<Item = String> {
         let archives = self.files.values().chain(self.mounts.iter().flat_map(|mount| mount.artifacts.values()));
         self.inputs.iter().filter_map(blob_of).chain(archives.cloned())

@@ -63,8 +63,9 @@ pub struct RunFilter {
 #[derive(Default)]
 pub struct NamedBlobs {
     pub blobs: Named,
-    /// These name further blobs.
+    /// These two name further blobs.
     pub workflows: Named,
+    pub file_lists: Named,
 }
 
 /// A read may see a commit a moment before it is durable, and never sees a part of one record.
@@ -186,6 +187,7 @@ impl NamedBlobs {
 
     pub(super) fn add_header(&mut self, header: &Header) {
         self.add(&header.namespace, header.blobs());
+        self.file_lists.extend(header.file_lists().map(|list| (Namespace::stored(&header.namespace), list)));
         for workflow in [header.submitted_workflow(), &header.workflow] {
             self.workflows.insert((Namespace::stored(&header.namespace), workflow.to_owned()));
         }

@@ -248,6 +248,7 @@ async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
         inputs: Some(blob("inputs")),
         key: "k".into(),
         position: 2,
+        mounts: vec![PassedMount { list: Some(Blob { digest: "list".to_owned(), size: 1 }), ..PassedMount::default() }],
         ..Header::default()
     };
     let run = tester.add_run("a", header).await;
@@ -270,8 +271,15 @@ async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
         .await;
     let storage = Arc::clone(&tester.storage);
     let named = storage.named_blobs().await.unwrap();
-    let digests: BTreeSet<_> = named.blobs.iter().chain(&named.workflows).map(|(_, digest)| digest.as_str()).collect();
-    assert_eq!(digests, ["checkpoint", "inputs", "layer", "log", "output", "workflow"].into());
+    let digests: BTreeSet<_> = named
+        .blobs
+        .iter()
+        .chain(&named.workflows)
+        .chain(&named.file_lists)
+        .map(|(_, digest)| digest.as_str())
+        .collect();
+    assert_eq!(digests, ["checkpoint", "inputs", "layer", "list", "log", "output", "workflow"].into());
+    assert_eq!(named.file_lists, [(Namespace::stored("a"), "list".to_owned())].into());
     assert_eq!(storage.log(&run, &log_name("a", 1)).await.unwrap(), Some(log));
     assert_eq!(storage.entries(&run, "a", 0).await.unwrap().items, [entry]);
     assert!(storage.entries_name(&run, "layer").await.unwrap() && storage.sessions().await.unwrap().len() == 1);

@@ -1,11 +1,11 @@
 //! What an attempt leaves in /out, and its warnings.
 
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{BufWriter, Seek};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use droveway_proto::v1::Blob;
-use droveway_proto::{Client, Hasher};
+use droveway_proto::{Client, HashingWriter};
 use droveway_sandbox::files::{Origin, Packer};
 use droveway_sandbox::{Bind, Owner};
 use droveway_workflow::{Failure, code};
@@ -69,18 +69,6 @@ pub struct Uploaded {
     pub owner_if_exact: Option<Owner>,
 }
 
-struct Hashing<W>(W, Hasher);
-
-impl<W: Write> Write for Hashing<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|count| self.1.update(&bytes[..*count]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
-
 impl Collector {
     /// Returns the digest of the folder's archive, or nothing if it is empty.
     pub async fn upload(self, folder: OwnedFd) -> Result<String, Failure> {
@@ -95,14 +83,14 @@ impl Collector {
         let Self { shared, client, limit, mounts, mask, warnings } = self;
         let mut archive = shared.content.scratch_file().map_err(of_disk)?;
         let pack = move || {
-            let mut hashing = Hashing(archive.as_file(), Hasher::default());
+            let mut hashing = HashingWriter::new(archive.as_file());
             let output = BufWriter::with_capacity(256 << 10, &mut hashing);
             let origin = Origin { root: "/out".into(), mounts, ..Origin::default() };
             let mut packer = Packer::bundle(output, "the content of /out", origin, limit);
             packer.add_tree(folder).map_err(of_sandbox(code::OUTPUT))?;
             let owner_if_exact = packer.owner_if_exact();
             let omissions = packer.finish().map_err(of_sandbox(code::OUTPUT))?;
-            let uploaded = Uploaded { blob: hashing.1.finish(), owner_if_exact };
+            let uploaded = Uploaded { blob: hashing.finish(), owner_if_exact };
             omissions.iter().for_each(|omission| warnings.add(format!("/out/{omission}")));
             if !mask.is_empty()
                 && let Some(name) =

@@ -7,7 +7,7 @@ use std::time::Instant;
 use droveway_proto::shares::{Shares, Waiting};
 use droveway_proto::subjects::queue_of;
 use droveway_proto::v1::worker_message::Kind as Said;
-use droveway_proto::v1::{Ticket, Turn, lanes};
+use droveway_proto::v1::{Lease, Ticket, Turn, lanes};
 
 use crate::tickets::Delivery;
 
@@ -57,9 +57,10 @@ impl Turns {
         ticket.epoch == 0 && ticket.number > 0
     }
 
-    pub fn claim_of(&Delivery { ticket, ref lane, .. }: &Delivery) -> Said {
+    /// `after` is the lease of the result that the claim comes with.
+    pub fn claim_of(&Delivery { ticket, ref lane, .. }: &Delivery, after: Option<Lease>) -> Said {
         if Self::is_its_own(ticket) {
-            Said::Turn(Turn { lane: lane.clone(), ticket: Some(ticket), after: None })
+            Said::Turn(Turn { lane: lane.clone(), ticket: Some(ticket), after })
         } else {
             Said::Claim(ticket)
         }

@@ -8,7 +8,7 @@ use droveway_proto::Error;
 use droveway_proto::v1::coordinator_message::Kind as Heard;
 use droveway_proto::v1::task_result::Outcome;
 use droveway_proto::v1::worker_message::Kind as Said;
-use droveway_proto::v1::{Elsewhere, Grant, Hello, Lease, Limits, Room, TaskResult, Turn};
+use droveway_proto::v1::{Elsewhere, Grant, Hello, Lease, Limits, Room, TaskResult};
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::task::JoinError;
@@ -421,7 +421,7 @@ impl Working<'_> {
             match self.links.get_mut(&epoch).map(Link::open) {
                 // A coordinator offers no more until its offers are claimed, so those are claimed though it is silent.
                 Some(Some(stream)) if !(has_others && stream.is_silent() && delivery.reply.is_some()) => {
-                    stream.say(Turns::claim_of(&delivery));
+                    stream.say(Turns::claim_of(&delivery, None));
                     stream.claims.push_back((claimed_at, delivery));
                 }
                 Some(_) => self.tickets.put_back(delivery.reply),
@@ -455,7 +455,7 @@ impl Working<'_> {
             return;
         }
         let claim = self.turns.own_ticket(lane.clone());
-        stream.say(Said::Turn(Turn { lane: claim.lane.clone(), ticket: Some(claim.ticket), after: Some(result) }));
+        stream.say(Turns::claim_of(&claim, Some(result)));
         stream.claims.push_back((Instant::now(), claim));
     }
 }

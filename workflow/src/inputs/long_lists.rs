@@ -49,11 +49,11 @@ impl<'de> Visitor<'de> for Items<'_> {
             let Some(item) = items.next_element::<Value>()? else { break };
             match self.input.bind(Value::Array(vec![item])) {
                 Ok(bound) => self.json.extend([if index > 0 { "," } else { "" }, &bound[0].to_string()]),
-                Err(cause) => {
+                Err(mut wrong) => {
                     while items.next_element::<serde::de::IgnoredAny>()?.is_some() {}
-                    return Ok(Err(cause
-                        .strip_prefix("at /0")
-                        .map_or(cause.clone(), |rest| format!("at /{index}{rest}"))));
+                    // It points into the list of one.
+                    wrong.pointer = wrong.pointer.replacen("/0", &format!("/{index}"), 1);
+                    return Ok(Err(wrong.to_string()));
                 }
             }
         }

@@ -4,6 +4,7 @@ mod integers;
 mod long_lists;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
@@ -47,17 +48,33 @@ impl InputType {
     }
 }
 
+/// What is wrong with a value.
+pub(crate) struct Objection {
+    /// The JSON pointer of the part that is wrong.
+    pointer: String,
+    cause: String,
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.pointer.as_str() {
+            "" => f.write_str(&self.cause),
+            pointer => write!(f, "at {pointer}, {}", self.cause),
+        }
+    }
+}
+
 impl Input {
-    /// The error says what is wrong with it.
-    pub fn bind(&self, mut value: Value) -> Result<Value, String> {
+    pub fn bind(&self, mut value: Value) -> Result<Value, Objection> {
         self.objection(&value).map_or(Ok(()), Err)?;
-        integers::normalise(&self.schema, &mut value)
-            .map_err(|float| format!("{float:e} is not an exact integer; write all its digits"))?;
+        integers::normalise(&self.schema, &mut value).map_err(|float| Objection {
+            pointer: String::new(),
+            cause: format!("{float:e} is not an exact integer; write all its digits"),
+        })?;
         Ok(value)
     }
 
-    /// What is wrong with `value`, if anything.
-    pub fn objection(&self, value: &Value) -> Option<String> {
+    pub fn objection(&self, value: &Value) -> Option<Objection> {
         // An empty default is how a date or an address is made optional.
         if *value == "" && self.default.as_ref() == Some(value) && self.schema.get("format").is_some() {
             return None;
@@ -65,10 +82,7 @@ impl Input {
         let error = self.validator.validate(value).err()?;
         let quoted =
             Some(error.to_string()).filter(|text| text.len() < 200).unwrap_or_else(|| error.masked().to_string());
-        Some(match error.instance_path().as_str() {
-            "" => quoted,
-            inner => format!("at {inner}, {quoted}"),
-        })
+        Some(Objection { pointer: error.instance_path().to_string(), cause: quoted })
     }
 }
 
@@ -121,7 +135,9 @@ impl Inputs {
             json.extend([if index > 0 { "," } else { "" }, &Value::from(name.as_str()).to_string(), ":"]);
             let value = given.swap_remove(name).or_else(|| input.default.clone().map(Given::Parsed));
             let bound = match value.ok_or_else(|| InputError::Missing { name: name.clone() })? {
-                Given::Parsed(value) => input.bind(value).map(|value| json += &value.to_string()),
+                Given::Parsed(value) => {
+                    input.bind(value).map(|value| json += &value.to_string()).map_err(|wrong| wrong.to_string())
+                }
                 Given::LongList(list) => input.bind_items(list, &mut json),
             };
             bound.map_err(|cause| InputError::Wrong { name: name.clone(), cause })?;
@@ -246,6 +262,7 @@ impl Workflow {
 
     /// The same for the text of an object, whose numbers fit 64 bits. The inputs that it `ignores` are dropped.
     pub fn bind_json(&self, json: &str, ignores: impl Fn(&str) -> bool) -> Result<Data, InputError> {
+        // Raw values are only skipped, which finds neither too deep a nesting nor the place of a fault in the whole.
         json::check_syntax(json).map_err(InputError::NotAnObject)?;
         let written: BTreeMap<String, &RawValue> = serde_json::from_str(json).map_err(InputError::NotAnObject)?;
         let mut given = IndexMap::new();

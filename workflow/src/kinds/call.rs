@@ -61,7 +61,7 @@ impl Call {
                 let object = format!("{{{}:{json}}}", serde_json::Value::from(name));
                 let given = called.inputs_from_json(&object, |_| false)?;
                 if let Some(cause) = given.values().find_map(|value| input.objection(value)) {
-                    return Err(InputError::Wrong { name: name.to_owned(), cause });
+                    return Err(InputError::Wrong { name: name.to_owned(), cause: cause.to_string() });
                 }
             }
         }
@@ -82,7 +82,7 @@ fn constant(template: &Template) -> Option<String> {
 impl Kind for Call {
     fn evaluate(&self, evaluator: &Evaluator, node: &Node) -> Result<Answer, Failure> {
         let inputs = Data::inline(evaluator.json("with", &evaluator.map("with", &self.with)?)?);
-        let mounts = evaluator.mounts(node)?;
+        let mounts = evaluator.mounts_for_a_child(node)?;
         let call = machine::Call {
             workflow: self.workflow.clone(),
             inputs,

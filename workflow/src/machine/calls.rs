@@ -14,6 +14,7 @@ pub struct Call {
     pub workflow: String,
     /// Not yet checked against that workflow's.
     pub inputs: Data,
+    /// Empty if it had begun when it was evaluated.
     pub mounts: Vec<Mount>,
     /// The run that it has had so far.
     pub child: Option<Arc<str>>,

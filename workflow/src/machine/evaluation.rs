@@ -107,7 +107,10 @@ impl Evaluated {
     pub fn values_mut(&mut self) -> Vec<&mut Data> {
         match &mut self.answer {
             Ok(Answer::Task(plan)) => [&mut plan.task, &mut plan.input].into_iter().chain(&mut plan.files).collect(),
-            Ok(Answer::Call(call)) => vec![&mut call.inputs],
+            Ok(Answer::Call(call)) => {
+                let lists = call.mounts.iter_mut().filter_map(|mount| mount.list.as_mut());
+                lists.chain([&mut call.inputs]).collect()
+            }
             Ok(Answer::Items { shared_files, shared_mounts, .. }) => {
                 let lists = shared_mounts.iter_mut().flatten().filter_map(|mount| mount.list.as_mut());
                 lists.chain(shared_files).collect()
@@ -186,7 +189,7 @@ impl Evaluation {
     }
 
     fn answer(&self, budget: &Budget) -> Result<Answer, Failure> {
-        let with = |uses| Evaluator::new(&self.scope, uses, &self.limits, budget, self.attempt);
+        let with = |uses| Evaluator::new(&self.scope, uses, &self.limits, budget, self.attempt, self.is_running);
         let json = |value: &Value| to_json(value, "the output", self.limits.value_bytes);
         match &self.question {
             Question::Permit(keyed) => with(&keyed.1)?.permit("concurrency", &keyed.0).map(Answer::Permit),

@@ -24,6 +24,11 @@ pub(crate) struct Evaluator<'a> {
     limits: &'a Limits,
     budget: &'a Budget,
     attempt: u32,
+    is_running: bool,
+}
+
+fn is_constant(template: &Template) -> bool {
+    matches!(template, Template::Constant(_))
 }
 
 impl<'a> Evaluator<'a> {
@@ -33,9 +38,10 @@ impl<'a> Evaluator<'a> {
         limits: &'a Limits,
         budget: &'a Budget,
         attempt: u32,
+        is_running: bool,
     ) -> Result<Self, Failure> {
         let names = scope.names(uses)?;
-        Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits, budget, attempt })
+        Ok(Self { scope, context: Value::from_pairs(names.clone()), names, limits, budget, attempt, is_running })
     }
 
     pub(super) fn seeing_the_attempt(&self) -> Self {
@@ -66,16 +72,25 @@ impl<'a> Evaluator<'a> {
             return Err(self.too_many("matrix", &items.len().to_string()));
         }
         // One list serves every item, or a map after a map would cost the product of their sizes.
-        let is_fixed = node.files.iter().flatten().all(|(_, path)| matches!(path, Template::Constant(_)));
+        let is_fixed = node.files.iter().flatten().all(|(_, path)| is_constant(path));
         let shares_files = is_fixed && node.kind.program().is_some();
         let shared_files = shares_files.then(|| self.files(node)).transpose()?;
-        let shared_mounts = if is_fixed && node.kind.nested().is_some() { self.listed_mounts(node)? } else { None };
+        let has_mounts = node.kind.program().is_some() || node.kind.nested().is_some() || node.kind.call().is_some();
+        let shares_mounts = has_mounts && !shares_files;
+        let shared_mounts = shares_mounts.then(|| self.with_lists(self.fixed_mounts(node))).transpose()?;
         Ok(Answer::Items { items, shared_files, shared_mounts, loaded: self.scope.loaded.clone() })
     }
 
-    /// For a mapped graph, whose tasks each see these beside their own needs. `None` leaves a fault to each item.
-    fn listed_mounts(&self, node: &Node) -> Result<Option<Vec<Mount>>, Failure> {
-        let Ok(mut mounts) = self.mounts(node) else { return Ok(None) };
+    /// Those that are the same for every item of a map. A fault in `files` is left to each item.
+    fn fixed_mounts(&self, node: &Node) -> Vec<Mount> {
+        let offered = Mount::offered(node, self.scope);
+        let Some(files) = &node.files else { return offered };
+        let fixed = files.iter().filter(|(_, path)| is_constant(path));
+        fixed.filter_map(|(name, path)| self.chosen_mount(name, path, &offered).ok()).collect()
+    }
+
+    /// For mounts that many tasks or child runs see, so that each need only name a long list.
+    fn with_lists(&self, mut mounts: Vec<Mount>) -> Result<Vec<Mount>, Failure> {
         for mount in mounts.iter_mut().filter(|mount| mount.list.is_none()) {
             let entries = mount.entries();
             mount.list = match self.serialized(&entries, "the list of input files") {
@@ -86,7 +101,7 @@ impl<'a> Evaluator<'a> {
                 Err(too_large) => return Err(too_large),
             };
         }
-        Ok(Some(mounts))
+        Ok(mounts)
     }
 
     pub fn item(&self, node: &Node) -> Result<Answer, Failure> {
@@ -175,12 +190,25 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn mounts(&self, node: &Node) -> Result<Vec<Mount>, Failure> {
-        if let Some(shared) = &self.scope.shared_mounts {
-            return Ok(shared.to_vec());
-        }
+        let shared = self.scope.shared_mounts.as_deref();
+        let Some(files) = &node.files else {
+            return Ok(shared.map_or_else(|| Mount::offered(node, self.scope), <[Mount]>::to_vec));
+        };
         let offered = Mount::offered(node, self.scope);
-        let Some(files) = &node.files else { return Ok(offered) };
-        files.iter().map(|(name, path)| Mount::chosen(name, &self.text("files", path)?, &offered)).collect()
+        let mount = |name: &str, path| match shared.into_iter().flatten().find(|mount| mount.name == name) {
+            Some(mount) => Ok(mount.clone()),
+            None => self.chosen_mount(name, path, &offered),
+        };
+        files.iter().map(|(name, path)| mount(name, path)).collect()
+    }
+
+    fn chosen_mount(&self, name: &str, path: &Template, offered: &[Mount]) -> Result<Mount, Failure> {
+        Mount::chosen(name, &self.text("files", path)?, offered)
+    }
+
+    /// A child that has begun has its own already.
+    pub fn mounts_for_a_child(&self, node: &Node) -> Result<Vec<Mount>, Failure> {
+        if self.is_running { Ok(Vec::new()) } else { self.with_lists(self.mounts(node)?) }
     }
 
     fn files(&self, node: &Node) -> Result<Data, Failure> {

@@ -15,7 +15,7 @@ pub struct Mount {
     pub name: String,
     pub artifacts: Option<Arc<Artifacts>>,
     pub within: String,
-    /// Its [`Mount::entries`], where all items of a map are given it.
+    /// Its [`Mount::entries`], where all items of a map or a child run are given it.
     pub list: Option<Data>,
 }
 
@@ -32,6 +32,14 @@ impl Mount {
             within: name.to_owned(),
             list: None,
         }
+    }
+
+    /// The mount that has these [`Mount::entries`], and knows of no other archive.
+    pub fn of_entries(name: &str, entries: Vec<InputFiles>) -> Self {
+        let within = entries.first().map(|first| first.within.clone()).unwrap_or_default();
+        let artifacts: Artifacts = entries.into_iter().filter_map(|entry| Some((entry.path, entry.archive?))).collect();
+        let artifacts = (!artifacts.is_empty()).then(|| Arc::new(artifacts));
+        Self { name: name.to_owned(), artifacts, within, list: None }
     }
 
     /// What the graph passes down, and what the node's needs made.
@@ -76,10 +84,16 @@ impl Mount {
         Ok(mount)
     }
 
+    pub fn stored_list(&self) -> Option<StoredList> {
+        match self.list.as_ref()?.form() {
+            Form::Stored { digest, size } => Some(StoredList { digest: digest.to_string(), size: *size }),
+            Form::Inline(_) => None,
+        }
+    }
+
     /// Its part of a task's list of input files.
     pub fn input_files(&self) -> Vec<InputFiles> {
-        if let Some(Form::Stored { digest, size }) = self.list.as_ref().map(Data::form) {
-            let list = Some(StoredList { digest: digest.to_string(), size: *size });
+        if let list @ Some(_) = self.stored_list() {
             return vec![InputFiles { path: self.name.clone(), list, ..InputFiles::default() }];
         }
         self.entries().into_iter().map(|entry| InputFiles { path: joined(&self.name, &entry.path), ..entry }).collect()

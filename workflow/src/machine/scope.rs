@@ -27,7 +27,7 @@ pub(super) struct Scope {
     pub mounts: Arc<[Mount]>,
     /// The list for `/in`, where all items of a map share one.
     pub shared_files: Option<Data>,
-    /// The same for a mapped graph: what each item passes down.
+    /// Where they do not, the mounts that are the same for all of them.
     pub shared_mounts: Option<Arc<[Mount]>>,
     /// Those of one evaluation, or those that all items of a map read.
     pub loaded: Loaded,

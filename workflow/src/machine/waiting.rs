@@ -60,7 +60,7 @@ fn checked_value(path: &str, schema: Option<&Input>, given: Option<String>) -> R
         (None, Some(default)) => default.clone(),
         (None, None) => return Err(Refusal::NeedsAValue { path: path.to_owned(), schema: input.schema.to_string() }),
     };
-    Ok(Some(input.bind(value).map_err(wrong)?.to_string()))
+    Ok(Some(input.bind(value).map_err(|objection| wrong(objection.to_string()))?.to_string()))
 }
 
 impl Run {

@@ -427,6 +427,14 @@ impl Blobs<'_> {
         Ok(bytes.into())
     }
 
+    /// For finding what a blob names. One that is missing, damaged or larger than `limit` names nothing.
+    pub async fn read_or_nothing(&self, digest: &str, limit: u64) -> Result<Bytes> {
+        match self.read(digest, "a blob", limit).await {
+            Err(Error::NotFound(_) | Error::Invalid(_) | Error::Damaged(_)) => Ok(Bytes::new()),
+            read => read,
+        }
+    }
+
     pub async fn stream(&self, digest: &str) -> Result<Content> {
         Ok(self.open(digest).await?.0)
     }

@@ -50,7 +50,7 @@ impl Cache {
             let mut parts = Vec::new();
             for InputFiles { path, archive, within, list } in files {
                 let content = match list {
-                    Some(list) => self.of_input_files(blobs, &Data::stored(list.digest, list.size)).await?,
+                    Some(list) => self.of_input_files(blobs, &list.into()).await?,
                     None => self.of_archive(blobs, &archive.unwrap_or_default(), None).await?,
                 };
                 parts.extend([path, content, within]);

@@ -107,7 +107,7 @@ impl<W: World> Driver<W> {
     }
 
     fn begin(world: W, id: RunId, workflow: Arc<Compiled>, stored: Stored, turn: Turn) -> Self {
-        let Stored { mut header, summary, latest, sequence, conversations, unloaded_conversations } = stored;
+        let Stored { mut header, mounts, summary, latest, sequence, conversations, unloaded_conversations } = stored;
         let awaiting_approval: HashSet<_> =
             latest.iter().filter(|change| awaits_approval(change)).map(|change| change.path.clone()).collect();
         if !awaiting_approval.is_empty() {
@@ -119,7 +119,7 @@ impl<W: World> Driver<W> {
         let trace = TraceContext::parse(&header.traceparent);
         let records = latest.into_iter().map(to_record).collect();
         let now = world.now_ms();
-        let (machine, effects) = Run::start(&workflow.workflow, to_start(&id, header), records, now);
+        let (machine, effects) = Run::start(&workflow.workflow, to_start(&id, header, mounts), records, now);
         let mut driver = Self {
             group: if batch.is_empty() { id.as_str().into() } else { batch.clone() },
             world,

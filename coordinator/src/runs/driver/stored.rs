@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use droveway_proto::v1::{RunSummary, Status};
+use droveway_workflow::machine::Mount;
 use droveway_workflow::{Workflow, path};
 
 use crate::Result;
@@ -16,6 +17,8 @@ pub type Conversations = HashMap<Arc<str>, Folded>;
 
 pub struct Stored {
     pub header: Header,
+    /// Those of its header, which may have to be read from blobs.
+    pub mounts: Vec<Mount>,
     pub(super) summary: RunSummary,
     /// The latest change of each path.
     pub(super) latest: Vec<Change>,
@@ -27,8 +30,15 @@ pub struct Stored {
 
 impl Stored {
     pub(super) fn of_new(header: Header, summary: RunSummary) -> Self {
-        let conversations = Conversations::new();
-        Self { header, summary, latest: Vec::new(), sequence: 0, conversations, unloaded_conversations: Vec::new() }
+        Self {
+            header,
+            mounts: Vec::new(),
+            summary,
+            latest: Vec::new(),
+            sequence: 0,
+            conversations: Conversations::new(),
+            unloaded_conversations: Vec::new(),
+        }
     }
 
     pub async fn read(storage: &(dyn Storage + 'static), run: &RunId) -> Result<Self> {

@@ -292,7 +292,7 @@ impl Storage for Postgres {
     }
 
     async fn entries_name(&self, run: &RunId, digest: &str) -> Result<bool> {
-        let sql = "SELECT FROM run_blob WHERE run = $1 AND digest = $2 AND is_of_an_entry";
+        let sql = "SELECT FROM run_blob WHERE run = $1 AND digest = $2 AND role = 'entry'";
         Ok(may_be_a_digest(digest) && !self.pool.query(sql, &[&run.as_str(), &digest]).await?.is_empty())
     }
 
@@ -378,9 +378,12 @@ impl Storage for Postgres {
     async fn named_blobs(&self) -> Result<NamedBlobs> {
         let of_runs = "SELECT DISTINCT namespace, digest FROM run_blob,
                        LATERAL (SELECT namespace FROM run WHERE id = run_blob.run LIMIT 1) found";
+        let file_lists = &format!("{of_runs} WHERE role = 'file_list'");
         let workflows = "SELECT DISTINCT namespace, unnest(ARRAY[workflow, first_workflow]) AS digest FROM run";
         let mut named = NamedBlobs::default();
-        for (sql, set) in [(of_runs, &mut named.blobs), (workflows, &mut named.workflows)] {
+        for (sql, set) in
+            [(of_runs, &mut named.blobs), (workflows, &mut named.workflows), (file_lists, &mut named.file_lists)]
+        {
             for row in self.pool.query(sql, &[]).await? {
                 set.insert((namespace_in(&row)?, row.try_get("digest")?));
             }

@@ -178,8 +178,8 @@ CREATE TABLE session (
 CREATE TABLE run_blob (
     run text COLLATE "C",
     digest text COLLATE "C",
-    is_of_an_entry boolean,
-    PRIMARY KEY (run, digest, is_of_an_entry)
+    role text CHECK (role IN ('entry', 'file_list', 'other')),
+    PRIMARY KEY (run, digest, role)
 );
 
 CREATE TABLE blob_generation (

@@ -116,7 +116,7 @@ impl Statement {
                  ON CONFLICT (run) DO UPDATE SET record = excluded.record"
             }
             Self::NameBlob => {
-                "INSERT INTO run_blob SELECT * FROM unnest($1::text[], $2::text[], $3::bool[]) ON CONFLICT DO NOTHING"
+                "INSERT INTO run_blob SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) ON CONFLICT DO NOTHING"
             }
             Self::PutCached => {
                 "INSERT INTO cached SELECT * FROM unnest($1::text[], $2::int8[], $3::int8[], $4::bytea[])

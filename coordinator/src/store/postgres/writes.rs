@@ -22,6 +22,14 @@ use crate::store::tallies::TallyKey;
 const ROUND_BYTES_MAX: usize = 8 << 20;
 const DIGEST_BYTES_MAX: usize = 100;
 
+/// What a blob is to the run that names it.
+enum Role {
+    /// Part of an entry in a conversation.
+    Entry,
+    FileList,
+    Other,
+}
+
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cell {
     Bool(bool),
@@ -141,9 +149,14 @@ impl Writes {
         self.round.entry(statement).or_default().insert(key.into(), values.into());
     }
 
-    fn name_blobs(&mut self, run: &RunId, digests: impl IntoIterator<Item = String>, is_of_an_entry: bool) {
+    fn name_blobs(&mut self, run: &RunId, digests: impl IntoIterator<Item = String>, role: Role) {
+        let role = match role {
+            Role::Entry => "entry",
+            Role::FileList => "file_list",
+            Role::Other => "other",
+        };
         for digest in digests.into_iter().filter(|digest| may_be_a_digest(digest)) {
-            self.row(Statement::NameBlob, [id(run), Cell::Text(digest), Cell::Bool(is_of_an_entry)], []);
+            self.row(Statement::NameBlob, [id(run), Cell::Text(digest), text(role)], []);
         }
     }
 
@@ -162,7 +175,7 @@ impl Writes {
             ),
             AddToTally(tally) => self.add_to_tally(tally),
             ReopenRun { run, header, summary, is_admitted } => {
-                self.name_blobs(run, header.blobs(), false);
+                self.name_blobs(run, header.blobs(), Role::Other);
                 let values = [
                     text(&header.workflow),
                     text(header.submitted_workflow()),
@@ -180,16 +193,16 @@ impl Writes {
             }
             PutLog { run, name, log } => {
                 self.row(Statement::PutLog, [id(run), text(name)], [record(log)]);
-                self.name_blobs(run, blob_of_log(log), false);
+                self.name_blobs(run, blob_of_log(log), Role::Other);
             }
             PutCheckpoint { run, task, index, value } => {
                 self.row(Statement::PutCheckpoint, [id(run), text(task), number(*index)], [record(value)]);
-                self.name_blobs(run, blob_of(value), false);
+                self.name_blobs(run, blob_of(value), Role::Other);
             }
             RemoveCheckpoints { run } => self.row(Statement::RemoveCheckpoints, [id(run)], []),
             AddEntry { run, conversation, entry } => {
                 self.row(Statement::AddEntry, [id(run), text(conversation), number(entry.id)], [record(entry)]);
-                self.name_blobs(run, blobs_of_entry(entry), true);
+                self.name_blobs(run, blobs_of_entry(entry), Role::Entry);
             }
             RemoveConversation { run, conversation } => {
                 self.row(Statement::RemoveConversation, [id(run), text(conversation)], [])
@@ -280,7 +293,8 @@ impl Writes {
             record(summary),
         ];
         self.row(Statement::AddRun, [id(run)], values);
-        self.name_blobs(run, header.blobs(), false);
+        self.name_blobs(run, header.file_lists(), Role::FileList);
+        self.name_blobs(run, header.blobs(), Role::Other);
     }
 
     fn add_to_tally(&mut self, tally: &Tally) {
@@ -296,7 +310,7 @@ impl Writes {
     fn add_changes(&mut self, run: &RunId, after: u64, changes: &[Change]) {
         let mut encoded = Vec::new();
         for (sequence, change) in (after + 1..).zip(changes) {
-            self.name_blobs(run, change.blobs(), false);
+            self.name_blobs(run, change.blobs(), Role::Other);
             // This is one item of `Changes`.
             prost::encoding::message::encode(1, change, &mut encoded);
             if encoded.len() >= PAGE_BYTES || sequence == after + changes.len() as u64 {
