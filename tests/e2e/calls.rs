@@ -243,7 +243,7 @@ nodes:
     cluster.until(&child, "gate", "waiting");
     cluster.cli(&["cancel", &parent]).ok();
     assert_eq!(cluster.wait(&parent)["status"], "cancelled");
-    cluster.cli(&["resume", &child]).ok();
+    cluster.cli(&["resume", &child, "--detach"]).ok();
 
     // Once this run's output is swept, so is all that only the parent named.
     cluster.run("nodes: {a: {echo: \"${{ 'x' * 99998 }}\"}}", &[]).ok();
