@@ -39,6 +39,7 @@ mod store;
 mod trace_context;
 
 mod idle_cache;
+mod single_flight;
 
 mod allocator;
 mod clock;

@@ -1,11 +1,13 @@
 //! Submitted workflows: stored once by digest, and compiled once for all their runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::{Arc, OnceLock};
 
 use droveway_proto::{digest_of, v1};
 use droveway_workflow::machine::{Assignment, Plan};
 use droveway_workflow::{Limits, Node, Workflow};
+use futures_util::TryFutureExt;
 use prost::Message;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -15,6 +17,7 @@ use crate::allocator::release_freed_memory;
 use crate::content::blobs::{BlobStore, Blobs};
 use crate::convert::{to_value, workflow_limits};
 use crate::namespace::Namespace;
+use crate::single_flight::SingleFlight;
 use crate::{Error, Result};
 
 /// Of source text. A compiled workflow takes some tens of times as much.
@@ -61,6 +64,7 @@ impl Weighter<(Namespace, String), Arc<Compiled>> for ByText {
 
 pub struct Workflows {
     cache: Cache<(Namespace, String), Arc<Compiled>, ByText>,
+    compiling: SingleFlight<(Namespace, String), Result<Arc<Compiled>, Arc<Error>>>,
     blobs: Arc<BlobStore>,
     limits: v1::Limits,
     images_are_uploaded: bool,
@@ -69,7 +73,8 @@ pub struct Workflows {
 impl Workflows {
     pub fn new(blobs: Arc<BlobStore>, limits: v1::Limits, images_are_uploaded: bool) -> Self {
         // Few enough items for one shard, which then has the whole capacity.
-        Self { cache: Cache::with_weighter(32, CACHE_BYTES, ByText), blobs, limits, images_are_uploaded }
+        let cache = Cache::with_weighter(32, CACHE_BYTES, ByText);
+        Self { cache, compiling: SingleFlight::new(), blobs, limits, images_are_uploaded }
     }
 
     /// Checks a submitted workflow and all that it names, and stores it.
@@ -102,6 +107,21 @@ impl Workflows {
         known.await
     }
 
+    /// A client sends a slow submission again, and hangs up on its earlier tries.
+    async fn compile_once(&self, name: &(Namespace, String), submitted: v1::Workflow) -> Result<Arc<Compiled>> {
+        if let Some(compiled) = self.cache.get(name) {
+            return Ok(compiled);
+        }
+        let compiling = compile(name.clone(), submitted, workflow_limits(&self.limits), false).map_err(Arc::new);
+        let compiled = self.compiling.join(name.clone(), compiling).await.map_err(|error| match &*error {
+            Error::Invalid(cause) => Error::Invalid(cause.clone()),
+            Error::Stopping => Error::Stopping,
+            other => Error::Io { action: "check the workflow".to_owned(), cause: io::Error::other(other.to_string()) },
+        })?;
+        self.cache.insert(name.clone(), Arc::clone(&compiled));
+        Ok(compiled)
+    }
+
     async fn check_and_store_anew(
         &self,
         name: (Namespace, String),
@@ -113,8 +133,7 @@ impl Workflows {
         self.blobs.check_quota(namespace).await?;
         // One that was only loaded has not been held to today's rules.
         self.cache.remove_if(&name, |compiled| compiled.is_stored);
-        let compiling = compile(name.clone(), submitted, workflow_limits(&self.limits), false);
-        let compiled = self.cache.get_or_insert_async(&name, compiling).await?;
+        let compiled = self.compile_once(&name, submitted).await?;
         let _alone = Arc::clone(&compiled.storing).lock_owned().await;
         if let Some(stored_meanwhile) = self.known(&name).await {
             return Ok(stored_meanwhile);
