@@ -110,6 +110,7 @@ async fn serve_once(
             error = parts.shared.store.failure() => Err(error),
             () = shutdown => {
                 parts.hand_over().await;
+                parts.finish_granting().await;
                 Ok(())
             }
         }

@@ -29,6 +29,8 @@ use crate::tenants::{Owned, Tenants};
 
 /// How long a member that is stopping waits for its database. After that its peers will evict it.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
+const GRANTING_PATIENCE: Duration = Duration::from_secs(1);
+const LOOK_AT_GRANTS_EVERY: Duration = Duration::from_millis(5);
 
 pub struct Parts {
     pub shared: Arc<Shared>,
@@ -118,6 +120,21 @@ impl Parts {
         if !matches!(tokio::time::timeout(LEAVING_PATIENCE, cluster.hand_over_all()).await, Ok(Ok(()))) {
             tracing::warn!("cannot hand over all namespaces, so the other coordinators will take them");
         }
+    }
+
+    /// For the namespaces that no peer has taken. A task whose start is recorded must still reach its worker, or the next
+    /// coordinator takes it for lost, which fails one that is `at_most_once`.
+    pub async fn finish_granting(&self) {
+        let dispatcher = &self.shared.dispatcher;
+        for tenant in self.tenants.all() {
+            dispatcher.with(|board, now| board.close_namespace(&tenant.runs.namespace, now));
+        }
+        let granted = async {
+            while dispatcher.read(|board| board.owes_a_grant()) {
+                tokio::time::sleep(LOOK_AT_GRANTS_EVERY).await;
+            }
+        };
+        let _ = tokio::time::timeout(GRANTING_PATIENCE, granted).await;
     }
 
     pub async fn stop(mut self) {

@@ -79,3 +79,15 @@ fn a_schedule_that_never_catches_up_loses_no_time_in_a_failover() {
     seconds.sort_unstable();
     assert!(seconds.windows(2).all(|pair| pair[1] == pair[0] + 1), "{seconds:?}");
 }
+
+#[test]
+fn a_coordinator_that_stops_alone_first_grants_the_tasks_whose_starts_it_has_recorded() {
+    let mut cluster = Cluster::on_sled(1, &[]);
+    let load = Load::start(&cluster, &["default"]);
+    for _ in 0..8 {
+        cluster.stop_member(0);
+        cluster.restart_member(0);
+        load.until_it_goes_on();
+    }
+    load.finish();
+}

@@ -43,6 +43,11 @@ impl Board {
         self.remove_where(|entry| is_queued_in(entry, namespace), now);
     }
 
+    /// Whether a claim still waits for its task's start to be on disk.
+    pub fn owes_a_grant(&self) -> bool {
+        !self.numbers_where(|entry| matches!(entry.state(), State::Leased { owed: Some(_), .. })).is_empty()
+    }
+
     /// The workers keep its tasks, for its next owner.
     pub fn drop_namespace(&mut self, namespace: &Namespace, now: Now) {
         self.tenures.remove(namespace);
