@@ -253,6 +253,8 @@ nodes:
     eventually("the parent is gone", || cluster.cli(&["get", &parent]).code == 2);
     eventually("its blobs are swept", || outputs_of_its_size(&cluster).is_empty());
     cluster.restart_coordinator();
+    // A decision is not sent again while the namespace has no owner.
+    eventually("the child is served again", || cluster.cli(&["get", &child]).code == 0);
     cluster.cli(&["approve", &child, "gate"]).ok();
     assert_eq!(cluster.wait(&child)["outputs"]["seen"], json!(["360 359 3", "17"]));
 }
