@@ -126,9 +126,7 @@ impl Parts {
     /// coordinator takes it for lost, which fails one that is `at_most_once`.
     pub async fn finish_granting(&self) {
         let dispatcher = &self.shared.dispatcher;
-        for tenant in self.tenants.all() {
-            dispatcher.with(|board, now| board.close_namespace(&tenant.runs.namespace, now));
-        }
+        dispatcher.with(|board, _| board.stop_granting());
         let granted = async {
             while dispatcher.read(|board| board.owes_a_grant()) {
                 tokio::time::sleep(LOOK_AT_GRANTS_EVERY).await;

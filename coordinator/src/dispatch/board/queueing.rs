@@ -142,7 +142,7 @@ impl Board {
 
     pub(super) fn publish(&mut self, name: &str, now: Now) {
         let claims_due = self.claims_due_in(name);
-        let Some(lane) = self.lanes.get_mut(name).filter(|_| !self.is_fenced) else { return };
+        let Some(lane) = self.lanes.get_mut(name).filter(|_| !self.is_fenced && !self.is_stopping) else { return };
         for _ in claims_due..lane.tickets_lacking(&self.accounts) {
             self.last_number += 1;
             lane.note_ticket(self.last_number, now);

@@ -95,6 +95,9 @@ impl Board {
 
     /// Takes a task of the queue that this worker has room for: the first of the namespace whose turn it is.
     pub(super) fn take_next(&mut self, queue: &str, id: &WorkerId, now: Now) -> Option<Number> {
+        if self.is_stopping {
+            return None;
+        }
         let worker = self.workers.0.get(id).filter(|_| !self.is_fenced)?;
         let open = self.lanes.iter().filter(|(_, lane)| lane.shape.queue == queue && worker.has_room_for(&lane.shape));
         let mut firsts = BTreeMap::new();

@@ -222,6 +222,7 @@ pub struct Board {
     pub(super) is_alone: bool,
     /// Another coordinator may have taken over, so nothing is granted, renewed, released or given up for lost.
     pub(super) is_fenced: bool,
+    pub(super) is_stopping: bool,
     /// Their grants wait for its authority to come back.
     pub(super) confirmed_while_fenced: Vec<Lease>,
     pub(super) lease_ms: u64,

@@ -43,6 +43,11 @@ impl Board {
         self.remove_where(|entry| is_queued_in(entry, namespace), now);
     }
 
+    /// No task begins from now on, in any namespace. The grants that are owed still go out.
+    pub fn stop_granting(&mut self) {
+        self.is_stopping = true;
+    }
+
     /// Whether a claim still waits for its task's start to be on disk.
     pub fn owes_a_grant(&self) -> bool {
         !self.numbers_where(|entry| matches!(entry.state(), State::Leased { owed: Some(_), .. })).is_empty()

@@ -164,3 +164,36 @@ fn a_claim_that_comes_with_a_result_gets_the_task_that_follows_or_is_refused_wit
     board.add(job(3), 0);
     assert_eq!(answers(&mut board), [None]);
 }
+
+#[test]
+fn a_board_that_stops_sends_the_grant_that_it_owes_and_no_other() {
+    let text = "nodes: {a: {echo: 1, at_most_once: true}}";
+    let lease = Duration::from_secs(30);
+    let mut board = Board::new(Leasing { epoch: 1, is_alone: true, lease, longest_lease: None });
+    let worker = "worker.token".into();
+    let hello = v1::Hello { protocol: droveway_proto::WORKER_PROTOCOL, slots: 2, ..v1::Hello::default() };
+    board.connect(&worker, hello, 0);
+    let claim_a_task_of = |board: &mut Board, namespace: &str, run: &str| -> Vec<Action> {
+        let namespace = Namespace::stored(namespace);
+        board.load_namespace(&namespace, Tenure { epoch: 1, ..Tenure::default() });
+        board.open_namespace(&namespace, 0);
+        board.add(first_job(&namespace, &run.parse().unwrap(), text), 0);
+        board.receive(&worker, Said::Turn(v1::Turn { lane: "default".to_owned(), ticket: None, after: None }), 0);
+        std::iter::from_fn(|| board.next_action()).collect()
+    };
+    let started = |action: Action| match action {
+        Action::Notify { notice: Notice::Started(started), .. } => Some(started.holder.lease),
+        _ => None,
+    };
+    let owed = claim_a_task_of(&mut board, "a", "00000000001-aaaaaa").into_iter().find_map(started).unwrap();
+
+    board.stop_granting();
+    assert_eq!(claim_a_task_of(&mut board, "b", "00000000002-aaaaaa").into_iter().find_map(started), None);
+    assert!(board.owes_a_grant());
+    board.confirm(owed, 0);
+    assert!(!board.owes_a_grant());
+    assert!(matches!(
+        board.next_action(),
+        Some(Action::Send { message: Heard::Grant(v1::Grant { task: Some(_), .. }), .. })
+    ));
+}
