@@ -221,7 +221,7 @@ async fn open_shared(
     let tag = if is_alone { identity.tag.clone() } else { new_store_tag(&identity.epoch.to_be_bytes()) };
     let shared = Shared {
         store: store.clone(),
-        workflows: Workflows::new(Arc::clone(&blobs), settings.limits, sharing != Sharing::Embedded),
+        workflows: Arc::new(Workflows::new(Arc::clone(&blobs), settings.limits, sharing != Sharing::Embedded)),
         blobs,
         live_logs: LiveLogs::open(settings.data.join(LIVE_LOGS_FOLDER), store.read()).await?,
         cache: Cache::new(shared_cache),

@@ -52,7 +52,7 @@ fn describe(called: &Compiled, version: u32) -> Callee {
 /// Makes a copy of a workflow that names the version of each workflow that it calls, and so on down. A run keeps that
 /// copy, so no later registration changes what it does.
 pub struct Linker<'a> {
-    workflows: &'a Workflows,
+    workflows: &'a Arc<Workflows>,
     storage: &'a dyn Storage,
     /// The calls that lead to the workflow at hand.
     callers: Vec<String>,
@@ -61,7 +61,7 @@ pub struct Linker<'a> {
 }
 
 impl<'a> Linker<'a> {
-    pub fn new(workflows: &'a Workflows, storage: &'a dyn Storage) -> Self {
+    pub fn new(workflows: &'a Arc<Workflows>, storage: &'a dyn Storage) -> Self {
         Self { workflows, storage, callers: Vec::new(), linked: HashMap::new() }
     }
 

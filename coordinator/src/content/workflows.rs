@@ -18,6 +18,7 @@ use crate::content::blobs::{BlobStore, Blobs};
 use crate::convert::{to_value, workflow_limits};
 use crate::namespace::Namespace;
 use crate::single_flight::SingleFlight;
+use crate::sync::uncancellable;
 use crate::{Error, Result};
 
 /// Of source text. A compiled workflow takes some tens of times as much.
@@ -196,15 +197,21 @@ impl Workflows {
     }
 
     /// The workflow of a stored run.
-    pub async fn load(&self, namespace: &str, digest: &str) -> Result<Arc<Compiled>> {
+    pub async fn load(self: &Arc<Self>, namespace: &str, digest: &str) -> Result<Arc<Compiled>> {
         let name = (Namespace::stored(namespace), digest.to_owned());
         if let Some(compiled) = self.cache.get(&name) {
             return Ok(compiled);
         }
-        let read = async {
-            compile(name.clone(), self.read(&name.0, digest).await?, workflow_limits(&self.limits), true).await
+        // Otherwise a slow compilation would begin anew each time that a caller hangs up.
+        Box::pin(uncancellable(Arc::clone(self).compile_stored(name))).await
+    }
+
+    async fn compile_stored(self: Arc<Self>, name: (Namespace, String)) -> Result<Arc<Compiled>> {
+        let compiling = async {
+            let stored = self.read(&name.0, &name.1).await?;
+            compile(name.clone(), stored, workflow_limits(&self.limits), true).await
         };
-        Box::pin(self.cache.get_or_insert_async(&name, read)).await
+        self.cache.get_or_insert_async(&name, compiling).await
     }
 
     /// What its layers unpack to is checked by the worker that unpacks them.

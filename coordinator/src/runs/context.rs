@@ -30,7 +30,7 @@ use crate::telemetry::{Counts, Metrics};
 pub struct Shared {
     pub store: Store,
     pub blobs: Arc<BlobStore>,
-    pub workflows: Workflows,
+    pub workflows: Arc<Workflows>,
     pub live_logs: LiveLogs,
     pub cache: Cache,
     /// The stored values that expressions have read lately, by their digests.
