@@ -23,6 +23,11 @@ pub(super) fn to_passed_mount(mount: &Mount) -> PassedMount {
     PassedMount { name, artifacts: artifacts.map(Arc::unwrap_or_clone).unwrap_or_default(), within, list: None }
 }
 
+fn give_the_same_files(first: &[Mount], second: &[Mount]) -> bool {
+    let files = |mount: &Mount| (mount.name.clone(), mount.entries());
+    first.iter().map(files).eq(second.iter().map(files))
+}
+
 impl Runs {
     pub(super) async fn mounts_of(&self, header: &Header) -> Result<Vec<Mount>> {
         let mut mounts = Vec::new();
@@ -37,13 +42,16 @@ impl Runs {
     }
 
     /// One may name a list that the other spells out, if the limit on values has changed between them.
-    pub(super) async fn have_the_same_files(&self, first: &Header, second: &Header) -> Result<bool> {
-        if first.mounts == second.mounts {
+    pub(super) async fn have_the_same_files(&self, earlier: &Header, new: &Header) -> Result<bool> {
+        if earlier.mounts == new.mounts {
             return Ok(true);
         }
-        let files = |mount: &Mount| (mount.name.clone(), mount.entries());
-        let (first, second) = (self.mounts_of(first).await?, self.mounts_of(second).await?);
-        Ok(first.iter().map(files).eq(second.iter().map(files)))
+        let earlier = match self.mounts_of(earlier).await {
+            // It could not go on without its list, and a new child can.
+            Err(Error::Damaged(_)) => return Ok(false),
+            mounts => mounts?,
+        };
+        Ok(give_the_same_files(&earlier, &self.mounts_of(new).await?))
     }
 
     async fn artifacts_in(&self, list: &Blob) -> Result<Arc<Artifacts>> {
@@ -75,6 +83,15 @@ mod tests {
         assert_eq!(passed.within, "out/a.txt");
         assert_eq!(to_passed_mount(&of_a_map("", None)).artifacts.len(), 1000);
         assert!(to_passed_mount(&of_a_map("1000", None)).artifacts.is_empty());
+    }
+
+    #[test]
+    fn files_are_the_same_whether_a_list_names_them_or_not() {
+        let listed = [of_a_map("", Some(Data::stored("sha256:1".to_owned(), 9)))];
+        assert!(give_the_same_files(&listed, &[of_a_map("", None)]));
+        assert!(!give_the_same_files(&listed, &[of_a_map("17", None)]));
+        assert!(!give_the_same_files(&listed, &[Mount { name: "other".to_owned(), ..of_a_map("", None) }]));
+        assert!(!give_the_same_files(&listed, &[]));
     }
 
     #[test]
