@@ -376,17 +376,19 @@ impl Storage for Postgres {
     }
 
     async fn named_blobs(&self) -> Result<NamedBlobs> {
-        let of_runs = "SELECT DISTINCT namespace, digest FROM run_blob,
+        let of_runs = "SELECT DISTINCT namespace, digest, role = 'file_list' AS is_file_list FROM run_blob,
                        LATERAL (SELECT namespace FROM run WHERE id = run_blob.run LIMIT 1) found";
-        let file_lists = &format!("{of_runs} WHERE role = 'file_list'");
         let workflows = "SELECT DISTINCT namespace, unnest(ARRAY[workflow, first_workflow]) AS digest FROM run";
         let mut named = NamedBlobs::default();
-        for (sql, set) in
-            [(of_runs, &mut named.blobs), (workflows, &mut named.workflows), (file_lists, &mut named.file_lists)]
-        {
-            for row in self.pool.query(sql, &[]).await? {
-                set.insert((namespace_in(&row)?, row.try_get("digest")?));
+        for row in self.pool.query(of_runs, &[]).await? {
+            let blob = (namespace_in(&row)?, row.try_get::<_, String>("digest")?);
+            if row.try_get("is_file_list")? {
+                named.file_lists.insert(blob.clone());
             }
+            named.blobs.insert(blob);
+        }
+        for row in self.pool.query(workflows, &[]).await? {
+            named.workflows.insert((namespace_in(&row)?, row.try_get("digest")?));
         }
         let schedules: Vec<ScheduleState> = self.pool.records("SELECT record FROM schedule", &[]).await?;
         let earlier = self.pool.records("SELECT record FROM workflow_version", &[]).await?;
