@@ -29,7 +29,8 @@ use crate::tenants::{Owned, Tenants};
 
 /// How long a member that is stopping waits for its database. After that its peers will evict it.
 const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
-const GRANTING_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a coordinator that is stopping waits for the starts of tasks to reach its store.
+const GRANTING_PATIENCE: Duration = Duration::from_secs(5);
 const LOOK_AT_GRANTS_EVERY: Duration = Duration::from_millis(5);
 
 pub struct Parts {
@@ -132,7 +133,9 @@ impl Parts {
                 tokio::time::sleep(LOOK_AT_GRANTS_EVERY).await;
             }
         };
-        let _ = tokio::time::timeout(GRANTING_PATIENCE, granted).await;
+        if tokio::time::timeout(GRANTING_PATIENCE, granted).await.is_err() {
+            tracing::warn!("the store is slow to record the last starts of tasks, so those tasks may count as lost");
+        }
     }
 
     pub async fn stop(mut self) {
