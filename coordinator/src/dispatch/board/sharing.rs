@@ -152,7 +152,8 @@ impl Board {
         }
         let mut has_changed = false;
         for lane in self.lanes.values_mut() {
-            let weights = by_queue.get(&lane.shape.queue).filter(|_| lane.ready(&self.accounts).next().is_some());
+            let has_a_task = !self.is_stopping && lane.ready(&self.accounts).next().is_some();
+            let weights = by_queue.get(&lane.shape.queue).filter(|_| has_a_task);
             let weight = weights.map_or(0, |weights| weights.values().sum::<u64>()) as u32;
             has_changed |= lane.told_weight.replace(weight) != Some(weight);
         }
