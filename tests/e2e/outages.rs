@@ -113,18 +113,29 @@ fn a_cancellation_that_hangs_stops_no_other_schedule_and_no_webhook() {
 
 #[test]
 fn the_events_of_a_run_that_is_deleted_while_nats_is_down_are_published() {
-    let mut cluster = Cluster::start(0, &[]);
-    cluster.nats.kill();
-    let id = cluster.submit("nodes: {a: {value: 1}}");
-    cluster.wait(&id);
-    let events = cluster.cli(&["events", &id, "--json"]).ok().json_lines();
-    cluster.cli(&["delete", &id]).ok();
-    cluster.cli(&["get", &id]).exits(2, &["there is no run"]);
-    cluster.nats.restart();
-    eventually("NATS has them", || {
-        let published = cluster.cli(&["events", "--json", "--nats", &cluster.nats_url]).json_lines();
-        events.iter().all(|event| published.contains(event))
-    });
+    let mut cluster = Cluster::alone(0, &[]);
+    cluster.write("brief.yaml", "nodes: {a: {value: 1}}");
+    // After a restart, the coordinator cannot have read the run before it was deleted.
+    for restarts in [false, true] {
+        cluster.nats.kill();
+        let id = cluster.cli(&["submit", "brief.yaml", "--label", "team=lab"]).ok().stdout.trim().to_owned();
+        cluster.wait(&id);
+        let events = cluster.cli(&["events", &id, "--json"]).ok().json_lines();
+        assert_eq!(events[0]["data"]["labels"], json!({"team": "lab"}));
+        cluster.cli(&["delete", &id]).ok();
+        cluster.cli(&["get", &id]).exits(2, &["there is no run"]);
+        if restarts {
+            cluster.coordinator.kill();
+        }
+        cluster.nats.restart();
+        if restarts {
+            cluster.restart_coordinator();
+        }
+        eventually("NATS has them", || {
+            let published = cluster.cli(&["events", "--json", "--nats", &cluster.nats_url]).json_lines();
+            events.iter().all(|event| published.contains(event))
+        });
+    }
 }
 
 #[test]

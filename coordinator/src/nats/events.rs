@@ -145,10 +145,12 @@ impl Round {
         let subject = subjects::events(&span.namespace, &span.run);
         let run = span.run.parse()?;
         let summary = match storage.summary(&run).await {
-            // It was deleted before its events were out.
-            Err(Error::NotFound(_)) => {
-                RunSummary { id: span.run.clone(), namespace: span.namespace.clone(), ..Default::default() }
-            }
+            // It was deleted before its events were out. A store of format 1 kept no summary then.
+            Err(Error::NotFound(_)) => storage.deleted_run(&run).await?.unwrap_or_else(|| RunSummary {
+                id: span.run.clone(),
+                namespace: span.namespace.clone(),
+                ..RunSummary::default()
+            }),
             summary => summary?,
         };
         let mut after = span.after;

@@ -27,7 +27,7 @@ pub(super) struct NewChanges {
 
 pub(super) struct RemovedRun {
     pub run: RunId,
-    pub namespace: String,
+    pub summary: RunSummary,
 }
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl Commit {
     pub fn remove_run(&mut self, run: RunId, ended: RunSummary) {
         let counted = Tally::of_all(&ended).into_iter().chain(Tally::of_ended(&ended, None));
         self.tallies.extend(counted.map(Tally::taken_back));
-        self.removed_runs.push(RemovedRun { run, namespace: ended.namespace });
+        self.removed_runs.push(RemovedRun { run, summary: ended });
     }
 
     /// Runs on the writer's thread, in the order of commits, so it must not block. It never runs if the commit fails.

@@ -61,6 +61,11 @@ pub enum Mutation {
     RemoveRun {
         run: RunId,
     },
+    /// What the events of a removed run still need. It goes with the run's changes.
+    AddDeletedRun {
+        run: RunId,
+        summary: RunSummary,
+    },
     /// `after` is the sequence number of the run's last change so far.
     AddChanges {
         run: RunId,

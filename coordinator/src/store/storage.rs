@@ -138,6 +138,9 @@ pub trait Storage: Send + Sync {
     /// Whether an entry of any of the run's conversations has named this blob.
     async fn entries_name(&self, run: &RunId, digest: &str) -> Result<bool>;
 
+    /// The summary of a run that was removed, until its events are published.
+    async fn deleted_run(&self, run: &RunId) -> Result<Option<RunSummary>>;
+
     async fn session(&self, run: &RunId) -> Result<Option<Session>>;
 
     /// Of all namespaces.

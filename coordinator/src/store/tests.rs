@@ -289,7 +289,9 @@ async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
     assert!(storage.key_uses("k", 3, 10).await.unwrap().is_empty());
 
     tester.end_run(&run, 5).await;
-    tester.apply([RemoveRun { run: id() }]).await;
+    let summary = storage.summary(&run).await.unwrap();
+    tester.apply([AddDeletedRun { run: id(), summary: summary.clone() }, RemoveRun { run: id() }]).await;
+    assert_eq!(storage.deleted_run(&run).await.unwrap(), Some(summary));
     assert!(matches!(storage.header(&run).await, Err(Error::NotFound(_))));
     assert!(storage.key_uses("k", 0, 10).await.unwrap().is_empty() && storage.session(&run).await.unwrap().is_none());
     assert!(
@@ -299,6 +301,7 @@ async fn a_removed_run_leaves_only_its_changes(mut tester: Tester) {
     assert_eq!(storage.last_sequence(&run).await.unwrap(), 1);
     tester.apply([RemoveChanges { run: id() }, RemoveRun { run: id() }]).await;
     assert_eq!(storage.last_sequence(&run).await.unwrap(), 0);
+    assert_eq!(storage.deleted_run(&run).await.unwrap(), None);
 }
 
 async fn a_record_that_is_put_again_replaces_a_longer_one(mut tester: Tester) {

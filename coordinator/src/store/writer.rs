@@ -127,13 +127,17 @@ impl Writer {
             spans.push(Span { run: run.to_string(), after, last, namespace, is_deletion: false });
             mutations.push(Mutation::AddChanges { run, after, changes });
         }
-        for RemovedRun { run, namespace } in group.removed_runs {
+        // They come last, since PostgreSQL needs a further round of statements for what is added after a removal.
+        let mut removals = Vec::new();
+        for RemovedRun { run, summary } in group.removed_runs {
             if self.keeps_journal {
+                let namespace = summary.namespace.clone();
                 spans.push(Span { run: run.to_string(), namespace, is_deletion: true, ..Span::default() });
+                mutations.push(Mutation::AddDeletedRun { run: run.clone(), summary });
             } else {
-                mutations.push(Mutation::RemoveChanges { run: run.clone() });
+                removals.push(Mutation::RemoveChanges { run: run.clone() });
             }
-            mutations.push(Mutation::RemoveRun { run });
+            removals.push(Mutation::RemoveRun { run });
         }
         if self.keeps_journal && !spans.is_empty() {
             mutations.push(Mutation::AddToJournal { commit, spans });
@@ -141,6 +145,7 @@ impl Writer {
         for (namespace, entries) in group.audit {
             mutations.push(Mutation::AddAudit { namespace, commit, entries });
         }
+        mutations.extend(removals);
         mutations
     }
 }

@@ -240,6 +240,10 @@ impl Storage for Memory {
         self.of_run(run, |owned| owned.entry_blobs.contains(digest))
     }
 
+    async fn deleted_run(&self, run: &RunId) -> Result<Option<RunSummary>> {
+        Ok(self.tables().deleted_runs.get(run).cloned())
+    }
+
     async fn session(&self, run: &RunId) -> Result<Option<Session>> {
         self.of_run(run, |owned| owned.session.clone())
     }

@@ -38,6 +38,7 @@ pub struct Tables {
     pub runs: BTreeMap<RunId, Run>,
     pub owned: BTreeMap<RunId, Owned>,
     pub changes: BTreeMap<RunId, Vec<Change>>,
+    pub deleted_runs: BTreeMap<RunId, RunSummary>,
     pub key_uses: BTreeMap<(String, u64), KeyUse>,
     pub cached: BTreeMap<(String, u64), CachedResult>,
     pub rate_starts: BTreeMap<(u64, u64), RateStart>,
@@ -91,7 +92,11 @@ impl Tables {
                 assert_eq!(stored.len() as u64, after, "a run's changes have a gap, or two writers");
                 stored.extend(changes);
             }
-            RemoveChanges { run } => drop(self.changes.remove(&run)),
+            AddDeletedRun { run, summary } => drop(self.deleted_runs.insert(run, summary)),
+            RemoveChanges { run } => {
+                self.changes.remove(&run);
+                self.deleted_runs.remove(&run);
+            }
             AddKeyUse { key, position, used } => drop(self.key_uses.insert((key, position), used)),
             PutLog { run, name, log } => drop(self.owned(run).logs.insert(name, log)),
             PutCheckpoint { run, task, index, value } => drop(self.owned(run).checkpoints.insert((task, index), value)),

@@ -296,6 +296,10 @@ impl Storage for Postgres {
         Ok(may_be_a_digest(digest) && !self.pool.query(sql, &[&run.as_str(), &digest]).await?.is_empty())
     }
 
+    async fn deleted_run(&self, run: &RunId) -> Result<Option<RunSummary>> {
+        Ok(self.pool.records("SELECT record FROM deleted_run WHERE run = $1", &[&run.as_str()]).await?.pop())
+    }
+
     async fn session(&self, run: &RunId) -> Result<Option<Session>> {
         Ok(self.pool.records("SELECT record FROM session WHERE run = $1", &[&run.as_str()]).await?.pop())
     }

@@ -16,7 +16,7 @@ use crate::store::records::{AuditEntries, Changes, JournalEntry};
 type Read = fn(&Row) -> Result<Mutation>;
 
 /// Other stores order the journal and the audit record by commit, so their positions become the numbers of commits.
-const TABLES: [(&str, Read); 17] = [
+const TABLES: [(&str, Read); 18] = [
     ("SELECT run, last, record FROM change", |row| {
         let Changes { changes } = decode(row, "record")?;
         let after = unsigned(row, "last")?.saturating_sub(changes.len() as u64);
@@ -31,6 +31,7 @@ const TABLES: [(&str, Read); 17] = [
             is_admitted: row.try_get("is_admitted")?,
         })
     }),
+    ("SELECT * FROM deleted_run", |row| Ok(AddDeletedRun { run: run_in(row)?, summary: decode(row, "record")? })),
     ("SELECT * FROM log", |row| {
         Ok(PutLog { run: run_in(row)?, name: row.try_get("name")?, log: decode(row, "record")? })
     }),

@@ -174,6 +174,12 @@ CREATE TABLE session (
     record bytea NOT NULL
 );
 
+-- The summary of a run that was deleted, until its events are published.
+CREATE TABLE deleted_run (
+    run text COLLATE "C" PRIMARY KEY,
+    record bytea NOT NULL
+);
+
 -- The blobs that a run's records name, so that a sweep need not read those.
 CREATE TABLE run_blob (
     run text COLLATE "C",

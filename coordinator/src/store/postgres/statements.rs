@@ -28,6 +28,7 @@ pub enum Statement {
     AdmitRun,
     UpdateRun,
     AddChanges,
+    AddDeletedRun,
     AddKeyUse,
     PutLog,
     PutCheckpoint,
@@ -95,6 +96,9 @@ impl Statement {
                  WHERE run.ctid = found.ctid"
             }
             Self::AddChanges => "INSERT INTO change SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[])",
+            Self::AddDeletedRun => {
+                "INSERT INTO deleted_run SELECT * FROM unnest($1::text[], $2::bytea[]) ON CONFLICT DO NOTHING"
+            }
             Self::AddKeyUse => {
                 "INSERT INTO key_use SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[])
                  ON CONFLICT (key, position) DO UPDATE SET record = excluded.record"
@@ -190,7 +194,10 @@ impl Statement {
                      SELECT (SELECT ctid FROM facet WHERE facet = substr(facets, at, 12) AND run = old.id)
                      FROM old, generate_series(1, length(facets), 12) at))"
             }
-            Self::RemoveChanges => "DELETE FROM change WHERE run = ANY($1::text[])",
+            Self::RemoveChanges => {
+                "WITH summaries AS (DELETE FROM deleted_run WHERE run = ANY($1::text[]))
+                 DELETE FROM change WHERE run = ANY($1)"
+            }
             Self::RemoveCheckpoints => "DELETE FROM checkpoint WHERE run = ANY($1::text[])",
             Self::RemoveConversation => delete_by_key!("entry", "run, conversation", "$1::text[], $2::text[]"),
             Self::RemoveCached => delete_by_key!("cached", "key, at_ms", "$1::text[], $2::int8[]"),

@@ -187,6 +187,7 @@ impl Writes {
             }
             RemoveRun { run } => self.row(Statement::RemoveRun, [id(run)], []),
             AddChanges { run, after, changes } => self.add_changes(run, *after, changes),
+            AddDeletedRun { run, summary } => self.row(Statement::AddDeletedRun, [id(run)], [record(summary)]),
             RemoveChanges { run } => self.row(Statement::RemoveChanges, [id(run)], []),
             AddKeyUse { key, position, used } => {
                 self.row(Statement::AddKeyUse, [text(key), Cell::Number(of_position(*position))], [record(used)])

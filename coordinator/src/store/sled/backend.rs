@@ -229,6 +229,10 @@ impl Storage for Sled {
         self.tree.has(keys::entry_blob(run, digest))
     }
 
+    async fn deleted_run(&self, run: &RunId) -> Result<Option<RunSummary>> {
+        self.tree.get(&keys::of_run(keys::DELETED_RUN, run))
+    }
+
     async fn session(&self, run: &RunId) -> Result<Option<Session>> {
         self.tree.get(&keys::of_run(keys::SESSION, run))
     }

@@ -27,6 +27,7 @@ pub fn mutations(tree: &Tree) -> Result<impl Iterator<Item = Result<Mutation>>> 
             let after = keys::number_in(key).saturating_sub(changes.len() as u64);
             Ok(AddChanges { run: owner_in(key)?, after, changes })
         }),
+        each(tree, keys::DELETED_RUN, |key, summary| Ok(AddDeletedRun { run: owner_in(key)?, summary })),
         each(tree, keys::LOG, |key, log| Ok(PutLog { run: owner_in(key)?, name: name_in(key, 0), log })),
         each(tree, keys::CHECKPOINT, |key, value| {
             let task = name_in(key, NUMBER_BYTES);

@@ -30,6 +30,8 @@ pub const ACTIVE_IN_FORMAT_1: u8 = b'a';
 pub const INDEX: u8 = b'n';
 /// Run, last sequence number → `Changes`, in parts.
 pub const CHANGES: u8 = b'c';
+/// Run → `droveway.v1.RunSummary`, in parts; from the run's deletion until its changes go.
+pub const DELETED_RUN: u8 = b'd';
 /// Run, digest of the path, id → `droveway.v1.Entry`, in parts.
 pub const ENTRY: u8 = b'e';
 /// Run, digest → `droveway.v1.Blob`, for each that an entry names.

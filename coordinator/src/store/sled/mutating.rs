@@ -63,7 +63,11 @@ fn add(batch: &mut Batch, tree: &Tree, mutation: Mutation) -> Result<()> {
         AddChanges { run, after, changes } => {
             batch.put(&keys::changes(&run, after + changes.len() as u64), &Changes { changes });
         }
-        RemoveChanges { run } => batch.remove_under(tree, keys::of_run(keys::CHANGES, &run))?,
+        AddDeletedRun { run, summary } => batch.put(&keys::of_run(keys::DELETED_RUN, &run), &summary),
+        RemoveChanges { run } => {
+            batch.remove_under(tree, keys::of_run(keys::CHANGES, &run))?;
+            batch.remove_under(tree, keys::of_run(keys::DELETED_RUN, &run))?;
+        }
         AddKeyUse { key, position, used } => batch.put(&keys::key_use(&key, position), &used),
         PutLog { run, name, log } => replace_cheaply(batch, tree, &keys::log(&run, &name), &log)?,
         PutCheckpoint { run, task, index, value } => {
