@@ -9,7 +9,7 @@ use droveway_workflow::machine::{Attempt, Outcome};
 use super::process::Process;
 use super::state::{Simulation, Weather};
 use super::tenant::Tenant;
-use super::worker_state::Execution;
+use super::worker_state::{Session, Worker};
 use crate::dispatch::Notice;
 use crate::lock;
 use crate::namespace::Namespace;
@@ -131,16 +131,31 @@ impl Simulation {
 
     /// A lease that a crash left no record of is excused, since the coordinator cannot know of it.
     fn check_that_its_lease_is_over(&self, process: &Process, run: &RunId, attempt: &Attempt) {
-        for holding in self.workers.iter().flat_map(|worker| &worker.held).filter(|holding| holding.result.is_none()) {
-            let Execution { held, deadline, .. } = &self.witness.executions[holding.execution];
+        let unfinished = self.workers.iter().flat_map(|worker| &worker.held).filter(|holding| holding.result.is_none());
+        let executions = unfinished.map(|holding| &self.witness.executions[holding.execution]);
+        let begun = executions.map(|execution| (&execution.held, execution.deadline));
+        let sessions = self.workers.iter().flat_map(Worker::sessions);
+        let on_their_way = sessions.flat_map(|(_, session)| self.grants_on_their_way(session));
+        for (held, deadline) in begun.chain(on_their_way) {
             let is_it = held.run == run.as_str() && held.path == *attempt.path && held.attempt == attempt.number;
             // What another than the owner records is never committed.
-            if is_it && self.now < *deadline && self.owns(process, &held.namespace) {
+            if is_it && self.now < deadline && self.owns(process, &held.namespace) {
                 let is_recorded = self.changes(run).iter().any(|change| change.lease == held.lease);
-                let is_known = is_recorded || self.witness.answered_for.contains(&(holding.lease, process.epoch));
+                let is_known = is_recorded || self.witness.answered_for.contains(&(held.lease.unwrap(), process.epoch));
                 assert!(!is_known, "a task was given up for lost while its worker may still run it: {held:?}");
             }
         }
+    }
+
+    /// The tasks that the worker will start when their grants arrive, each with the end of its lease.
+    fn grants_on_their_way<'a>(&'a self, session: &'a Session) -> impl Iterator<Item = (&'a Held, u64)> {
+        let stream = &self.streams[session.stream];
+        let arriving = stream.down.iter().filter(|_| !stream.is_broken);
+        arriving.filter_map(|(_, message)| {
+            let ToWorker::Grant(grant) = message else { return None };
+            let (claimed_at, ..) = session.claims.iter().find(|(_, ticket, _)| Some(*ticket) == grant.ticket)?;
+            Some((grant.task.as_ref()?.held.as_ref()?, claimed_at + session.lease_ms?))
+        })
     }
 
     pub(super) fn check_that_handovers_repeated_nothing(&self) {
