@@ -94,6 +94,18 @@ fn files_and_commands_stay_in_the_workspace_and_see_no_key() {
 }
 
 #[test]
+fn a_custom_tool_need_not_read_its_arguments() {
+    let run = ["sh", "-c", "exec <&-; sleep 0.2; echo done"];
+    let custom = json!({"name": "ignore", "description": "d", "run": run, "schema": {"required": ["text"]}});
+    let more_than_a_pipe_holds = "x".repeat(70_000);
+    let calls = vec![
+        (call("ignore", json!({"text": more_than_a_pipe_holds})), r#""output":"done\n""#),
+        (sh("(yes; echo $? > status) | head -n 1; cat status"), r#""output":"y\n141\n""#),
+    ];
+    try_calls(Place::new(), json!({"tools": ["cmd", custom]}), calls);
+}
+
+#[test]
 fn pages_office_files_skills_and_hidden_tools() {
     let (place, port) = (Place::new(), free_port().to_string());
     place.write("site/index.html", "<title>T</title><nav>menu</nav><h1>Head</h1><script>x()</script><p>a <b>b</b></p>");

@@ -84,6 +84,8 @@ pub fn main(arguments: &[String], env: &[(String, String)], more: MoreTools) -> 
     let Ok(mask) = Mask::new(&secrets) else { return 2 };
     // SAFETY: takes no pointer. Children that have answered then need no reaping.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    // SAFETY: takes no pointer. A tool need not read its input. `Command` restores the signal for what it starts.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     for line in std::io::stdin().lock().lines().map_while(|line| line.ok()) {
         let Ok((id, tool, arguments)) = serde_json::from_str::<(u64, String, Value)>(&line) else { return 2 };
         let perform = |arguments| {
