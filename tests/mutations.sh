@@ -114,6 +114,26 @@ mutate "the wait for open claims before a roll call is answered" simulation/link
 mutate "a roll call that speaks only for its own worker" dispatch/board/leases.rs \
     'if holder.worker == *id' 'if OFF || holder.worker == *id'
 
+# These take thousands of seeds to find, so the seed that last showed each is tried first. A stale one only costs time.
+declare -A likely_seeds=(
+    ["the fencing of leases"]=3034
+    ["the count of messages before a run becomes dormant"]=7188
+    ["the wait for an earlier owner's longer leases"]=1713
+    ["the draining of actors before a handover"]=4546
+    ["the longer lease that an adopted task may still have"]=5251
+)
+
+# Prints a seed that fails without this safeguard.
+failing_seed() {
+    local likely=${likely_seeds[${names[$1]}]:-}
+    if [[ $likely ]] && ! OFF=$1 SEED=$likely "$tests" no_fault_breaks >log 2>&1 && grep -q 'panicked at' log; then
+        echo "SEED=$likely"
+    else
+        OFF=$1 "$tests" no_fault_breaks >log 2>&1 || true
+        grep -m1 -o 'SEED=[0-9]*' log
+    fi
+}
+
 # With the whole workspace, the dependencies are those that the usual tests have built.
 cargo test --locked --workspace --lib --no-run --config 'profile.dev.package.droveway-coordinator.opt-level=1' \
     >log 2>&1 || { cat log; exit 1; }
@@ -124,8 +144,7 @@ status=0
 for number in "${!names[@]}"; do
     name=${names[number]}
     [[ $name = *"$wanted"* ]] || continue
-    OFF=$number "$tests" no_fault_breaks >log 2>&1 || true
-    if seed=$(grep -m1 -o 'SEED=[0-9]*' log); then
+    if seed=$(failing_seed "$number"); then
         seed=${seed%%$'\n'*}
         echo "Without $name (OFF=$number $seed): $(grep -m1 -A1 'panicked at' log | tail -n1 | cut -c1-100)"
     else
